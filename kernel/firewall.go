@@ -1,0 +1,196 @@
+package kernel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hv-edge/hv-edge/kernel/internal/claim"
+	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+)
+
+const upkeepInterval = 250 * time.Millisecond
+
+var errClosed = errors.New("the firewall is closed")
+
+// Firewall keeps the kernel layers equal to a ban table and an allow list.
+// It is safe for concurrent use.
+type Firewall struct {
+	log *slog.Logger
+	// status is the latest report, for readers who will not wait for mu.
+	status atomic.Pointer[[]LayerStatus]
+
+	mu     sync.Mutex // guards the rest, and every call to a mirror
+	table  *table
+	layers []*layer
+	active []*layer
+	claim  *claim.Claim
+	closed bool
+}
+
+// Update lifts the bans in remove, then adds those in put or gives them their
+// new expiry, earlier or later. If it returns nil, every active layer has the
+// change. After a failed write or with a full table, the change still stands
+// and [Firewall.Run] retries it; an invalid prefix changes nothing.
+func (f *Firewall) Update(put []Entry, remove []netip.Prefix) error {
+	if err := validate(put, remove...); err != nil {
+		return err
+	}
+	return f.modify(func() error {
+		c, refused := f.table.update(put, remove, time.Now())
+		err := f.write(c.apply)
+		if refused > 0 {
+			err = errors.Join(err, fmt.Errorf("kernel %w: no room for %d more beside %d bans", mirror.ErrFull, refused, f.table.capacity))
+		}
+		return err
+	})
+}
+
+// SetAllowed replaces the allow list, which wins over every ban.
+func (f *Firewall) SetAllowed(allowed []Entry) error {
+	if err := validate(allowed); err != nil {
+		return err
+	}
+	return f.modify(func() error {
+		f.table.setAllowed(allowed, time.Now())
+		return f.write(func(m mirror.Mirror) error { return m.SetAllowed(f.table.allowed) })
+	})
+}
+
+// Run checks and repairs the layers until ctx ends or the Firewall is closed.
+func (f *Firewall) Run(ctx context.Context) {
+	ticker := time.NewTicker(upkeepInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			if errors.Is(f.modify(f.upkeep), errClosed) {
+				return
+			}
+		}
+	}
+}
+
+// Status describes all three layers. It never waits for a write or a repair.
+func (f *Firewall) Status() []LayerStatus {
+	if f.mu.TryLock() {
+		for _, l := range f.active {
+			l.readStats()
+		}
+		f.publish()
+		f.mu.Unlock()
+	}
+	return slices.Clone(*f.status.Load())
+}
+
+// Close releases the layers and leaves the kernel enforcing.
+func (f *Firewall) Close() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var errs []error
+	for _, l := range f.active {
+		errs = append(errs, l.mirror.Close())
+		l.mirror, l.unused = nil, errClosed.Error()
+	}
+	if f.claim != nil {
+		errs = append(errs, f.claim.Release())
+	}
+	f.active, f.claim, f.closed = nil, nil, true
+	f.publish()
+	return errors.Join(errs...)
+}
+
+// modify runs edit under the lock, if there is a layer to keep up to date.
+func (f *Firewall) modify(edit func() error) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.closed {
+		return errClosed
+	}
+	if len(f.active) == 0 {
+		return nil
+	}
+	defer f.publish()
+	return edit()
+}
+
+// write tells every layer of a change. A write can be the first to meet
+// damage, so it has failed only if the repair fails too.
+func (f *Firewall) write(change func(mirror.Mirror) error) error {
+	for _, l := range f.active {
+		if err := change(l.mirror); err != nil && l.fault == nil {
+			l.fault = err
+		}
+	}
+	var errs []error
+	for _, l := range f.active {
+		if f.repair(l); l.fault != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", l.name, l.fault))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (f *Firewall) upkeep() error {
+	now := time.Now()
+	for _, l := range f.active {
+		if now.Before(l.nextCheck) {
+			continue
+		}
+		l.nextCheck = now.Add(l.checkPause)
+		if err := l.mirror.Check(); l.fault == nil {
+			l.fault = err
+		}
+		l.readStats()
+	}
+	f.table.sweep(now)
+	return f.write(f.table.admitWaiting().apply)
+}
+
+// repair rewrites a faulty layer from the table, unless that has just failed.
+func (f *Firewall) repair(l *layer) {
+	if l.fault == nil || time.Now().Before(l.nextRetry) {
+		return
+	}
+	f.publish()
+	damage := l.fault
+	if l.fault = l.mirror.Sync(f.table.state(time.Now())); l.fault != nil {
+		l.pause = min(max(2*l.pause, firstRetry), lastRetry)
+		l.nextRetry = time.Now().Add(l.pause)
+		l.logged.Do(func() { f.log.Error("cannot repair kernel layer", "layer", l.name, "error", l.fault) })
+		return
+	}
+	l.pause = 0
+	l.repairs++
+	l.readStats()
+	l.logged.Do(func() { f.log.Warn("repaired kernel layer", "layer", l.name, "damage", damage, "repairs", l.repairs) })
+}
+
+func (f *Firewall) publish() {
+	report := make([]LayerStatus, len(f.layers))
+	for i, l := range f.layers {
+		s := &report[i]
+		*s = LayerStatus{Layer: l.name, Detail: l.unused, DroppedPackets: l.packets.total, DroppedBytes: l.bytes.total, Repairs: l.repairs}
+		if l.mirror == nil {
+			continue
+		}
+		s.Active, s.Entries, s.Capacity = true, len(f.table.bans), f.table.capacity
+		switch {
+		case l.fault != nil:
+			s.Detail = l.fault.Error()
+		case len(f.table.waiting) > 0:
+			s.Detail = fmt.Sprintf("%v: %d more waiting for room", mirror.ErrFull, len(f.table.waiting))
+		default:
+			s.Healthy, s.Detail = true, l.hook
+		}
+	}
+	f.status.Store(&report)
+}

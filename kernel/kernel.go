@@ -1,0 +1,71 @@
+// Package kernel mirrors a ban table into the Linux kernel, and keeps it there.
+//
+// A [Firewall] writes the same bans and allow list to each layer in use, checks
+// them, and repairs what others have changed. The layers outlive the process:
+// entries expire by themselves, and [Cleanup] removes the rest.
+package kernel
+
+import (
+	"log/slog"
+	"net/netip"
+	"time"
+)
+
+// Layer names a place in the kernel where packets are dropped.
+type Layer string
+
+// The layers, in the order that a packet meets them.
+const (
+	XDP      Layer = "xdp"
+	Nftables Layer = "nftables"
+	Ipset    Layer = "ipset"
+)
+
+// Entry is a prefix with its expiry. The zero Expires means never.
+type Entry struct {
+	Prefix  netip.Prefix
+	Expires time.Time
+}
+
+// Scope says which packets of a banned source are dropped.
+type Scope struct {
+	// WholeHost drops everything but KeepOpen. Otherwise only Ports are covered.
+	WholeHost bool
+	// Ports and KeepOpen are TCP and UDP destination ports.
+	Ports, KeepOpen []uint16
+}
+
+// Options configures a [Firewall].
+type Options struct {
+	// Layers must all work. Nil takes what the host offers: XDP and nftables,
+	// or ipset where nftables is missing. An empty list uses none.
+	Layers []Layer
+	// Addrs are the guarded addresses. XDP attaches to the interfaces that carry them.
+	Addrs []netip.Addr
+	Scope Scope
+	// PinDir is where XDP keeps its state, on a BPF file system.
+	PinDir string
+	// Capacity is the most bans that the kernel holds. Zero means 262,144.
+	Capacity int
+	// Logger hears of damage and repairs. Nil discards.
+	Logger *slog.Logger
+}
+
+const (
+	defaultCapacity = 1 << 18
+	maxCapacity     = 1 << 24
+)
+
+// LayerStatus describes one layer.
+type LayerStatus struct {
+	Layer Layer
+	// Active reports that the layer is in use.
+	Active bool
+	// Healthy reports that it is in use and holds every ban.
+	Healthy bool
+	// Detail says where it is hooked in, why it is not in use, or what is wrong.
+	Detail            string
+	Entries, Capacity int
+	// The counters never fall while the Firewall is open.
+	DroppedPackets, DroppedBytes, Repairs uint64
+}

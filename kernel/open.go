@@ -1,0 +1,145 @@
+package kernel
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/hv-edge/hv-edge/kernel/internal/claim"
+)
+
+// Open puts the bans and the allow list in force, in place of whatever an
+// earlier run left, without a gap. Layers that are no longer used are cleared.
+//
+// A layer named in the options that cannot work is an error. With nil Layers,
+// Open takes what works, possibly nothing, and Status gives the reasons.
+// Afterwards the Firewall needs only CAP_NET_ADMIN, and CAP_NET_RAW for ipset.
+func Open(o Options, bans, allowed []Entry) (*Firewall, error) {
+	return open(drivers, o, bans, allowed)
+}
+
+func open(drivers []driver, o Options, bans, allowed []Entry) (*Firewall, error) {
+	if err := errors.Join(o.validate(), validate(bans), validate(allowed)); err != nil {
+		return nil, err
+	}
+	o.Capacity = cmp.Or(o.Capacity, defaultCapacity)
+	f := &Firewall{log: cmp.Or(o.Logger, slog.New(slog.DiscardHandler)), table: newTable(o.Scope, o.Capacity)}
+	for _, d := range drivers {
+		f.layers = append(f.layers, &layer{driver: d, unused: "not selected", logged: rate.Sometimes{First: 5, Interval: time.Minute}})
+	}
+	defer f.publish()
+
+	var err error
+	if f.claim, err = claim.Take(); err != nil {
+		if len(o.Layers) > 0 {
+			return nil, fmt.Errorf("%s: %w", o.Layers[0], err)
+		}
+		if o.Layers == nil {
+			for _, l := range f.layers {
+				l.unused = err.Error()
+			}
+		}
+		return f, nil
+	}
+
+	f.table.update(bans, nil, time.Now())
+	f.table.setAllowed(allowed, time.Now())
+	if err := f.startLayers(o); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	// Only now, so that a change of layers leaves no gap.
+	f.clearUnused(o.PinDir)
+	if len(f.active) == 0 {
+		err, f.claim = f.claim.Release(), nil
+	}
+	return f, err
+}
+
+func (o Options) validate() error {
+	for _, name := range o.Layers {
+		if !slices.Contains([]Layer{XDP, Nftables, Ipset}, name) {
+			return fmt.Errorf("unknown kernel layer %q: use %s, %s or %s", name, XDP, Nftables, Ipset)
+		}
+	}
+	if o.Capacity < 0 || o.Capacity > maxCapacity {
+		return fmt.Errorf("a capacity of %d bans is not between 1 and %d", o.Capacity, maxCapacity)
+	}
+	return nil
+}
+
+func (f *Firewall) startLayers(o Options) error {
+	auto := o.Layers == nil
+	for _, l := range f.layers {
+		if !auto && !slices.Contains(o.Layers, l.name) {
+			continue
+		}
+		if auto && slices.ContainsFunc(f.active, func(a *layer) bool { return a.name == l.standsInFor }) {
+			l.unused = fmt.Sprintf("not needed beside %s", l.standsInFor)
+			continue
+		}
+		if err := f.start(l, o); err != nil {
+			if !auto {
+				return fmt.Errorf("%s: %w", l.name, err)
+			}
+			l.unused = err.Error()
+		}
+	}
+	return nil
+}
+
+func (f *Firewall) start(l *layer, o Options) error {
+	m, err := l.open(o)
+	if err != nil {
+		return err
+	}
+	if err := m.Sync(f.table.state(time.Now())); err != nil {
+		return errors.Join(err, m.Close())
+	}
+	l.mirror = m
+	l.readStats()
+	f.active = append(f.active, l)
+	return nil
+}
+
+// clearUnused removes state that nobody would keep up to date.
+func (f *Firewall) clearUnused(pinDir string) {
+	for _, l := range f.layers {
+		if l.mirror != nil {
+			continue
+		}
+		removed, err := l.cleanup(pinDir)
+		if len(removed) > 0 {
+			f.log.Info("cleared a kernel layer that is not in use", "layer", l.name, "removed", removed)
+		}
+		if err != nil {
+			l.unused += fmt.Sprintf("; an earlier run's bans may remain: %v", err)
+			f.log.Warn("cannot clear a kernel layer that is not in use", "layer", l.name, "error", err)
+		}
+	}
+}
+
+// Cleanup removes every layer's state from this network namespace, and says
+// what it removed. It refuses while a Firewall enforces there.
+func Cleanup(pinDir string) (removed []string, err error) {
+	held, err := claim.Take()
+	if errors.Is(err, claim.ErrTaken) {
+		return nil, fmt.Errorf("%w: stop it first", err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var errs []error
+	for _, d := range drivers {
+		gone, err := d.cleanup(pinDir)
+		removed = append(removed, gone...)
+		if err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", d.name, err))
+		}
+	}
+	return removed, errors.Join(append(errs, held.Release())...)
+}
