@@ -1,0 +1,77 @@
+package node
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"path/filepath"
+	"slices"
+
+	"github.com/hv-edge/hv-edge/node/internal/envelope"
+	"github.com/hv-edge/hv-edge/node/internal/peer"
+)
+
+// Network names a Hashiverse network.
+type Network string
+
+const (
+	// Main is the public network: full proof of work, public addresses only.
+	Main Network = "main"
+	// Dev needs next to no work, and accepts private addresses.
+	Dev Network = "dev"
+)
+
+// DefaultResponseVersion is the response envelope that the newest published
+// stock client reads.
+const DefaultResponseVersion = 1
+
+// Config describes a node.
+type Config struct {
+	// Network is the network to serve. The default is Dev.
+	Network Network
+	// StateDir holds the node's files, in a folder for each network. Only one
+	// node may use it at a time.
+	StateDir string
+	// Address is where the node tells others to reach it.
+	Address netip.AddrPort
+	// Bootstrap lists servers to ask for peers. The node contacts no others.
+	Bootstrap []netip.AddrPort
+	// ResponseVersion is 1 or 2, or 0 for DefaultResponseVersion.
+	ResponseVersion int
+	// Version is the software version shown to peers: printable ASCII, up to 128 bytes.
+	Version string
+	// Logger may be nil, for silence.
+	Logger *slog.Logger
+}
+
+func (c Config) withDefaults() Config {
+	c.Network = cmp.Or(c.Network, Dev)
+	c.ResponseVersion = cmp.Or(c.ResponseVersion, DefaultResponseVersion)
+	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
+	c.Address = netip.AddrPortFrom(c.Address.Addr().Unmap(), c.Address.Port())
+	c.Bootstrap = slices.Clone(c.Bootstrap)
+	return c
+}
+
+func (c Config) check() error {
+	if c.StateDir == "" {
+		return errors.New("the node needs a state directory")
+	}
+	if c.ResponseVersion != int(envelope.V1) && c.ResponseVersion != int(envelope.V2) {
+		return fmt.Errorf("unknown response version %d: want 1 or 2", c.ResponseVersion)
+	}
+	for _, seed := range c.Bootstrap {
+		if !seed.IsValid() || seed.Port() == 0 {
+			return fmt.Errorf("cannot bootstrap from %q: want ip:port", seed)
+		}
+	}
+	return c.profile().Check()
+}
+
+func (c Config) profile() peer.Profile { return peer.Profile{Address: c.Address, Version: c.Version} }
+
+func (c Config) dir() string          { return filepath.Join(c.StateDir, string(c.Network)) }
+func (c Config) identityPath() string { return filepath.Join(c.dir(), "identity") }
+func (c Config) replayPath() string   { return filepath.Join(c.dir(), "replay") }

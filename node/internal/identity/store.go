@@ -1,0 +1,61 @@
+package identity
+
+import (
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/hv-edge/hv-edge/node/internal/pow"
+	"github.com/hv-edge/hv-edge/node/internal/statefile"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
+)
+
+// StockSize is the length of the form in which stock servers keep an identity.
+const StockSize = 209
+
+var format = statefile.Format{Name: "identity", Version: 1}
+
+// Stock returns the stock form, which includes the private key.
+func (i *Identity) Stock() []byte {
+	return slices.Concat(i.private.Seed(), i.Key[:], i.Commitment[:], i.Stamp.Bytes(), []byte{i.Bits}, i.ID[:])
+}
+
+// ParseStock reads the stock form, and checks every field against the others.
+func ParseStock(b []byte, minBits uint8) (*Identity, error) {
+	if len(b) != StockSize {
+		return nil, fmt.Errorf("identity is %d bytes long, want %d", len(b), StockSize)
+	}
+	private := ed25519.NewKeyFromSeed(b[:32])
+	if !ed25519.PublicKey(b[32:64]).Equal(private.Public()) {
+		return nil, errors.New("identity's public key does not match its private key")
+	}
+	i := assemble(private, Public{
+		Server: pow.Server{Key: wire.Hash(b[32:]), Commitment: wire.Hash(b[64:])},
+		Stamp:  pow.ReadStamp(b[96:]),
+	})
+	if i.Bits != b[176] || i.ID != wire.Hash(b[177:]) {
+		return nil, errors.New("identity's work does not yield its id")
+	}
+	if _, err := i.Prove(minBits); err != nil {
+		return nil, err
+	}
+	return i, nil
+}
+
+// Load reads and checks an identity file. Only a missing file gives fs.ErrNotExist.
+func Load(path string, minBits uint8) (*Identity, error) {
+	stock, err := format.Read(path, StockSize)
+	if err != nil {
+		return nil, err
+	}
+	i, err := ParseStock(stock, minBits)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return i, nil
+}
+
+// Save writes a new identity file. It never replaces one, which may stand for
+// hours of work and for everything stored under its id.
+func (i *Identity) Save(path string) error { return format.Create(path, i.Stock()) }

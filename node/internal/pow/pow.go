@@ -1,0 +1,38 @@
+// Package pow measures and searches for Hashiverse's proof of work.
+package pow
+
+import (
+	"math/bits"
+
+	"github.com/hv-edge/hv-edge/node/internal/digest"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
+)
+
+const rounds = 5
+
+// Hash returns the work hash of a salt, for the data whose hash is subject.
+// The state picks each round's algorithm, and whether it runs once or twice.
+func Hash(subject wire.Hash, salt wire.Salt) wire.Hash {
+	var seed [len(subject) + len(salt)]byte
+	copy(seed[:], subject[:])
+	copy(seed[len(subject):], salt[:])
+
+	state := wire.Sum(seed[:])
+	for range rounds {
+		algorithm := digest.Algorithm(state[0] % digest.Count)
+		for range 1 + state[1]%2 {
+			state = algorithm.Sum(state)
+		}
+	}
+	return state
+}
+
+// Bits is the worth of a work hash: its leading zero bits, at most 255.
+func Bits(work wire.Hash) uint8 {
+	for i, b := range work {
+		if b != 0 {
+			return uint8(8*i + bits.LeadingZeros8(b))
+		}
+	}
+	return 255
+}

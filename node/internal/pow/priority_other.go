@@ -1,0 +1,6 @@
+//go:build !linux
+
+package pow
+
+// lowerPriority does nothing where priorities belong to whole processes.
+func lowerPriority() {}

@@ -1,0 +1,140 @@
+// Package replay makes each proof of work good for one request.
+//
+// Work is remembered for as long as its timestamp is acceptable. Nothing is
+// ever forgotten without also refusing its timestamp from then on, so neither
+// a full set nor a clock set back lets work through twice.
+package replay
+
+import (
+	"encoding/binary"
+	"errors"
+	"log/slog"
+	"maps"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hv-edge/hv-edge/node/internal/wire"
+)
+
+// Why Admit refuses work. Only ErrSeen is the caller's fault.
+var (
+	ErrSeen  = errors.New("work was already used")
+	ErrClock = errors.New("timestamp is too far from this server's clock")
+	ErrFull  = errors.New("too many recent requests to remember")
+)
+
+const (
+	// Work is grouped, and forgotten, by slots of its timestamp.
+	slotWidth = 10 * time.Second
+	// A full set never forgets the last minute, where honest callers are.
+	protectedAge = time.Minute
+)
+
+type (
+	slot        int64
+	fingerprint uint64
+)
+
+func slotOf(t wire.Millis) slot { return slot(int64(t) / slotWidth.Milliseconds()) }
+
+// Config describes a Set.
+type Config struct {
+	Path     string        // of the journal; empty keeps the set in memory
+	Drift    time.Duration // how far a timestamp may be from now
+	Capacity int
+	Logger   *slog.Logger
+}
+
+// Set remembers used work. It is safe for concurrent use.
+type Set struct {
+	config Config
+
+	mu        sync.Mutex
+	slots     map[slot]map[fingerprint]struct{}
+	size      int
+	forgotten slot // this slot and all before it are refused
+	swept     slot // where the window began at the last sweep
+	journal   journal
+}
+
+// Open returns the set, with all that its journal remembers.
+func Open(config Config) (*Set, error) {
+	s := &Set{config: config, slots: map[slot]map[fingerprint]struct{}{}, forgotten: math.MinInt64}
+	if config.Path == "" {
+		return s, nil
+	}
+	if err := s.load(); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Admit uses up the work with that hash and timestamp, or says why it cannot.
+// A full set makes room by narrowing the window from its old end.
+func (s *Set) Admit(work wire.Hash, stamped wire.Millis, now time.Time) error {
+	present := wire.MillisOf(now)
+	earliest := present.Add(-s.config.Drift)
+	if stamped < earliest || stamped > present.Add(s.config.Drift) {
+		return ErrClock
+	}
+	// The hash begins with the zeros that were searched for; its end is random.
+	at, mark := slotOf(stamped), fingerprint(binary.BigEndian.Uint64(work[24:]))
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, seen := s.slots[at][mark]; seen {
+		return ErrSeen
+	}
+	s.sweep(slotOf(earliest))
+	if at <= s.forgotten {
+		return ErrClock
+	}
+	if !s.makeRoom(min(at, slotOf(present.Add(-protectedAge)))) {
+		return ErrFull
+	}
+	s.remember(at, mark)
+	s.record(at, mark, now)
+	return nil
+}
+
+func (s *Set) remember(at slot, mark fingerprint) {
+	if s.slots[at] == nil {
+		s.slots[at] = map[fingerprint]struct{}{}
+	}
+	s.size -= len(s.slots[at])
+	s.slots[at][mark] = struct{}{}
+	s.size += len(s.slots[at])
+}
+
+func (s *Set) forget(at slot) {
+	s.size -= len(s.slots[at])
+	delete(s.slots, at)
+	s.forgotten = max(s.forgotten, at)
+}
+
+// sweep forgets the slots that have left the window.
+func (s *Set) sweep(first slot) {
+	if first == s.swept {
+		return
+	}
+	s.swept = first
+	for at := range s.slots {
+		if at < first {
+			s.forget(at)
+		}
+	}
+}
+
+// makeRoom forgets slots older than keep, oldest first, until one more entry fits.
+func (s *Set) makeRoom(keep slot) bool {
+	for s.size >= s.config.Capacity {
+		oldest := slices.Min(slices.Collect(maps.Keys(s.slots)))
+		if oldest >= keep {
+			return false
+		}
+		s.forget(oldest)
+	}
+	return true
+}

@@ -1,0 +1,81 @@
+package rpc
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"time"
+)
+
+// Transport carries one request envelope to a server and brings back the
+// response envelope, which may be up to limit bytes.
+type Transport interface {
+	Exchange(ctx context.Context, to netip.AddrPort, request []byte, limit int) ([]byte, error)
+}
+
+// StatusError is an HTTP answer that carries no envelope.
+type StatusError int
+
+func (e StatusError) Error() string {
+	return fmt.Sprintf("server answered HTTP %d %s", int(e), http.StatusText(int(e)))
+}
+
+// DialFunc opens a connection, like net.Dialer.DialContext.
+type DialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
+
+// HTTPS is the Transport of the real network. It uses no proxy and follows no redirect.
+type HTTPS struct {
+	transport *http.Transport
+}
+
+// NewHTTPS returns a transport that connects with dial, or directly if that is nil.
+func NewHTTPS(dial DialFunc) *HTTPS {
+	if dial == nil {
+		dial = (&net.Dialer{Timeout: 10 * time.Second}).DialContext
+	}
+	return &HTTPS{&http.Transport{
+		DialContext: dial,
+		// Many servers are self-signed: a server is known by the key in its
+		// envelopes, and whatever matters in a payload is signed by itself.
+		TLSClientConfig:        &tls.Config{InsecureSkipVerify: true},
+		TLSHandshakeTimeout:    8 * time.Second,
+		ForceAttemptHTTP2:      true,
+		DisableCompression:     true,
+		MaxConnsPerHost:        4, // stock servers refuse a fifth
+		MaxIdleConns:           64,
+		IdleConnTimeout:        5 * time.Second, // they close idle HTTP/1.1 connections at 8 s
+		MaxResponseHeaderBytes: 16 << 10,
+	}}
+}
+
+// Exchange posts the request.
+func (h *HTTPS) Exchange(ctx context.Context, to netip.AddrPort, request []byte, limit int) ([]byte, error) {
+	post, err := http.NewRequestWithContext(ctx, http.MethodPost, "https://"+to.String()+"/", bytes.NewReader(request))
+	if err != nil {
+		return nil, err
+	}
+	response, err := h.transport.RoundTrip(post)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return nil, StatusError(response.StatusCode)
+	}
+	body, err := io.ReadAll(io.LimitReader(response.Body, int64(limit)+1))
+	if err != nil {
+		return nil, fmt.Errorf("reading the response: %w", err)
+	}
+	if len(body) > limit {
+		return nil, fmt.Errorf("response is over the limit of %d bytes", limit)
+	}
+	return body, nil
+}
+
+// Close closes the connections that are not in use.
+func (h *HTTPS) Close() { h.transport.CloseIdleConnections() }

@@ -1,0 +1,107 @@
+package server
+
+import (
+	"errors"
+	"io"
+	"net/http"
+
+	"github.com/hv-edge/hv-edge/node/internal/envelope"
+	"github.com/hv-edge/hv-edge/node/internal/pow"
+	"github.com/hv-edge/hv-edge/node/internal/replay"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
+)
+
+// admit reads a request, cheapest check first. No byte of the payload is read
+// until the header has shown fresh work. The payload is left as it was sent.
+func (s *Server) admit(body io.Reader, size int64) (*Request, *Outcome) {
+	header, refusal := readHeader(body, size)
+	if refusal != nil {
+		return nil, refusal
+	}
+	bits, refusal := s.spendWork(header)
+	if refusal != nil {
+		return nil, refusal
+	}
+	payload, refusal := readPayload(body, header)
+	if refusal != nil {
+		return nil, refusal
+	}
+	return &Request{Header: header, Bits: bits, Payload: payload}, nil
+}
+
+func readHeader(body io.Reader, size int64) (envelope.Header, *Outcome) {
+	// Not io.ReadFull, which reports a short body and a lost connection alike.
+	raw, err := io.ReadAll(io.LimitReader(body, envelope.HeaderSize))
+	if err != nil {
+		return envelope.Header{}, unreadable()
+	}
+	if len(raw) < envelope.HeaderSize {
+		return envelope.Header{}, abuse(http.StatusBadRequest, "not a Hashiverse request")
+	}
+	header, err := envelope.ParseHeader([envelope.HeaderSize]byte(raw))
+	switch {
+	case err != nil:
+		return header, abuse(http.StatusBadRequest, "not a Hashiverse request")
+	case size >= 0 && size != envelope.HeaderSize+int64(header.Length):
+		return header, wrongLength()
+	case !header.ServerKnown && header.Kind != envelope.Bootstrap:
+		return header, abuse(http.StatusBadRequest, "work is not bound to this server")
+	}
+	return header, nil
+}
+
+// spendWork checks the work before its date, so that a wrong date is no way to
+// send garbage unscored.
+func (s *Server) spendWork(header envelope.Header) (uint8, *Outcome) {
+	server, needed := pow.Server{}, s.Rules.BootstrapBits
+	if header.ServerKnown {
+		server, needed = s.Identity.Server, s.Rules.RequestBits
+	}
+	work := header.Stamp.Work(server)
+	bits := pow.Bits(work)
+	if bits < needed {
+		return 0, abuse(http.StatusBadRequest, "too little work")
+	}
+	switch err := s.Replay.Admit(work, header.Stamp.Time, s.Clock.Now()); {
+	case err == nil:
+		return bits, nil
+	case errors.Is(err, replay.ErrSeen):
+		return 0, abuse(http.StatusBadRequest, "replayed work")
+	case errors.Is(err, replay.ErrClock):
+		return 0, mishap(http.StatusBadRequest, err.Error())
+	default:
+		return 0, mishap(http.StatusServiceUnavailable, err.Error())
+	}
+}
+
+func readPayload(body io.Reader, header envelope.Header) ([]byte, *Outcome) {
+	length := int64(header.Length)
+	if length > int64(header.Kind.RequestLimit()) {
+		return nil, tooLarge(header.Kind)
+	}
+	// Memory grows with the bytes that arrive, not with the length promised.
+	payload, err := io.ReadAll(io.LimitReader(body, length+1))
+	switch {
+	case err != nil:
+		return nil, unreadable()
+	case int64(len(payload)) != length:
+		return nil, wrongLength()
+	case wire.Sum(payload) != header.Stamp.Content:
+		return nil, abuse(http.StatusBadRequest, "work is for another payload")
+	}
+	return payload, nil
+}
+
+func unreadable() *Outcome { return mishap(http.StatusBadRequest, "request could not be read") }
+
+func wrongLength() *Outcome {
+	return abuse(http.StatusBadRequest, "payload length differs from its header")
+}
+
+func tooLarge(kind envelope.Kind) *Outcome {
+	reason := "payload too large for " + kind.String()
+	if kind.IsUpload() {
+		return mishap(http.StatusRequestEntityTooLarge, reason)
+	}
+	return abuse(http.StatusRequestEntityTooLarge, reason)
+}

@@ -1,0 +1,40 @@
+package server
+
+import (
+	"io"
+	"net/http"
+)
+
+// ServeHTTP answers an RPC, the greeting or a CORS preflight.
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	allowAnyOrigin(w)
+	looking := r.Method == http.MethodGet || r.Method == http.MethodHead
+	switch {
+	case r.Method == http.MethodOptions:
+		w.Header().Set("Access-Control-Allow-Methods", "GET, POST")
+		w.Header().Set("Access-Control-Allow-Headers", "*")
+		w.Header().Set("Access-Control-Max-Age", "86400")
+		w.WriteHeader(http.StatusNoContent)
+	case looking && r.URL.Path == "/":
+		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+		_, _ = io.WriteString(w, "Hashiverse!") // a failed write is the edge's to judge
+	case looking:
+		// Browsers and crawlers try many paths unasked, and any link can add one.
+		mishap(http.StatusNotFound, "not found").write(w)
+	case r.URL.Path != "/":
+		abuse(http.StatusNotFound, "unknown path").write(w)
+	case r.Method != http.MethodPost:
+		w.Header().Set("Allow", "GET, HEAD, POST, OPTIONS")
+		abuse(http.StatusMethodNotAllowed, "unknown method").write(w)
+	default:
+		s.Serve(r.Context(), r.Body, r.ContentLength).write(w)
+	}
+}
+
+// Unavailable answers for a node that cannot serve yet, and blames no one.
+func Unavailable(w http.ResponseWriter, reason string) {
+	allowAnyOrigin(w)
+	mishap(http.StatusServiceUnavailable, reason).write(w)
+}
+
+func allowAnyOrigin(w http.ResponseWriter) { w.Header().Set("Access-Control-Allow-Origin", "*") }

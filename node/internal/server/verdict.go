@@ -1,0 +1,42 @@
+package server
+
+import (
+	"net/http"
+	"strconv"
+)
+
+const verdictHeader = "Hv-Verdict"
+
+// Outcome is the end of one request: what the caller gets, and what the edge is told.
+type Outcome struct {
+	Status   int
+	Envelope []byte // with status 200
+	Verdict  string // empty when the request says nothing about its source
+	Reason   string // why there is no envelope; our own words, never the caller's
+}
+
+const paid = "paid"
+
+// abuse refuses a request that no honest software sends.
+func abuse(status int, reason string) *Outcome {
+	return &Outcome{Status: status, Reason: reason, Verdict: "bad; reason=" + strconv.Quote(reason)}
+}
+
+// mishap refuses a request without blaming its sender.
+func mishap(status int, reason string) *Outcome { return &Outcome{Status: status, Reason: reason} }
+
+func (o *Outcome) write(w http.ResponseWriter) {
+	if o.Verdict != "" {
+		w.Header().Set(verdictHeader, o.Verdict)
+	}
+	if o.Status == http.StatusServiceUnavailable {
+		w.Header().Set("Retry-After", "60")
+	}
+	if o.Status != http.StatusOK {
+		http.Error(w, o.Reason, o.Status)
+		return
+	}
+	w.Header().Set("Content-Type", "application/octet-stream")
+	w.Header().Set("Content-Length", strconv.Itoa(len(o.Envelope)))
+	_, _ = w.Write(o.Envelope) // a failed write is the edge's to judge
+}

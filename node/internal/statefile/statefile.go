@@ -1,0 +1,84 @@
+// Package statefile writes the node's private files: mode 0600, whole or not
+// at all, and headed by a line that names their format and its version.
+package statefile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+)
+
+// Format names a kind of file and the version of it that we read and write.
+type Format struct {
+	Name    string
+	Version uint64
+}
+
+func (f Format) prefix() []byte { return []byte("hv-edge " + f.Name + " ") }
+
+// Header returns the file's first line.
+func (f Format) Header() []byte { return fmt.Appendf(f.prefix(), "%d\n", f.Version) }
+
+// Read returns what follows the header, which may be up to limit bytes.
+func (f Format) Read(path string, limit int) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	content, err := io.ReadAll(io.LimitReader(file, int64(len(f.Header())+limit+1)))
+	if err != nil {
+		return nil, err
+	}
+	body, err := f.body(content)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	if len(body) > limit {
+		return nil, fmt.Errorf("%s: over %d bytes long", path, limit)
+	}
+	return body, nil
+}
+
+func (f Format) body(content []byte) ([]byte, error) {
+	if body, ok := bytes.CutPrefix(content, f.Header()); ok {
+		return body, nil
+	}
+	line, _, _ := bytes.Cut(content, []byte("\n"))
+	if digits, ok := bytes.CutPrefix(line, f.prefix()); ok {
+		if version, err := strconv.ParseUint(string(digits), 10, 32); err == nil && version > f.Version {
+			return nil, fmt.Errorf("written by a newer hv-edge: format %d, and this one reads %d", version, f.Version)
+		}
+	}
+	return nil, fmt.Errorf("not an hv-edge %s file", f.Name)
+}
+
+// Create writes a new file, and fails with fs.ErrExist if there is one.
+func (f Format) Create(path string, body []byte) error { return f.write(path, body, os.Link) }
+
+// Replace writes the file whether or not there is one.
+func (f Format) Replace(path string, body []byte) error { return f.write(path, body, os.Rename) }
+
+func (f Format) write(path string, body []byte, publish func(from, to string) error) error {
+	draft, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+"-*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(draft.Name())
+	_, err = draft.Write(append(f.Header(), body...))
+	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+		return err
+	}
+	if err := publish(draft.Name(), path); err != nil {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
