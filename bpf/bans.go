@@ -1,0 +1,273 @@
+package bpf
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// Put adds bans, or gives existing ones a new expiry. An expiry in the past
+// removes the ban. If some do not fit, it writes the rest and returns [ErrFull].
+func (f *Filter) Put(bans iter.Seq2[netip.Prefix, time.Time]) error {
+	if err := validate(bans); err != nil {
+		return err
+	}
+	now := readClock()
+	refused := 0
+	for p, expires := range bans {
+		switch err := f.put(p, now.tickOf(expires), now); {
+		case errors.Is(err, ErrFull):
+			refused++
+		case err != nil:
+			return err
+		}
+	}
+	if refused > 0 {
+		return fmt.Errorf("%w: XDP holds %d bans, and had no room for %d more", ErrFull, f.capacity, refused)
+	}
+	return nil
+}
+
+func validate(entries iter.Seq2[netip.Prefix, time.Time]) error {
+	for p := range entries {
+		if !p.IsValid() || p != p.Masked() {
+			return fmt.Errorf("%q is not a masked prefix", p)
+		}
+	}
+	return nil
+}
+
+func (f *Filter) put(p netip.Prefix, expiry tick, now instant) error {
+	if expiry == expired {
+		return f.Delete(p)
+	}
+	if f.count() >= f.capacity && !f.has(p) {
+		if err := f.sweep(now); err != nil {
+			return err
+		}
+		if f.count() >= f.capacity {
+			return ErrFull
+		}
+	}
+	f.soonest = min(f.soonest, expiry)
+	if table := f.tableFor(p); table != nil {
+		return table.put(p, expiry, now)
+	}
+	return f.prefixes.put(p, expiry)
+}
+
+// Delete removes the ban of exactly this prefix, if there is one.
+func (f *Filter) Delete(p netip.Prefix) error {
+	if table := f.tableFor(p); table != nil {
+		return table.remove(p)
+	}
+	return f.prefixes.remove(p)
+}
+
+// Replace makes these the only bans, and undoes whatever others have written to
+// the ban maps. A ban that is there before and after never lapses, and keeps its
+// place if not all of them fit. The sequence is read more than once.
+func (f *Filter) Replace(bans iter.Seq2[netip.Prefix, time.Time]) error {
+	if err := validate(bans); err != nil {
+		return err
+	}
+	if err := f.reload(); err != nil {
+		return err
+	}
+	if f.count() > 0 {
+		if err := f.removeAllBut(bans); err != nil {
+			return err
+		}
+	}
+	f.prefixes.dropStaleHints()
+	return f.Put(bans)
+}
+
+func (f *Filter) reload() error {
+	f.settings.accept()
+	f.soonest = expired
+	if err := errors.Join(f.spill.reload(), f.prefixes.reload()); err != nil {
+		return err
+	}
+	spilled := map[*hostTable][]netip.Prefix{}
+	for p := range f.spill.entries {
+		table := f.tableFor(p)
+		spilled[table] = append(spilled[table], p)
+	}
+	for _, table := range f.tables() {
+		table.recount(spilled[table])
+	}
+	for _, misplaced := range spilled[nil] {
+		if err := f.spill.remove(misplaced); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *Filter) removeAllBut(bans iter.Seq2[netip.Prefix, time.Time]) error {
+	// Marking slots is many times quicker than a set of a million prefixes.
+	keptSlots := map[*hostTable][]bool{}
+	for _, table := range f.tables() {
+		keptSlots[table] = make([]bool, len(table.memory.words))
+	}
+	keptInTries := map[netip.Prefix]bool{}
+	now := readClock()
+	for p, expires := range bans {
+		if now.tickOf(expires) == expired {
+			continue
+		}
+		table := f.tableFor(p)
+		if table == nil {
+			keptInTries[p] = true
+		} else if slot, ok := table.find(table.placeOf(p)); ok {
+			keptSlots[table][slot] = true
+		} else if f.spill.has(p) {
+			keptInTries[p] = true
+		}
+	}
+	for _, table := range f.tables() {
+		kept := keptSlots[table]
+		for slot := range table.slots() {
+			if !kept[slot] {
+				table.clear(slot)
+			}
+		}
+	}
+	return f.retainInTries(func(p netip.Prefix, _ tick) bool { return keptInTries[p] })
+}
+
+func (f *Filter) retainInTries(keep func(netip.Prefix, tick) bool) error {
+	for p, expiry := range f.spill.entries {
+		if !keep(p, expiry) {
+			if err := f.tableFor(p).unspill(p); err != nil {
+				return err
+			}
+		}
+	}
+	return f.prefixes.retain(keep)
+}
+
+// sweep frees the room of expired bans.
+func (f *Filter) sweep(now instant) error {
+	if !now.isPast(f.soonest) {
+		return nil
+	}
+	soonest := never
+	isRunning := func(expiry tick) bool {
+		if now.isPast(expiry) {
+			return false
+		}
+		soonest = min(soonest, expiry)
+		return true
+	}
+	for _, table := range f.tables() {
+		for slot, expiry := range table.slots() {
+			if !isRunning(expiry) {
+				table.clear(slot)
+			}
+		}
+	}
+	if err := f.retainInTries(func(_ netip.Prefix, expiry tick) bool { return isRunning(expiry) }); err != nil {
+		return err
+	}
+	f.soonest = soonest
+	return nil
+}
+
+// Bans reads the running bans back from the kernel, in no order. An expiry is
+// up to 0.27 s later than the one written.
+func (f *Filter) Bans(visit func(p netip.Prefix, expires time.Time)) error {
+	now := readClock()
+	for _, table := range f.tables() {
+		for slot, expiry := range table.slots() {
+			if !now.isPast(expiry) {
+				visit(table.prefixAt(slot), now.timeOf(expiry))
+			}
+		}
+	}
+	for _, t := range []*trie{f.spill, f.prefixes.trie} {
+		entries, _, err := t.read()
+		if err != nil {
+			return err
+		}
+		for p, expiry := range entries {
+			if !now.isPast(expiry) {
+				visit(p, now.timeOf(expiry))
+			}
+		}
+	}
+	return nil
+}
+
+// Check frees the room of expired bans, and reports writes to the maps by anyone
+// else: all of those to the flat tables and the scope, a sample of the rest.
+// Setting the scope, the allow list and, with Replace, the bans repairs them.
+func (f *Filter) Check() error {
+	intact := []bool{
+		f.settings.isIntact(), f.hosts4.memory.isIntact(), f.hosts6.memory.isIntact(),
+		f.spill.isIntact(), f.prefixes.isIntact(), f.allowed.isIntact(),
+	}
+	if slices.Contains(intact, false) {
+		return errors.New("the XDP maps were changed from outside")
+	}
+	f.prefixes.dropStaleHints()
+	return f.sweep(readClock())
+}
+
+// SetAllowed replaces the allow list, which wins over every ban and holds up to
+// 1,048,576 entries. One that is there before and after never lapses.
+func (f *Filter) SetAllowed(allowed iter.Seq2[netip.Prefix, time.Time]) error {
+	if err := validate(allowed); err != nil {
+		return err
+	}
+	now := readClock()
+	wanted := map[netip.Prefix]tick{}
+	for p, expires := range allowed {
+		if expiry := now.tickOf(expires); expiry > wanted[p] {
+			wanted[p] = expiry
+		}
+		if len(wanted) > maxAllowed {
+			return fmt.Errorf("%w: the XDP allow list holds %d entries", ErrFull, maxAllowed)
+		}
+	}
+	if err := f.allowed.reload(); err != nil {
+		return err
+	}
+	for p, expiry := range wanted {
+		if err := f.allowed.put(p, expiry); err != nil {
+			return err
+		}
+	}
+	return f.allowed.retain(func(p netip.Prefix, _ tick) bool { return wanted[p] != expired })
+}
+
+// tableFor returns nil for a prefix that belongs in the trie.
+func (f *Filter) tableFor(p netip.Prefix) *hostTable {
+	switch {
+	case p.Addr().Is4() && p.Bits() == 32:
+		return f.hosts4
+	case p.Addr().Is6() && p.Bits() == 64:
+		return f.hosts6
+	}
+	return nil
+}
+
+func (f *Filter) tables() [2]*hostTable {
+	return [2]*hostTable{f.hosts4, f.hosts6}
+}
+
+func (f *Filter) has(p netip.Prefix) bool {
+	if table := f.tableFor(p); table != nil {
+		return table.has(p)
+	}
+	return f.prefixes.has(p)
+}
+
+// count includes expired bans that have not been swept.
+func (f *Filter) count() int {
+	return f.hosts4.used + f.hosts6.used + len(f.spill.entries) + len(f.prefixes.entries)
+}

@@ -1,0 +1,181 @@
+// Package bpf holds the XDP program that drops banned sources, and gives typed
+// access to its maps. It attaches nothing.
+//
+// Only [Load] needs a capability. Everything else works on open descriptors.
+package bpf
+
+//go:generate ./generate.sh
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	defaultCapacity = 1 << 18
+	maxCapacity     = 1 << 24
+	maxAllowed      = 1 << 20
+)
+
+// ErrFull reports that there is no room for another entry.
+var ErrFull = errors.New("table is full")
+
+var errNotPermitted = fmt.Errorf("%w: loading an XDP program needs CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN, outside any user namespace", os.ErrPermission)
+
+// Options configure [Load].
+type Options struct {
+	// Capacity is the number of bans that fit, up to 16,777,216. Zero means 262,144.
+	Capacity int
+	// PinDir is a folder of a BPF file system, for [Filter.Pin]. The counters carry
+	// on from those already pinned there. Empty means no pinning.
+	PinDir string
+}
+
+// Filter is one loaded program with its maps. Packets may pass through it
+// at any time, but its methods must not be called concurrently.
+//
+// Entries are pairs of a masked prefix and its expiry, where the zero time means never.
+type Filter struct {
+	objects  filterObjects
+	capacity int
+	pinDir   string
+
+	settings       *sharedMemory
+	hosts4, hosts6 *hostTable
+	spill          *trie
+	prefixes       *hintedTrie
+	allowed        *hintedTrie
+
+	// No ban expires before soonest, so until then a sweep has nothing to find.
+	soonest tick
+}
+
+// Load makes a filter with no bans, whose scope covers nothing.
+func Load(opts Options) (*Filter, error) {
+	if opts.Capacity < 0 || opts.Capacity > maxCapacity {
+		return nil, fmt.Errorf("XDP capacity %d is not between 1 and %d", opts.Capacity, maxCapacity)
+	}
+	if err := checkCapabilities(); err != nil {
+		return nil, err
+	}
+	f := &Filter{capacity: cmp.Or(opts.Capacity, defaultCapacity), pinDir: opts.PinDir, soonest: never}
+	key := newHashKey()
+	if err := f.loadObjects(key); err != nil {
+		return nil, err
+	}
+	if err := f.openTables(key); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}
+
+// checkCapabilities comes before any other call, because the library would take
+// a refused feature probe for a missing feature, and remember that.
+func checkCapabilities() error {
+	var held [2]unix.CapUserData
+	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &held[0]); err != nil {
+		return fmt.Errorf("read capabilities: %w", err)
+	}
+	has := func(c uint) bool { return held[c/32].Effective&(1<<(c%32)) != 0 }
+	if has(unix.CAP_NET_ADMIN) && (has(unix.CAP_SYS_ADMIN) || has(unix.CAP_BPF) && has(unix.CAP_PERFMON)) {
+		return nil
+	}
+	return errNotPermitted
+}
+
+func (f *Filter) loadObjects(key hashKey) error {
+	spec, err := loadFilter()
+	if err != nil {
+		return err
+	}
+	buckets4, buckets6 := bucketsFor(f.capacity, slotWords4), bucketsFor(f.capacity, slotWords6)
+	spec.Maps[filterMapHosts4].MaxEntries = buckets4
+	spec.Maps[filterMapHosts6].MaxEntries = buckets6
+	// Tries take memory only for what they hold. One entry is spare, because older
+	// kernels refuse even to update a full trie.
+	spec.Maps[filterMapSpill].MaxEntries = uint32(f.capacity) + 1
+	spec.Maps[filterMapPrefixes].MaxEntries = uint32(f.capacity) + 1
+	spec.Maps[filterMapAllowed].MaxEntries = 2*maxAllowed + 1 // old and new list together
+	err = errors.Join(
+		spec.Variables[filterVarHashKey].Set(key),
+		spec.Variables[filterVarBucketMask].Set([2]uint32{buckets4 - 1, buckets6 - 1}),
+	)
+	if err != nil {
+		return fmt.Errorf("configure the XDP program: %w", err)
+	}
+
+	var opts ebpf.CollectionOptions
+	counters, err := pinnedCounters(f.pinDir, spec.Maps[filterMapCounters])
+	if err != nil {
+		return err
+	}
+	if counters != nil {
+		defer counters.Close()
+		opts.MapReplacements = map[string]*ebpf.Map{filterMapCounters: counters}
+	}
+
+	err = spec.LoadAndAssign(&f.objects, &opts)
+	if errors.Is(err, unix.EPERM) {
+		return errNotPermitted // the library's own message blames MEMLOCK
+	}
+	if err != nil {
+		return fmt.Errorf("load the XDP program: %w", err)
+	}
+	return nil
+}
+
+func (f *Filter) openTables(key hashKey) (err error) {
+	if f.settings, err = share(f.objects.Settings); err != nil {
+		return err
+	}
+	f.spill = newTrie(f.objects.Spill)
+	f.prefixes = newHintedTrie(f.objects.Prefixes, f.settings, prefixesHintAt)
+	f.allowed = newHintedTrie(f.objects.Allowed, f.settings, allowedHintAt)
+	if f.hosts4, err = newHostTable(f.objects.Hosts4, slotWords4, key, f.spill); err != nil {
+		return err
+	}
+	f.hosts6, err = newHostTable(f.objects.Hosts6, slotWords6, key, f.spill)
+	return err
+}
+
+// Program returns the program, to be attached. It stays the filter's to close.
+func (f *Filter) Program() *ebpf.Program {
+	return f.objects.HvEdge
+}
+
+// Counters count frames, summed over all CPUs.
+type Counters struct {
+	Passed, Dropped, DroppedBytes uint64
+}
+
+// Counters returns the totals so far.
+func (f *Filter) Counters() (Counters, error) {
+	var perCPU []filterCounters
+	if err := f.objects.Counters.Lookup(uint32(0), &perCPU); err != nil {
+		return Counters{}, fmt.Errorf("read the XDP counters: %w", err)
+	}
+	var total Counters
+	for _, c := range perCPU {
+		total.Passed += c.Passed
+		total.Dropped += c.Dropped
+		total.DroppedBytes += c.DroppedBytes
+	}
+	return total, nil
+}
+
+// Close releases the filter, which must not be used again. Wherever the program
+// is still attached, it keeps running with its maps.
+func (f *Filter) Close() error {
+	err := errors.Join(f.objects.Close(), f.settings.close())
+	for _, table := range []*hostTable{f.hosts4, f.hosts6} {
+		if table != nil {
+			err = errors.Join(err, table.memory.close())
+		}
+	}
+	return err
+}

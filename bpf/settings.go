@@ -1,0 +1,63 @@
+package bpf
+
+import "unsafe"
+
+// Where each setting starts, in words.
+const (
+	dropPortlessAt  = int(unsafe.Offsetof(filterSettings{}.DropPortless) / wordBytes)
+	dropFragmentsAt = int(unsafe.Offsetof(filterSettings{}.DropFragments) / wordBytes)
+	portsAt         = int(unsafe.Offsetof(filterSettings{}.Ports) / wordBytes)
+	prefixesHintAt  = int(unsafe.Offsetof(filterSettings{}.PrefixesHint) / wordBytes)
+	allowedHintAt   = int(unsafe.Offsetof(filterSettings{}.AllowedHint) / wordBytes)
+)
+
+const bitmapWords = 1 << 16 / 64
+
+// bitmap has one bit for each 16-bit number.
+type bitmap [bitmapWords]uint64
+
+func (b *bitmap) set(bit uint16) {
+	b[bit/64] |= 1 << (bit % 64)
+}
+
+// storeIn never clears, even for a moment, a bit that is set before and after.
+func (b *bitmap) storeIn(memory *sharedMemory, at int) {
+	for i, word := range b {
+		memory.store(at+i, word)
+	}
+}
+
+// CoverPorts makes bans drop only TCP and UDP to these destination ports.
+func (f *Filter) CoverPorts(ports []uint16) {
+	var covered bitmap
+	for _, port := range ports {
+		covered.set(port)
+	}
+	f.setScope(&covered, false, false)
+}
+
+// CoverHost makes bans drop everything but TCP and UDP to these destination
+// ports, neighbour discovery and path-MTU messages.
+func (f *Filter) CoverHost(keepOpen []uint16) {
+	var covered bitmap
+	for _, port := range keepOpen {
+		covered.set(port)
+	}
+	for i := range covered {
+		covered[i] = ^covered[i]
+	}
+	f.setScope(&covered, true, len(keepOpen) == 0)
+}
+
+func (f *Filter) setScope(ports *bitmap, dropPortless, dropFragments bool) {
+	ports.storeIn(f.settings, portsAt)
+	f.settings.store(dropPortlessAt, wordOf(dropPortless))
+	f.settings.store(dropFragmentsAt, wordOf(dropFragments))
+}
+
+func wordOf(flag bool) uint64 {
+	if flag {
+		return 1
+	}
+	return 0
+}

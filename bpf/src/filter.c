@@ -1,0 +1,74 @@
+// Drops the packets of banned sources before the kernel spends anything on them.
+
+#include <linux/if_ether.h>
+#include "lookup.h"
+#include "scope.h"
+
+#define MAX_VLAN_TAGS 2
+
+struct vlan_tag {
+	__be16 control;
+	__be16 ethertype;
+};
+
+static __always_inline int should_drop(struct xdp_md *ctx, const struct settings *set)
+{
+	const void *end = (void *)(long)ctx->data_end;
+	const struct ethhdr *ethernet = (void *)(long)ctx->data;
+	const void *payload = ethernet + 1;
+	__u32 offset = sizeof(*ethernet);
+
+	if (payload > end)
+		return 0;
+
+	__be16 ethertype = ethernet->h_proto;
+
+#pragma unroll
+	for (int i = 0; i < MAX_VLAN_TAGS; i++) {
+		const struct vlan_tag *tag = payload;
+
+		if (ethertype != bpf_htons(ETH_P_8021Q) && ethertype != bpf_htons(ETH_P_8021AD))
+			break;
+		if ((const void *)(tag + 1) > end)
+			return 0;
+		ethertype = tag->ethertype;
+		payload += sizeof(*tag);
+		offset += sizeof(*tag);
+	}
+
+	if (ethertype == bpf_htons(ETH_P_IP)) {
+		const struct iphdr *ip = payload;
+
+		return (const void *)(ip + 1) <= end && is_banned(set, FAMILY_V4, &ip->saddr) &&
+		       covers_ip4(ctx, set, ip, offset, end) && !is_allowed(set, FAMILY_V4, &ip->saddr);
+	}
+	if (ethertype == bpf_htons(ETH_P_IPV6)) {
+		const struct ipv6hdr *ip = payload;
+		const __be32 *source = ip->saddr.in6_u.u6_addr32;
+
+		return (const void *)(ip + 1) <= end && is_banned(set, FAMILY_V6, source) &&
+		       covers_ip6(ctx, set, ip, offset, end) && !is_allowed(set, FAMILY_V6, source);
+	}
+	return 0;
+}
+
+// "frags" lets drivers attach the program natively at a jumbo MTU.
+SEC("xdp.frags")
+int hv_edge(struct xdp_md *ctx)
+{
+	const __u32 only = 0;
+	const struct settings *set = bpf_map_lookup_elem(&settings, &only);
+	struct counters *count = bpf_map_lookup_elem(&counters, &only);
+
+	if (!set || !count)
+		return XDP_PASS;
+	if (!should_drop(ctx, set)) {
+		count->passed++;
+		return XDP_PASS;
+	}
+	count->dropped++;
+	count->dropped_bytes += bpf_xdp_get_buff_len(ctx);
+	return XDP_DROP;
+}
+
+char __license[] SEC("license") = "Dual MIT/GPL";

@@ -1,0 +1,105 @@
+// The memory that the program shares with its one writer in user space.
+// Any change here needs a new layoutVersion in pin.go.
+#pragma once
+
+#include <linux/bpf.h>
+#include <bpf/bpf_helpers.h>
+
+// An expiry counts ticks of 2^28 ns (0.27 s) of the monotonic clock, in 31 bits.
+// Zero is always past, and the largest value is never reached.
+#define TICK_SHIFT 28
+#define EXPIRY_MASK 0x7fffffffULL
+
+// A bucket is one cache line, made of stamps that are each read and written whole:
+//
+//	bits 63-32  an IPv4 address, or 32 bits of an IPv6 /64's hash
+//	bit  31     in the bucket's last word: some of its bans are in `spill`
+//	bits 30-0   expiry
+//
+// An IPv4 bucket is eight stamps. An IPv6 bucket is four pairs of /64 and stamp.
+#define BUCKET_WORDS 8
+#define SPILLED (1ULL << 31)
+
+struct bucket {
+	__u64 words[BUCKET_WORDS];
+};
+
+enum family { FAMILY_V4, FAMILY_V6, FAMILIES };
+
+// One trie serves both families: the family is the first part of every prefix.
+#define FAMILY_BITS 32
+
+struct trie_key {
+	__u32 length;
+	__u32 family;
+	__be32 addr[4];
+};
+
+struct trie_value {
+	__u32 expiry;
+	__u32 length; // A look-up does not say which prefix matched.
+};
+
+// One bit for each 16-bit number.
+struct bitmap {
+	__u64 words[1024];
+};
+
+struct settings {
+	__u64 drop_portless;  // protocols other than TCP and UDP
+	__u64 drop_fragments; // later fragments of TCP and UDP
+	struct bitmap ports;  // destination ports that a ban covers
+	// Set for the first 16 bits of every address that the trie may match.
+	struct bitmap prefixes_hint[FAMILIES];
+	struct bitmap allowed_hint[FAMILIES];
+};
+
+struct counters {
+	__u64 passed;
+	__u64 dropped;
+	__u64 dropped_bytes;
+};
+
+// The loader sets these, and the size of every table and trie.
+volatile const __u64 hash_key[3];
+volatile const __u32 bucket_mask[FAMILIES];
+
+#define SHARED_ARRAY(name, value_type)             \
+	struct {                                   \
+		__uint(type, BPF_MAP_TYPE_ARRAY);  \
+		__uint(map_flags, BPF_F_MMAPABLE); \
+		__uint(max_entries, 1);            \
+		__type(key, __u32);                \
+		__type(value, value_type);         \
+	} name SEC(".maps")
+
+#define TRIE(name)                                    \
+	struct {                                      \
+		__uint(type, BPF_MAP_TYPE_LPM_TRIE);  \
+		__uint(map_flags, BPF_F_NO_PREALLOC); \
+		__uint(max_entries, 1);               \
+		__type(key, struct trie_key);         \
+		__type(value, struct trie_value);     \
+	} name SEC(".maps")
+
+SHARED_ARRAY(settings, struct settings);
+SHARED_ARRAY(hosts4, struct bucket); // banned /32s
+SHARED_ARRAY(hosts6, struct bucket); // banned /64s
+TRIE(spill);                         // banned /32s and /64s that found their bucket full
+TRIE(prefixes);                      // bans of every other length
+TRIE(allowed);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct counters);
+} counters SEC(".maps");
+
+// Reads a word that user space may be writing, exactly once.
+#define LOAD(word) (*(volatile const __u64 *)&(word))
+
+static __always_inline int bit_is_set(const struct bitmap *map, __u16 bit)
+{
+	return LOAD(map->words[bit / 64]) >> (bit % 64) & 1;
+}

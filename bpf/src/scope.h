@@ -1,0 +1,148 @@
+// Does a ban cover this packet? Only a banned source's packets get this far, so a
+// packet that hides its destination port is covered: it may be for a guarded one.
+#pragma once
+
+#include <linux/in.h>
+#include <linux/in6.h>
+#include <linux/ip.h>
+#include <linux/ipv6.h>
+#include <bpf/bpf_endian.h>
+#include "maps.h"
+
+#define MAX_EXTENSION_HEADERS 8
+#define NO_LIMIT 0xffffffff
+
+#define IP4_MORE_FRAGMENTS 0x2000
+#define IP4_FRAGMENT_OFFSET 0x1fff
+#define IP6_FRAGMENT_OFFSET 0xfff8
+
+enum {
+	ICMP4_UNREACHABLE = 3,
+	ICMP4_FRAGMENTATION_NEEDED = 4, // a code of ICMP4_UNREACHABLE
+	ICMP6_PACKET_TOO_BIG = 2,
+	ICMP6_LISTENER_QUERY = 130, // first of multicast listener and neighbour discovery
+	ICMP6_REDIRECT = 137,       // and their last
+	ICMP6_LISTENER_REPORT_V2 = 143,
+};
+
+// The first four bytes of any header that follows IP.
+union header {
+	struct {
+		__be16 source, destination;
+	} ports;
+	struct {
+		__u8 type, code;
+	} icmp;
+	struct {
+		__u8 next, length;
+		__be16 fragment;
+	} extension;
+};
+
+// A position in the frame. In a first fragment, limit is where the IP packet ends:
+// the padding after it is not what reassembly will put there.
+struct cursor {
+	__u32 offset, limit;
+};
+
+static __always_inline int read_header(struct xdp_md *ctx, struct cursor at, union header *header)
+{
+	return at.offset + sizeof(*header) <= at.limit && !bpf_xdp_load_bytes(ctx, at.offset, header, sizeof(*header));
+}
+
+static __always_inline int has_ports(__u8 protocol)
+{
+	return protocol == IPPROTO_TCP || protocol == IPPROTO_UDP;
+}
+
+static __always_inline int is_extension(__u8 protocol)
+{
+	return protocol == IPPROTO_HOPOPTS || protocol == IPPROTO_ROUTING || protocol == IPPROTO_FRAGMENT ||
+	       protocol == IPPROTO_AH || protocol == IPPROTO_DSTOPTS;
+}
+
+static __always_inline int covers_port(const struct settings *set, const union header *header)
+{
+	return bit_is_set(&set->ports, bpf_ntohs(header->ports.destination));
+}
+
+static __always_inline int keeps_ip4_working(const union header *header)
+{
+	return header->icmp.type == ICMP4_UNREACHABLE && header->icmp.code == ICMP4_FRAGMENTATION_NEEDED;
+}
+
+static __always_inline int keeps_ip6_working(const union header *header)
+{
+	__u8 type = header->icmp.type;
+
+	return type == ICMP6_PACKET_TOO_BIG || type == ICMP6_LISTENER_REPORT_V2 ||
+	       (type >= ICMP6_LISTENER_QUERY && type <= ICMP6_REDIRECT);
+}
+
+// A later fragment has no port. While any port is open to the source it passes,
+// and is useless unless its first fragment passed too.
+static __always_inline int covers_later_fragment(const struct settings *set, int may_have_ports)
+{
+	return may_have_ports ? LOAD(set->drop_fragments) : LOAD(set->drop_portless);
+}
+
+static __always_inline int covers_ip4(struct xdp_md *ctx, const struct settings *set, const struct iphdr *ip,
+				      __u32 ip_offset, const void *end)
+{
+	__u16 fragment = bpf_ntohs(ip->frag_off) & (IP4_MORE_FRAGMENTS | IP4_FRAGMENT_OFFSET);
+	const union header *next = (const void *)(ip + 1);
+	__u8 protocol = ip->protocol;
+
+	if (ip->ihl == 5 && !fragment && has_ports(protocol) && (const void *)(next + 1) <= end)
+		return covers_port(set, next);
+
+	struct cursor at = {ip_offset + ip->ihl * 4, fragment ? ip_offset + bpf_ntohs(ip->tot_len) : NO_LIMIT};
+	union header header = {};
+
+	if (ip->ihl < 5)
+		return 1;
+	if (fragment & IP4_FRAGMENT_OFFSET)
+		return covers_later_fragment(set, has_ports(protocol));
+	if (has_ports(protocol))
+		return !read_header(ctx, at, &header) || covers_port(set, &header);
+	if (protocol == IPPROTO_ICMP && read_header(ctx, at, &header) && keeps_ip4_working(&header))
+		return 0;
+	return LOAD(set->drop_portless);
+}
+
+static __always_inline int covers_ip6(struct xdp_md *ctx, const struct settings *set, const struct ipv6hdr *ip,
+				      __u32 ip_offset, const void *end)
+{
+	const union header *next = (const void *)(ip + 1);
+	__u8 protocol = ip->nexthdr;
+
+	if (has_ports(protocol) && (const void *)(next + 1) <= end)
+		return covers_port(set, next);
+
+	struct cursor at = {ip_offset + sizeof(*ip), NO_LIMIT};
+	__u32 packet_end = at.offset + bpf_ntohs(ip->payload_len);
+	union header header = {};
+
+#pragma nounroll
+	for (int seen = 0; is_extension(protocol); seen++) {
+		if (seen == MAX_EXTENSION_HEADERS || !read_header(ctx, at, &header))
+			return 1;
+		if (protocol == IPPROTO_FRAGMENT) {
+			if (bpf_ntohs(header.extension.fragment) & IP6_FRAGMENT_OFFSET)
+				return covers_later_fragment(set, has_ports(header.extension.next) ||
+									  is_extension(header.extension.next));
+			at.offset += 8;
+			at.limit = packet_end;
+		} else if (protocol == IPPROTO_AH) {
+			at.offset += (header.extension.length + 2) * 4;
+		} else {
+			at.offset += (header.extension.length + 1) * 8;
+		}
+		protocol = header.extension.next;
+	}
+	if (has_ports(protocol))
+		return !read_header(ctx, at, &header) || covers_port(set, &header);
+	if (protocol == IPPROTO_ICMPV6 && read_header(ctx, at, &header) && keeps_ip6_working(&header))
+		return 0;
+	return LOAD(set->drop_portless);
+}
