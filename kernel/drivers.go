@@ -3,7 +3,10 @@ package kernel
 import (
 	"time"
 
+	"github.com/hv-edge/hv-edge/kernel/internal/ipset"
 	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/internal/nft"
+	"github.com/hv-edge/hv-edge/kernel/internal/xdp"
 )
 
 // driver is how one layer is opened and removed.
@@ -17,4 +20,24 @@ type driver struct {
 	checkPause time.Duration
 }
 
-var drivers []driver
+var drivers = []driver{
+	{
+		name: XDP,
+		open: func(o Options) (mirror.Mirror, error) {
+			return xdp.Open(xdp.Options{PinDir: o.PinDir, Addrs: o.Addrs, Capacity: o.Capacity})
+		},
+		cleanup: xdp.Cleanup,
+	},
+	{
+		name:    Nftables,
+		open:    func(Options) (mirror.Mirror, error) { return nft.Open() },
+		cleanup: func(string) ([]string, error) { return nft.Cleanup() },
+	},
+	{
+		name:        Ipset,
+		open:        func(o Options) (mirror.Mirror, error) { return ipset.Open(o.Capacity) },
+		cleanup:     func(string) ([]string, error) { return ipset.Cleanup() },
+		standsInFor: Nftables,
+		checkPause:  900 * time.Millisecond, // every fourth upkeep
+	},
+}

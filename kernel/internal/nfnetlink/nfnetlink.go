@@ -3,20 +3,33 @@ package nfnetlink
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
+	"sync"
+	"syscall"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 )
 
-// headerLen is the size of the netfilter header that precedes the attributes.
-const headerLen = 4
+const (
+	// headerLen is the size of the netfilter header that precedes the attributes.
+	headerLen = 4
+	// maxDatagram holds the most that the kernel sends at once.
+	maxDatagram = 32 << 10
+)
+
+var buffers = sync.Pool{New: func() any { return new([maxDatagram]byte) }}
 
 // Dial opens a netfilter socket in the caller's network namespace.
 func Dial() (*netlink.Conn, error) {
-	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
+	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, &netlink.Config{MessageBufferSize: maxDatagram})
 	if err != nil {
 		return nil, fmt.Errorf("open a netfilter socket: %w", err)
+	}
+	// Otherwise an error quotes the whole request, which may not fit the buffer.
+	if err := conn.SetOption(netlink.CapAcknowledge, true); err != nil {
+		return nil, errors.Join(err, conn.Close())
 	}
 	return conn, nil
 }
@@ -60,4 +73,38 @@ func Attributes(m netlink.Message) (*netlink.AttributeDecoder, error) {
 	}
 	decoder.ByteOrder = binary.BigEndian
 	return decoder, nil
+}
+
+// Drain reads, without waiting, everything that is queued on the socket.
+func Drain(conn *netlink.Conn, each func(netlink.Message)) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	buffer := buffers.Get().(*[maxDatagram]byte)
+	defer buffers.Put(buffer)
+	var overflow error
+	for {
+		var n int
+		var readErr error
+		if err := raw.Control(func(fd uintptr) { n, readErr = unix.Read(int(fd), buffer[:]) }); err != nil {
+			return err
+		}
+		switch {
+		case errors.Is(readErr, unix.EAGAIN):
+			return overflow
+		case errors.Is(readErr, unix.ENOBUFS):
+			overflow = readErr
+			continue
+		case readErr != nil:
+			return readErr
+		}
+		messages, err := syscall.ParseNetlinkMessage(buffer[:n])
+		if err != nil {
+			return err
+		}
+		for _, m := range messages {
+			each(netlink.Message{Header: netlink.Header{Type: netlink.HeaderType(m.Header.Type)}, Data: m.Data})
+		}
+	}
 }

@@ -1,0 +1,187 @@
+package ipset
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+)
+
+const (
+	// maxTimeout, 24.8 days, is the longest that the kernel counts down.
+	// A longer entry is written with it, and renewed when half has passed.
+	maxTimeout = 2_147_483 * time.Second
+	// slack covers whole-second timeouts and the time that a listing takes.
+	slack = 5 * time.Second
+	// auditPause, per entry, spaces out full comparisons: 20 s for 200,000.
+	auditPause = 100 * time.Microsecond
+	// spareSet is filled, then swapped with the set that it replaces.
+	spareSet = "hv_edge_spare"
+)
+
+// set is one kernel set and what was written to it.
+type set struct {
+	name   string
+	family *family
+	// everyone marks the set for the prefix /0. A kernel set cannot hold that,
+	// so this one holds its two halves, apart from real bans of a half.
+	everyone  bool
+	held      map[netip.Prefix]time.Time
+	nextAudit time.Time
+}
+
+func (s *set) takes(prefix netip.Prefix) bool {
+	return prefix.Addr().BitLen() == s.family.halves[0].Addr().BitLen() && (prefix.Bits() == 0) == s.everyone
+}
+
+// members returns what the set must hold for those entries that belong in it.
+func (s *set) members(entries []mirror.Entry) (members []mirror.Entry) {
+	for _, e := range entries {
+		switch {
+		case !s.takes(e.Prefix):
+		case s.everyone:
+			for _, half := range s.family.halves {
+				members = append(members, mirror.Entry{Prefix: half, Expires: e.Expires})
+			}
+		default:
+			members = append(members, e)
+		}
+	}
+	return members
+}
+
+// elements rounds up: zero seconds would make a nearly expired ban permanent.
+func elements(members []mirror.Entry) []element {
+	out, now := make([]element, len(members)), time.Now()
+	for i, m := range members {
+		out[i].prefix = m.Prefix
+		if !m.Expires.IsZero() {
+			left := min(max(m.Expires.Sub(now), time.Second), maxTimeout)
+			out[i].seconds = uint32((left + time.Second - 1) / time.Second)
+		}
+	}
+	return out
+}
+
+// replace gives the set new contents in one step.
+func (s *set) replace(c conn, entries []mirror.Entry, capacity int) error {
+	existing, err := c.sizes()
+	if err != nil {
+		return err
+	}
+	if _, ok := existing[spareSet]; ok {
+		if err := c.destroy(spareSet); err != nil {
+			return err
+		}
+	}
+	members := s.members(entries)
+	// The margin is for bans that have expired, but whose last second is running.
+	if err := c.create(spareSet, s.family.id, len(members), 2*max(capacity, len(members))); err != nil {
+		return err
+	}
+	if err := c.add(spareSet, elements(members)); err != nil {
+		return errors.Join(err, c.destroy(spareSet))
+	}
+	if _, ok := existing[s.name]; ok {
+		err = errors.Join(c.swap(spareSet, s.name), c.destroy(spareSet))
+	} else {
+		err = c.rename(spareSet, s.name)
+	}
+	s.held = make(map[netip.Prefix]time.Time, len(members))
+	s.hold(members)
+	s.postponeAudit()
+	return err
+}
+
+func (s *set) hold(members []mirror.Entry) {
+	for _, m := range members {
+		s.held[m.Prefix] = m.Expires
+	}
+}
+
+func (s *set) put(c conn, entries []mirror.Entry) error {
+	members := s.members(entries)
+	s.hold(members)
+	return c.add(s.name, elements(members))
+}
+
+func (s *set) remove(c conn, entries []mirror.Entry) error {
+	members := s.members(entries)
+	for _, m := range members {
+		delete(s.held, m.Prefix)
+	}
+	return c.remove(s.name, elements(members))
+}
+
+// check compares the set with what was written, given its size as of now.
+// The size is quick to get and shows most damage; an audit shows the rest.
+func (s *set) check(c conn, size int) error {
+	running, now := 0, time.Now()
+	for prefix, expires := range s.held {
+		if expires.IsZero() || expires.Sub(now) > time.Second {
+			running++
+		} else if now.Sub(expires) > slack {
+			delete(s.held, prefix)
+		}
+	}
+	if size < running {
+		return fmt.Errorf("set %s holds %d of its %d entries", s.name, size, running)
+	}
+	if size == 0 || now.Before(s.nextAudit) {
+		return nil
+	}
+	defer s.postponeAudit()
+	return s.audit(c)
+}
+
+func (s *set) postponeAudit() {
+	s.nextAudit = time.Now().Add(time.Duration(len(s.held)) * auditPause)
+}
+
+// audit compares every entry, and renews those that would run out early.
+func (s *set) audit(c conn) error {
+	found, err := c.members(s.name)
+	if err != nil {
+		return err
+	}
+	seconds := make(map[netip.Prefix]uint32, len(found))
+	for _, el := range found {
+		if _, ok := s.held[el.prefix]; !ok {
+			return fmt.Errorf("set %s holds a stray %v", s.name, el.prefix)
+		}
+		seconds[el.prefix] = el.seconds
+	}
+	var renew []mirror.Entry
+	now := time.Now()
+	for prefix, expires := range s.held {
+		n, present := seconds[prefix]
+		left, wanted := time.Duration(n)*time.Second, expires.Sub(now)
+		switch {
+		case !expires.IsZero() && wanted < time.Second:
+		case !present:
+			return fmt.Errorf("set %s lacks %v", s.name, prefix)
+		case expires.IsZero() != (n == 0), n > 0 && left+slack < min(wanted, maxTimeout/2):
+			renew = append(renew, mirror.Entry{Prefix: prefix, Expires: expires})
+		}
+	}
+	return c.add(s.name, elements(renew))
+}
+
+func (s *set) read(c conn) (entries []mirror.Entry, err error) {
+	found, err := c.members(s.name)
+	now := time.Now()
+	for _, el := range found {
+		entry := mirror.Entry{Prefix: el.prefix}
+		if el.seconds > 0 {
+			entry.Expires = now.Add(time.Duration(el.seconds) * time.Second)
+		}
+		if s.everyone {
+			entry.Prefix = netip.PrefixFrom(s.family.halves[0].Addr(), 0)
+			return []mirror.Entry{entry}, nil
+		}
+		entries = append(entries, entry)
+	}
+	return entries, err
+}

@@ -1,0 +1,63 @@
+package nft
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/google/nftables"
+	"github.com/mdlayher/netlink"
+
+	"github.com/hv-edge/hv-edge/kernel/internal/nfnetlink"
+)
+
+const (
+	// socketBuffer holds the replies to a transaction with a rule for every prefix length.
+	socketBuffer = 4 << 20
+	// replyTimeout ends the library's wait for replies that a failed transaction never gets.
+	replyTimeout = 10 * time.Second
+)
+
+// conn is a lasting nftables connection that stays usable after an error.
+type conn struct {
+	*nftables.Conn
+	socket *netlink.Conn
+}
+
+func dial() (*conn, error) {
+	c := &conn{}
+	var err error
+	c.Conn, err = nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(socket *netlink.Conn) error {
+		c.socket = socket
+		return errors.Join(socket.SetReadBuffer(socketBuffer), socket.SetWriteBuffer(socketBuffer))
+	}))
+	if err != nil {
+		return nil, fmt.Errorf("open a netfilter socket: %w", err)
+	}
+	return c, nil
+}
+
+// commit sends what has been queued as one transaction.
+func (c *conn) commit() error {
+	if err := c.socket.SetReadDeadline(time.Now().Add(replyTimeout)); err != nil {
+		return err
+	}
+	err := c.Flush()
+	if err != nil {
+		c.discardReplies()
+	}
+	return errors.Join(err, c.socket.SetReadDeadline(time.Time{}))
+}
+
+// discardReplies keeps unread replies from being taken for the next request's.
+func (c *conn) discardReplies() {
+	_ = nfnetlink.Drain(c.socket, func(netlink.Message) {}) // a broken socket fails that request too
+}
+
+// widenDumps makes dumps about eight times faster. The kernel walks a set anew
+// for every page, and sizes pages by the largest read seen on the socket.
+func (c *conn) widenDumps() error {
+	_, err := c.socket.Send(netlink.Message{Header: netlink.Header{Type: netlink.Noop, Flags: netlink.Request | netlink.Acknowledge}})
+	c.discardReplies()
+	return err
+}

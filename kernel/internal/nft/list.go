@@ -1,0 +1,190 @@
+package nft
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/google/nftables"
+	"golang.org/x/sys/unix"
+
+	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+)
+
+const (
+	// chunk keeps a message under 64 KiB, past which elements are silently lost.
+	chunk = 1000
+	// tick is the coarsest kernel clock. The kernel rounds a timeout down to
+	// whole ticks, and takes zero for permanent.
+	tick = 10 * time.Millisecond
+	// rewriteAttempts allows for an element that expires in mid-transaction.
+	rewriteAttempts = 3
+)
+
+// shape is a family and a prefix length.
+type shape struct {
+	addrBits, bits int
+}
+
+type batches map[shape][]nftables.SetElement
+
+func batch(entries []mirror.Entry) batches {
+	b, now := batches{}, time.Now()
+	for _, e := range entries {
+		element := nftables.SetElement{Key: e.Prefix.Addr().AsSlice()}
+		if !e.Expires.IsZero() {
+			element.Timeout = max(e.Expires.Add(tick).Sub(now), 2*tick)
+		}
+		s := shape{e.Prefix.Addr().BitLen(), e.Prefix.Bits()}
+		b[s] = append(b[s], element)
+	}
+	return b
+}
+
+// list is the bans or the allow list, in one hash set per shape in use. Unlike
+// in an interval set, entries may overlap, and adding one takes constant time.
+type list struct {
+	conn       *conn
+	name       string
+	generation int
+	verdict    clause
+	// addRule is the way that a later set's rule joins the source chain.
+	addRule func(*nftables.Rule) *nftables.Rule
+	sets    map[shape]*nftables.Set
+}
+
+func (l *list) newSet(s shape) *nftables.Set {
+	version, key := 6, nftables.TypeIP6Addr
+	if s.addrBits == 32 {
+		version, key = 4, nftables.TypeIPAddr
+	}
+	set := newSet(fmt.Sprintf("%s_v%d_%d", l.name, version, s.bits), l.generation, key)
+	set.HasTimeout = true
+	return set
+}
+
+func newSet(name string, generation int, key nftables.SetDatatype) *nftables.Set {
+	// With no ID, the library would take one from an unguarded global.
+	return &nftables.Set{Table: table, ID: 1, Name: name + generationSuffix(generation), KeyType: key}
+}
+
+func generationSuffix(generation int) string { return fmt.Sprintf("_g%d", generation) }
+
+// load fills new sets, which no rule uses yet.
+func (l *list) load(entries []mirror.Entry) error {
+	l.sets = map[shape]*nftables.Set{}
+	for s, elements := range batch(entries) {
+		l.sets[s] = l.newSet(s)
+		if err := l.conn.createSet(l.sets[s], elements); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *conn) createSet(set *nftables.Set, elements []nftables.SetElement) error {
+	if err := errors.Join(c.AddSet(set, nil), c.commit()); err != nil {
+		return fmt.Errorf("create set %s: %w", set.Name, err)
+	}
+	for part := range slices.Chunk(elements, chunk) {
+		if err := errors.Join(c.SetAddElements(set, part), c.commit()); err != nil {
+			return fmt.Errorf("fill set %s: %w", set.Name, err)
+		}
+	}
+	return nil
+}
+
+// rules returns each set's rule, longest prefixes first: most bans are of one address.
+func (l *list) rules() (rules []*nftables.Rule) {
+	order := func(a, b shape) int { return cmp.Or(a.addrBits-b.addrBits, b.bits-a.bits) }
+	for _, s := range slices.SortedFunc(maps.Keys(l.sets), order) {
+		rules = append(rules, sourceRule(s, l.sets[s], l.verdict))
+	}
+	return rules
+}
+
+func (l *list) put(entries []mirror.Entry) error {
+	for s, elements := range batch(entries) {
+		if l.sets[s] == nil {
+			set := l.newSet(s)
+			if err := l.conn.createSet(set, nil); err != nil {
+				return err
+			}
+			l.addRule(sourceRule(s, set, l.verdict))
+			if err := l.conn.commit(); err != nil {
+				return fmt.Errorf("add the rule for set %s: %w", set.Name, err)
+			}
+			l.sets[s] = set
+		}
+		if err := l.rewrite(l.sets[s], elements, true); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *list) remove(prefixes []netip.Prefix) error {
+	entries := make([]mirror.Entry, len(prefixes))
+	for i, prefix := range prefixes {
+		entries[i].Prefix = prefix
+	}
+	for s, elements := range batch(entries) {
+		if set := l.sets[s]; set != nil {
+			if err := l.rewrite(set, elements, false); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// rewrite deletes elements and, to keep them, adds them again in the same
+// transaction: adding alone does not reliably change a timeout. Deleting a
+// missing element is an error, so each is added first.
+func (l *list) rewrite(set *nftables.Set, elements []nftables.SetElement, keep bool) (err error) {
+	for part := range slices.Chunk(elements, chunk) {
+		keys := make([]nftables.SetElement, len(part))
+		for i, element := range part {
+			keys[i].Key = element.Key
+		}
+		for range rewriteAttempts {
+			err = errors.Join(l.conn.SetAddElements(set, part), l.conn.SetDeleteElements(set, keys))
+			if keep {
+				err = errors.Join(err, l.conn.SetAddElements(set, part))
+			}
+			if err = errors.Join(err, l.conn.commit()); !errors.Is(err, unix.ENOENT) {
+				break
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("write to set %s: %w", set.Name, err)
+		}
+	}
+	return nil
+}
+
+func (l *list) read() (entries []mirror.Entry, err error) {
+	if err := l.conn.widenDumps(); err != nil {
+		return nil, err
+	}
+	for s, set := range l.sets {
+		now := time.Now()
+		elements, err := l.conn.GetSetElements(set)
+		if err != nil {
+			return nil, fmt.Errorf("read set %s: %w", set.Name, err)
+		}
+		for _, element := range elements {
+			addr, _ := netip.AddrFromSlice(element.Key)
+			entry := mirror.Entry{Prefix: netip.PrefixFrom(addr, s.bits)}
+			if element.Timeout != 0 {
+				entry.Expires = now.Add(element.Expires)
+			}
+			entries = append(entries, entry)
+		}
+	}
+	return entries, nil
+}

@@ -1,0 +1,70 @@
+package nft
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/mdlayher/netlink"
+	"golang.org/x/net/bpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/hv-edge/hv-edge/kernel/internal/nfnetlink"
+)
+
+// watch hears of what other programs do to the table. Reading the table back
+// instead would take seconds when it is large.
+type watch struct {
+	events *netlink.Conn
+}
+
+// newWatch ignores the changes made through the socket with this port ID.
+func newWatch(own uint32) (*watch, error) {
+	events, err := nfnetlink.Dial()
+	if err != nil {
+		return nil, err
+	}
+	const senderOffset = 12 // of nlmsghdr.nlmsg_pid
+	filter, err := bpf.Assemble([]bpf.Instruction{
+		bpf.LoadAbsolute{Off: senderOffset, Size: 4},
+		// The header is in host byte order, and the load is big-endian.
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: binary.BigEndian.Uint32(binary.NativeEndian.AppendUint32(nil, own)), SkipTrue: 1},
+		bpf.RetConstant{Val: ^uint32(0)},
+		bpf.RetConstant{Val: 0},
+	})
+	if err == nil {
+		err = errors.Join(events.SetBPF(filter), events.SetReadBuffer(socketBuffer), events.JoinGroup(unix.NFNLGRP_NFTABLES))
+	}
+	if err != nil {
+		events.Close()
+		return nil, fmt.Errorf("watch the ruleset: %w", err)
+	}
+	return &watch{events}, nil
+}
+
+// changes reports whether the table may have been changed since the last call.
+func (w *watch) changes() error {
+	var touched bool
+	err := nfnetlink.Drain(w.events, func(m netlink.Message) { touched = touched || namesOurTable(m) })
+	switch {
+	case touched:
+		return fmt.Errorf("another program changed %s", description)
+	case err != nil:
+		return fmt.Errorf("lost track of changes to the ruleset: %w", err)
+	}
+	return nil
+}
+
+func namesOurTable(m netlink.Message) bool {
+	attributes, err := nfnetlink.Attributes(m)
+	if err != nil || m.Data[0] != byte(table.Family) {
+		return false
+	}
+	for attributes.Next() {
+		// Chains, rules, sets, elements and objects all name their table with this attribute.
+		if attributes.Type() == unix.NFTA_TABLE_NAME {
+			return attributes.String() == table.Name
+		}
+	}
+	return false
+}
