@@ -1,0 +1,129 @@
+// Package capabilities knows which Linux capabilities each feature needs, which
+// this process holds, and how to give up the rest for good.
+package capabilities
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+	"kernel.org/pub/linux/libs/security/libcap/cap"
+)
+
+// Feature is something that needs privilege, named as in status and --backend.
+type Feature string
+
+// The features.
+const (
+	XDP      Feature = "xdp"
+	Nftables Feature = "nftables"
+	Ipset    Feature = "ipset"
+)
+
+type need struct {
+	// atStart includes forLife.
+	atStart, forLife []cap.Value
+	// runsPrograms means that a child process must inherit forLife.
+	runsPrograms bool
+}
+
+var needs = map[Feature]need{
+	// Maps and links that are already open work without CAP_BPF.
+	XDP:      {atStart: []cap.Value{cap.NET_ADMIN, cap.BPF, cap.PERFMON}, forLife: []cap.Value{cap.NET_ADMIN}},
+	Nftables: {atStart: []cap.Value{cap.NET_ADMIN}, forLife: []cap.Value{cap.NET_ADMIN}},
+	// iptables asks about sets through a raw socket.
+	Ipset: {atStart: []cap.Value{cap.NET_ADMIN, cap.NET_RAW}, forLife: []cap.Value{cap.NET_ADMIN, cap.NET_RAW}, runsPrograms: true},
+}
+
+// Held names the capabilities in effect, such as CAP_NET_ADMIN.
+func Held() []string {
+	var all []cap.Value
+	for v := range cap.MaxBits() {
+		all = append(all, v)
+	}
+	return names(held(all))
+}
+
+// Missing names the capabilities that starting the feature calls for, and that are not in effect.
+func Missing(f Feature) []string {
+	wanted := needs[f].atStart
+	have := held(wanted)
+	return names(slices.DeleteFunc(slices.Clone(wanted), func(v cap.Value) bool { return slices.Contains(have, v) }))
+}
+
+// Raise puts every permitted capability into effect. A binary that was given
+// its capabilities with "setcap …+p" starts with none.
+func Raise() error {
+	set := cap.GetProc()
+	if err := set.Fill(cap.Effective, cap.Permitted); err != nil {
+		return err
+	}
+	if err := set.SetProc(); err != nil {
+		return fmt.Errorf("raise capabilities: %w", err)
+	}
+	return nil
+}
+
+// KeepOnly drops, on every thread, all that the running features no longer
+// need. Neither this process nor a program that it runs can get it back.
+func KeepOnly(running ...Feature) error {
+	var keep, inherit []cap.Value
+	for _, f := range running {
+		if keep = append(keep, held(needs[f].forLife)...); needs[f].runsPrograms {
+			inherit = append(inherit, held(needs[f].forLife)...)
+		}
+	}
+	if err := keepOnly(keep, inherit); err != nil {
+		return fmt.Errorf("drop capabilities: %w", err)
+	}
+	return nil
+}
+
+func keepOnly(keep, inherit []cap.Value) error {
+	// Without this, root would regain everything by running any program.
+	if _, err := cap.Prctlw(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return err
+	}
+	if len(held([]cap.Value{cap.SETPCAP})) > 0 {
+		for v := range cap.MaxBits() {
+			if slices.Contains(keep, v) {
+				continue
+			}
+			if err := cap.DropBound(v); err != nil {
+				return err
+			}
+		}
+	}
+	set := cap.NewSet()
+	for flag, values := range map[cap.Flag][]cap.Value{cap.Permitted: keep, cap.Effective: keep, cap.Inheritable: inherit} {
+		if err := set.SetFlag(flag, true, values...); err != nil {
+			return err
+		}
+	}
+	if err := set.SetProc(); err != nil {
+		return err
+	}
+	// Root's children get the permitted set anyway.
+	if os.Geteuid() == 0 {
+		return nil
+	}
+	return cap.SetAmbient(true, inherit...)
+}
+
+func held(values []cap.Value) []cap.Value {
+	set := cap.GetProc()
+	return slices.DeleteFunc(slices.Clone(values), func(v cap.Value) bool {
+		on, err := set.GetFlag(cap.Effective, v)
+		return err != nil || !on
+	})
+}
+
+func names(values []cap.Value) []string {
+	list := make([]string, len(values))
+	for i, v := range values {
+		list[i] = strings.ToUpper(v.String())
+	}
+	return list
+}

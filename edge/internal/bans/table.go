@@ -1,0 +1,212 @@
+package bans
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/address"
+	"github.com/hv-edge/hv-edge/edge/internal/limits"
+)
+
+// Table is safe for concurrent use.
+type Table struct {
+	decay time.Duration
+
+	mu      sync.RWMutex
+	shelves [originCount]shelf
+	feeds   []*Feed
+	// neighbours lists, per IPv6 subnet, the sources banned lately.
+	neighbours map[netip.Prefix][]netip.Prefix
+}
+
+// NewTable returns a table that holds the stored bans, even beyond a quota that
+// has since been lowered.
+func NewTable(host limits.Host, stored []Ban) *Table {
+	t := &Table{decay: host.LadderDecay, neighbours: map[netip.Prefix][]netip.Prefix{}}
+	t.shelves[Auto].quota = host.AutoBans
+	t.shelves[Manual].quota = host.ManualBans
+	t.shelves[List].quota = host.ListEntries
+	for _, b := range stored {
+		t.shelves[b.Origin].put(b)
+	}
+	return t
+}
+
+// Add records manual bans: all of them, or none if they exceed the quota. No ban
+// shortens another, so where an earlier one lasts longer, that is kept instead.
+func (t *Table) Add(now time.Time, bans []Ban) (made, kept []Ban, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := &t.shelves[Manual]
+	for t.evictEnded(now, s) {
+	}
+	fresh := map[netip.Prefix]struct{}{}
+	for _, b := range bans {
+		if s.get(b.Prefix) == nil {
+			fresh[b.Prefix] = struct{}{}
+		}
+	}
+	if len(fresh) > 0 && len(s.byExpiry)+len(fresh) > s.quota {
+		return nil, nil, fmt.Errorf("no room for %d more manual bans: %d of %d are in use (host.manual_bans)", len(fresh), len(s.byExpiry), s.quota)
+	}
+	for _, b := range bans {
+		b.Origin = Manual
+		if old := s.get(b.Prefix); old != nil && old.Outlasts(&b) {
+			kept = append(kept, old.Ban)
+			continue
+		}
+		t.put(b)
+		made = append(made, b)
+	}
+	return made, kept, nil
+}
+
+// SetList makes the block list's bans exactly these prefixes, each with its reason.
+func (t *Table) SetList(now time.Time, reasons map[netip.Prefix]string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := &t.shelves[List]
+	for _, r := range slices.Clone(s.byExpiry) {
+		if _, listed := reasons[r.Prefix]; !listed {
+			t.remove(r)
+		}
+	}
+	for prefix, reason := range reasons {
+		if old := s.get(prefix); old == nil || old.Reason != reason {
+			t.put(Ban{Prefix: prefix, Origin: List, Reason: reason, Since: now})
+		}
+	}
+}
+
+// Remove deletes the given bans, and with them their place on the ladder.
+func (t *Table) Remove(bans []Ban) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, b := range bans {
+		if r := t.shelves[b.Origin].get(b.Prefix); r != nil {
+			t.remove(r)
+		}
+	}
+}
+
+// Sweep drops the bans that have ended and whose count has decayed.
+func (t *Table) Sweep(now time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var spent []*record
+	for _, origin := range []Origin{Auto, Manual} {
+		for _, r := range t.shelves[origin].byExpiry {
+			if !r.Running(now) && t.Count(now, &r.Ban) == 0 {
+				spent = append(spent, r)
+			}
+		}
+	}
+	for _, r := range spent {
+		t.remove(r)
+	}
+	for subnet := range t.neighbours {
+		t.pruneNeighbours(now, subnet)
+	}
+}
+
+// Blocks reports whether a running ban of this origin covers addr.
+func (t *Table) Blocks(now time.Time, origin Origin, addr netip.Addr) bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.blocks(now, origin, address.Single(addr))
+}
+
+func (t *Table) blocks(now time.Time, origin Origin, prefix netip.Prefix) bool {
+	for r := range address.Covering(&t.shelves[origin].byPrefix, prefix) {
+		if r.Running(now) {
+			return true
+		}
+	}
+	return false
+}
+
+// At returns the bans on exactly this prefix, ended ones included.
+func (t *Table) At(prefix netip.Prefix) (found []Ban) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	for i := range t.shelves {
+		if r := t.shelves[i].get(prefix); r != nil {
+			found = append(found, r.Ban)
+		}
+	}
+	return found
+}
+
+// Covering returns the bans that cover the whole prefix, ended ones included.
+func (t *Table) Covering(prefix netip.Prefix) (found []Ban) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	for i := range t.shelves {
+		for r := range address.Covering(&t.shelves[i].byPrefix, prefix) {
+			found = append(found, r.Ban)
+		}
+	}
+	return found
+}
+
+// All returns every ban, ended ones included, in no order.
+func (t *Table) All() []Ban {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	size := 0
+	for i := range t.shelves {
+		size += len(t.shelves[i].byExpiry)
+	}
+	all := make([]Ban, 0, size)
+	for i := range t.shelves {
+		for _, r := range t.shelves[i].byExpiry {
+			all = append(all, r.Ban)
+		}
+	}
+	return all
+}
+
+// Fill returns how many of an origin's bans are running, how many records it
+// holds with the ended ones, and its quota.
+func (t *Table) Fill(now time.Time, origin Origin) (running, held, quota int) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	s := &t.shelves[origin]
+	for _, r := range s.byExpiry {
+		if r.Running(now) {
+			running++
+		}
+	}
+	return running, len(s.byExpiry), s.quota
+}
+
+// Count returns b's rung on the ladder after decay.
+func (t *Table) Count(now time.Time, b *Ban) int { return b.countAt(now, t.decay) }
+
+// evictEnded removes the ban that ended first, if any has.
+func (t *Table) evictEnded(now time.Time, s *shelf) bool {
+	if len(s.byExpiry) == 0 || s.byExpiry[0].Running(now) {
+		return false
+	}
+	t.remove(s.byExpiry[0])
+	return true
+}
+
+func (t *Table) put(b Ban) {
+	t.shelves[b.Origin].put(b)
+	t.announce(b.Prefix)
+}
+
+func (t *Table) remove(r *record) {
+	t.shelves[r.Origin].remove(r)
+	t.announce(r.Prefix)
+}
+
+func (t *Table) announce(prefix netip.Prefix) {
+	for _, f := range t.feeds {
+		f.Add(prefix)
+	}
+}

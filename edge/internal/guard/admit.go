@@ -1,0 +1,210 @@
+package guard
+
+import (
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/bans"
+	"github.com/hv-edge/hv-edge/edge/internal/bounded"
+	"github.com/hv-edge/hv-edge/edge/internal/limits"
+)
+
+// Slot is one connection's share of the global, source and subnet caps. Admit
+// fills it in, and the caller keeps it for the life of the connection.
+type Slot struct {
+	caller
+	// Both are nil for an exempt caller, and subnet for a relay too.
+	source *bounded.Entry[source]
+	subnet *bounded.Entry[subnet]
+
+	opened, sourceStamp, subnetStamp time.Duration
+	held, reserved                   bool
+	useful, refunded, stalled        bool
+
+	errors      int
+	errorsSince time.Duration
+	bodyBytes   int
+}
+
+// Addr returns the client's address.
+func (s *Slot) Addr() netip.Addr { return s.addr }
+
+// Limits returns the limits of the client's network.
+func (s *Slot) Limits() *limits.Limits { return s.limits }
+
+// Admit judges a connection attempt from addr, whose handshake has proven the
+// address. Only on the verdict Admit does slot hold anything.
+func (g *Guard) Admit(now time.Time, addr netip.Addr, slot *Slot) Verdict {
+	*slot = Slot{caller: g.identify(now, addr), opened: g.instant(now)}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	verdict := g.admit(now, slot)
+	g.counts.Verdicts[verdict]++
+	return verdict
+}
+
+func (g *Guard) admit(now time.Time, s *Slot) Verdict {
+	at, l := s.opened, s.limits
+	if v := g.beforeTables(s); v != Admit {
+		return v
+	}
+	if s.class == exempt {
+		g.take(s)
+		return Admit
+	}
+	if s.source = g.sources.Obtain(s.key(), at); s.source == nil {
+		return TableFull
+	}
+	if s.class == ordinary {
+		if s.subnet = g.subnets(s.addr).Obtain(l.Subnet(s.addr), at); s.subnet == nil {
+			return TableFull
+		}
+	}
+
+	src := &s.source.Value
+	verdict := g.withinLimits(s)
+	src.run, src.lastAttempt = src.runAt(at, l), at
+	// Where work earns refunds, a client that merely found no room keeps a clean record.
+	if verdict == Admit || verdict == Rate || !l.Refunds {
+		s.sourceStamp = src.attempts.add(at, s.attemptCeiling(1)+1)
+	}
+	switch {
+	case verdict == Admit:
+		g.take(s)
+	case verdict == Rate && s.class == ordinary:
+		reason := fmt.Sprintf("connection flood: over %d attempts in %v", s.attemptCeiling(src.run), l.AttemptWindow)
+		g.convict(now, s, bans.Charge{Reason: reason, LeastRung: 1})
+	}
+	return verdict
+}
+
+// beforeTables makes the checks that need no entry for the source.
+func (g *Guard) beforeTables(s *Slot) Verdict {
+	if s.barred == Invalid || s.barred == Blacklisted {
+		return s.barred
+	}
+	s.reserved = g.full()
+	if s.reserved && !g.mayUseReserve(s) {
+		return GlobalFull
+	}
+	return s.barred
+}
+
+func (g *Guard) mayUseReserve(s *Slot) bool {
+	if g.liveReserved >= g.reserve {
+		return false
+	}
+	if s.class != ordinary {
+		return true
+	}
+	sub := g.subnets(s.addr).Find(s.limits.Subnet(s.addr))
+	return g.isKnown(s.opened, s.key(), s.limits) && (sub == nil || sub.Value.liveReserved < g.reservePerSubnet)
+}
+
+// withinLimits judges one more attempt without recording it. A missing entry
+// stands for a source or subnet that has done nothing yet.
+func (g *Guard) withinLimits(s *Slot) Verdict {
+	at, l := s.opened, s.limits
+	if e := s.source; e != nil {
+		if e.Value.attempts.count(at, l.AttemptWindow)+1 > s.attemptCeiling(e.Value.runAt(at, l)) {
+			return Rate
+		}
+		if e.Pins() >= g.connectionCap(s) {
+			return AddressFull
+		}
+	}
+	if e := s.subnet; e != nil {
+		if e.Value.admissions.count(at, l.AttemptWindow) >= l.AttemptsPerSubnet {
+			return SubnetRate
+		}
+		if e.Pins() >= l.ConnectionsPerSubnet {
+			return SubnetFull
+		}
+	}
+	return Admit
+}
+
+// runAt returns the length of the source's burst if it made an attempt now.
+func (s *source) runAt(at time.Duration, l *limits.Limits) int {
+	if at-s.lastAttempt < l.BurstGap {
+		return s.run + 1
+	}
+	return 1
+}
+
+func (c *caller) attemptCeiling(run int) int {
+	switch l := c.limits; {
+	case c.class == relay:
+		return l.AttemptsPerProxy
+	case run >= l.BurstRun:
+		return max(1, l.AttemptsPerSource/l.BurstDivisor)
+	default:
+		return l.AttemptsPerSource
+	}
+}
+
+func (g *Guard) connectionCap(s *Slot) int {
+	l := s.limits
+	limit := l.ConnectionsPerSource
+	if s.class == relay {
+		limit = l.ConnectionsPerProxy
+	}
+	if l.Tighten && float64(g.live+1)/float64(g.cfg.Host.Connections) > l.TightenAbove && !g.isKnown(s.opened, s.key(), l) {
+		return max(1, int(float64(limit)*l.TightenFactor))
+	}
+	return limit
+}
+
+func (g *Guard) take(s *Slot) {
+	s.held = true
+	g.live++
+	g.countReserved(s, 1)
+	if s.source != nil {
+		g.sources.Pin(s.source)
+	}
+	if s.subnet != nil {
+		g.subnets(s.addr).Pin(s.subnet)
+		s.subnetStamp = s.subnet.Value.admissions.add(s.opened, s.limits.AttemptsPerSubnet)
+	}
+}
+
+func (g *Guard) countReserved(s *Slot, change int) {
+	if !s.reserved {
+		return
+	}
+	g.liveReserved += change
+	if s.subnet != nil {
+		s.subnet.Value.liveReserved += change
+	}
+}
+
+// Release gives back the slot of a closed connection. One that was short-lived
+// and did nothing useful costs its source an attempt. Further calls do nothing.
+func (g *Guard) Release(now time.Time, s *Slot) { g.release(g.instant(now), s, true) }
+
+// Undo is Release without the penalty, for a connection that we ourselves gave up.
+func (g *Guard) Undo(now time.Time, s *Slot) { g.release(g.instant(now), s, false) }
+
+func (g *Guard) release(at time.Duration, s *Slot, penalise bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !s.held {
+		return
+	}
+	g.unstall(at, s)
+	g.countBody(s, -s.bodyBytes)
+	g.countReserved(s, -1)
+	g.live--
+	s.held = false
+	if s.source != nil {
+		if penalise && s.class == ordinary && !s.useful && at-s.opened < s.limits.ShortLived {
+			s.source.Value.attempts.add(at, s.attemptCeiling(1)+1)
+		}
+		s.source.Seen = at
+		g.sources.Unpin(s.source)
+	}
+	if s.subnet != nil {
+		g.subnets(s.addr).Unpin(s.subnet)
+	}
+}

@@ -1,0 +1,145 @@
+// Package guard decides who gets a connection, and who has earned a ban. It
+// makes no system call and closes nothing: callers pass the time and act on the answer.
+package guard
+
+import (
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/address"
+	"github.com/hv-edge/hv-edge/edge/internal/allow"
+	"github.com/hv-edge/hv-edge/edge/internal/bans"
+	"github.com/hv-edge/hv-edge/edge/internal/bounded"
+	"github.com/hv-edge/hv-edge/edge/internal/limits"
+)
+
+// Config is what a Guard works from.
+type Config struct {
+	Host     limits.Host
+	Networks *limits.Networks
+	Bans     *bans.Table
+	Allow    *allow.List
+	// Start is no later than any time passed to the guard.
+	Start time.Time
+	// OnBan hears of each automatic ban. It must be quick and not call the guard.
+	OnBan func(bans.Ban)
+}
+
+// Guard is safe for concurrent use.
+type Guard struct {
+	cfg Config
+	// reserve is the part of the global cap that strangers cannot use.
+	reserve, reservePerSubnet int
+
+	mu      sync.Mutex
+	sources *bounded.Table[source]
+	// Each family has its own table, so that IPv6's endless subnets cannot displace IPv4's.
+	subnets4, subnets6 *bounded.Table[subnet]
+	known              *bounded.Table[struct{}]
+	live, liveReserved int
+	delayed, bodyBytes int
+	counts             Counts
+}
+
+// source and subnet entries are pinned once for each live connection.
+type source struct {
+	attempts    window
+	lastAttempt time.Duration
+	run         int
+
+	requests  window
+	bodyBytes int
+
+	reputation
+}
+
+type subnet struct {
+	admissions   window
+	liveReserved int
+}
+
+// Counts are totals since the guard was made.
+type Counts struct {
+	Verdicts [VerdictCount]uint64
+	// Unrecorded are bans that were due while the table was full of running ones.
+	Bans, Unrecorded uint64
+}
+
+// New returns a guard that has seen no one.
+func New(cfg Config) *Guard {
+	recycleSource := func(s *source) { *s = source{attempts: s.attempts.emptied(), requests: s.requests.emptied()} }
+	recycleSubnet := func(s *subnet) { *s = subnet{admissions: s.admissions.emptied()} }
+	reserve := int(float64(cfg.Host.Connections) * cfg.Host.Reserve)
+	return &Guard{
+		cfg:              cfg,
+		reserve:          reserve,
+		reservePerSubnet: max(1, int(float64(reserve)*cfg.Host.ReservePerSubnet)),
+		sources:          bounded.New(cfg.Host.Sources, recycleSource),
+		subnets4:         bounded.New(cfg.Host.Sources, recycleSubnet),
+		subnets6:         bounded.New(cfg.Host.Sources, recycleSubnet),
+		known:            bounded.New(cfg.Host.KnownSources, bounded.Zero[struct{}]),
+	}
+}
+
+func (g *Guard) instant(now time.Time) time.Duration { return now.Sub(g.cfg.Start) }
+
+func (g *Guard) subnets(addr netip.Addr) *bounded.Table[subnet] {
+	if addr.Is4() {
+		return g.subnets4
+	}
+	return g.subnets6
+}
+
+// Sweep forgets a share of the sources and subnets that have gone quiet.
+func (g *Guard) Sweep(now time.Time) {
+	at := g.instant(now)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.sources.Sweep(func(e *bounded.Entry[source]) bool {
+		l := g.cfg.Networks.For(e.Key.Addr())
+		// A past burst must not keep its buffers for as long as the source lingers.
+		if s := &e.Value; at-e.Seen > max(l.AttemptWindow, l.RequestWindow) {
+			s.attempts, s.requests = s.attempts.emptied(), s.requests.emptied()
+		}
+		return at-e.Seen >= g.cfg.Host.ForgetAfter
+	})
+	quiet := func(e *bounded.Entry[subnet]) bool {
+		return at-e.Seen > g.cfg.Networks.For(e.Key.Addr()).AttemptWindow
+	}
+	g.subnets4.Sweep(quiet)
+	g.subnets6.Sweep(quiet)
+	g.known.Sweep(func(e *bounded.Entry[struct{}]) bool { return !g.isKnown(at, e.Key, g.cfg.Networks.For(e.Key.Addr())) })
+}
+
+// Pardon clears the score and the recent attempts of every source that overlaps prefix.
+func (g *Guard) Pardon(prefix netip.Prefix) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	pardon := func(e *bounded.Entry[source]) { e.Value.forgive() }
+	if key := g.Source(prefix.Addr()); !address.Covers(key, prefix) {
+		g.sources.Within(prefix, pardon)
+	} else if e := g.sources.Find(key); e != nil {
+		pardon(e)
+	}
+}
+
+// Source returns the prefix under which addr is counted and banned.
+func (g *Guard) Source(addr netip.Addr) netip.Prefix { return g.cfg.Networks.For(addr).Source(addr) }
+
+// Usage is a snapshot of the guard's tables and totals.
+type Usage struct {
+	Counts
+	Connections, Sources, Subnets4, Subnets6, Known, Delayed, BodyBytes int
+}
+
+// Usage returns the present figures.
+func (g *Guard) Usage() Usage {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return Usage{
+		Counts: g.counts, Connections: g.live, Sources: g.sources.Len(),
+		Subnets4: g.subnets4.Len(), Subnets6: g.subnets6.Len(), Known: g.known.Len(),
+		Delayed: g.delayed, BodyBytes: g.bodyBytes,
+	}
+}

@@ -1,0 +1,185 @@
+package guard
+
+import (
+	"errors"
+	"net/netip"
+	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/bans"
+	"github.com/hv-edge/hv-edge/edge/internal/limits"
+)
+
+// A source counts as a browser on someone else's page for this long after such a request.
+const crossSiteMemory = time.Minute
+
+type reputation struct {
+	score     float64
+	drainedAt time.Duration
+	// stalls counts connections that keep us waiting. The score does not drain meanwhile.
+	stalls         int
+	crossSiteUntil time.Duration
+	credits        int
+}
+
+func (r *reputation) drain(at time.Duration, l *limits.Limits) {
+	if r.stalls > 0 {
+		return
+	}
+	seconds := max(0, at-r.drainedAt).Truncate(time.Second)
+	r.score = max(0, r.score-l.ScoreDrain*seconds.Seconds())
+	if r.drainedAt += seconds; r.score == 0 {
+		r.drainedAt = at
+	}
+}
+
+func (s *source) forgive() {
+	s.score, s.run = 0, 0
+	s.attempts, s.requests = s.attempts.emptied(), s.requests.emptied()
+}
+
+// judged reports whether the slot's conduct counts for or against its source.
+// Once a slot is released, its entry may be someone else's.
+func (s *Slot) judged() bool { return s.held && s.class == ordinary }
+
+// Offend scores a bad request, a failed handshake or a timeout, and bans the
+// source if that is one too many.
+func (g *Guard) Offend(now time.Time, s *Slot, reason string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.score(now, s, s.limits.OffenceScore, reason)
+}
+
+// Condemn bans the source at once, on its next rung.
+func (g *Guard) Condemn(now time.Time, s *Slot, reason string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if s.judged() {
+		g.convict(now, s, bans.Charge{Reason: reason, LeastRung: 1})
+	}
+}
+
+func (g *Guard) score(now time.Time, s *Slot, points float64, reason string) {
+	// What is still in flight when a ban starts must not count toward the next one.
+	if !s.judged() || g.Barred(now, s.addr) {
+		return
+	}
+	src := &s.source.Value
+	src.drain(g.instant(now), s.limits)
+	if src.score += points; src.score >= s.limits.ScoreLimit {
+		g.convict(now, s, bans.Charge{Reason: reason, LeastRung: s.limits.ScoreRung})
+	}
+}
+
+func (g *Guard) convict(now time.Time, s *Slot, charge bans.Charge) {
+	// The address may have been allowed since this connection opened.
+	if g.identify(now, s.addr).class != ordinary {
+		return
+	}
+	at, src := g.instant(now), &s.source.Value
+	charge.Source = s.source.Key
+	charge.Soft = s.limits.SoftBan > 0 && (at < src.crossSiteUntil || g.isKnown(at, charge.Source, s.limits))
+	made, err := g.cfg.Bans.Convict(now, charge, s.limits)
+	if errors.Is(err, bans.ErrFull) {
+		// Its stamps stay, so a flood goes on being refused.
+		g.counts.Unrecorded++
+		return
+	}
+	src.forgive()
+	for _, ban := range made {
+		g.counts.Bans++
+		g.cfg.OnBan(ban)
+	}
+}
+
+// Stall notes that the connection has kept us waiting since then.
+func (g *Guard) Stall(since time.Time, s *Slot) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if s.judged() && !s.stalled {
+		s.source.Value.drain(g.instant(since), s.limits)
+		s.source.Value.stalls++
+		s.stalled = true
+	}
+}
+
+// Unstall notes that the wait is over.
+func (g *Guard) Unstall(now time.Time, s *Slot) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.unstall(g.instant(now), s)
+}
+
+func (g *Guard) unstall(at time.Duration, s *Slot) {
+	if s.stalled {
+		s.source.Value.stalls--
+		s.source.Value.drainedAt = at
+		s.stalled = false
+	}
+}
+
+// CrossSite notes a request that some web page made a browser send. Its owner
+// may be innocent, so a ban that follows is soft.
+func (g *Guard) CrossSite(now time.Time, s *Slot) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if s.judged() {
+		s.source.Value.crossSiteUntil = g.instant(now) + crossSiteMemory
+	}
+}
+
+// Paid rewards a request that carried valid work: the connection's attempt is
+// struck from the source's and the subnet's windows, once.
+func (g *Guard) Paid(now time.Time, s *Slot) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !s.judged() {
+		return
+	}
+	if s.limits.Refunds && !s.refunded {
+		s.source.Value.attempts.takeBack(s.sourceStamp)
+		s.subnet.Value.admissions.takeBack(s.subnetStamp)
+		s.refunded, s.useful = true, true
+	}
+	g.credit(g.instant(now), s)
+}
+
+// Served rewards a request that the upstream answered without an error, where
+// the limits say that this counts.
+func (g *Guard) Served(now time.Time, s *Slot) {
+	if !s.limits.ServedCounts {
+		return
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if s.judged() {
+		s.useful = true
+		g.credit(g.instant(now), s)
+	}
+}
+
+func (g *Guard) credit(at time.Duration, s *Slot) {
+	src, l := &s.source.Value, s.limits
+	src.credits++
+	if l.KnownAfter > 0 && (src.credits >= l.KnownAfter || g.isKnown(at, s.source.Key, l)) {
+		g.known.Obtain(s.source.Key, at)
+		src.credits = 0
+	}
+}
+
+func (g *Guard) isKnown(at time.Duration, key netip.Prefix, l *limits.Limits) bool {
+	e := g.known.Find(key)
+	return e != nil && at-e.Seen <= l.KnownFor
+}
+
+// ProtocolError counts an error on the connection, and reports whether it has
+// now made too many and must close.
+func (g *Guard) ProtocolError(now time.Time, s *Slot) (tooMany bool) {
+	at := g.instant(now)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if s.errors == 0 || at-s.errorsSince >= s.limits.ErrorWindow {
+		s.errors, s.errorsSince = 0, at
+	}
+	s.errors++
+	return s.errors >= s.limits.ErrorsPerConnection
+}

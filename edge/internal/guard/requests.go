@@ -1,0 +1,93 @@
+package guard
+
+import (
+	"fmt"
+	"time"
+)
+
+const (
+	// Each connection may hold this much of a body outside the budget, so that
+	// small requests go on when large ones have used it up.
+	freeBodyBytes = 16 << 10
+	// One source may hold this fraction of the budget.
+	bodyShareDivisor = 4
+)
+
+// Pace is the answer to a request.
+type Pace struct {
+	// Refused requests get 429, and may be tried again after Wait.
+	Refused bool
+	// Wait, on a request that is not refused, is how long to hold it before
+	// calling EndDelay and serving it.
+	Wait time.Duration
+}
+
+// Request counts one request against the source's rate.
+func (g *Guard) Request(now time.Time, s *Slot) Pace {
+	at, l := g.instant(now), s.limits
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !s.judged() {
+		return Pace{}
+	}
+	requests := &s.source.Value.requests
+	most := l.Requests + int(float64(l.Requests)*l.RequestSlack)
+	count := requests.count(at, l.RequestWindow)
+	if count < l.Requests {
+		requests.add(at, most)
+		return Pace{}
+	}
+	untilRoom := requests.stamps()[count-l.Requests] + l.RequestWindow - at + time.Millisecond
+	if count >= most {
+		g.score(now, s, l.ExcessScore, fmt.Sprintf("request flood: over %d requests in %v", l.Requests, l.RequestWindow))
+		return Pace{Refused: true, Wait: untilRoom}
+	}
+	// A full queue is our shortage, not this source's offence.
+	if g.delayed >= g.cfg.Host.DelayedRequests {
+		return Pace{Refused: true, Wait: untilRoom}
+	}
+	g.delayed++
+	requests.add(at, most)
+	return Pace{Wait: min(untilRoom, l.RequestDelay)}
+}
+
+// EndDelay frees a delayed request's place in the queue.
+func (g *Guard) EndDelay() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.delayed--
+}
+
+// HoldBody charges n bytes of a request body to the budget, or reports that they do not fit.
+func (g *Guard) HoldBody(s *Slot, n int) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !s.held {
+		return false
+	}
+	if budget := g.cfg.Host.BodyBytesInFlight; s.bodyBytes+n > freeBodyBytes {
+		share := max(budget/bodyShareDivisor, s.limits.MaxBodyBytes)
+		if g.bodyBytes+n > budget || s.class == ordinary && s.source.Value.bodyBytes+n > share {
+			return false
+		}
+	}
+	g.countBody(s, n)
+	return true
+}
+
+// FreeBody returns bytes that HoldBody charged.
+func (g *Guard) FreeBody(s *Slot, n int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if s.held {
+		g.countBody(s, -n)
+	}
+}
+
+func (g *Guard) countBody(s *Slot, n int) {
+	g.bodyBytes += n
+	s.bodyBytes += n
+	if s.source != nil {
+		s.source.Value.bodyBytes += n
+	}
+}

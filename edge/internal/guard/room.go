@@ -1,0 +1,42 @@
+package guard
+
+import (
+	"net/netip"
+	"time"
+)
+
+func (g *Guard) lockedFull() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.full()
+}
+
+// full reports whether a stranger would find no slot.
+func (g *Guard) full() bool { return g.live-g.liveReserved >= g.cfg.Host.Connections-g.reserve }
+
+// Contender reports whether only a full host keeps addr out, and if so how many
+// connections its subnet holds.
+func (g *Guard) Contender(now time.Time, addr netip.Addr) (weight int, ok bool) {
+	if !g.lockedFull() {
+		return 0, false
+	}
+	s := Slot{caller: g.identify(now, addr), opened: g.instant(now)}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.findEntries(&s)
+	if s.subnet != nil {
+		weight = s.subnet.Pins()
+	}
+	return weight, s.barred == Admit && g.beforeTables(&s) == GlobalFull && g.withinLimits(&s) == Admit
+}
+
+// Weight returns how many connections the slot's subnet holds, or 0 if closing
+// this one would make no room for a stranger.
+func (g *Guard) Weight(s *Slot) int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !s.judged() || s.reserved {
+		return 0
+	}
+	return s.subnet.Pins()
+}

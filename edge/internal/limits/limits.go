@@ -1,0 +1,107 @@
+// Package limits holds the edge's numbers and the profiles that preset them.
+package limits
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/gaissmai/bart"
+)
+
+// Limits are the settings that can differ from one network to another.
+// docs/configuration.md describes each.
+type Limits struct {
+	IPv4SourceBits, IPv4SubnetBits int
+	IPv6SourceBits, IPv6SubnetBits int
+
+	ConnectionsPerSource, ConnectionsPerSubnet, ConnectionsPerProxy int
+	AttemptsPerSource, AttemptsPerSubnet, AttemptsPerProxy          int
+	AttemptWindow                                                   time.Duration
+
+	BurstGap               time.Duration
+	BurstRun, BurstDivisor int
+	ShortLived             time.Duration
+
+	Tighten                     bool
+	TightenAbove, TightenFactor float64
+
+	Ladder        []time.Duration
+	SoftBan       time.Duration
+	CollapseAfter int
+
+	ScoreLimit, ScoreDrain    float64
+	OffenceScore, ExcessScore float64
+	ScoreRung                 int
+
+	ErrorsPerConnection int
+	ErrorWindow         time.Duration
+
+	Requests      int
+	RequestWindow time.Duration
+	RequestSlack  float64
+	RequestDelay  time.Duration
+
+	HandshakeTimeout, HeaderTimeout, BodyTimeout, WriteTimeout, IdleTimeout time.Duration
+	MinBytesPerSecond, MaxBodyBytes                                         int
+
+	Refunds, ServedCounts bool
+	KnownAfter            int
+	KnownFor              time.Duration
+}
+
+// Source returns the prefix that is counted and banned as one client.
+func (l *Limits) Source(addr netip.Addr) netip.Prefix {
+	return mask(addr, l.IPv4SourceBits, l.IPv6SourceBits)
+}
+
+// Subnet returns the prefix whose sources share a subnet's limits.
+func (l *Limits) Subnet(addr netip.Addr) netip.Prefix {
+	return mask(addr, l.IPv4SubnetBits, l.IPv6SubnetBits)
+}
+
+func mask(addr netip.Addr, ipv4Bits, ipv6Bits int) netip.Prefix {
+	if addr.Is4() {
+		return netip.PrefixFrom(addr, ipv4Bits).Masked()
+	}
+	return netip.PrefixFrom(addr, ipv6Bits).Masked()
+}
+
+// Host holds the settings that exist once for the whole appliance.
+type Host struct {
+	Connections               int
+	Reserve, ReservePerSubnet float64
+	ExemptLoopback            bool
+
+	Streams, HeaderBytes, BodyBytesInFlight, DelayedRequests int
+
+	Sources, KnownSources                int
+	AutoBans, ManualBans, ListEntries    int
+	LadderDecay, SweepEvery, ForgetAfter time.Duration
+
+	LogEvery          time.Duration
+	LogLinesPerSecond int
+}
+
+// Networks finds the limits that apply to an address. It never changes once built.
+type Networks struct {
+	fallback  Limits
+	overrides bart.Table[*Limits]
+}
+
+// NewNetworks applies each override within its prefix, the longest match
+// winning, and fallback everywhere else.
+func NewNetworks(fallback Limits, overrides map[netip.Prefix]Limits) *Networks {
+	n := &Networks{fallback: fallback}
+	for prefix, l := range overrides {
+		n.overrides.Insert(prefix, &l)
+	}
+	return n
+}
+
+// For returns the limits of addr.
+func (n *Networks) For(addr netip.Addr) *Limits {
+	if l, ok := n.overrides.Lookup(addr); ok {
+		return l
+	}
+	return &n.fallback
+}

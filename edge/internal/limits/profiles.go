@@ -1,0 +1,80 @@
+package limits
+
+import (
+	"fmt"
+	"time"
+)
+
+// A Hashiverse request is an 88-byte header and up to 4 MiB of payload.
+const largestEnvelope = 88 + 4<<20
+
+// Profile returns the defaults called name: strict, hashiverse or web.
+func Profile(name string) (Limits, Host, error) {
+	l, h := Strict()
+	switch name {
+	case "strict":
+		return l, h, nil
+	case "hashiverse":
+		l.ConnectionsPerSource, l.ConnectionsPerSubnet = 64, 512
+		l.AttemptsPerSource, l.AttemptsPerSubnet = 200, 1600
+		l.Requests = 3000
+	case "web":
+		l.ConnectionsPerSource, l.ConnectionsPerSubnet = 128, 1024
+		l.AttemptsPerSource, l.AttemptsPerSubnet = 500, 4000
+		l.Requests = 6000
+		l.MinBytesPerSecond, l.MaxBodyBytes = 1024, 0
+		l.ServedCounts = true
+	default:
+		return Limits{}, Host{}, fmt.Errorf("unknown profile %q: use hashiverse, web or strict", name)
+	}
+	l.Tighten, l.Refunds = true, true
+	l.KnownAfter, l.SoftBan = 3, time.Minute
+	l.RequestSlack = 0.1
+	h.Connections, h.Reserve = 10_000, 0.1
+	return l, h, nil
+}
+
+// Strict returns the profile that the others loosen.
+func Strict() (Limits, Host) {
+	l := Limits{
+		IPv4SourceBits: 32, IPv4SubnetBits: 24,
+		IPv6SourceBits: 64, IPv6SubnetBits: 48,
+
+		ConnectionsPerSource: 10, ConnectionsPerSubnet: 50, ConnectionsPerProxy: 5000,
+		AttemptsPerSource: 10, AttemptsPerSubnet: 100, AttemptsPerProxy: 2000,
+		AttemptWindow: 5 * time.Second,
+
+		BurstGap: 50 * time.Millisecond, BurstRun: 3, BurstDivisor: 2,
+		ShortLived: 2 * time.Second,
+
+		TightenAbove: 0.7, TightenFactor: 0.5,
+
+		Ladder: []time.Duration{time.Minute, 5 * time.Minute, 15 * time.Minute, time.Hour, 6 * time.Hour, 24 * time.Hour},
+		// One more than the /64s of a /56, so that one household cannot get its neighbours banned.
+		CollapseAfter: 257,
+
+		ScoreLimit: 15, ScoreDrain: 0.5, OffenceScore: 5, ExcessScore: 1, ScoreRung: 2,
+
+		ErrorsPerConnection: 50, ErrorWindow: time.Minute,
+
+		Requests: 15, RequestWindow: 30 * time.Second, RequestDelay: 2 * time.Second,
+
+		HandshakeTimeout: 8 * time.Second, HeaderTimeout: 8 * time.Second,
+		BodyTimeout: 30 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: time.Minute,
+		MaxBodyBytes: largestEnvelope,
+
+		KnownFor: time.Hour,
+	}
+	h := Host{
+		Connections: 2000, ReservePerSubnet: 0.1, ExemptLoopback: true,
+
+		Streams: 100, HeaderBytes: 32 << 10, BodyBytesInFlight: 1 << 30, DelayedRequests: 1024,
+
+		Sources: 50_000, KnownSources: 20_000,
+		AutoBans: 100_000, ManualBans: 100_000, ListEntries: 100_000,
+		LadderDecay: 7 * 24 * time.Hour, SweepEvery: time.Minute, ForgetAfter: 5 * time.Minute,
+
+		LogEvery: 20 * time.Second, LogLinesPerSecond: 20,
+	}
+	return l, h
+}
