@@ -2,6 +2,7 @@
 """Records stock clients talking to stock servers, into node/testdata/stock."""
 
 import base64
+import gzip
 import json
 import sys
 import time
@@ -11,8 +12,9 @@ sys.dont_write_bytecode = True
 import stock
 
 LIKE, LOVE = 1, 2
-ERROR, CACHE_POSTS, CACHE_FEEDBACK, URL_PREVIEW, LAST_KIND = 0, 12, 13, 14, 17
+ERROR, CACHE_POSTS, CACHE_FEEDBACK, URL_PREVIEW, ANNOUNCE_V2 = 0, 12, 13, 14, 17
 CACHE_HITS = 10
+BUNDLE_POSTS = 21
 QUIET_SECONDS = 0.5
 
 TEXTS = [
@@ -80,19 +82,19 @@ class Recording:
                 break
         self._drivers[actor]("reset")
 
-    def save(self, network_name, expected_kinds):
+    def save(self, name, expected_kinds):
         if missing := expected_kinds - self.kinds_served():
-            sys.exit(f"no {network_name} response of kinds {sorted(missing)}")
+            sys.exit(f"{name} has no response of kinds {sorted(missing)}")
         document = {
             "format": 1,
-            "network": network_name,
+            "network": "main" if self._pypi else "dev",
             "stock_version": self._drivers["a"]("peers")["peers"][0]["ver"],
             "servers": self.servers,
             "clients": self.clients,
             "steps": self.steps,
         }
         text = json.dumps(document, indent=1, ensure_ascii=False, default=lambda raw: base64.b64encode(raw).decode())
-        (stock.TEST_DATA / f"{network_name}.json").write_text(text + "\n", encoding="utf-8")
+        (stock.TEST_DATA / f"{name}.json.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
 
 
 def record_dev(network):
@@ -139,8 +141,21 @@ def record_dev(network):
     exchanges = tape.steps[-1]["exchanges"]
     del exchanges[[kind(exchange["response"]) for exchange in exchanges].index(ERROR) + 1 :]
 
-    # No announce of the last kind succeeds without a publicly trusted certificate.
-    tape.save("dev", set(range(LAST_KIND)) - {URL_PREVIEW})
+    # AnnounceV2 succeeds only with a publicly trusted certificate.
+    tape.save("dev", set(range(ANNOUNCE_V2)) - {URL_PREVIEW})
+
+
+def record_overflow(network):
+    tape = Recording(network, pypi=False)
+    a = tape.add_server("a", "--port", "9001")
+    alice, _ = (tape.add_client(name, a) for name in ("alice", "bob"))
+
+    for number in range(1, BUNDLE_POSTS + 2):
+        result = tape.step(f"post {number}", "alice", "post", text=f"Post {number}")
+    if "~1W~" not in result["commits"][0]["location"]:
+        sys.exit("the last post did not move to the week's bucket")
+    tape.step("read user", "bob", "read", timeline="user", id=alice.greeting["client_id"])
+    tape.save("overflow", {2, 4, 6, 7})
 
 
 def record_main(network):
@@ -159,6 +174,6 @@ def record_main(network):
 
 if __name__ == "__main__":
     stock.isolate()
-    for record in (record_dev, record_main):
+    for record in (record_dev, record_overflow, record_main):
         with stock.network() as started:
             record(started)

@@ -24,6 +24,7 @@ def isolate():
     paths = subprocess.run([HERE / "build.sh"], check=True, stdout=subprocess.PIPE, text=True).stdout
     environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
     environment.update(assignment.split("=", 1) for assignment in shlex.split(paths))
+    environment["RUST_BACKTRACE"] = "0"
     command = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     command += ["timeout", "--foreground", TIME_LIMIT, sys.executable, sys.argv[0], "--isolated", *sys.argv[1:]]
     os.execvpe(command[0], command, environment)

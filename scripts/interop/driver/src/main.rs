@@ -25,8 +25,18 @@ enum Mode {
     Keys { phrase: String },
 }
 
+fn main() -> Result<()> {
+    // Stock code checks no certificate, yet would parse the system's roots for every call.
+    // SAFETY: no other thread has started.
+    unsafe {
+        std::env::set_var("SSL_CERT_FILE", "/dev/null");
+        std::env::remove_var("SSL_CERT_DIR");
+    }
+    run()
+}
+
 #[tokio::main]
-async fn main() -> Result<()> {
+async fn run() -> Result<()> {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn"));
     tracing_subscriber::fmt()
         .with_env_filter(filter)
