@@ -30,13 +30,13 @@ const (
 	kindCount
 )
 
+// The protocol's limits.
 const (
-	// MaxRequestPayload and MaxResponsePayload are the protocol's limits.
 	MaxRequestPayload  = 4 << 20
 	MaxResponsePayload = 16 << 20
-
-	emptyObject = 64 // room for "{}" in any compression frame
 )
+
+const emptyObject = 64 // room for "{}" in any compression frame
 
 var kinds = [kindCount]struct {
 	name  string
