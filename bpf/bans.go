@@ -9,6 +9,9 @@ import (
 	"time"
 )
 
+// sweepPause spaces out routine sweeps. A full table is swept at once.
+const sweepPause = 10 * time.Second
+
 // Put adds bans, or gives existing ones a new expiry. An expiry in the past
 // removes the ban. If some do not fit, it writes the rest and returns [ErrFull].
 func (f *Filter) Put(bans iter.Seq2[netip.Prefix, time.Time]) error {
@@ -203,8 +206,8 @@ func (f *Filter) Bans(visit func(p netip.Prefix, expires time.Time)) error {
 	return nil
 }
 
-// Check frees the room of expired bans, and reports writes to the maps by anyone
-// else: all of those to the flat tables and the scope, a sample of the rest.
+// Check clears out expired bans now and then, and reports writes to the maps by
+// anyone else. Each call looks at the scope and at a different part of each table.
 // Setting the scope, the allow list and, with Replace, the bans repairs them.
 func (f *Filter) Check() error {
 	intact := []bool{
@@ -214,8 +217,13 @@ func (f *Filter) Check() error {
 	if slices.Contains(intact, false) {
 		return errors.New("the XDP maps were changed from outside")
 	}
+	now := readClock()
+	if now.uptime < f.nextSweep {
+		return nil
+	}
+	f.nextSweep = now.uptime + sweepPause
 	f.prefixes.dropStaleHints()
-	return f.sweep(readClock())
+	return f.sweep(now)
 }
 
 // SetAllowed replaces the allow list, which wins over every ban and holds up to

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
@@ -52,7 +53,8 @@ type Filter struct {
 	allowed        *hintedTrie
 
 	// No ban expires before soonest, so until then a sweep has nothing to find.
-	soonest tick
+	soonest   tick
+	nextSweep time.Duration // of uptime
 }
 
 // Load makes a filter with no bans, whose scope covers nothing.

@@ -23,6 +23,8 @@ type filterCounters struct {
 	Passed       uint64
 	Dropped      uint64
 	DroppedBytes uint64
+	Now          uint64
+	Jiffy        uint64
 }
 
 type filterSettings struct {

@@ -9,15 +9,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const wordBytes = 8
+const (
+	wordBytes  = 8
+	chunkWords = 1 << 20 / wordBytes
+)
 
 // sharedMemory is an array map, mapped into this process. The program reads it
 // while we write, so every write is of one whole word.
 type sharedMemory struct {
 	mapping []byte
 	words   []uint64
-	// sum is what the words add up to, unless someone else has written to them.
-	sum uint64
+	// sums are what each chunk adds up to, unless someone else has written to it.
+	sums      []uint64
+	nextChunk int
 }
 
 // share maps a new, zeroed array. The library's own mapping has no atomic writes.
@@ -28,30 +32,37 @@ func share(array *ebpf.Map) (*sharedMemory, error) {
 		return nil, fmt.Errorf("map %v into memory: %w", array, err)
 	}
 	words := unsafe.Slice((*uint64)(unsafe.Pointer(unsafe.SliceData(mapping))), size/wordBytes)
-	return &sharedMemory{mapping: mapping, words: words}, nil
+	return &sharedMemory{mapping: mapping, words: words, sums: make([]uint64, (len(words)-1)/chunkWords+1)}, nil
 }
 
 func (m *sharedMemory) store(at int, word uint64) {
 	if old := m.words[at]; old != word {
-		m.sum += word - old
+		m.sums[at/chunkWords] += word - old
 		atomic.StoreUint64(&m.words[at], word)
 	}
 }
 
-func (m *sharedMemory) actualSum() (sum uint64) {
-	for _, word := range m.words {
+func (m *sharedMemory) actualSum(chunk int) (sum uint64) {
+	for _, word := range m.words[chunk*chunkWords : min((chunk+1)*chunkWords, len(m.words))] {
 		sum += word
 	}
 	return sum
 }
 
+// isIntact checks one chunk, and the next one next time.
 func (m *sharedMemory) isIntact() bool {
-	return m.sum == m.actualSum()
+	if m.sums[m.nextChunk] != m.actualSum(m.nextChunk) {
+		return false
+	}
+	m.nextChunk = (m.nextChunk + 1) % len(m.sums)
+	return true
 }
 
 // accept takes the present contents as ours.
 func (m *sharedMemory) accept() {
-	m.sum = m.actualSum()
+	for chunk := range m.sums {
+		m.sums[chunk] = m.actualSum(chunk)
+	}
 }
 
 func (m *sharedMemory) close() error {

@@ -188,6 +188,7 @@ func TestRandomOperationsMatchTheModel(t *testing.T) {
 			putExpired(t, f, p)
 			delete(bans, p)
 		case choice < 97:
+			f.nextSweep = 0
 			must(t, f.Check())
 		case choice < 99:
 			allowed = randomList(random.IntN(10))

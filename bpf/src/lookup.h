@@ -7,9 +7,17 @@
 // Hides a value from the optimiser, which would turn masks back into branches.
 #define OPAQUE(value) asm volatile("" : "+r"(value))
 
-static __always_inline int is_running(__u32 expiry)
+// Reading the clock is a call, which costs as much as the rest of a drop.
+// Reading jiffies is a single load.
+static __always_inline __u32 ticks_now(struct counters *cpu)
 {
-	return expiry && expiry > bpf_ktime_get_coarse_ns() >> TICK_SHIFT;
+	__u64 jiffy = bpf_jiffies64();
+
+	if (cpu->jiffy != jiffy) {
+		cpu->jiffy = jiffy;
+		cpu->now = bpf_ktime_get_coarse_ns() >> TICK_SHIFT;
+	}
+	return cpu->now;
 }
 
 // The key is secret, so that no one can choose addresses that share a bucket.
@@ -57,7 +65,7 @@ static __always_inline __u32 scan_bucket6(const struct bucket *bucket, __u64 hos
 
 // Reports whether any running prefix of the trie holds the address. A trie answers
 // with its longest match, so past an expired one we ask again for a shorter.
-static __noinline int trie_holds(void *trie, __u32 family, const __be32 *addr)
+static __noinline int trie_holds(void *trie, __u32 family, const __be32 *addr, __u32 now)
 {
 	struct trie_key key = {.length = FAMILY_BITS + 32, .family = family, .addr = {addr[0]}};
 
@@ -73,7 +81,7 @@ static __noinline int trie_holds(void *trie, __u32 family, const __be32 *addr)
 
 		if (!match)
 			return 0;
-		if (is_running(match->expiry))
+		if (match->expiry > now)
 			return 1;
 		key.length = match->length - 1;
 	}
@@ -85,7 +93,7 @@ static __always_inline int is_hinted(const struct bitmap *hint, const __be32 *ad
 	return bit_is_set(hint, bpf_ntohl(addr[0]) >> 16);
 }
 
-static __always_inline int is_banned(const struct settings *set, enum family family, const __be32 *addr)
+static __always_inline int is_banned(const struct settings *set, enum family family, const __be32 *addr, __u32 now)
 {
 	__u64 host = bpf_ntohl(addr[0]);
 
@@ -98,14 +106,14 @@ static __always_inline int is_banned(const struct settings *set, enum family fam
 
 	if (!bucket)
 		return 0;
-	if (is_running(family == FAMILY_V4 ? scan_bucket4(bucket, host) : scan_bucket6(bucket, host, hashed)))
+	if ((family == FAMILY_V4 ? scan_bucket4(bucket, host) : scan_bucket6(bucket, host, hashed)) > now)
 		return 1;
-	if (LOAD(bucket->words[BUCKET_WORDS - 1]) & SPILLED && trie_holds(&spill, family, addr))
+	if (LOAD(bucket->words[BUCKET_WORDS - 1]) & SPILLED && trie_holds(&spill, family, addr, now))
 		return 1;
-	return is_hinted(&set->prefixes_hint[family], addr) && trie_holds(&prefixes, family, addr);
+	return is_hinted(&set->prefixes_hint[family], addr) && trie_holds(&prefixes, family, addr, now);
 }
 
-static __always_inline int is_allowed(const struct settings *set, enum family family, const __be32 *addr)
+static __always_inline int is_allowed(const struct settings *set, enum family family, const __be32 *addr, __u32 now)
 {
-	return is_hinted(&set->allowed_hint[family], addr) && trie_holds(&allowed, family, addr);
+	return is_hinted(&set->allowed_hint[family], addr) && trie_holds(&allowed, family, addr, now);
 }

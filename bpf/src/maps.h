@@ -58,6 +58,8 @@ struct counters {
 	__u64 passed;
 	__u64 dropped;
 	__u64 dropped_bytes;
+	// The clock in ticks, and the jiffy in which this CPU last read it.
+	__u64 now, jiffy;
 };
 
 // The loader sets these, and the size of every table and trie.

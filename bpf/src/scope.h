@@ -123,9 +123,12 @@ static __always_inline int covers_ip6(struct xdp_md *ctx, const struct settings 
 	__u32 packet_end = at.offset + bpf_ntohs(ip->payload_len);
 	union header header = {};
 
-#pragma nounroll
-	for (int seen = 0; is_extension(protocol); seen++) {
-		if (seen == MAX_EXTENSION_HEADERS || !read_header(ctx, at, &header))
+// Linux 6.1 rejects the shape that clang gives this loop unless it is unrolled.
+#pragma unroll
+	for (int seen = 0; seen < MAX_EXTENSION_HEADERS; seen++) {
+		if (!is_extension(protocol))
+			break;
+		if (!read_header(ctx, at, &header))
 			return 1;
 		if (protocol == IPPROTO_FRAGMENT) {
 			if (bpf_ntohs(header.extension.fragment) & IP6_FRAGMENT_OFFSET)
@@ -140,6 +143,8 @@ static __always_inline int covers_ip6(struct xdp_md *ctx, const struct settings 
 		}
 		protocol = header.extension.next;
 	}
+	if (is_extension(protocol))
+		return 1;
 	if (has_ports(protocol))
 		return !read_header(ctx, at, &header) || covers_port(set, &header);
 	if (protocol == IPPROTO_ICMPV6 && read_header(ctx, at, &header) && keeps_ip6_working(&header))

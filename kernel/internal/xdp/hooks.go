@@ -63,7 +63,7 @@ func (h *hooks) reconcile() error {
 			err = errors.Join(err, fmt.Errorf("renew the XDP link of interface %d: %w", index, failure))
 		}
 	}
-	return errors.Join(err, h.requireOne())
+	return errors.Join(err, h.survey(), h.requireOne())
 }
 
 func (h *hooks) attachMissing() error {

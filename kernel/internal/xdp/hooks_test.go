@@ -1,0 +1,160 @@
+package xdp
+
+import (
+	"errors"
+	"net/netip"
+	"os"
+	"testing"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/link"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+func TestOnlyGuardedInterfacesAreHooked(t *testing.T) {
+	l := newLab(t)
+	l.plug(1)
+	m := l.start([]netip.Addr{addr("::ffff:10.0.1.1"), addr("127.0.0.1")})
+	l.expectDetail(m, "lo (skipped: loopback), eth1 (native)")
+	l.expectDropping(0, false)
+	l.expectDropping(1, true)
+}
+
+func TestKindsOfInterface(t *testing.T) {
+	l := newLab(t)
+	l.plug(1)
+	bridge := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "br0"}}
+	l.add(bridge, "10.1.0.1/24")
+	l.add(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "port0", MasterIndex: bridge.Index}, PeerName: "unused0"}, "fe80::1/64")
+	l.add(&netlink.Tuntap{LinkAttrs: netlink.LinkAttrs{Name: "tun0"}, Mode: netlink.TUNTAP_MODE_TUN}, "10.2.0.1/24")
+	for _, ns := range []func(func() error) error{l.server.Do, l.client.Do} {
+		must(t, ns(func() error {
+			return netlink.LinkSetMTU(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "eth1"}}, 9000)
+		}))
+	}
+
+	m := l.start(everywhere)
+	l.expectDetail(m, "eth0 (native), eth1 (native), br0 (generic), tun0 (skipped: no Ethernet header)")
+	l.expectDropping(1, true)
+	for _, name := range []string{"lo", "port0", "unused0", "tun0"} {
+		if l.link(name).Attrs().Xdp.Attached {
+			t.Errorf("%s has a program", name)
+		}
+	}
+}
+
+func TestGenericModeDrops(t *testing.T) {
+	l := newLab(t)
+	port, bridge := l.link("eth0"), &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "br0"}}
+	l.do(func() error { return netlink.LinkAdd(bridge) })
+	must(t, l.server.Sysctl("ipv6/conf/br0/accept_dad", "0"))
+	l.do(func() error {
+		addrs, err := netlink.AddrList(port, netlink.FAMILY_ALL)
+		for _, a := range addrs {
+			err = errors.Join(err, netlink.AddrDel(port, &a))
+		}
+		return errors.Join(err, netlink.LinkSetMaster(port, bridge), netlink.LinkSetUp(bridge))
+	})
+	must(t, l.server.AddAddrs("br0", prefix("10.0.0.1/24"), prefix("fd00:0:0:1::1/48")))
+	l.expectDetail(l.start(everywhere), "br0 (generic)")
+	l.expectDropping(0, true)
+}
+
+func TestOpenSaysWhyItAttachedNowhere(t *testing.T) {
+	l := newLab(t)
+	for guarded, why := range map[string]string{"127.0.0.1": "lo (skipped: loopback)", "10.9.9.9": "no interface carries a guarded address [10.9.9.9]"} {
+		_, err := l.tryOpen(Options{PinDir: l.pinDir, Addrs: []netip.Addr{addr(guarded)}})
+		expectError(t, err, why)
+		l.expectNoPins()
+	}
+}
+
+func TestAnotherProgramIsLeftAlone(t *testing.T) {
+	for name, flags := range map[string]int{"native": unix.XDP_FLAGS_DRV_MODE, "generic": unix.XDP_FLAGS_SKB_MODE} {
+		t.Run(name, func(t *testing.T) {
+			l := newLab(t)
+			const xdpPass = 2
+			theirs, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.XDP, Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, xdpPass), asm.Return()}})
+			must(t, err)
+			defer theirs.Close()
+			eth0 := l.link("eth0")
+			l.do(func() error { return netlink.LinkSetXdpFdWithFlags(eth0, theirs.FD(), flags) })
+			id := l.link("eth0").Attrs().Xdp.ProgId
+
+			_, err = l.tryOpen(Options{PinDir: l.pinDir, Addrs: everywhere})
+			expectError(t, err, "eth0 (skipped: it has another XDP program")
+			l.plug(1)
+			m := l.start(everywhere)
+			l.expectDetail(m, "eth0 (skipped: it has another XDP program", "eth1 (native)")
+			// Even if it had arrived after we looked.
+			if l.server.Do(func() error { return m.hooks.attach(eth0.Attrs().Index) }) == nil {
+				t.Error("attached over another program")
+			}
+			if now := l.link("eth0").Attrs().Xdp.ProgId; now != id {
+				t.Errorf("program %d became %d", id, now)
+			}
+
+			l.do(func() error { return netlink.LinkSetXdpFdWithFlags(eth0, -1, flags) })
+			l.repair(m, "eth0 carries a guarded address but no XDP program")
+			l.expectDropping(0, true)
+		})
+	}
+}
+
+func TestInterfacesComeAndGo(t *testing.T) {
+	l := newLab(t)
+	m := l.start([]netip.Addr{addr("10.0.0.1"), addr("10.0.1.1")})
+
+	l.plug(1)
+	l.repair(m, "eth1 carries a guarded address but no XDP program")
+	l.expectDropping(1, true)
+
+	l.unplug("eth1")
+	l.plug(1)
+	l.repair(m, "eth1 carries")
+	l.expectDropping(1, true)
+
+	eth1 := l.link("eth1")
+	l.do(func() error {
+		guarded, err := netlink.ParseAddr("10.0.1.1/24")
+		return errors.Join(err, netlink.AddrDel(eth1, guarded))
+	})
+	l.repair(m, "no longer carries a guarded address")
+	if l.link("eth1").Attrs().Xdp.Attached || !m.pins.lacks(eth1.Attrs().Index) {
+		t.Error("eth1 keeps its program or its pin")
+	}
+
+	l.unplug("eth0")
+	expectError(t, m.Sync(state), "attached nowhere")
+	expectError(t, m.Check(), "attached nowhere")
+	l.plug(0)
+	l.repair(m, "eth0 carries")
+	l.expectDropping(0, true)
+}
+
+func TestDamagedLinksAreRepaired(t *testing.T) {
+	l := newLab(t)
+	m := l.start(everywhere)
+
+	pinned, err := link.LoadPinnedLink(m.pins.linkPath(l.link("eth0").Attrs().Index), nil)
+	must(t, err)
+	must(t, errors.Join(pinned.Detach(), pinned.Close()))
+	l.expectDropping(0, false)
+	l.repair(m, "detached")
+	l.expectDropping(0, true)
+
+	must(t, os.RemoveAll(l.pinDir))
+	l.repair(m, "lost its pin")
+	must(t, m.Close())
+	l.expectDropping(0, true)
+}
+
+func TestNeverAttachesInAnotherNamespace(t *testing.T) {
+	l := newLab(t)
+	m := l.start(everywhere)
+	l.plug(1)
+	must(t, l.client.Do(func() error { return m.Sync(state) }))
+	l.expectDetail(m, "eth1 (skipped: called from another network namespace)")
+}
