@@ -45,11 +45,14 @@ type host struct {
 func start(t *testing.T, config node.Config) *host {
 	h := &host{config: config}
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var body bytes.Buffer
-		r.Body = io.NopCloser(io.TeeReader(r.Body, &body))
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			return
+		}
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		h.last.Store(&body)
 		h.requests.Add(1)
 		h.node.Load().ServeHTTP(w, r)
-		h.last.Store(new(body.Bytes()))
 	}))
 	h.config.StateDir, h.config.Address = t.TempDir(), netip.MustParseAddrPort(server.Listener.Addr().String())
 	h.node.Store(open(t, h.config))

@@ -48,7 +48,7 @@ func NewHTTPS(dial DialFunc) *HTTPS {
 		DisableCompression:     true,
 		MaxConnsPerHost:        4, // stock servers refuse a fifth
 		MaxIdleConns:           64,
-		IdleConnTimeout:        5 * time.Second, // they close idle HTTP/1.1 connections at 8 s
+		IdleConnTimeout:        5 * time.Second, // within their 8 s limit on waiting for headers
 		MaxResponseHeaderBytes: 16 << 10,
 	}}
 }
