@@ -1,6 +1,9 @@
 package edge
 
 import (
+	"crypto/tls"
+	"errors"
+	"fmt"
 	"log/slog"
 	"net/netip"
 
@@ -56,4 +59,23 @@ type Config struct {
 type List struct {
 	Prefixes []netip.Prefix
 	File     string
+}
+
+// CheckFiles reads the lists and the certificate as Open would, and changes nothing.
+func (c *Config) CheckFiles() (err error) {
+	if c.CertFile != "" {
+		_, err = c.loadCertificate()
+	}
+	for _, list := range []List{c.Allow, c.Block, c.TrustedProxies} {
+		err = errors.Join(err, new(listSource).open(list, c.Host.ListEntries))
+	}
+	return err
+}
+
+func (c *Config) loadCertificate() (tls.Certificate, error) {
+	certificate, err := tls.LoadX509KeyPair(c.CertFile, c.KeyFile)
+	if err != nil {
+		err = fmt.Errorf("certificate %s with key %s: %w", c.CertFile, c.KeyFile, err)
+	}
+	return certificate, err
 }

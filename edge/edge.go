@@ -13,7 +13,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -102,12 +101,8 @@ func Open(config Config) (_ *Edge, err error) {
 }
 
 func (e *Edge) certificate(now time.Time) (tls.Certificate, error) {
-	if c := e.config; c.CertFile != "" || c.KeyFile != "" {
-		certificate, err := tls.LoadX509KeyPair(c.CertFile, c.KeyFile)
-		if err != nil {
-			err = fmt.Errorf("certificate %s with key %s: %w", c.CertFile, c.KeyFile, err)
-		}
-		return certificate, err
+	if e.config.CertFile != "" {
+		return e.config.loadCertificate()
 	}
 	named := []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
 	for _, listen := range e.config.Listen {

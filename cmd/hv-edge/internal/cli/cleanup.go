@@ -1,0 +1,38 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/hv-edge/hv-edge/capabilities"
+	"github.com/hv-edge/hv-edge/kernel"
+)
+
+func (a *app) cleanupCommand() *cobra.Command {
+	return a.withConfig(&cobra.Command{
+		Use:   "cleanup",
+		Short: "Remove hv-edge's state from the kernel",
+		Long: `Remove the XDP program, the nftables table, and the ipsets with their rules,
+from this network namespace. The daemon must be stopped.
+
+The stored bans stay, and the next "hv-edge run" puts them back in force.`,
+		Example: "  sudo hv-edge cleanup",
+		Args:    cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			settings, err := a.loadConfig(command)
+			if err != nil {
+				return err
+			}
+			if err := capabilities.Raise(); err != nil {
+				return err
+			}
+			removed, err := kernel.Cleanup(settings.Edge.PinDir)
+			for _, what := range removed {
+				a.say("Removed %s.", what)
+			}
+			if err == nil && len(removed) == 0 {
+				a.say("Nothing of hv-edge's is in the kernel.")
+			}
+			return err
+		},
+	})
+}

@@ -1,0 +1,126 @@
+// Package cli is the hv-edge command line: one file for each command.
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime/debug"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
+)
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+// usageError is a mistake in the command line.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// app is what the commands share.
+type app struct {
+	// out is flushed when the command ends.
+	out    *bufio.Writer
+	errOut io.Writer
+
+	stateDir, configPath string
+	json                 bool
+	// started tells cobra's own complaints, which are all about usage, from a command's.
+	started bool
+}
+
+// Main runs one command line, and returns the exit status.
+func Main(args []string, stdout, stderr io.Writer) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	// A second signal ends the process at once.
+	context.AfterFunc(ctx, stop)
+
+	a := &app{out: bufio.NewWriter(stdout), errOut: stderr}
+	root := a.rootCommand()
+	root.SetArgs(args)
+	root.SetOut(a.out)
+	root.SetErr(stderr)
+	command, err := root.ExecuteContextC(ctx)
+	if err = errors.Join(err, a.out.Flush()); err == nil {
+		return 0
+	}
+	for line := range strings.Lines(strings.TrimSpace(err.Error())) {
+		if line = strings.TrimSpace(line); line != "" {
+			fmt.Fprintf(stderr, "hv-edge: %s\n", printable(line))
+		}
+	}
+	_, misused := errors.AsType[usageError](err)
+	_, badFlag := errors.AsType[config.FlagError](err)
+	if misused || badFlag || !a.started {
+		fmt.Fprintf(stderr, "See \"%s --help\".\n", command.CommandPath())
+		return exitUsage
+	}
+	return exitFailure
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:              "hv-edge",
+		Short:            "An edge firewall that drops abusers in the kernel and feeds a Hashiverse node",
+		Version:          version(),
+		SilenceErrors:    true,
+		SilenceUsage:     true,
+		PersistentPreRun: func(*cobra.Command, []string) { a.started = true },
+	}
+	root.PersistentFlags().StringVar(&a.stateDir, "state-dir", defaultStateDir(), "`directory` of the stores and the control socket ($HV_EDGE_STATE_DIR)")
+	root.AddCommand(
+		a.runCommand(), a.statusCommand(), a.bansCommand(), a.banCommand(), a.unbanCommand(),
+		a.allowCommand(), a.whyCommand(), a.cleanupCommand(), a.configCommand(), a.clientCommand(),
+	)
+	return root
+}
+
+// group returns a command that only holds others.
+func group(use, short string, members ...*cobra.Command) *cobra.Command {
+	command := &cobra.Command{Use: use, Short: short, RunE: func(_ *cobra.Command, args []string) error {
+		var names []string
+		for _, member := range members {
+			names = append(names, member.Name())
+		}
+		if len(args) > 0 {
+			return usagef("unknown command %q: %s takes %s", args[0], use, strings.Join(names, ", "))
+		}
+		return usagef("%s takes a command: %s", use, strings.Join(names, ", "))
+	}}
+	command.AddCommand(members...)
+	return command
+}
+
+func defaultStateDir() string {
+	if dir := os.Getenv("HV_EDGE_STATE_DIR"); dir != "" {
+		return dir
+	}
+	home, err := os.UserHomeDir()
+	if os.Geteuid() == 0 || err != nil {
+		return "/var/lib/hv-edge"
+	}
+	if dir := os.Getenv("XDG_STATE_HOME"); dir != "" {
+		return filepath.Join(dir, "hv-edge")
+	}
+	return filepath.Join(home, ".local", "state", "hv-edge")
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && strings.HasPrefix(info.Main.Version, "v") {
+		return info.Main.Version
+	}
+	return "devel"
+}

@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
+	"github.com/hv-edge/hv-edge/node/client"
+)
+
+func (a *app) clientCommand() *cobra.Command {
+	return group("client", "Talk to Hashiverse servers", a.pingCommand())
+}
+
+type pingResult struct {
+	Server    netip.AddrPort `json:"server"`
+	ID        string         `json:"id"`
+	Address   string         `json:"address"`
+	Version   string         `json:"version"`
+	RTTMillis float64        `json:"rtt_ms"`
+}
+
+func (a *app) pingCommand() *cobra.Command {
+	return a.withJSON(a.withConfig(&cobra.Command{
+		Use:   "ping",
+		Short: "Ping each bootstrap server, or else this host's own node",
+		Example: `  hv-edge client ping
+  hv-edge client ping --bootstrap 192.0.2.1:443`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			settings, err := a.loadConfig(command)
+			if err != nil {
+				return err
+			}
+			c, err := client.New(client.Config{Network: settings.Node.Network})
+			if err != nil {
+				return err
+			}
+			defer c.Close()
+			results := []pingResult{}
+			var failures []error
+			for _, server := range entryPoints(settings) {
+				pong, err := c.Ping(command.Context(), server)
+				if err != nil {
+					failures = append(failures, fmt.Errorf("ping %v: %w", server, err))
+					continue
+				}
+				results = append(results, pingResult{server, pong.ID, pong.Address, pong.Version, float64(pong.RTT) / float64(time.Millisecond)})
+			}
+			return errors.Join(append(failures, show(a, results, func() {
+				for _, r := range results {
+					a.say("Pong from %v in %.2f ms: %s, id %s", r.Server, r.RTTMillis, r.Version, r.ID)
+				}
+			}))...)
+		},
+	}, "bootstrap", "network"))
+}
+
+// entryPoints returns the bootstrap servers, or else this host's first listener.
+func entryPoints(settings *config.Config) []netip.AddrPort {
+	if len(settings.Node.Bootstrap) > 0 {
+		return settings.Node.Bootstrap
+	}
+	own := settings.Edge.Listen[0]
+	if own.Addr().IsUnspecified() {
+		own = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), own.Port())
+	}
+	return []netip.AddrPort{own}
+}

@@ -1,0 +1,141 @@
+package cli
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/daemon"
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/socket"
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/units"
+)
+
+func (a *app) statusCommand() *cobra.Command {
+	return a.withJSON(&cobra.Command{
+		Use:     "status",
+		Short:   "Show health, the layers in force, tables and rates",
+		Example: "  hv-edge status --json | jq .enforced_by",
+		Args:    cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			status, err := socket.Get[daemon.Status](command.Context(), a.stateDir, daemon.RouteStatus, nil)
+			if err != nil {
+				return err
+			}
+			return show(a, status, func() {
+				a.printSummary(status)
+				for _, part := range []func(daemon.Status){a.printLayers, a.printTraffic, a.printTables} {
+					a.say("")
+					part(status)
+				}
+			})
+		},
+	})
+}
+
+func (a *app) printSummary(s daemon.Status) {
+	health := "healthy"
+	if !s.Healthy {
+		health = "DEGRADED"
+	}
+	a.say("hv-edge %s: %s, up %s, %s profile", s.Version, health, units.Rough(time.Since(s.Since)), s.Profile)
+	t := newTable("", "")
+	for _, problem := range s.Problems {
+		t.add("Problem", problem)
+	}
+	t.add("Listening on", list(s.Listen, ""))
+	t.add("Enforced by", list(s.EnforcedBy, ""))
+	t.add("Bans", describeBans(s))
+	t.add("Capabilities", list(s.Capabilities, "none"))
+	if n := s.Node; n.Ready {
+		t.add("Node", fmt.Sprintf("%.16s at %v on %s, %s", n.ID, n.Address, n.Network, counted(n.Peers, "peer")))
+	} else {
+		t.add("Node", fmt.Sprintf("mining its identity for %s; requests get 503 until then", n.Network))
+	}
+	for _, note := range s.Notes {
+		t.add("Note", note)
+	}
+	t.write(a.out)
+}
+
+func describeBans(s daemon.Status) string {
+	text := tally(s.Bans)
+	switch {
+	case len(s.EnforcedBy) == 1:
+		return text
+	case s.Scope == "host":
+		return text + "; they cover the whole host but these ports: " + list(s.Ports, "none")
+	default:
+		return text + "; they cover these ports: " + list(s.Ports, "none")
+	}
+}
+
+// tally reads like "2 auto, 1 manual".
+func tally(byOrigin map[string]int) string {
+	var parts []string
+	for _, origin := range slices.Sorted(maps.Keys(byOrigin)) {
+		if n := byOrigin[origin]; n > 0 {
+			parts = append(parts, figure(n)+" "+origin)
+		}
+	}
+	return list(parts, "none")
+}
+
+func (a *app) printLayers(s daemon.Status) {
+	t := newTable("LAYER", "STATE", ">ENTRIES", ">DROPPED", ">REPAIRS", "DETAIL")
+	for _, l := range s.Layers {
+		switch state := "on"; {
+		case !l.Active:
+			t.add(l.Name, "off", "-", "-", "-", l.Detail)
+		case !l.Healthy:
+			state = "FAILING"
+			fallthrough
+		default:
+			t.add(l.Name, state, fill(l.Entries), figure(l.DroppedPackets), figure(l.Repairs), l.Detail)
+		}
+	}
+	t.add("accept", "on", "-", figure(s.Counters["refused_banned"].Total+s.Counters["refused_blacklisted"].Total), "-", "resets a banned source's connection before TLS")
+	t.write(a.out)
+}
+
+func (a *app) printTraffic(s daemon.Status) {
+	t := newTable("TRAFFIC", ">TOTAL", ">PER SECOND")
+	add := func(label, name string) {
+		t.add(label, figure(s.Counters[name].Total), humanize.CommafWithDigits(s.Counters[name].PerSecond, 1))
+	}
+	for _, row := range [][2]string{
+		{"packets dropped", "dropped_packets"}, {"connections admitted", "admitted"}, {"connections refused", "refused"},
+		{"requests", "requests"}, {"offences", "offences"}, {"automatic bans", "bans"},
+	} {
+		add(row[0], row[1])
+		for _, name := range slices.Sorted(maps.Keys(s.Counters)) {
+			if detail, ok := strings.CutPrefix(name, row[1]+"_"); ok && s.Counters[name].Total > 0 {
+				add("  "+strings.ReplaceAll(detail, "_", "-"), name)
+			}
+		}
+	}
+	t.write(a.out)
+}
+
+func (a *app) printTables(s daemon.Status) {
+	t := newTable("TABLE", ">USED", ">LIMIT")
+	for _, name := range slices.Sorted(maps.Keys(s.Tables)) {
+		t.add(strings.ReplaceAll(name, "_", " "), figure(s.Tables[name].Used), figure(s.Tables[name].Limit))
+	}
+	t.write(a.out)
+}
+
+func list[T any](items []T, ifEmpty string) string {
+	if len(items) == 0 {
+		return ifEmpty
+	}
+	texts := make([]string, len(items))
+	for i, item := range items {
+		texts[i] = fmt.Sprint(item)
+	}
+	return strings.Join(texts, ", ")
+}

@@ -1,0 +1,60 @@
+package cli
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/socket"
+	"github.com/hv-edge/hv-edge/edge/control"
+)
+
+func (a *app) unbanCommand() *cobra.Command {
+	var only selection
+	command := a.withJSON(&cobra.Command{
+		Use:   "unban [PREFIX...]",
+		Short: "Lift bans, and clear the score and ladder behind them",
+		Long: `Lift the bans on exactly these prefixes, and on everything inside --within.
+
+An address also stands for its source, such as its IPv6 /64. Lifting nothing is
+no error, unless a wider ban or the block list still covers what was named.`,
+		Example: `  hv-edge unban 198.51.100.7
+  hv-edge unban --within 198.51.100.0/24
+  hv-edge unban --origin auto`,
+		RunE: func(command *cobra.Command, args []string) error {
+			if len(args) == 0 && only == (selection{}) {
+				return usagef("name at least one address or prefix, or use --within or --origin")
+			}
+			prefixes, err := parsePrefixes(args)
+			if err != nil {
+				return err
+			}
+			request := control.UnbanRequest{Prefixes: prefixes, Within: only.within, Origin: only.origin}
+			result, err := socket.Post[control.UnbanResult](command.Context(), a.stateDir, control.RouteUnban, request)
+			if err != nil {
+				return err
+			}
+			if err := show(a, result, func() { a.printUnbanResult(result) }); err != nil {
+				return err
+			}
+			if len(result.Lifted) == 0 && len(result.Remaining) > 0 {
+				return errors.New("nothing was lifted: unban the covering prefix, or let this one in with \"hv-edge allow add\"")
+			}
+			return nil
+		},
+	})
+	only.addFlags(command)
+	return command
+}
+
+func (a *app) printUnbanResult(result control.UnbanResult) {
+	if len(result.Lifted) > 0 {
+		a.say("Unbanned %s.", namePrefixes(result.Lifted))
+	} else if len(result.Remaining) == 0 {
+		a.say("No ban matched. To lift the bans inside a prefix, use --within.")
+	}
+	if len(result.Remaining) > 0 {
+		a.say("Still covered by:")
+		a.printBans(result.Remaining)
+	}
+}

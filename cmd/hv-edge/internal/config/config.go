@@ -1,0 +1,179 @@
+// Package config reads, checks and prints hv-edge's settings.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+
+	"github.com/hv-edge/hv-edge/edge"
+	"github.com/hv-edge/hv-edge/node"
+)
+
+// DefaultPath is read when no file is named, if it exists.
+const DefaultPath = "/etc/hv-edge/hv-edge.toml"
+
+// Config is the effective settings.
+type Config struct {
+	// Path is the file that was read, if any.
+	Path    string
+	Profile string
+	Edge    edge.Config
+	Node    node.Config
+}
+
+// Flag is a command-line flag that overrides the top-level key of the same name.
+type Flag struct {
+	Key    string
+	Values []string
+}
+
+// Load applies the file at path, if path is not empty, and then the flags, to
+// the defaults of the profile that they choose. It reports every mistake it finds.
+func Load(path string, flags ...Flag) (*Config, error) {
+	given, err := readFile(path)
+	if err != nil {
+		return nil, err
+	}
+	for _, f := range flags {
+		given = append(given, f.assignment())
+	}
+	c := &Config{
+		Path: path, Profile: "hashiverse",
+		Edge: edge.Config{
+			Listen:   []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:8443")},
+			KeepOpen: []uint16{22},
+			PinDir:   "/sys/fs/bpf/hv-edge",
+			Networks: map[netip.Prefix]edge.Limits{},
+		},
+		Node: node.Config{Network: node.Dev, ResponseVersion: node.DefaultResponseVersion},
+	}
+	// The profile comes before the limits that it presets, and those before the networks that inherit them.
+	var mistakes []error
+	apply := func(inTurn func(assignment) bool, assign func(assignment) error) {
+		for _, a := range given {
+			if !inTurn(a) {
+				continue
+			}
+			if err := assign(a); err != nil {
+				mistakes = append(mistakes, a.blame(err))
+			}
+		}
+	}
+	apply(func(a assignment) bool { return len(a.path) == 1 }, c.assign)
+	if c.Edge.Limits, c.Edge.Host, err = edge.Profile(c.Profile); err != nil {
+		return nil, err
+	}
+	apply(func(a assignment) bool { return len(a.path) == 2 }, c.assign)
+	apply(func(a assignment) bool { return len(a.path) > 2 }, c.assignNetwork)
+	if mistakes != nil {
+		return nil, errors.Join(mistakes...)
+	}
+	if err := c.check(); err != nil {
+		if path != "" {
+			err = fmt.Errorf("%s: %w", path, err)
+		}
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Config) assign(a assignment) error {
+	section, key := strings.Join(a.path[:len(a.path)-1], "."), a.path[len(a.path)-1]
+	for _, sec := range c.sections() {
+		if s := sec.find(key); s != nil && sec.name == section {
+			return s.value.set(a.literal)
+		}
+	}
+	return c.unknownKey(key)
+}
+
+func (c *Config) assignNetwork(a assignment) error {
+	if a.path[0] != "limits" {
+		return c.unknownKey(a.path[len(a.path)-1])
+	}
+	prefix, err := edge.ParsePrefix(a.path[1])
+	if err != nil || len(a.path) > 3 {
+		return errors.Join(err, errors.New(`a network's limits go under a heading such as [limits."192.0.2.0/24"]`))
+	}
+	l, ok := c.Edge.Networks[prefix]
+	if !ok {
+		l = c.Edge.Limits
+	}
+	s := limitsSection("", &l).find(a.path[2])
+	if s == nil {
+		return c.unknownKey(a.path[2])
+	}
+	err = s.value.set(a.literal)
+	c.Edge.Networks[prefix] = l
+	return err
+}
+
+func (c *Config) unknownKey(key string) error {
+	best, nearest := "", len(key)/3+1
+	for _, sec := range c.sections() {
+		for _, s := range sec.settings {
+			if distance := levenshtein.ComputeDistance(strings.ToLower(key), s.key); distance < nearest {
+				best, nearest = fmt.Sprintf("%s under [%s]", s.key, sec.name), distance
+				if sec.name == "" {
+					best = s.key + " at the top of the file, above any [section]"
+				}
+			}
+		}
+	}
+	if best == "" {
+		return errors.New(`unknown key; "hv-edge config show" lists them all`)
+	}
+	return fmt.Errorf("unknown key; did you mean %s?", best)
+}
+
+func (c *Config) networks() []netip.Prefix {
+	return slices.SortedFunc(maps.Keys(c.Edge.Networks), netip.Prefix.Compare)
+}
+
+// check finds the mistakes that involve more than one key.
+func (c *Config) check() error {
+	e := &c.Edge
+	if len(e.Listen) == 0 {
+		return errors.New("listen: name at least one address")
+	}
+	for i, addr := range e.Listen {
+		if addr.Port() != 0 && slices.Contains(e.Listen[:i], addr) {
+			return fmt.Errorf("listen: %v is named twice", addr)
+		}
+		if e.WholeHost && slices.Contains(e.KeepOpen, addr.Port()) {
+			return fmt.Errorf("keep_open: port %d is one that hv-edge listens on, so bans would never cover it", addr.Port())
+		}
+	}
+	if (e.CertFile == "") != (e.KeyFile == "") {
+		return errors.New("tls.cert_file and tls.key_file must be given together")
+	}
+	if err := checkLimits("limits", e.Limits); err != nil {
+		return err
+	}
+	for _, prefix := range c.networks() {
+		if err := checkLimits(networkSection(prefix), e.Networks[prefix]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func checkLimits(section string, l edge.Limits) error {
+	switch {
+	case l.IPv4SubnetBits > l.IPv4SourceBits:
+		return fmt.Errorf("%s.ipv4_subnet_bits must not exceed ipv4_source_bits", section)
+	case l.IPv6SubnetBits > l.IPv6SourceBits:
+		return fmt.Errorf("%s.ipv6_subnet_bits must not exceed ipv6_source_bits", section)
+	case len(l.Ladder) == 0 || !slices.IsSorted(l.Ladder):
+		return fmt.Errorf("%s.ladder needs at least one duration, and none shorter than the one before", section)
+	}
+	return nil
+}
+
+func networkSection(prefix netip.Prefix) string { return fmt.Sprintf("limits.%q", prefix) }

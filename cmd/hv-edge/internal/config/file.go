@@ -1,0 +1,140 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+	"github.com/pelletier/go-toml/v2/unstable"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const (
+	maxFileBytes = 1 << 20
+	maxKeys      = 10_000
+)
+
+// assignment is one key and its value, from the file or a flag.
+type assignment struct {
+	path    []string
+	literal literal
+	// place is the file and line. It is empty for a flag.
+	place string
+}
+
+// literal is a value as it was written: text, or the items of a list.
+type literal struct {
+	text   string
+	items  []literal
+	isList bool
+	// dir is what a relative path is relative to.
+	dir string
+}
+
+// FlagError is a mistake on the command line, as opposed to one in the file.
+type FlagError struct{ error }
+
+func (f Flag) assignment() assignment {
+	a := assignment{path: []string{f.Key}, literal: literal{isList: len(f.Values) != 1}}
+	for _, text := range f.Values {
+		a.literal.text = text
+		a.literal.items = append(a.literal.items, literal{text: text})
+	}
+	return a
+}
+
+func (a assignment) blame(err error) error {
+	if a.place == "" {
+		return FlagError{fmt.Errorf("--%s: %w", a.path[0], err)}
+	}
+	return fmt.Errorf("%s: %.80s: %w", a.place, strings.Join(a.path, "."), err)
+}
+
+func readFile(path string) ([]assignment, error) {
+	if path == "" {
+		return nil, nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(text) > maxFileBytes {
+		return nil, fmt.Errorf("%s: larger than %d MiB; long lists go in a list file", path, maxFileBytes>>20)
+	}
+	dir, err := filepath.Abs(filepath.Dir(path))
+	if err != nil {
+		return nil, err
+	}
+	r := reader{path: path, dir: dir}
+	if r.read(text); len(r.found) > maxKeys {
+		return nil, fmt.Errorf("%s: more than %d keys", path, maxKeys)
+	}
+	// The decoder enforces TOML's rules, which the walk above does not, but it keeps no line numbers.
+	if err := toml.Unmarshal(text, new(struct{})); err != nil {
+		if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
+			line, _ := syntax.Position()
+			path = fmt.Sprintf("%s:%d", path, line)
+		}
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return r.found, nil
+}
+
+// reader flattens a TOML document into assignments.
+type reader struct {
+	path, dir string
+	parser    unstable.Parser
+	found     []assignment
+}
+
+func (r *reader) read(text []byte) {
+	r.parser.Reset(text)
+	var table []string
+	for len(r.found) <= maxKeys && r.parser.NextExpression() {
+		if expression := r.parser.Expression(); expression.Kind == unstable.KeyValue {
+			r.keyValue(table, expression)
+		} else {
+			table = keyOf(expression)
+		}
+	}
+}
+
+func (r *reader) keyValue(table []string, n *unstable.Node) {
+	path := slices.Concat(table, keyOf(n))
+	if n.Value().Kind == unstable.InlineTable {
+		for inner := n.Value().Children(); inner.Next() && len(r.found) <= maxKeys; {
+			r.keyValue(path, inner.Node())
+		}
+		return
+	}
+	key := n.Key()
+	key.Next()
+	place := fmt.Sprintf("%s:%d", r.path, r.parser.Shape(key.Node().Raw).Start.Line)
+	r.found = append(r.found, assignment{path: path, literal: r.literal(n.Value()), place: place})
+}
+
+func (r *reader) literal(n *unstable.Node) literal {
+	l := literal{text: string(n.Data), isList: n.Kind == unstable.Array, dir: r.dir}
+	for items := n.Children(); l.isList && items.Next(); {
+		l.items = append(l.items, r.literal(items.Node()))
+	}
+	return l
+}
+
+func keyOf(n *unstable.Node) (key []string) {
+	for parts := n.Key(); parts.Next(); {
+		key = append(key, string(parts.Node().Data))
+	}
+	return key
+}

@@ -1,0 +1,201 @@
+package config
+
+import (
+	"fmt"
+	"math"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/units"
+	"github.com/hv-edge/hv-edge/edge"
+	"github.com/hv-edge/hv-edge/kernel"
+	"github.com/hv-edge/hv-edge/node"
+)
+
+type section struct {
+	name     string
+	settings []setting
+}
+
+type setting struct {
+	key   string
+	value value
+	help  string
+}
+
+func (s section) find(key string) *setting {
+	if i := slices.IndexFunc(s.settings, func(s setting) bool { return s.key == key }); i >= 0 {
+		return &s.settings[i]
+	}
+	return nil
+}
+
+var (
+	count    = integer(1, 10_000_000)
+	optional = integer(0, 10_000_000)
+	quota    = integer(1, 4_000_000)
+	share    = number(0, 1)
+	points   = number(0, 1e6)
+	span     = duration(0)
+	period   = duration(time.Second)
+	timeout  = duration(100 * time.Millisecond)
+	prefixes = text(edge.ParsePrefix)
+)
+
+// sections lists every key, bound to its field of c.
+func (c *Config) sections() []section {
+	e, n, h := &c.Edge, &c.Node, &c.Edge.Host
+	return []section{
+		{"", []setting{
+			{"listen", text(units.ParseEndpoint).listAt(&e.Listen), "addresses to serve TLS on"},
+			{"profile", choice("hashiverse", "web", "strict").at(&c.Profile), "presets [limits] and [host]: hashiverse, web or strict"},
+			{"network", choice(node.Dev, node.Main).at(&n.Network), "the Hashiverse network: dev or main"},
+			{"bootstrap", text(units.ParsePeer).listAt(&n.Bootstrap), "servers to ask for peers"},
+			{"backend", backend.at(&e.Layers), "auto, none, or any of xdp,nftables,ipset"},
+			{"scope", scope.at(&e.WholeHost), "what a ban covers: ports (those in listen) or host"},
+			{"keep_open", integer[uint16](1, math.MaxUint16).listAt(&e.KeepOpen), "ports that host scope leaves open"},
+			{"pin_dir", path.at(&e.PinDir), "where XDP keeps its state, on a BPF file system"},
+		}},
+		{"tls", []setting{
+			{"cert_file", path.at(&e.CertFile), "PEM certificate chain; self-signed if empty"},
+			{"key_file", path.at(&e.KeyFile), "its PEM private key"},
+		}},
+		{"node", []setting{
+			{"address", announced.at(&n.Address), "where peers are told to find us; from listen if empty"},
+			{"response_version", integer(1, 2).at(&n.ResponseVersion), "the response envelope that we send"},
+		}},
+		{"lists", []setting{
+			{"allow", prefixes.listAt(&e.Allow.Prefixes), "never banned or limited"},
+			{"allow_file", path.at(&e.Allow.File), "more of them, followed as the file changes"},
+			{"block", prefixes.listAt(&e.Block.Prefixes), "always banned"},
+			{"block_file", path.at(&e.Block.File), "more of them, followed as the file changes"},
+			{"trusted_proxies", prefixes.listAt(&e.TrustedProxies.Prefixes), "never banned, and given the proxy limits"},
+			{"trusted_proxies_file", path.at(&e.TrustedProxies.File), "more of them, followed as the file changes"},
+		}},
+		{"host", []setting{
+			{"connections", count.at(&h.Connections), "live connections in all"},
+			{"reserve", number(0, 0.9).at(&h.Reserve), "share of those kept for known sources"},
+			{"reserve_per_subnet", share.at(&h.ReservePerSubnet), "share of the reserve that one subnet may hold"},
+			{"exempt_loopback", boolean.at(&h.ExemptLoopback), "never limit or ban loopback"},
+			{"streams", integer(1, 10_000).at(&h.Streams), "concurrent HTTP/2 streams per connection"},
+			{"header_bytes", integer(1<<10, 1<<20).at(&h.HeaderBytes), "size of a request's headers"},
+			{"body_bytes_in_flight", integer(1<<16, math.MaxInt).at(&h.BodyBytesInFlight), "request bodies being served, in all"},
+			{"delayed_requests", optional.at(&h.DelayedRequests), "requests being held back, in all"},
+			{"sources", count.at(&h.Sources), "sources tracked, and subnets per family"},
+			{"known_sources", count.at(&h.KnownSources), "known sources remembered"},
+			{"auto_bans", quota.at(&h.AutoBans), "automatic bans, with their history"},
+			{"manual_bans", quota.at(&h.ManualBans), "bans made by hand"},
+			{"list_entries", quota.at(&h.ListEntries), "entries in each list"},
+			{"ladder_decay", period.at(&h.LadderDecay), "good conduct that takes a source down one rung"},
+			{"sweep_every", period.at(&h.SweepEvery), "how often to forget quiet sources and spent bans"},
+			{"forget_after", period.at(&h.ForgetAfter), "how long a source must be quiet for that"},
+			{"log_every", span.at(&h.LogEvery), "least gap between log lines of one source and kind"},
+			{"log_lines_per_second", count.at(&h.LogLinesPerSecond), "log lines of each kind, in all"},
+		}},
+		limitsSection("limits", &e.Limits),
+	}
+}
+
+func limitsSection(name string, l *edge.Limits) section {
+	return section{name, []setting{
+		{"ipv4_source_bits", integer(8, 32).at(&l.IPv4SourceBits), "the IPv4 prefix that counts as one client"},
+		{"ipv4_subnet_bits", integer(8, 32).at(&l.IPv4SubnetBits), "the IPv4 prefix that counts as one subnet"},
+		{"ipv6_source_bits", integer(16, 128).at(&l.IPv6SourceBits), "the IPv6 prefix that counts as one client"},
+		{"ipv6_subnet_bits", integer(16, 128).at(&l.IPv6SubnetBits), "the IPv6 prefix that counts as one subnet"},
+		{"connections_per_source", count.at(&l.ConnectionsPerSource), "live connections; more are refused"},
+		{"connections_per_subnet", count.at(&l.ConnectionsPerSubnet), "live connections; more are refused"},
+		{"connections_per_proxy", count.at(&l.ConnectionsPerProxy), "live connections; more are refused"},
+		{"attempts_per_source", count.at(&l.AttemptsPerSource), "attempts per window; one more is a ban"},
+		{"attempts_per_subnet", count.at(&l.AttemptsPerSubnet), "admissions per window; more are refused"},
+		{"attempts_per_proxy", count.at(&l.AttemptsPerProxy), "attempts per window; more are refused"},
+		{"attempt_window", timeout.at(&l.AttemptWindow), "the sliding window for attempts"},
+		{"burst_gap", span.at(&l.BurstGap), "attempts closer than this form a run; 0 is off"},
+		{"burst_run", integer(2, 10_000_000).at(&l.BurstRun), "a run this long is a burst"},
+		{"burst_divisor", count.at(&l.BurstDivisor), "a burst divides attempts_per_source by this"},
+		{"short_lived", span.at(&l.ShortLived), "a briefer connection costs an extra attempt; 0 is off"},
+		{"tighten", boolean.at(&l.Tighten), "give strangers fewer connections under load"},
+		{"tighten_above", share.at(&l.TightenAbove), "the share of host.connections that is load"},
+		{"tighten_factor", share.at(&l.TightenFactor), "what their connection limit is then multiplied by"},
+		{"ladder", period.listAt(&l.Ladder), "the length of a source's first ban, its second, and so on"},
+		{"soft_ban", span.at(&l.SoftBan), "the ban for known sources and browsers; 0 is off"},
+		{"collapse_after", optional.at(&l.CollapseAfter), "banned IPv6 sources that get their subnet banned; 0 is off"},
+		{"score_limit", number(0.1, 1e6).at(&l.ScoreLimit), "the score that is a ban"},
+		{"score_drain", points.at(&l.ScoreDrain), "points forgiven each second"},
+		{"offence_score", points.at(&l.OffenceScore), "points for a bad request, failed handshake or timeout"},
+		{"excess_score", points.at(&l.ExcessScore), "points for a request over the rate"},
+		{"score_rung", integer(1, 100).at(&l.ScoreRung), "the lowest rung for a ban by score"},
+		{"errors_per_connection", count.at(&l.ErrorsPerConnection), "protocol errors per window that close a connection"},
+		{"error_window", period.at(&l.ErrorWindow), "the window for those"},
+		{"requests", count.at(&l.Requests), "requests per source and window"},
+		{"request_window", timeout.at(&l.RequestWindow), "the sliding window for those"},
+		{"request_slack", share.at(&l.RequestSlack), "the share of excess that is delayed instead of refused"},
+		{"request_delay", duration(time.Millisecond).at(&l.RequestDelay), "the longest such delay"},
+		{"handshake_timeout", timeout.at(&l.HandshakeTimeout), "from accept to the end of the TLS handshake"},
+		{"header_timeout", timeout.at(&l.HeaderTimeout), "from a request's first byte to the end of its headers"},
+		{"body_timeout", timeout.at(&l.BodyTimeout), "waiting for a request's body"},
+		{"write_timeout", timeout.at(&l.WriteTimeout), "waiting for the client to take a response"},
+		{"idle_timeout", timeout.at(&l.IdleTimeout), "between requests; not an offence"},
+		{"min_bytes_per_second", optional.at(&l.MinBytesPerSecond), "a transfer this fast never times out; 0 is off"},
+		{"max_body_bytes", integer(0, math.MaxInt).at(&l.MaxBodyBytes), "size of a request's body; 0 is any"},
+		{"refunds", boolean.at(&l.Refunds), "valid work takes back its connection's attempt"},
+		{"served_counts", boolean.at(&l.ServedCounts), "any successful request counts as useful"},
+		{"known_after", optional.at(&l.KnownAfter), "useful requests that make a source known; 0 is never"},
+		{"known_for", period.at(&l.KnownFor), "how long it stays known after the last"},
+	}}
+}
+
+var (
+	backend = kind[[]kernel.Layer]{parse: parseBackend, show: showBackend}
+	scope   = kind[bool]{
+		parse: func(l literal) (bool, error) {
+			chosen, err := choice("ports", "host").parse(l)
+			return chosen == "host", err
+		},
+		show: func(wholeHost bool) string { return map[bool]string{false: `"ports"`, true: `"host"`}[wholeHost] },
+	}
+	announced = kind[netip.AddrPort]{
+		parse: func(l literal) (netip.AddrPort, error) {
+			if l.text == "" {
+				return netip.AddrPort{}, nil
+			}
+			return units.ParsePeer(l.text)
+		},
+		show: func(addr netip.AddrPort) string { return quote(string(addr.AppendTo(nil))) },
+	}
+)
+
+func parseBackend(l literal) ([]kernel.Layer, error) {
+	layers := []kernel.Layer{}
+	switch strings.ToLower(strings.TrimSpace(l.text)) {
+	case "auto":
+		return nil, nil
+	case "none":
+		return layers, nil
+	}
+	for name := range strings.SplitSeq(l.text, ",") {
+		layer, err := choice(kernel.XDP, kernel.Nftables, kernel.Ipset).parse(literal{text: name})
+		if err != nil {
+			return nil, fmt.Errorf("%w; or say auto or none", err)
+		}
+		if !slices.Contains(layers, layer) {
+			layers = append(layers, layer)
+		}
+	}
+	return layers, nil
+}
+
+func showBackend(layers []kernel.Layer) string {
+	if layers == nil {
+		return quote("auto")
+	}
+	if len(layers) == 0 {
+		return quote("none")
+	}
+	names := make([]string, len(layers))
+	for i, layer := range layers {
+		names[i] = string(layer)
+	}
+	return quote(strings.Join(names, ","))
+}

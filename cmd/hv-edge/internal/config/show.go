@@ -1,0 +1,63 @@
+package config
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// TOML writes every setting, with a comment each, as a file that Load reads back.
+func (c *Config) TOML() string {
+	var text strings.Builder
+	write := func(sec section) {
+		if sec.name != "" {
+			fmt.Fprintf(&text, "\n[%s]\n", sec.name)
+		}
+		for _, s := range sec.settings {
+			fmt.Fprintf(&text, "%-35s # %s\n", s.key+" = "+s.value.show(), s.help)
+		}
+	}
+	for _, sec := range c.sections() {
+		write(sec)
+	}
+	inherited := limitsSection("", &c.Edge.Limits)
+	for _, prefix := range c.networks() {
+		sec := limitsSection(networkSection(prefix), new(c.Edge.Networks[prefix]))
+		sec.settings = slices.DeleteFunc(sec.settings, func(s setting) bool { return s.value.show() == inherited.find(s.key).value.show() })
+		write(sec)
+	}
+	return text.String()
+}
+
+// MarshalJSON writes every setting, nested as in the file.
+func (c *Config) MarshalJSON() ([]byte, error) {
+	var top jsonObject
+	for _, sec := range c.sections() {
+		object := objectOf(sec)
+		if sec.name == "" {
+			top = object
+			continue
+		}
+		if sec.name == "limits" {
+			for _, prefix := range c.networks() {
+				object.add(prefix.String(), objectOf(limitsSection("", new(c.Edge.Networks[prefix]))).String())
+			}
+		}
+		top.add(sec.name, object.String())
+	}
+	return json.RawMessage(top.String()), nil
+}
+
+// jsonObject keeps its members in order, which a map would not.
+type jsonObject []string
+
+func objectOf(sec section) (o jsonObject) {
+	for _, s := range sec.settings {
+		o.add(s.key, s.value.show())
+	}
+	return o
+}
+
+func (o *jsonObject) add(key, value string) { *o = append(*o, quote(key)+":"+value) }
+func (o jsonObject) String() string         { return "{" + strings.Join(o, ",") + "}" }

@@ -1,0 +1,115 @@
+// Package socket is both ends of the control socket in the state directory.
+package socket
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	name        = "control.sock"
+	callTimeout = time.Minute
+)
+
+// ErrNoDaemon reports that nothing listens on the socket.
+var ErrNoDaemon = errors.New("no hv-edge is running")
+
+// through reaches the socket by a descriptor of its directory, because a
+// socket's own path may not exceed 107 bytes.
+func through[T any](dir string, use func(path string) (T, error)) (zero T, err error) {
+	handle, err := os.OpenFile(dir, unix.O_PATH|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return zero, err
+	}
+	defer handle.Close()
+	return use(fmt.Sprintf("/proc/self/fd/%d/%s", handle.Fd(), name))
+}
+
+// Listen replaces any socket in dir with one that only this user and root can
+// use. The caller must hold the directory's lock.
+func Listen(dir string) (net.Listener, error) {
+	path := filepath.Join(dir, name)
+	if err := Remove(dir); err != nil {
+		return nil, err
+	}
+	l, err := through(dir, func(short string) (*net.UnixListener, error) {
+		return net.ListenUnix("unix", &net.UnixAddr{Name: short})
+	})
+	if err != nil {
+		return nil, fmt.Errorf("control socket %s: %w", path, err)
+	}
+	l.SetUnlinkOnClose(false)
+	if err := os.Chmod(path, 0o600); err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	return l, nil
+}
+
+// Remove deletes the socket in dir, if there is one.
+func Remove(dir string) error {
+	if err := os.Remove(filepath.Join(dir, name)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// Get reads a route of the daemon in dir. The route is a pattern such as "GET /v1/bans".
+func Get[Out any](ctx context.Context, dir, route string, query url.Values) (Out, error) {
+	return call[Out](ctx, dir, route+"?"+query.Encode(), nil)
+}
+
+// Post sends in to a route of the daemon in dir.
+func Post[Out, In any](ctx context.Context, dir, route string, in In) (out Out, err error) {
+	body, err := json.Marshal(in)
+	if err != nil {
+		return out, err
+	}
+	return call[Out](ctx, dir, route, body)
+}
+
+func call[Out any](ctx context.Context, dir, route string, body []byte) (out Out, err error) {
+	method, target, _ := strings.Cut(route, " ")
+	request, err := http.NewRequestWithContext(ctx, method, "http://hv-edge"+target, bytes.NewReader(body))
+	if err != nil {
+		return out, err
+	}
+	client := http.Client{Timeout: callTimeout, Transport: &http.Transport{
+		DisableKeepAlives: true,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return through(dir, func(short string) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "unix", short) })
+		},
+	}}
+	response, err := client.Do(request)
+	switch {
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
+		return out, fmt.Errorf("%w with the state directory %s; start one with \"hv-edge run\", or name another with --state-dir", ErrNoDaemon, dir)
+	case errors.Is(err, fs.ErrPermission):
+		return out, fmt.Errorf("no permission to use %s: run as root, or as the daemon's user", filepath.Join(dir, name))
+	case err != nil:
+		return out, fmt.Errorf("the daemon in %s did not answer: %w", dir, errors.Unwrap(err))
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		cause, err := io.ReadAll(response.Body)
+		return out, errors.Join(errors.New(strings.TrimSpace(string(cause))), err)
+	}
+	if err := json.NewDecoder(response.Body).Decode(&out); err != nil {
+		return out, fmt.Errorf("read the daemon's answer: %w", err)
+	}
+	return out, nil
+}
