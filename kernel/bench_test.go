@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"errors"
 	"os/exec"
 	"testing"
 	"time"
@@ -11,45 +12,45 @@ import (
 func BenchmarkBan(b *testing.B) {
 	const standing = 100_000
 	pool := many(2*standing, time.Now().Add(time.Hour))
-	measure := func(b *testing.B, r *rig, ban, lift func([]Entry) error) {
-		r.must(r.host.Do(func() error {
-			for fresh := pool[standing:]; b.Loop(); fresh = fresh[1:] {
-				if len(fresh) == 0 {
-					b.StopTimer()
-					fresh = pool[standing:]
-					r.must(lift(fresh))
-					b.StartTimer()
-				}
-				if err := ban(fresh[:1]); err != nil {
-					return err
-				}
+	measure := func(b *testing.B, ban, lift func([]Entry) error) (err error) {
+		for fresh := pool[standing:]; err == nil && b.Loop(); fresh = fresh[1:] {
+			if len(fresh) == 0 {
+				b.StopTimer()
+				fresh = pool[standing:]
+				err = lift(fresh)
+				b.StartTimer()
 			}
-			return nil
-		}))
+			err = errors.Join(err, ban(fresh[:1]))
+		}
+		return err
 	}
 	for _, layer := range allLayers {
 		b.Run(string(layer), func(b *testing.B) {
 			r := newRig(b, layer)
 			r.open(pool[:standing]...)
-			measure(b, r, func(bans []Entry) error { return r.fw.Update(bans, nil) }, func(bans []Entry) error {
+			ban := func(bans []Entry) error { return r.fw.Update(bans, nil) }
+			lift := func(bans []Entry) error {
 				var lifted group
 				for _, ban := range bans {
 					lifted = append(lifted, ban.Prefix)
 				}
 				return r.fw.Update(nil, lifted)
-			})
+			}
+			// As in the daemon, on no fixed thread. The sockets are already in the namespace.
+			r.must(measure(b, ban, lift))
 		})
 	}
 	b.Run("ipset-command", func(b *testing.B) {
 		r := newRig(b, Ipset)
 		r.open(pool[:standing]...)
-		measure(b, r, func(bans []Entry) error {
+		ban := func(bans []Entry) error {
 			set := "hv_edge_banned_v6"
 			if bans[0].Prefix.Addr().Is4() {
 				set = "hv_edge_banned_v4"
 			}
 			return exec.Command("ipset", "-exist", "add", set, bans[0].Prefix.String(), "timeout", "3600").Run()
-		}, func([]Entry) error { return nil })
+		}
+		r.must(r.host.Do(func() error { return measure(b, ban, func([]Entry) error { return nil }) }))
 	})
 }
 

@@ -2,10 +2,12 @@ package kernel
 
 import (
 	"errors"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -179,6 +181,7 @@ func TestPortScope(t *testing.T) {
 		r.open(abusers.forever()...)
 		r.expect(dropped, abusers, tcp(guardedPort), udp(guardedPort).fragmented(), tcp(9078), udp(9078))
 		r.expect(passed, abusers, tcp(sshPort), udp(9077), udp(otherPort).fragmented(), withPort("experimental", 253, guardedPort))
+		r.expect(passed, abusers, tcp(guardedPort).reply(), udp(guardedPort).reply())
 		r.expect(passed, abusers[:1], icmp(unix.IPPROTO_ICMP, 8, 0))
 		r.expect(passed, abusers[1:], icmp(unix.IPPROTO_ICMPV6, 128, 0))
 	})
@@ -334,5 +337,32 @@ func TestRecreatedInterfaceIsCovered(t *testing.T) {
 		}))
 		r.connect()
 		r.awaitChange(dropped, abusers, time.Time{})
+	})
+}
+
+// Bans that expire as they are rewritten or lifted must not look like damage.
+func TestConcurrentChurn(t *testing.T) {
+	eachLayer(t, func(r *rig) {
+		r.open(abusers.forever()...)
+		r.run()
+		pool, end := many(200, time.Time{}), time.Now().Add(1500*time.Millisecond)
+		var writers sync.WaitGroup
+		for seed := range uint64(3) {
+			writers.Go(func() {
+				random := rand.New(rand.NewPCG(seed, 0))
+				pick := func() group { return group{pool[random.IntN(len(pool))].Prefix} }
+				for time.Now().Before(end) {
+					err := r.update(pick().lasting(time.Duration(random.IntN(30))*time.Millisecond), pick())
+					if s := r.status(); err != nil || s.Repairs > 0 {
+						r.Errorf("Update: %v; status = %+v", err, s)
+						return
+					}
+				}
+			})
+		}
+		writers.Wait()
+		r.expect(dropped, abusers)
+		r.await("expired bans to be forgotten", patience, func() bool { return r.status().Entries == len(abusers) })
+		r.expectNoRepair()
 	})
 }

@@ -11,7 +11,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -19,6 +18,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/kernel/internal/claim"
 	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/testnet"
 )
 
 func activeLayers(fw *Firewall) (active []Layer) {
@@ -54,41 +54,49 @@ func TestRestartTakesTheNewState(t *testing.T) {
 	})
 }
 
-// expectNoLeak has the abusers send all through disturb, and lets none through.
+// expectNoLeak has the abusers send all through disturb, and lets nothing through.
 func (r *rig) expectNoLeak(disturb func()) {
 	r.Helper()
-	var receiver net.PacketConn
-	r.must(r.host.Do(func() (err error) {
-		receiver, err = net.ListenPacket("ip4:udp", "")
-		return err
-	}))
-	defer receiver.Close()
-	ctx, stop := context.WithTimeout(r.Context(), patience)
-	var sent atomic.Int64
+	var receivers []net.PacketConn
+	for _, network := range []string{"ip4:udp", "ip6:udp"} {
+		r.must(r.host.Do(func() error {
+			receiver, err := net.ListenPacket(network, "")
+			receivers = append(receivers, receiver)
+			return err
+		}))
+		defer receivers[len(receivers)-1].Close()
+	}
+	ctx, stop := context.WithTimeout(r.Context(), 3*patience)
 	var sender sync.WaitGroup
 	defer sender.Wait()
 	defer stop()
 	sender.Go(func() {
-		err := r.outside.Do(func() error {
-			const maxPackets = 2_000_000
-			for ctx.Err() == nil && sent.Add(1) < maxPackets {
-				err := send(families[0].abuser, families[0].host.Addr(), unix.IPPROTO_UDP, udp(guardedPort).header)
-				if err != nil && !errors.Is(err, unix.ENOBUFS) {
-					return err
-				}
-			}
-			return nil
-		})
-		if err != nil {
+		if err := r.outside.Do(func() error { return stream(ctx) }); err != nil {
 			r.Error(err)
 		}
 	})
-	r.await("the stream to start", patience, func() bool { return sent.Load() > 10 })
+	r.await("the stream to be dropped", patience, func() bool {
+		r.upkeep()
+		return r.status().DroppedPackets > 100
+	})
 	disturb()
-	r.must(receiver.SetReadDeadline(time.Now().Add(50 * time.Millisecond)))
-	if _, from, err := receiver.ReadFrom(make([]byte, 100)); !errors.Is(err, os.ErrDeadlineExceeded) {
-		r.Errorf("of %d packets, one from %v got through (%v)", sent.Load(), from, err)
+	for _, receiver := range receivers {
+		r.must(receiver.SetReadDeadline(time.Now().Add(50 * time.Millisecond)))
+		if _, from, err := receiver.ReadFrom(make([]byte, 100)); !errors.Is(err, os.ErrDeadlineExceeded) {
+			r.Errorf("a packet from %v got through (%v)", from, err)
+		}
 	}
+}
+
+func stream(ctx context.Context) error {
+	const maxPackets = 10_000_000
+	for i := 0; i < maxPackets && ctx.Err() == nil; i++ {
+		f := families[i%len(families)]
+		if err := send(f.abuser, f.host.Addr(), unix.IPPROTO_UDP, udp(guardedPort).header); err != nil && !errors.Is(err, unix.ENOBUFS) {
+			return err
+		}
+	}
+	return nil
 }
 
 func TestRestartLeavesNoGap(t *testing.T) {
@@ -106,6 +114,7 @@ func TestRestartLeavesNoGap(t *testing.T) {
 
 func TestChangeOfLayerLeavesNoGapAndNoOldBans(t *testing.T) {
 	eachLayer(t, func(r *rig) {
+		r.options.PinDir = testnet.TempBPF(r)
 		r.open(slices.Concat(abusers.forever(), neighbours.forever())...)
 		r.expectNoLeak(func() {
 			r.must(r.fw.Close())

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -39,6 +40,11 @@ func icmp(protocol int, kind, code byte) packet {
 
 func (p packet) fragmented() packet {
 	return packet{"fragmented " + p.name, p.protocol, append(p.header, make([]byte, 3000)...)}
+}
+
+// reply is what comes back when the host itself sends p.
+func (p packet) reply() packet {
+	return packet{"a reply to " + p.name, p.protocol, slices.Concat(p.header[2:4], p.header[:2], p.header[4:])}
 }
 
 // send sends from any source address. The caller is in the sending namespace.
@@ -91,8 +97,8 @@ func (r *rig) arrives(from netip.Addr, p packet, at *testnet.Namespace, to netip
 	r.must(r.outside.Do(func() error {
 		return onOneCPU(func() error {
 			return errors.Join(
-				send(from, to, p.protocol, bytes.Join([][]byte{p.header, probe}, nil)),
-				send(familyOf(from).gateway.Addr(), to, p.protocol, bytes.Join([][]byte{p.header, chaser}, nil)))
+				send(from, to, p.protocol, slices.Concat(p.header, probe)),
+				send(familyOf(from).gateway.Addr(), to, p.protocol, slices.Concat(p.header, chaser)))
 		})
 	}))
 	r.must(receiver.SetReadDeadline(time.Now().Add(patience)))

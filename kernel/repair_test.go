@@ -21,7 +21,7 @@ func TestDamageIsRepaired(t *testing.T) {
 		layer        Layer
 		name, damage string
 	}{
-		{Nftables, "deleted rule", "nft delete rule inet hv_edge sources handle $(nft -a list chain inet hv_edge sources | sed -n '/banned_v4/s/.*handle //p')"},
+		{Nftables, "deleted rule", "nft delete rule inet hv_edge sources handle $(nft -a list chain inet hv_edge sources | sed -n '/banned_v4_32/s/.*handle //p')"},
 		{Nftables, "inserted rule", "nft insert rule inet hv_edge prerouting accept"},
 		{Nftables, "flushed set", "nft flush set inet hv_edge banned_v6_128_g1"},
 		{Nftables, "deleted element", "nft delete element inet hv_edge banned_v4_32_g1 { 198.51.100.7 }"},
@@ -41,7 +41,8 @@ func TestDamageIsRepaired(t *testing.T) {
 		t.Run(string(c.layer)+"/"+c.name, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t, c.layer)
-			r.open(abusers.lasting(time.Hour)...)
+			r.options.Scope = Scope{WholeHost: true, KeepOpen: []uint16{sshPort}}
+			r.open(slices.Concat(abusers.lasting(time.Hour), group{prefix("203.0.113.0/27"), prefix("fd00::/63")}.forever())...)
 			r.expect(dropped, abusers)
 			r.expectNoRepair()
 			r.exec("sh", "-c", c.damage, r.options.PinDir)

@@ -100,7 +100,10 @@ func newRig(t testing.TB, layers ...Layer) *rig {
 	testnet.Require(t, "nft", "ipset", "iptables", "ip6tables")
 	r := &rig{TB: t, host: testnet.TempNamespace(t), outside: testnet.TempNamespace(t)}
 	r.connect()
-	r.options = Options{Layers: layers, Scope: Scope{Ports: []uint16{guardedPort}}, PinDir: testnet.TempBPF(t)}
+	r.options = Options{Layers: layers, Scope: Scope{Ports: []uint16{guardedPort}}, PinDir: t.TempDir()}
+	if layers == nil || slices.Contains(layers, XDP) {
+		r.options.PinDir = testnet.TempBPF(t) // the others also work in a user namespace
+	}
 	for _, f := range families {
 		r.options.Addrs = append(r.options.Addrs, f.host.Addr())
 	}
@@ -217,11 +220,16 @@ func (r *rig) held() map[netip.Prefix]time.Time {
 	return held
 }
 
+func (r *rig) upkeep() {
+	r.Helper()
+	r.must(r.host.Do(func() error { return r.fw.modify(r.fw.upkeep) }))
+}
+
 // expectNoRepair catches a write that only worked because the layer was then
 // rewritten, and a check that sees damage where there is none.
 func (r *rig) expectNoRepair() {
 	r.Helper()
-	r.must(r.host.Do(func() error { return r.fw.modify(r.fw.upkeep) }))
+	r.upkeep()
 	if s := r.status(); !s.Healthy || s.Repairs != 0 {
 		r.Errorf("status = %+v, want healthy with no repair", s)
 	}

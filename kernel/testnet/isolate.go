@@ -21,8 +21,8 @@ import (
 // outerEnv tells the isolated process which network namespace it came from.
 const outerEnv = "HV_TESTNET_OUTER"
 
-// isolation is nil once this process is isolated, and otherwise says why not.
-var isolation = errors.New("testnet.Isolate has not been called")
+// errNotIsolated is nil once this process is isolated, and otherwise says why not.
+var errNotIsolated = errors.New("testnet.Isolate has not been called")
 
 // Isolate runs the current program again, with the same arguments, in new
 // network, mount and PID namespaces. There it returns nil, with loopback up,
@@ -30,8 +30,8 @@ var isolation = errors.New("testnet.Isolate has not been called")
 // an error, in the original process, if the namespaces cannot be made.
 // Call it first thing in main.
 func Isolate() error {
-	isolation = isolate()
-	return isolation
+	errNotIsolated = isolate()
+	return errNotIsolated
 }
 
 func isolate() error {
@@ -40,7 +40,11 @@ func isolate() error {
 		return fmt.Errorf("identify the network namespace: %w", err)
 	}
 	if outer := os.Getenv(outerEnv); outer == "" || outer == here {
-		return runIsolated(here)
+		status, err := runIsolated(here)
+		if err == nil {
+			os.Exit(status)
+		}
+		return err
 	}
 	if os.Getpid() != 1 {
 		return nil // a descendant of the isolated process
@@ -54,11 +58,10 @@ func isolate() error {
 	return raiseLoopback()
 }
 
-// runIsolated returns only if the isolated process could not be started.
-func runIsolated(outer string) error {
+func runIsolated(outer string) (exitStatus int, err error) {
 	self, err := os.Executable()
 	if err != nil {
-		return fmt.Errorf("find the running program: %w", err)
+		return 0, fmt.Errorf("find the running program: %w", err)
 	}
 	// The parent-death signal is tied to the thread that forks.
 	runtime.LockOSThread()
@@ -77,7 +80,7 @@ func runIsolated(outer string) error {
 	signal.Notify(signals, unix.SIGINT, unix.SIGTERM, unix.SIGQUIT, unix.SIGHUP)
 	defer signal.Stop(signals)
 	if err := cmd.Start(); err != nil {
-		return fmt.Errorf("make private namespaces (this needs root): %w", err)
+		return 0, fmt.Errorf("make private namespaces (this needs root): %w", err)
 	}
 	go func() {
 		for s := range signals {
@@ -85,12 +88,10 @@ func runIsolated(outer string) error {
 		}
 	}()
 	_ = cmd.Wait() // the exit status says it all
-	status := cmd.ProcessState.ExitCode()
-	if status < 0 {
-		status = 1
+	if !cmd.ProcessState.Exited() {
+		return 1, nil
 	}
-	os.Exit(status)
-	return nil
+	return cmd.ProcessState.ExitCode(), nil
 }
 
 func raiseLoopback() error {
@@ -103,8 +104,8 @@ func raiseLoopback() error {
 // MountBPF mounts an empty BPF file system on dir, an existing directory.
 // Only the isolated process and its descendants see it.
 func MountBPF(dir string) (unmount func() error, err error) {
-	if isolation != nil {
-		return nil, isolation
+	if errNotIsolated != nil {
+		return nil, errNotIsolated
 	}
 	if err := unix.Mount("bpf", dir, "bpf", 0, "mode=0700"); err != nil {
 		return nil, fmt.Errorf("mount a BPF file system on %s: %w", dir, err)

@@ -35,8 +35,8 @@ func New() (*Namespace, error) {
 // Current returns the namespace of the caller: outside [Namespace.Do], the
 // one that [Isolate] made, in which all of the process's goroutines run.
 func Current() (*Namespace, error) {
-	if isolation != nil {
-		return nil, isolation
+	if errNotIsolated != nil {
+		return nil, errNotIsolated
 	}
 	handle, err := netns.GetFromPath("/proc/thread-self/ns/net")
 	if err != nil {

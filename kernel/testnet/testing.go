@@ -25,7 +25,7 @@ func Main(m interface{ Run() int }) {
 // the programs are installed. If the variable CI is set, it fails instead.
 func Require(t TB, programs ...string) {
 	t.Helper()
-	SkipOn(t, isolation)
+	SkipOn(t, errNotIsolated)
 	for _, program := range programs {
 		_, err := exec.LookPath(program)
 		SkipOn(t, err)

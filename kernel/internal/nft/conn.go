@@ -37,6 +37,8 @@ func dial() (*conn, error) {
 	return c, nil
 }
 
+func (c *conn) Close() error { return c.CloseLasting() }
+
 // commit sends what has been queued as one transaction.
 func (c *conn) commit() error {
 	if err := c.socket.SetReadDeadline(time.Now().Add(replyTimeout)); err != nil {

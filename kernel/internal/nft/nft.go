@@ -32,10 +32,10 @@ func Open() (*Mirror, error) {
 	}
 	m := &Mirror{conn: c}
 	if _, err = c.ListTablesOfFamily(table.Family); err != nil {
-		return nil, errors.Join(fmt.Errorf("nftables is not available: %w", err), c.CloseLasting())
+		return nil, errors.Join(fmt.Errorf("nftables is not available: %w", err), c.Close())
 	}
 	if m.watch, err = newWatch(c.socket.PID()); err != nil {
-		return nil, errors.Join(err, c.CloseLasting())
+		return nil, errors.Join(err, c.Close())
 	}
 	return m, nil
 }
@@ -183,7 +183,7 @@ func (m *Mirror) Stats() (mirror.Stats, error) {
 
 // Close implements [mirror.Mirror].
 func (m *Mirror) Close() error {
-	return errors.Join(m.watch.events.Close(), m.conn.CloseLasting())
+	return errors.Join(m.watch.events.Close(), m.conn.Close())
 }
 
 // Cleanup deletes the table, if there is one.
@@ -192,7 +192,7 @@ func Cleanup() (removed []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	defer c.CloseLasting()
+	defer c.Close()
 	if _, err := c.ListTableOfFamily(table.Name, table.Family); errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EINVAL) {
 		return nil, nil // no table, or no nftables at all
 	}

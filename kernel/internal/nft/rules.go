@@ -20,7 +20,7 @@ var (
 	// table, connection tracking and NAT, for forwarded packets too.
 	scopeChain = &nftables.Chain{
 		Table: table, Name: "prerouting", Type: nftables.ChainTypeFilter,
-		Hooknum: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityRef(*nftables.ChainPriorityRaw - 10),
+		Hooknum: nftables.ChainHookPrerouting, Priority: new(*nftables.ChainPriorityRaw - 10),
 		Policy: new(nftables.ChainPolicyAccept),
 	}
 	// sourceChain looks their source up: allowed sets first, then banned ones.
