@@ -4,7 +4,6 @@ package capabilities
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
@@ -22,19 +21,13 @@ const (
 	Ipset    Feature = "ipset"
 )
 
-type need struct {
-	// atStart includes forLife.
-	atStart, forLife []cap.Value
-	// runsPrograms means that a child process must inherit forLife.
-	runsPrograms bool
-}
-
-var needs = map[Feature]need{
-	// Maps and links that are already open work without CAP_BPF.
-	XDP:      {atStart: []cap.Value{cap.NET_ADMIN, cap.BPF, cap.PERFMON}, forLife: []cap.Value{cap.NET_ADMIN}},
-	Nftables: {atStart: []cap.Value{cap.NET_ADMIN}, forLife: []cap.Value{cap.NET_ADMIN}},
+// needs lists what each feature calls for after start-up. Loading XDP also takes
+// CAP_BPF and CAP_PERFMON, but maps and links that are already open work without.
+var needs = map[Feature][]cap.Value{
+	XDP:      {cap.NET_ADMIN},
+	Nftables: {cap.NET_ADMIN},
 	// iptables asks about sets through a raw socket.
-	Ipset: {atStart: []cap.Value{cap.NET_ADMIN, cap.NET_RAW}, forLife: []cap.Value{cap.NET_ADMIN, cap.NET_RAW}, runsPrograms: true},
+	Ipset: {cap.NET_ADMIN, cap.NET_RAW},
 }
 
 // Held names the capabilities in effect, such as CAP_NET_ADMIN.
@@ -44,13 +37,6 @@ func Held() []string {
 		all = append(all, v)
 	}
 	return names(held(all))
-}
-
-// Missing names the capabilities that starting the feature calls for, and that are not in effect.
-func Missing(f Feature) []string {
-	wanted := needs[f].atStart
-	have := held(wanted)
-	return names(slices.DeleteFunc(slices.Clone(wanted), func(v cap.Value) bool { return slices.Contains(have, v) }))
 }
 
 // Raise puts every permitted capability into effect. A binary that was given
@@ -69,19 +55,17 @@ func Raise() error {
 // KeepOnly drops, on every thread, all that the running features no longer
 // need. Neither this process nor a program that it runs can get it back.
 func KeepOnly(running ...Feature) error {
-	var keep, inherit []cap.Value
+	var keep []cap.Value
 	for _, f := range running {
-		if keep = append(keep, held(needs[f].forLife)...); needs[f].runsPrograms {
-			inherit = append(inherit, held(needs[f].forLife)...)
-		}
+		keep = append(keep, held(needs[f])...)
 	}
-	if err := keepOnly(keep, inherit); err != nil {
+	if err := keepOnly(keep); err != nil {
 		return fmt.Errorf("drop capabilities: %w", err)
 	}
 	return nil
 }
 
-func keepOnly(keep, inherit []cap.Value) error {
+func keepOnly(keep []cap.Value) error {
 	// Without this, root would regain everything by running any program.
 	if _, err := cap.Prctlw(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return err
@@ -97,19 +81,12 @@ func keepOnly(keep, inherit []cap.Value) error {
 		}
 	}
 	set := cap.NewSet()
-	for flag, values := range map[cap.Flag][]cap.Value{cap.Permitted: keep, cap.Effective: keep, cap.Inheritable: inherit} {
-		if err := set.SetFlag(flag, true, values...); err != nil {
+	for _, flag := range []cap.Flag{cap.Permitted, cap.Effective} {
+		if err := set.SetFlag(flag, true, keep...); err != nil {
 			return err
 		}
 	}
-	if err := set.SetProc(); err != nil {
-		return err
-	}
-	// Root's children get the permitted set anyway.
-	if os.Geteuid() == 0 {
-		return nil
-	}
-	return cap.SetAmbient(true, inherit...)
+	return set.SetProc()
 }
 
 func held(values []cap.Value) []cap.Value {

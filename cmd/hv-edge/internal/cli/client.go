@@ -2,7 +2,6 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 	"net/netip"
 	"time"
 
@@ -46,7 +45,7 @@ func (a *app) pingCommand() *cobra.Command {
 			for _, server := range entryPoints(settings) {
 				pong, err := c.Ping(command.Context(), server)
 				if err != nil {
-					failures = append(failures, fmt.Errorf("ping %v: %w", server, err))
+					failures = append(failures, err)
 					continue
 				}
 				results = append(results, pingResult{server, pong.ID, pong.Address, pong.Version, float64(pong.RTT) / float64(time.Millisecond)})
