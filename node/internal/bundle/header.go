@@ -1,0 +1,98 @@
+package bundle
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/hv-edge/hv-edge/node/internal/bucket"
+	"github.com/hv-edge/hv-edge/node/internal/codec"
+	"github.com/hv-edge/hv-edge/node/internal/identity"
+	"github.com/hv-edge/hv-edge/node/internal/network"
+	"github.com/hv-edge/hv-edge/node/internal/peer"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
+)
+
+// Header is a server's signed list of a bucket's posts.
+type Header struct {
+	Time       wire.Millis        `json:"time_millis"` // of signing
+	Location   wire.Hash          `json:"location_id"`
+	Overflowed bool               `json:"overflowed"` // finer buckets hold more
+	Sealed     bool               `json:"sealed"`     // no more claims are granted
+	Count      uint8              `json:"num_posts"`
+	IDs        codec.IDs          `json:"encoded_post_ids"`
+	Lengths    codec.List[uint32] `json:"encoded_post_lengths"`
+	Healed     codec.IDs          `json:"encoded_post_healed"`
+	Peer       peer.Record        `json:"peer"` // the originator
+	Signature  wire.Signature     `json:"signature"`
+}
+
+// Sign dates the header and makes it the signer's, whose record is self.
+func (h *Header) Sign(signer *identity.Identity, self peer.Record, now time.Time) {
+	h.Time, h.Peer, h.Count = wire.MillisOf(now), self, uint8(len(h.IDs))
+	h.Signature = signer.Sign(wire.Sum(h.Preimage()))
+}
+
+// Preimage returns the bytes whose hash is signed.
+func (h *Header) Preimage() []byte {
+	b := slices.Concat(h.Time.Bytes(), h.Location[:], codec.Bool(h.Overflowed), codec.Bool(h.Sealed), []byte{h.Count}, codec.Join(h.IDs))
+	for _, length := range h.Lengths {
+		b = append(b, codec.Uint64(int(length))...)
+	}
+	originator := recordHash(&h.Peer)
+	return slices.Concat(b, codec.Join(sorted(h.Healed)), originator[:])
+}
+
+// Verify checks that the header is well formed, is for that valid location, and
+// was signed by a member of the network at a plausible time.
+func (h *Header) Verify(rules network.Rules, l bucket.Location, now time.Time) error {
+	switch {
+	case h.Location != l.ID:
+		return errors.New("bundle is for another location")
+	case len(h.IDs) != int(h.Count) || len(h.Lengths) != int(h.Count):
+		return fmt.Errorf("bundle counts %d posts, and lists %d ids and %d lengths", h.Count, len(h.IDs), len(h.Lengths))
+	case len(slices.Compact(sorted(h.IDs))) != len(h.IDs):
+		return errors.New("bundle lists a post twice")
+	case slices.ContainsFunc(h.Healed, func(id wire.Hash) bool { return !slices.Contains(h.IDs, id) }):
+		return errors.New("bundle marks a post as healed that it does not list")
+	case h.Time < l.Start.Add(-rules.FutureLimit) || h.Time > wire.MillisOf(now).Add(rules.FutureLimit):
+		return errors.New("bundle is dated before its bucket or in the future")
+	case !identity.Signed(h.Peer.Key, wire.Sum(h.Preimage()), h.Signature):
+		return errors.New("bundle's signature is wrong")
+	}
+	if err := h.Peer.Verify(rules, now); err != nil {
+		return fmt.Errorf("bundle's originator: %w", err)
+	}
+	return nil
+}
+
+// Split cuts posts that lie back to back, by the lengths listed for those ids.
+func (h *Header) Split(ids []wire.Hash, joined []byte) (posts [][]byte, err error) {
+	r := codec.NewReader(joined)
+	for _, id := range ids {
+		i := slices.Index(h.IDs, id)
+		if i < 0 || i >= len(h.Lengths) {
+			return nil, fmt.Errorf("bundle lists no length for post %v", id)
+		}
+		posts = append(posts, r.Take(uint64(h.Lengths[i])))
+	}
+	if err := r.End(); err != nil {
+		return nil, fmt.Errorf("bundle's posts: %w", err)
+	}
+	return posts, nil
+}
+
+func sorted(ids []wire.Hash) []wire.Hash {
+	return slices.SortedFunc(slices.Values(ids), func(a, b wire.Hash) int { return bytes.Compare(a[:], b[:]) })
+}
+
+// recordHash is the hash that a record's own signature covers.
+func recordHash(r *peer.Record) wire.Hash {
+	hashes := []wire.Hash{r.ID, r.Key, r.Commitment}
+	for _, work := range []peer.Work{r.Identity, r.BestOfDay, r.BestOfMonth} {
+		hashes = append(hashes, work.Work(r.Server()))
+	}
+	return wire.Sum(codec.Join(hashes), []byte(r.Address), r.SignedAt.Bytes())
+}

@@ -1,0 +1,128 @@
+// Package message holds the payloads of the calls that read, write, heal and
+// cache posts and feedback. Decoding checks form and size, and verifies nothing;
+// byte fields share the payload's memory.
+package message
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/hv-edge/hv-edge/node/internal/bucket"
+	"github.com/hv-edge/hv-edge/node/internal/codec"
+	"github.com/hv-edge/hv-edge/node/internal/token"
+)
+
+// MaxBundles is the most bundles in a GetAnswer's cache or an upload.
+const MaxBundles = 32
+
+// Get asks for a location's posts or feedback.
+type Get struct {
+	Location bucket.Location `json:"bucket_location"`
+	Visited  codec.Peers     `json:"peers_visited"`
+	Held     codec.IDs       `json:"already_retrieved_peer_ids"` // originators not to send
+}
+
+// Bytes returns the payload.
+func (m Get) Bytes() []byte { return codec.JSON(m) }
+
+// ParseGet decodes the payload.
+func ParseGet(b []byte) (Get, error) { return codec.ParseJSON[Get](b) }
+
+// GetAnswer carries encoded bundles, of posts or of feedback.
+type GetAnswer struct {
+	Nearer codec.Peers
+	Token  *token.Cache
+	Cached [][]byte
+	Own    []byte // nil unless the server is responsible
+}
+
+// Bytes returns the payload.
+func (m GetAnswer) Bytes() []byte {
+	var grant []byte
+	if m.Token != nil {
+		grant = codec.Prefixed(m.Token)
+	}
+	return slices.Concat(codec.Prefixed(m.Nearer), codec.Bool(m.Token != nil), grant, joinBundles(m.Cached), codec.Bool(m.Own != nil), m.Own)
+}
+
+// ParseGetAnswer decodes the payload.
+func ParseGetAnswer(b []byte) (m GetAnswer, err error) {
+	r := codec.NewReader(b)
+	r.Prefixed(&m.Nearer)
+	if r.Bool() {
+		m.Token = new(token.Cache)
+		r.Prefixed(m.Token)
+	}
+	m.Cached = readBundles(r)
+	if r.Bool() {
+		m.Own = r.Rest()
+	}
+	return m, r.End()
+}
+
+// CachePosts uploads post bundles to a token's issuer. The answer is Accepted.
+type CachePosts struct {
+	Token   token.Cache
+	Bundles [][]byte
+}
+
+// Bytes returns the payload.
+func (m CachePosts) Bytes() []byte { return append(codec.Prefixed(m.Token), joinBundles(m.Bundles)...) }
+
+// ParseCachePosts decodes the payload.
+func ParseCachePosts(b []byte) (m CachePosts, err error) {
+	r := codec.NewReader(b)
+	r.Prefixed(&m.Token)
+	m.Bundles = readBundles(r)
+	return m, r.End()
+}
+
+// CacheFeedback uploads a feedback bundle to a token's issuer. The answer is Accepted.
+type CacheFeedback struct {
+	Token  token.Cache
+	Bundle []byte
+}
+
+// Bytes returns the payload.
+func (m CacheFeedback) Bytes() []byte { return append(codec.Prefixed(m.Token), m.Bundle...) }
+
+// ParseCacheFeedback decodes the payload.
+func ParseCacheFeedback(b []byte) (m CacheFeedback, err error) {
+	r := codec.NewReader(b)
+	r.Prefixed(&m.Token)
+	m.Bundle = r.Rest()
+	return m, r.End()
+}
+
+// Accepted says whether an upload or a heal changed anything.
+type Accepted struct {
+	Accepted bool `json:"accepted"`
+}
+
+// Bytes returns the payload.
+func (m Accepted) Bytes() []byte { return codec.JSON(m) }
+
+// ParseAccepted decodes the payload.
+func ParseAccepted(b []byte) (Accepted, error) { return codec.ParseJSON[Accepted](b) }
+
+func joinBundles(bundles [][]byte) []byte {
+	parts := [][]byte{binary.BigEndian.AppendUint16(nil, uint16(len(bundles)))}
+	for _, b := range bundles {
+		parts = append(parts, codec.Uint32(len(b)), b)
+	}
+	return bytes.Join(parts, nil)
+}
+
+func readBundles(r *codec.Reader) (bundles [][]byte) {
+	count := r.Uint(2)
+	if count > MaxBundles {
+		r.Fail(fmt.Errorf("%d bundles, and the limit is %d", count, MaxBundles))
+		return nil
+	}
+	for range count {
+		bundles = append(bundles, r.Take(r.Uint(4)))
+	}
+	return bundles
+}
