@@ -18,8 +18,13 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
-// exchangeTimeout bounds a call from the moment that its work is done.
-const exchangeTimeout = 15 * time.Second
+const (
+	// ExchangeTimeout bounds a call from the moment that it is sent.
+	ExchangeTimeout = 15 * time.Second
+	// MaxPayload is the longest request payload. Stock servers count the header
+	// and the compression frame's first byte against their limit.
+	MaxPayload = envelope.MaxRequestPayload - envelope.HeaderSize - 1
+)
 
 // Caller makes calls on one network. It is safe for concurrent use.
 type Caller struct {
@@ -27,6 +32,13 @@ type Caller struct {
 	Clock     clock.Clock
 	Transport Transport
 	Sponsor   wire.Hash // the caller's own id, if it has one
+	Pacer     Pacer     // may be nil
+}
+
+// Pacer holds a request back, once its work is done, until its server will take it.
+type Pacer interface {
+	// Admit waits. The call's outcome must then be given to settle.
+	Admit(ctx context.Context, to Target) (settle func(Reply, error), err error)
 }
 
 // Target is a server to call. With only an Address, it can be asked to
@@ -52,28 +64,47 @@ type Reply struct {
 	From    Target
 	Payload []byte
 	RTT     time.Duration // of the exchange alone, without the work
+	Lenient bool          // the server sent PaceHeader
 }
 
 // Call sends the request. A server's error response is returned as a *Failure.
-func (c *Caller) Call(ctx context.Context, to Target, request Request) (Reply, error) {
+func (c *Caller) Call(ctx context.Context, to Target, request Request) (reply Reply, err error) {
+	if len(request.Payload) > MaxPayload {
+		return Reply{}, fmt.Errorf("request of %d bytes is over the limit of %d", len(request.Payload), MaxPayload)
+	}
 	payload := compression.Fast(request.Payload)
 	header, err := c.pay(ctx, to, request, payload)
 	if err != nil {
 		return Reply{}, err
 	}
+	if c.Pacer != nil {
+		settle, refusal := c.Pacer.Admit(ctx, to)
+		if refusal != nil {
+			return Reply{}, refusal
+		}
+		defer func() { settle(reply, err) }()
+	}
 
-	ctx, cancel := context.WithTimeout(ctx, exchangeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, ExchangeTimeout)
 	defer cancel()
 	sent := c.Clock.Now()
-	answer, err := c.Transport.Exchange(ctx, to.Address, append(header.Bytes(), payload...), min(request.Limit, envelope.MaxResponse))
+	answer, lenient, err := c.exchange(ctx, to.Address, append(header.Bytes(), payload...), min(request.Limit, envelope.MaxResponse))
 	if err != nil {
-		return Reply{}, err
+		return Reply{Lenient: lenient}, err
 	}
 	rtt := c.Clock.Now().Sub(sent)
 
-	reply, err := c.verify(answer, to, header, request.Limit)
-	reply.RTT = rtt
+	reply, err = c.verify(answer, to, header, request.Limit)
+	reply.RTT, reply.Lenient = rtt, lenient
 	return reply, err
+}
+
+func (c *Caller) exchange(ctx context.Context, to netip.AddrPort, request []byte, limit int) (answer []byte, lenient bool, err error) {
+	if transport, ok := c.Transport.(PacedTransport); ok {
+		return transport.ExchangePaced(ctx, to, request, limit)
+	}
+	answer, err = c.Transport.Exchange(ctx, to, request, limit)
+	return answer, false, err
 }
 
 func (c *Caller) pay(ctx context.Context, to Target, request Request, payload []byte) (header envelope.Header, err error) {

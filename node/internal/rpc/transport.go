@@ -3,7 +3,6 @@ package rpc
 import (
 	"bytes"
 	"context"
-	"crypto/tls"
 	"fmt"
 	"io"
 	"net"
@@ -16,6 +15,18 @@ import (
 // response envelope, which may be up to limit bytes.
 type Transport interface {
 	Exchange(ctx context.Context, to netip.AddrPort, request []byte, limit int) ([]byte, error)
+}
+
+// A response with PaceHeader set to PaceFree comes from a server that does not
+// score its callers as stock servers do.
+const (
+	PaceHeader = "Hv-Pace"
+	PaceFree   = "free"
+)
+
+// PacedTransport is a Transport that also tells whether a response had PaceHeader.
+type PacedTransport interface {
+	ExchangePaced(ctx context.Context, to netip.AddrPort, request []byte, limit int) (response []byte, lenient bool, err error)
 }
 
 // StatusError is an HTTP answer that carries no envelope.
@@ -31,6 +42,7 @@ type DialFunc = func(ctx context.Context, network, address string) (net.Conn, er
 // HTTPS is the Transport of the real network. It uses no proxy and follows no redirect.
 type HTTPS struct {
 	transport *http.Transport
+	trust     *trust
 }
 
 // NewHTTPS returns a transport that connects with dial, or directly if that is nil.
@@ -38,12 +50,9 @@ func NewHTTPS(dial DialFunc) *HTTPS {
 	if dial == nil {
 		dial = (&net.Dialer{Timeout: 10 * time.Second}).DialContext
 	}
-	return &HTTPS{&http.Transport{
-		DialContext: dial,
-		// Many servers are self-signed: a server is known by the key in its
-		// envelopes, and whatever matters in a payload is signed by itself.
-		TLSClientConfig:        &tls.Config{InsecureSkipVerify: true},
-		TLSHandshakeTimeout:    8 * time.Second,
+	trusted := &trust{dial: dial, until: map[string]time.Time{}}
+	return &HTTPS{trust: trusted, transport: &http.Transport{
+		DialTLSContext:         trusted.connect,
 		ForceAttemptHTTP2:      true,
 		DisableCompression:     true,
 		MaxConnsPerHost:        4, // stock servers refuse a fifth
@@ -55,15 +64,26 @@ func NewHTTPS(dial DialFunc) *HTTPS {
 
 // Exchange posts the request.
 func (h *HTTPS) Exchange(ctx context.Context, to netip.AddrPort, request []byte, limit int) ([]byte, error) {
+	response, _, err := h.ExchangePaced(ctx, to, request, limit)
+	return response, err
+}
+
+// ExchangePaced implements PacedTransport.
+func (h *HTTPS) ExchangePaced(ctx context.Context, to netip.AddrPort, request []byte, limit int) ([]byte, bool, error) {
 	post, err := http.NewRequestWithContext(ctx, http.MethodPost, "https://"+to.String()+"/", bytes.NewReader(request))
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	response, err := h.transport.RoundTrip(post)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	defer response.Body.Close()
+	body, err := readBody(response, limit)
+	return body, response.Header.Get(PaceHeader) == PaceFree, err
+}
+
+func readBody(response *http.Response, limit int) ([]byte, error) {
 	if response.StatusCode != http.StatusOK {
 		return nil, StatusError(response.StatusCode)
 	}
