@@ -63,12 +63,27 @@ func awaitCarrier(link netlink.Link) (err error) {
 	return nil
 }
 
-// AddAddrs gives an interface more addresses.
+// awaitLocal waits for the route that delivers addr's packets, which IPv6 adds in the background.
+func awaitLocal(addr netip.Addr) error {
+	for start := time.Now(); time.Since(start) < linkUpTimeout; time.Sleep(time.Millisecond) {
+		if routes, err := netlink.RouteGet(addr.AsSlice()); err == nil && len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL {
+			return nil
+		}
+	}
+	return fmt.Errorf("%v is not local after %v", addr, linkUpTimeout)
+}
+
+// AddAddrs gives an interface more addresses, ready for traffic on return if it is up.
 func (ns *Namespace) AddAddrs(name string, addrs ...netip.Prefix) error {
 	return ns.withLink(name, func(link netlink.Link) error {
 		for _, addr := range addrs {
 			if err := netlink.AddrAdd(link, &netlink.Addr{IPNet: netipx.PrefixIPNet(addr), Flags: unix.IFA_F_NODAD}); err != nil {
 				return fmt.Errorf("add %v: %w", addr, err)
+			}
+			if link.Attrs().OperState == netlink.OperUp && !addr.Addr().IsLinkLocalUnicast() {
+				if err := awaitLocal(addr.Addr()); err != nil {
+					return err
+				}
 			}
 		}
 		return nil

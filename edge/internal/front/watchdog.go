@@ -57,10 +57,7 @@ func (c *conn) inspect(now time.Time, waits []wait, resumedAt time.Time) {
 			c.server.Guard.Stall(w.since, &c.slot)
 		}
 		if waited >= w.limit {
-			if w.since.After(resumedAt) {
-				c.offend(now, w.offence)
-			}
-			c.cut(now, "timed out")
+			c.timeOut(now, w, resumedAt)
 			return
 		}
 	}
@@ -73,6 +70,14 @@ func (c *conn) inspect(now time.Time, waits []wait, resumedAt time.Time) {
 	if l, idle := c.slot.Limits(), c.idleFor(now); idle >= l.IdleTimeout && (len(waits) == 0 || idle >= l.IdleTimeout+l.HeaderTimeout) {
 		c.Close()
 	}
+}
+
+// timeOut closes the connection, and scores it unless the wait spans a pause of ours.
+func (c *conn) timeOut(now time.Time, w wait, resumedAt time.Time) {
+	if w.since.After(resumedAt) {
+		c.offend(now, w.offence)
+	}
+	c.cut(now, "timed out")
 }
 
 func (c *conn) appendWaits(waits []wait) []wait {

@@ -1,0 +1,44 @@
+# sudo's PATH often lacks Go.
+GO ?= $(firstword $(shell command -v go) /usr/local/go/bin/go)
+GOLANGCI_LINT := .tools/golangci-lint-v2.15.0
+export CGO_ENABLED = 0
+
+.PHONY: build run demo test race lint check-bpf clean
+
+build:
+	$(GO) build -trimpath -o bin/hv-edge ./cmd/hv-edge
+
+# For example: sudo make run ARGS="--listen :443"
+run:
+	@$(call with-binaries,./cmd/hv-edge,$$dir/hv-edge run $(ARGS))
+
+demo:
+	@$(call with-binaries,./cmd/...,$$dir/hv-lab demo $$dir/hv-edge)
+
+# Builds outside the checkout, so that sudo leaves no file of root's in it.
+with-binaries = dir=$$(mktemp -d) && trap 'rm -rf $$dir' EXIT && trap : INT TERM && \
+	$(GO) build -buildvcs=false -o $$dir/ $(1) && $(2)
+
+test:
+	@scripts/test-setup.sh
+	$(GO) test ./...
+
+race:
+	CGO_ENABLED=1 $(GO) test -race -short ./...
+
+lint: $(GOLANGCI_LINT)
+	$(GO) build ./...
+	GOARCH=arm64 $(GO) build ./...
+	$(GO) vet ./...
+	$(GO) mod tidy -diff
+	$(GOLANGCI_LINT) run ./...
+
+check-bpf:
+	scripts/check-bpf.sh
+
+$(GOLANGCI_LINT):
+	GOBIN=$(CURDIR)/.tools $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(subst .tools/golangci-lint-,,$@)
+	mv .tools/golangci-lint $@
+
+clean:
+	rm -rf bin .tools

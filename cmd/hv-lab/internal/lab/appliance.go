@@ -1,0 +1,131 @@
+package lab
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+// Appliance is one installation of hv-edge on the lab's host. It can be started and stopped repeatedly.
+type Appliance struct {
+	// Dir holds its configuration, log and state.
+	Dir string
+	// As, if set, is the user and the capabilities that it runs with.
+	As *syscall.SysProcAttr
+
+	lab    *Lab
+	daemon *exec.Cmd
+}
+
+// Install writes a configuration: the lab's pin directory, followed by settings.
+func (l *Lab) Install(settings string) (*Appliance, error) {
+	dir, err := os.MkdirTemp(l.Dir, "appliance")
+	if err != nil {
+		return nil, err
+	}
+	a := &Appliance{Dir: dir, lab: l}
+	l.undo = append(l.undo, func() error { a.Kill(); return nil })
+	return a, a.Configure(settings)
+}
+
+// Configure replaces the configuration file.
+func (a *Appliance) Configure(settings string) error {
+	text := fmt.Sprintf("pin_dir = %q\n%s", filepath.Join(a.lab.bpfDir(), "hv-edge"), settings)
+	return os.WriteFile(filepath.Join(a.Dir, "hv-edge.toml"), []byte(text), 0o644)
+}
+
+func (a *Appliance) command(args ...string) *exec.Cmd {
+	cmd := exec.Command(a.lab.binary, args...)
+	cmd.Env = append(os.Environ(), "HV_EDGE_STATE_DIR="+filepath.Join(a.Dir, "state"), "HV_EDGE_CONFIG="+filepath.Join(a.Dir, "hv-edge.toml"))
+	cmd.SysProcAttr = a.As
+	return cmd
+}
+
+// Start runs "hv-edge run" with these flags, and returns once it is ready.
+func (a *Appliance) Start(flags ...string) error {
+	log, err := os.Create(filepath.Join(a.Dir, "log"))
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	daemon := a.command(append([]string{"run"}, flags...)...)
+	daemon.Stderr = log
+	banner, err := daemon.StdoutPipe()
+	if err != nil {
+		return err
+	}
+	if err := a.lab.Host.Start(daemon); err != nil {
+		return err
+	}
+	if _, err := bufio.NewReader(banner).ReadString('\n'); err != nil {
+		return fmt.Errorf("hv-edge run: %w: %s", daemon.Wait(), a.Log())
+	}
+	a.daemon = daemon
+	return nil
+}
+
+// Log returns what the daemon has logged since it last started.
+func (a *Appliance) Log() string {
+	text, err := os.ReadFile(filepath.Join(a.Dir, "log"))
+	if err != nil {
+		return err.Error()
+	}
+	return string(text)
+}
+
+// PID returns the running daemon's process id.
+func (a *Appliance) PID() int { return a.daemon.Process.Pid }
+
+// Stop ends the daemon as a service manager would.
+func (a *Appliance) Stop() error { return a.signal(syscall.SIGTERM) }
+
+// Kill ends the daemon, if it runs, with kill -9.
+func (a *Appliance) Kill() { _ = a.signal(syscall.SIGKILL) }
+
+func (a *Appliance) signal(s syscall.Signal) error {
+	if a.daemon == nil {
+		return nil
+	}
+	daemon := a.daemon
+	a.daemon = nil
+	return errors.Join(daemon.Process.Signal(s), daemon.Wait())
+}
+
+// Run runs an hv-edge command on the host, and returns its output. An error includes its complaints.
+func (a *Appliance) Run(args ...string) (string, error) {
+	var stdout, stderr bytes.Buffer
+	cmd := a.command(args...)
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	err := a.lab.Host.Start(cmd)
+	if err == nil {
+		err = cmd.Wait()
+	}
+	if err != nil {
+		err = fmt.Errorf("hv-edge %.80s: %w: %s", strings.Join(args, " "), err, &stderr)
+	}
+	return stdout.String(), err
+}
+
+// Show writes a command and its output, as in a terminal.
+func (a *Appliance) Show(w io.Writer, args ...string) error {
+	output, err := a.Run(args...)
+	fmt.Fprintf(w, "\n$ hv-edge %s\n%s", strings.Join(args, " "), output)
+	return err
+}
+
+// Query runs a command with --json, and decodes its output.
+func Query[T any](a *Appliance, args ...string) (result T, err error) {
+	output, err := a.Run(append(args, "--json")...)
+	if err == nil {
+		err = json.Unmarshal([]byte(output), &result)
+	}
+	return result, err
+}

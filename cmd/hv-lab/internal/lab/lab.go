@@ -1,0 +1,95 @@
+// Package lab is a small private internet: a host that runs the real hv-edge
+// binary, and any number of visitors behind its gateway. The process must be
+// isolated first; see package testnet.
+package lab
+
+import (
+	"errors"
+	"net/netip"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hv-edge/hv-edge/kernel/testnet"
+)
+
+// The two ends of the host's only cable.
+var (
+	Host4, Gateway4 = netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.254")
+	Host6, Gateway6 = netip.MustParseAddr("2001:db8::1"), netip.MustParseAddr("2001:db8::fe")
+)
+
+// Port is where the appliance listens.
+const Port = 443
+
+const link = "eth0"
+
+// Lab is one host and the world outside it.
+type Lab struct {
+	Host, World *testnet.Namespace
+	// Dir is scratch space, in memory, that ends with the lab.
+	Dir string
+
+	binary string
+	undo   []func() error
+}
+
+// New builds the network. It does not start binary yet.
+func New(binary string) (_ *Lab, err error) {
+	l := &Lab{binary: binary}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, l.Close())
+		}
+	}()
+	if err := l.makeScratch(); err != nil {
+		return nil, err
+	}
+	for _, ns := range []**testnet.Namespace{&l.Host, &l.World} {
+		if *ns, err = testnet.New(); err != nil {
+			return nil, err
+		}
+		l.undo = append(l.undo, (*ns).Close)
+	}
+	end := func(ns *testnet.Namespace, v4, v6 netip.Addr) testnet.End {
+		return testnet.End{Namespace: ns, Name: link, Addrs: []netip.Prefix{netip.PrefixFrom(v4, 24), netip.PrefixFrom(v6, 64)}}
+	}
+	if err := testnet.Join(end(l.Host, Host4, Host6), end(l.World, Gateway4, Gateway6)); err != nil {
+		return nil, err
+	}
+	for _, gateway := range []netip.Addr{Gateway4, Gateway6} {
+		if err := l.Host.AddRoute(netip.PrefixFrom(gateway, 0).Masked(), gateway); err != nil {
+			return nil, err
+		}
+	}
+	return l, nil
+}
+
+func (l *Lab) makeScratch() (err error) {
+	if l.Dir, err = os.MkdirTemp("", "hv-lab"); err != nil {
+		return err
+	}
+	l.undo = append(l.undo, func() error { return os.Remove(l.Dir) })
+	if err := unix.Mount("tmpfs", l.Dir, "tmpfs", 0, "mode=0755"); err != nil {
+		return err
+	}
+	l.undo = append(l.undo, func() error { return unix.Unmount(l.Dir, unix.MNT_DETACH) })
+	if err := os.Mkdir(l.bpfDir(), 0o700); err != nil {
+		return err
+	}
+	// Detaching the directory above takes this mount with it.
+	_, err = testnet.MountBPF(l.bpfDir())
+	return err
+}
+
+func (l *Lab) bpfDir() string { return filepath.Join(l.Dir, "bpf") }
+
+// Close stops what the lab started, and takes it apart.
+func (l *Lab) Close() (err error) {
+	for i := len(l.undo) - 1; i >= 0; i-- {
+		err = errors.Join(err, l.undo[i]())
+	}
+	l.undo = nil
+	return err
+}

@@ -1,0 +1,26 @@
+package certs
+
+import (
+	"net/netip"
+	"path/filepath"
+	"testing"
+	"time"
+)
+
+func TestACertificateIsKeptWhileItFits(t *testing.T) {
+	path, now := filepath.Join(t.TempDir(), "cert.pem"), time.Now()
+	serial := func(now time.Time, addr string) string {
+		cert, err := SelfSigned(path, now, []netip.Addr{netip.MustParseAddr(addr)})
+		if err == nil {
+			err = cert.Leaf.VerifyHostname(addr)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		return cert.Leaf.SerialNumber.String()
+	}
+	first, again, moved := serial(now, "192.0.2.1"), serial(now, "192.0.2.1"), serial(now, "2001:db8::1")
+	if expired := serial(now.Add(lifetime), "2001:db8::1"); first != again || moved == first || expired == moved {
+		t.Errorf("serials: %s, %s, %s, %s", first, again, moved, expired)
+	}
+}

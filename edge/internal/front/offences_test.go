@@ -1,0 +1,222 @@
+package front
+
+import (
+	"crypto/tls"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/net/http2"
+
+	"github.com/hv-edge/hv-edge/edge/internal/journal"
+	"github.com/hv-edge/hv-edge/edge/internal/limits"
+)
+
+const (
+	get = "GET / HTTP/1.1\r\nHost: x\r\n\r\n"
+	// From HPACK's static table: GET, https, /.
+	packedGet = "\x82\x87\x84"
+)
+
+func (r *rig) http2Session() (*tls.Conn, *http2.Framer) {
+	session := r.secure(r.dial(), "h2")
+	r.send(session, http2.ClientPreface)
+	framer := http2.NewFramer(session, session)
+	framer.AllowIllegalWrites = true
+	check(r.T, framer.WriteSettings())
+	return session, framer
+}
+
+func TestWhatIsAnOffence(t *testing.T) {
+	handshake := func(l *limits.Limits) { l.HandshakeTimeout = brief }
+	headers := func(l *limits.Limits) { l.HeaderTimeout = brief }
+	idle := func(l *limits.Limits) { l.HeaderTimeout, l.IdleTimeout = 5*brief, 8*brief }
+	const slowHeaders, malformed = "request headers timed out", "malformed HTTP"
+	for name, c := range map[string]struct {
+		limit   func(*limits.Limits)
+		act     func(*rig)
+		offence string
+	}{
+		"a health check": {nil, func(r *rig) { r.dial().Close() }, ""},
+		"distrusting our certificate": {nil, func(r *rig) {
+			if tls.Client(r.dial(), &tls.Config{ServerName: "x"}).Handshake() == nil {
+				r.Error("the handshake succeeded")
+			}
+		}, ""},
+		"leaving in the middle of a request": {nil, func(r *rig) { r.send(r.secure(r.dial()), get[:20]).Close() }, ""},
+		"a connection opened in advance":     {idle, func(r *rig) { r.secure(r.dial()) }, ""},
+		"idle after a request":               {idle, func(r *rig) { r.send(r.secure(r.dial()), get) }, ""},
+		"idle after a body that we ignored": {idle, func(r *rig) {
+			session := r.send(r.secure(r.dial()), "PUT / HTTP/1.1\r\nHost: x\r\nContent-Length: 3\r\n\r\n")
+			time.Sleep(50 * time.Millisecond)
+			r.send(session, "abc")
+		}, ""},
+		"idle HTTP/2, with pings": {idle, func(r *rig) {
+			for _, framer := r.http2Session(); framer.WritePing(false, [8]byte{}) == nil; {
+				time.Sleep(50 * time.Millisecond)
+			}
+		}, ""},
+
+		"garbage":     {nil, func(r *rig) { r.send(r.dial(), "SSH-2.0-junk\r\n") }, "garbage instead of TLS"},
+		"a bad hello": {nil, func(r *rig) { r.send(r.dial(), "\x16\x03\x01\x00\x04\x01\x00\x00\x00") }, "failed TLS handshake"},
+		"silence":     {handshake, func(r *rig) { r.dial() }, "TLS handshake timed out"},
+		"not HTTP":    {nil, func(r *rig) { r.send(r.secure(r.dial()), "junk\r\n\r\n") }, malformed},
+		"huge headers": {nil, func(r *rig) {
+			r.send(r.secure(r.dial()), "GET / HTTP/1.1\r\nX: "+strings.Repeat("x", 40_000))
+		}, malformed},
+		"unfinished headers": {headers, func(r *rig) { r.send(r.secure(r.dial()), get[:20]) }, slowHeaders},
+		"dripped headers": {headers, func(r *rig) {
+			session := r.send(r.secure(r.dial()), get[:16])
+			for err := error(nil); err == nil; _, err = io.WriteString(session, "X: y\r\n") {
+				time.Sleep(20 * time.Millisecond)
+			}
+		}, slowHeaders},
+		"an unfinished TLS record": {headers, func(r *rig) {
+			raw := r.dial()
+			r.secure(raw)
+			r.send(raw, "\x17\x03\x03\x10\x00partial")
+		}, slowHeaders},
+		"a bad HTTP/2 preface": {nil, func(r *rig) { r.send(r.secure(r.dial(), "h2"), "NOT * HTTP/2.0\r\n\r\n") }, malformed},
+		"an unfinished HTTP/2 header block": {headers, func(r *rig) {
+			_, framer := r.http2Session()
+			check(r.T, framer.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: []byte(packedGet)}))
+			for framer.WriteContinuation(1, false, nil) == nil {
+				time.Sleep(20 * time.Millisecond)
+			}
+		}, slowHeaders},
+		"breaking HTTP/2": {nil, func(r *rig) {
+			_, framer := r.http2Session()
+			check(r.T, framer.WriteData(7, true, nil))
+		}, malformed},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, func(http.ResponseWriter, *http.Request) {}, func(l *limits.Limits, _ *limits.Host) {
+				if c.limit != nil {
+					c.limit(l)
+				}
+			})
+			c.act(r)
+			r.endsWith(slices.DeleteFunc([]string{c.offence}, func(s string) bool { return s == "" })...)
+		})
+	}
+}
+
+func TestPlainHTTPIsToldWhyAndBannedOnlySoftly(t *testing.T) {
+	r := newRig(t, drain, nil)
+	for range 3 {
+		if said, _ := io.ReadAll(r.send(r.dial(), get)); !strings.Contains(string(said), "speaks HTTPS") {
+			t.Errorf("said %q", said)
+		}
+	}
+	if got := r.events(journal.Banned); !slices.Equal(got, []string{"1m0s for plain HTTP instead of TLS"}) {
+		t.Errorf("%q", got)
+	}
+}
+
+func TestALorisThatTimesOutThreeTimesRunningIsBanned(t *testing.T) {
+	r := newRig(t, drain, func(l *limits.Limits, _ *limits.Host) { l.HeaderTimeout, l.ScoreDrain = 1200*time.Millisecond, 0.5 })
+	for range 3 {
+		_, _ = io.ReadAll(r.send(r.secure(r.dial()), get[:20]))
+	}
+	if got := r.events(journal.Banned); !slices.Equal(got, []string{"5m0s for request headers timed out"}) {
+		t.Errorf("%q", got)
+	}
+}
+
+func TestOurOwnPauseIsNobodysOffence(t *testing.T) {
+	r := newRig(t, drain, nil)
+	r.dial()
+	r.eventually("the connection is admitted", func() bool { return len(r.snapshot()) == 1 })
+	c, resumed := r.snapshot()[0], time.Now().Add(time.Minute)
+	c.timeOut(resumed, c.appendWaits(nil)[0], resumed)
+	r.endsWith()
+}
+
+func TestASlowBodyIsCut(t *testing.T) {
+	for name, minRate := range map[string]int{"by time": 0, "by rate": 1000} {
+		t.Run(name, func(t *testing.T) {
+			bothVersions(t, func(t *testing.T, major int) {
+				r := newRig(t, drain, func(l *limits.Limits, _ *limits.Host) { l.BodyTimeout, l.MinBytesPerSecond = brief, minRate })
+				if a, err := r.post(r.client(major), &drip{count: 500, size: 1, pause: 20 * time.Millisecond}, nil); err == nil {
+					t.Errorf("answered %d", a.status)
+				}
+				r.endsWith("request body timed out")
+			})
+		})
+	}
+}
+
+func TestALongTransferAboveTheMinimumRateFinishes(t *testing.T) {
+	bothVersions(t, func(t *testing.T, major int) {
+		r := newRig(t, drain, func(l *limits.Limits, _ *limits.Host) { l.BodyTimeout, l.MinBytesPerSecond = time.Second, 1000 })
+		r.expect(http.StatusOK, r.client(major), &drip{count: 100, size: 5000, pause: 20 * time.Millisecond}, nil)
+	})
+}
+
+func TestASlowUpstreamIsNotTheClientsFault(t *testing.T) {
+	bothVersions(t, func(t *testing.T, major int) {
+		r := newRig(t, func(w http.ResponseWriter, req *http.Request) {
+			time.Sleep(2 * time.Second)
+			drain(w, req)
+		}, func(l *limits.Limits, _ *limits.Host) {
+			l.BodyTimeout, l.WriteTimeout, l.IdleTimeout = time.Second, time.Second, time.Second
+		})
+		r.expect(http.StatusOK, r.client(major), strings.NewReader("body"), nil)
+		r.endsWith()
+	})
+}
+
+func TestAClientThatStopsReadingIsCut(t *testing.T) {
+	bothVersions(t, func(t *testing.T, major int) {
+		r := newRig(t, func(w http.ResponseWriter, _ *http.Request) {
+			_, _ = io.Copy(w, &drip{count: 10_000, size: 32 << 10})
+		}, func(l *limits.Limits, _ *limits.Host) { l.WriteTimeout = brief })
+		response, err := r.client(major).Get("https://" + r.addr)
+		check(t, err)
+		defer response.Body.Close()
+		r.endsWith("response not read in time")
+	})
+}
+
+func TestTooManyStreamErrorsCloseWithoutABan(t *testing.T) {
+	r := newRig(t, drain, nil)
+	session, framer := r.http2Session()
+	for i := range uint32(50) {
+		// A request without a path.
+		check(t, framer.WriteHeaders(http2.HeadersFrameParam{StreamID: 2*i + 1, BlockFragment: []byte(packedGet[:2]), EndHeaders: true, EndStream: true}))
+	}
+	_, _ = io.Copy(io.Discard, session)
+	r.endsWith()
+	r.eventually("the cause is on record", func() bool { return slices.Contains(r.events(journal.Closed), "too many protocol errors") })
+}
+
+func TestTheHeaviestSubnetsIdleConnectionsGiveWay(t *testing.T) {
+	r := newRig(t, drain, func(l *limits.Limits, h *limits.Host) { h.Connections, h.Reserve, l.Tighten = 4, 0, false })
+	from := func(addr string) net.Conn {
+		conn, err := r.dialFrom(netip.MustParseAddr(addr))
+		check(t, err)
+		t.Cleanup(func() { conn.Close() })
+		return conn
+	}
+	light := r.secure(from("127.0.2.1"))
+	for range 3 {
+		r.secure(r.dial())
+	}
+	time.Sleep(shedAfterIdle + brief)
+	if conn, err := r.dialFrom(visitor); err == nil {
+		_, _ = io.ReadAll(conn)
+		conn.Close()
+	}
+	r.secure(from("127.0.3.1"))
+	if closed, refused := r.events(journal.Closed), r.events(journal.Refused); !slices.Equal(closed, []string{"idle while the host is full"}) || !slices.Equal(refused, []string{"global-full"}) {
+		t.Errorf("closed %q, refused %q", closed, refused)
+	}
+	if _, err := r.send(light, get).Read(make([]byte, 1)); err != nil {
+		t.Errorf("the light subnet lost its connection: %v", err)
+	}
+}
