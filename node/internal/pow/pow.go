@@ -11,7 +11,6 @@ import (
 const rounds = 5
 
 // Hash returns the work hash of a salt, for the data whose hash is subject.
-// The state picks each round's algorithm, and whether it runs once or twice.
 func Hash(subject wire.Hash, salt wire.Salt) wire.Hash {
 	var seed [len(subject) + len(salt)]byte
 	copy(seed[:], subject[:])
@@ -19,12 +18,17 @@ func Hash(subject wire.Hash, salt wire.Salt) wire.Hash {
 
 	state := wire.Sum(seed[:])
 	for range rounds {
-		algorithm := digest.Algorithm(state[0] % digest.Count)
-		for range 1 + state[1]%2 {
+		algorithm, runs := choose((*[32]byte)(&state))
+		for range runs {
 			state = algorithm.Sum(state)
 		}
 	}
 	return state
+}
+
+// choose lets the state pick a round's algorithm, and whether it runs once or twice.
+func choose(state *[32]byte) (algorithm digest.Algorithm, runs uint8) {
+	return digest.Algorithm(state[0] % digest.Count), 1 + state[1]%2
 }
 
 // Bits is the worth of a work hash: its leading zero bits, at most 255.

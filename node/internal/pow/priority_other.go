@@ -2,5 +2,5 @@
 
 package pow
 
-// lowerPriority does nothing where priorities belong to whole processes.
-func lowerPriority() {}
+// atLowPriority only runs work, where priorities belong to whole processes.
+func atLowPriority(work func()) { work() }
