@@ -5,6 +5,7 @@ import (
 	"math/bits"
 
 	"github.com/hv-edge/hv-edge/node/internal/digest"
+	"github.com/hv-edge/hv-edge/node/internal/pow/lanes"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -20,7 +21,7 @@ func Hash(subject wire.Hash, salt wire.Salt) wire.Hash {
 	for range rounds {
 		algorithm, runs := choose((*[32]byte)(&state))
 		for range runs {
-			state = algorithm.Sum(state)
+			state = lanes.Sum(algorithm, state)
 		}
 	}
 	return state

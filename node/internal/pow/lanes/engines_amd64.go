@@ -96,7 +96,9 @@ func (v *vector) Sum(b *Batch, algorithm digest.Algorithm) {
 	case digest.SHA256:
 		v.sumSHA256(b)
 	case digest.Groestl256, digest.Groestl512, digest.Whirlpool:
-		portable{}.Sum(b, algorithm)
+		for i := range b {
+			b[i] = Sum(algorithm, b[i])
+		}
 	default:
 		v.sumWide((*half)(b[:]), algorithm)
 		v.sumWide((*half)(b[Width/2:]), algorithm)

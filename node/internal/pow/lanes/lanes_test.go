@@ -52,6 +52,19 @@ func TestSeedAgreesWithPortable(t *testing.T) {
 	})
 }
 
+func TestSingleSumAgreesWithDigest(t *testing.T) {
+	for algorithm := range digest.Algorithm(digest.Count) {
+		var state [32]byte
+		for range 300 {
+			got, want := Sum(algorithm, state), algorithm.Sum(state)
+			if got != want {
+				t.Fatalf("algorithm %d of %x: got %x, want %x", algorithm, state, got, want)
+			}
+			state = want
+		}
+	}
+}
+
 func BenchmarkSum(b *testing.B) {
 	for _, engine := range Engines() {
 		for algorithm := range digest.Algorithm(digest.Count) {
