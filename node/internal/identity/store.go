@@ -1,9 +1,11 @@
 package identity
 
 import (
+	"bytes"
 	"crypto/ed25519"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 
 	"github.com/hv-edge/hv-edge/node/internal/pow"
@@ -41,6 +43,19 @@ func ParseStock(b []byte, minBits uint8) (*Identity, error) {
 		return nil, err
 	}
 	return i, nil
+}
+
+// Read takes the stock form, or a copy of an identity file.
+func Read(r io.Reader, minBits uint8) (*Identity, error) {
+	content, err := io.ReadAll(io.LimitReader(r, int64(len(format.Header())+StockSize+1)))
+	if err != nil {
+		return nil, err
+	}
+	stock := bytes.TrimPrefix(content, format.Header())
+	if len(stock) > StockSize {
+		return nil, fmt.Errorf("identity is over %d bytes long", StockSize)
+	}
+	return ParseStock(stock, minBits)
 }
 
 // Load reads and checks an identity file. Only a missing file gives fs.ErrNotExist.
