@@ -36,8 +36,19 @@ type Config struct {
 	StateDir string
 	// Address is where the node tells others to reach it.
 	Address netip.AddrPort
-	// Bootstrap lists servers to ask for peers. The node contacts no others.
+	// Bootstrap lists servers to ask for peers.
 	Bootstrap []netip.AddrPort
+	// CertificateChain returns the TLS certificates now served at Address, in
+	// DER and leaf first. If they are publicly trusted, announces carry them as
+	// proof of the address. It may be nil.
+	CertificateChain func() [][]byte
+	// QuotaBytes bounds the posts and feedback on disk. The default is 20 GiB.
+	QuotaBytes int64
+	// PostCacheBytes and FeedbackCacheBytes bound the two caches in memory. The
+	// defaults are 128 MiB and 32 MiB.
+	PostCacheBytes, FeedbackCacheBytes int64
+	// DisablePreviews stops the node from fetching web pages for clients.
+	DisablePreviews bool
 	// ResponseVersion is 1 or 2, or 0 for DefaultResponseVersion.
 	ResponseVersion int
 	// Version is the software version shown to peers: printable ASCII, up to 128 bytes.
@@ -62,6 +73,9 @@ func (c Config) check() error {
 	if c.ResponseVersion != int(envelope.V1) && c.ResponseVersion != int(envelope.V2) {
 		return fmt.Errorf("unknown response version %d: want 1 or 2", c.ResponseVersion)
 	}
+	if min(c.QuotaBytes, c.PostCacheBytes, c.FeedbackCacheBytes) < 0 {
+		return errors.New("the quota and the cache sizes cannot be negative")
+	}
 	for _, seed := range c.Bootstrap {
 		if !seed.IsValid() || seed.Port() == 0 {
 			return fmt.Errorf("cannot bootstrap from %q: want ip:port", seed)
@@ -74,4 +88,3 @@ func (c Config) profile() peer.Profile { return peer.Profile{Address: c.Address,
 
 func (c Config) dir() string          { return filepath.Join(c.StateDir, string(c.Network)) }
 func (c Config) identityPath() string { return filepath.Join(c.dir(), "identity") }
-func (c Config) replayPath() string   { return filepath.Join(c.dir(), "replay") }

@@ -132,6 +132,9 @@ func TestPeersSpreadThroughBootstrap(t *testing.T) {
 				t.Fatalf("got %+v, want %d peers", h.node.Load().Status(), want)
 			}
 		}
+		if peers := h.node.Load().Peers(); want == 1 && (peers[0].Address != seeds[0] || peers[0].LastSeen.IsZero() || peers[0].Score <= 0) {
+			t.Errorf("got %+v", peers)
+		}
 		seeds = []netip.AddrPort{h.config.Address}
 	}
 }
@@ -141,7 +144,10 @@ func TestRestartKeepsIdentityAndSpentWork(t *testing.T) {
 	_, _, err := newCaller(t).Bootstrap(t.Context(), h.config.Address)
 	nodetest.Must(t, err)
 
-	restarted := open(t, h.config) // without Close, as after a kill
+	copied := h.config
+	copied.StateDir = t.TempDir()
+	nodetest.Must(t, os.CopyFS(copied.StateDir, os.DirFS(h.config.StateDir))) // without Close, as after a kill
+	restarted := open(t, copied)
 	w := httptest.NewRecorder()
 	restarted.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(*h.last.Load())))
 	if verdict := w.Header().Get("Hv-Verdict"); verdict != `bad; reason="replayed work"` || restarted.Status() != h.node.Load().Status() {
@@ -184,6 +190,7 @@ func TestBadConfigIsNamed(t *testing.T) {
 		"response version 3":     {StateDir: dir, Address: somewhere, ResponseVersion: 3},
 		"printable":              {StateDir: dir, Address: somewhere, Version: "1\n"},
 		"cannot bootstrap":       {StateDir: dir, Address: somewhere, Bootstrap: []netip.AddrPort{{}}},
+		"cannot be negative":     {StateDir: dir, Address: somewhere, QuotaBytes: -1},
 		"cannot announce":        {StateDir: dir},
 		"state directory":        {Address: somewhere},
 	} {

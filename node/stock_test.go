@@ -97,7 +97,7 @@ func TestStockTraffic(t *testing.T) {
 // Every stock request is honest, and gets the identity and signature that the
 // stock server gave it.
 func replayRequest(t *testing.T, step string, n *Node, e *exchange) {
-	n.member.Load().server.Clock = e
+	n.member.Load().Server.Clock = e
 	w := httptest.NewRecorder()
 	n.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(e.Request)))
 	if verdict := w.Header().Get("Hv-Verdict"); verdict != "paid" {
@@ -114,7 +114,7 @@ func replayRequest(t *testing.T, step string, n *Node, e *exchange) {
 
 // Our caller accepts the stock answers to the calls that it makes.
 func replayResponse(t *testing.T, n *Node, e *exchange) {
-	own := n.member.Load().server.Identity
+	own := n.member.Load().Server.Identity
 	caller := rpc.Caller{Rules: network.Dev, Clock: e, Transport: e} // dev, to spare the work
 	switch envelope.Kind(e.Request[2]) {
 	case envelope.Ping:

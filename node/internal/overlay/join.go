@@ -4,7 +4,10 @@ import (
 	"context"
 	"math/rand/v2"
 	"net/netip"
+	"sync"
 	"time"
+
+	"github.com/hv-edge/hv-edge/node/internal/routing"
 )
 
 const (
@@ -14,13 +17,30 @@ const (
 	// servers ban a caller that keeps up more than one request in 2 s.
 	firstRetry = 2 * time.Second
 	lastRetry  = 2 * time.Minute
+	// A full table still asks one seed this often, in case it is on an island.
+	reseed = 30 * time.Minute
+
+	// recheck is how soon a peer that missed a call gets the next.
+	recheck = 10 * time.Second
 )
 
-// Run asks the seeds for peers whenever the table is short of them, until ctx ends.
+// Run joins the network and keeps the table true, until ctx ends.
 func (o *Overlay) Run(ctx context.Context) {
-	for wait := firstRetry; ; wait = min(2*wait, lastRetry) {
+	var group sync.WaitGroup
+	for range probeWorkers {
+		group.Go(func() { o.runProbes(ctx) })
+	}
+	group.Go(func() { o.runSeeds(ctx) })
+	o.runAnnounces(ctx)
+	group.Wait()
+}
+
+func (o *Overlay) runSeeds(ctx context.Context) {
+	var asked time.Time
+	for wait := firstRetry; len(o.Seeds) > 0; wait = min(2*wait, lastRetry) {
 		for _, i := range rand.Perm(len(o.Seeds)) {
-			if o.Table.Len() < enoughPeers {
+			if o.Table.Len() < enoughPeers || o.now().Sub(asked) >= reseed {
+				asked = o.now()
 				o.learnFrom(ctx, o.Seeds[i])
 			}
 		}
@@ -36,7 +56,7 @@ func (o *Overlay) Run(ctx context.Context) {
 }
 
 func (o *Overlay) learnFrom(ctx context.Context, seed netip.AddrPort) {
-	_, records, err := o.Caller.Bootstrap(ctx, seed)
+	from, records, err := o.Caller.Bootstrap(ctx, seed)
 	if err != nil {
 		if ctx.Err() == nil {
 			o.Logger.Warn("bootstrap failed", "seed", seed, "error", err)
@@ -44,8 +64,62 @@ func (o *Overlay) learnFrom(ctx context.Context, seed netip.AddrPort) {
 		return
 	}
 	for _, record := range records {
-		if err := o.Table.Offer(record, o.Caller.Clock.Now()); err != nil {
-			o.Logger.Debug("peer record refused", "seed", seed, "error", err)
+		if record.ID == from.ID && record.AddrPort() == seed && o.Table.Check(&record, o.now()) == nil {
+			o.confirm(record)
+			o.announce(ctx, record) // near us or not, the seed passes us on to newcomers
+		} else {
+			o.Hear(record)
 		}
 	}
+}
+
+func (o *Overlay) runAnnounces(ctx context.Context) {
+	round := o.now().Add(o.Round)
+	for ctx.Err() == nil {
+		if !o.now().Before(round) {
+			o.makeRound(ctx)
+			round = o.now().Add(o.Round)
+		}
+		if entry, ok := o.Table.Stalest(o.isUrgent()); ok {
+			o.announce(ctx, entry.Record)
+			continue
+		}
+		wait := round.Sub(o.now())
+		if _, ok := o.Table.Stalest(func(e *routing.Entry, _ int) bool { return e.Failures > 0 }); ok {
+			wait = min(wait, recheck)
+		}
+		select {
+		case <-ctx.Done():
+		case <-o.changed:
+		case <-o.Caller.Clock.After(wait):
+		}
+	}
+}
+
+// isUrgent picks peers that missed a call, and neighbours that may not know us.
+// Each neighbour names nearer ones, so greeting them is the search for our own id.
+func (o *Overlay) isUrgent() func(*routing.Entry, int) bool {
+	now := o.now()
+	return func(e *routing.Entry, nearer int) bool {
+		if e.Failures > 0 {
+			return now.Sub(e.Tried) >= recheck
+		}
+		return !e.Greeted && nearer < neighbours
+	}
+}
+
+// makeRound calls a neighbour, whose presence decides what we are responsible
+// for, then any peer, then a lost one.
+func (o *Overlay) makeRound(ctx context.Context) {
+	began := o.now()
+	for _, within := range []int{enoughPeers, o.Table.Len()} {
+		entry, ok := o.Table.Stalest(func(e *routing.Entry, nearer int) bool { return nearer < within && e.Tried.Before(began) })
+		if ok {
+			o.announce(ctx, entry.Record)
+		}
+	}
+	if record, ok := o.lost.next(began); ok {
+		o.Hear(record)
+	}
+	o.probes.forget(began)
 }

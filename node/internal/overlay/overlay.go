@@ -3,11 +3,12 @@
 package overlay
 
 import (
-	"bytes"
 	"context"
+	"crypto/x509"
 	"encoding/json"
 	"log/slog"
 	"net/netip"
+	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
@@ -16,42 +17,53 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/server"
 )
 
-// Overlay is safe for concurrent use.
-type Overlay struct {
+// Config is all that an Overlay needs.
+type Config struct {
 	Self   *peer.Self
 	Table  *routing.Table
 	Caller *rpc.Caller
 	Seeds  []netip.AddrPort
+	Chain  func() [][]byte // our TLS certificates, leaf first; may be nil
+	Roots  *x509.CertPool  // nil for the system's
+	Round  time.Duration   // between routine announces
 	Logger *slog.Logger
 }
+
+// Overlay is safe for concurrent use.
+type Overlay struct {
+	Config
+	probes  *probes
+	lost    lostPeers
+	changed chan struct{} // the table gained a peer
+}
+
+// New returns an overlay, which calls no one before Run.
+func New(config Config) *Overlay {
+	return &Overlay{Config: config, probes: newProbes(), changed: make(chan struct{}, 1)}
+}
+
+func (o *Overlay) now() time.Time { return o.Caller.Clock.Now() }
 
 // Handlers returns the overlay's rows of the server's handler table.
 func (o *Overlay) Handlers() map[envelope.Kind]server.Handler {
 	return map[envelope.Kind]server.Handler{
-		envelope.Ping:      o.ping,
-		envelope.Bootstrap: o.bootstrap,
+		envelope.Ping:       o.ping,
+		envelope.Bootstrap:  o.bootstrap,
+		envelope.AnnounceV1: o.announced,
+		envelope.AnnounceV2: o.announced,
 	}
 }
 
 func (o *Overlay) ping(_ context.Context, request *server.Request) ([]byte, error) {
-	if err := expectNothing(request.Payload); err != nil {
+	if err := request.ExpectNothing(); err != nil {
 		return nil, err
 	}
 	return json.Marshal(rpc.PingAnswer{Peer: o.Self.Record()})
 }
 
 func (o *Overlay) bootstrap(_ context.Context, request *server.Request) ([]byte, error) {
-	if err := expectNothing(request.Payload); err != nil {
+	if err := request.ExpectNothing(); err != nil {
 		return nil, err
 	}
 	return json.Marshal(rpc.BootstrapAnswer{Peers: append(o.Table.Sample(rpc.BootstrapPeers-1), o.Self.Record())})
-}
-
-// expectNothing accepts an empty object or no payload, which leaves a caller
-// no say in what the response signs.
-func expectNothing(payload []byte) error {
-	if text := string(bytes.Join(bytes.Fields(payload), nil)); text != "" && text != "{}" {
-		return server.Abuse("payload where none belongs")
-	}
-	return nil
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
-// admit reads a request, cheapest check first. No byte of the payload is read
-// until the header has shown fresh work. The payload is left as it was sent.
+// admit reads a request's header, cheapest check first. No byte of the payload
+// is read until the header has shown fresh work.
 func (s *Server) admit(body io.Reader, size int64) (*Request, *Outcome) {
 	header, refusal := readHeader(body, size)
 	if refusal != nil {
@@ -22,11 +22,13 @@ func (s *Server) admit(body io.Reader, size int64) (*Request, *Outcome) {
 	if refusal != nil {
 		return nil, refusal
 	}
-	payload, refusal := readPayload(body, header)
-	if refusal != nil {
-		return nil, refusal
+	if int64(header.Length) > int64(header.Kind.RequestLimit()) {
+		return nil, tooLarge(header.Kind)
 	}
-	return &Request{Header: header, Bits: bits, Payload: payload}, nil
+	if !header.ServerKnown && !s.unbound.AllowN(s.Clock.Now(), 1) {
+		return nil, mishap(http.StatusServiceUnavailable, "too many newcomers at once")
+	}
+	return &Request{Header: header, Bits: bits}, nil
 }
 
 func readHeader(body io.Reader, size int64) (envelope.Header, *Outcome) {
@@ -76,9 +78,6 @@ func (s *Server) spendWork(header envelope.Header) (uint8, *Outcome) {
 
 func readPayload(body io.Reader, header envelope.Header) ([]byte, *Outcome) {
 	length := int64(header.Length)
-	if length > int64(header.Kind.RequestLimit()) {
-		return nil, tooLarge(header.Kind)
-	}
 	// Memory grows with the bytes that arrive, not with the length promised.
 	payload, err := io.ReadAll(io.LimitReader(body, length+1))
 	switch {

@@ -3,6 +3,8 @@ package server
 import (
 	"io"
 	"net/http"
+
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
 )
 
 // ServeHTTP answers an RPC, the greeting or a CORS preflight.
@@ -27,6 +29,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Allow", "GET, HEAD, POST, OPTIONS")
 		abuse(http.StatusMethodNotAllowed, "unknown method").write(w)
 	default:
+		w.Header().Set(rpc.PaceHeader, rpc.PaceFree)
 		s.Serve(r.Context(), r.Body, r.ContentLength).write(w)
 	}
 }

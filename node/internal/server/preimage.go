@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/hv-edge/hv-edge/node/internal/identity"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 // Layouts of what a server signs, other than responses.
@@ -19,23 +19,47 @@ const (
 	bytesPerPost          = 32 + 8
 )
 
+// jsonOpenings are fragments of the keys with which requests begin. Compression
+// leaves one of them whole, and no hash can be steered to hold one in a place
+// that anyone reads.
+var jsonOpenings = [][]byte{
+	[]byte("bucket_"), []byte("location"), []byte("_millis"), []byte(`"peer`), []byte(`"url":`),
+}
+
 // resemblesStatement reports whether payload has the layout of something that
 // the server would vouch for by signing its hash. A version 1 response signs
 // exactly that hash, so such a payload must never get one, not even an error.
-func resemblesStatement(payload []byte, signer *identity.Identity) bool {
-	// Tokens and Peer records open with the signer's id; a record has its key next.
-	if bytes.HasPrefix(payload, signer.ID[:]) || len(payload) > 32 && bytes.HasPrefix(payload[32:], signer.Key[:]) {
+// Stats are signed unhashed, and are always longer than a hash.
+func (s *Server) resemblesStatement(payload []byte) bool {
+	// All four tokens and Peer records open with the signer's id; a record has its key next.
+	if bytes.HasPrefix(payload, s.Identity.ID[:]) || len(payload) > 32 && bytes.HasPrefix(payload[32:], s.Identity.Key[:]) {
 		return true
 	}
+	return resemblesHeader(payload) && s.mayNameLocation(payload)
+}
+
+func resemblesHeader(payload []byte) bool {
 	if len(payload) < emptyBundleHeaderSize {
-		return false
-	}
-	// A location is a hash. Where honest JSON lies instead, after a frame byte
-	// and a length at most, the payload can speak for no real one.
-	if !slices.ContainsFunc(payload[locationStart+1:locationEnd], func(b byte) bool { return b < ' ' || b > '~' }) {
 		return false
 	}
 	overflowed, sealed, posts := payload[locationEnd], payload[locationEnd+1], int(payload[locationEnd+2])
 	healedIDs := len(payload) - emptyBundleHeaderSize - posts*bytesPerPost
 	return len(payload) == feedbackHeaderSize || overflowed <= 1 && sealed <= 1 && healedIDs >= 0 && healedIDs%32 == 0
+}
+
+// mayNameLocation is false where the bytes in the place of a header's location
+// cannot be one, since a location is a hash. That covers the two ways in which
+// honest payloads begin: with JSON, or with a location at another offset.
+func (s *Server) mayNameLocation(payload []byte) bool {
+	place := payload[locationStart:locationEnd]
+	if !slices.ContainsFunc(place[1:], func(b byte) bool { return b < ' ' || b > '~' }) ||
+		slices.ContainsFunc(jsonOpenings, func(opening []byte) bool { return bytes.Contains(place, opening) }) {
+		return false
+	}
+	for offset := range locationStart + 8 {
+		if offset != locationStart && s.Holds != nil && s.Holds(wire.Hash(payload[offset:])) {
+			return false
+		}
+	}
+	return true
 }

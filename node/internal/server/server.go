@@ -13,6 +13,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/hv-edge/hv-edge/node/internal/clock"
@@ -23,26 +24,25 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/replay"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
-// Request is a call whose work is fresh and matches its payload.
-type Request struct {
-	envelope.Header
-	Bits    uint8  // what the work is worth, for kinds that demand more
-	Payload []byte // expanded by the time that a handler sees it
-}
+const (
+	// Work that names no server is good at all of them, so it buys less.
+	unboundRate, unboundBurst = 200, 2000
+
+	// Payloads above smallPayload share payloadBudget from before they are read.
+	smallPayload, payloadBudget = 64 << 10, 128 << 20
+
+	// maxHandlers bounds the memory that expanding payloads and building answers takes.
+	maxHandlers = 16
+)
 
 // Handler answers one kind of request with a response payload. Handlers run
 // concurrently. The error decides what the caller and the edge hear: Abuse is
 // scored and gets nothing signed, an *rpc.Failure is sent as it is, and anything
 // else is our own fault, logged and not disclosed.
 type Handler func(context.Context, *Request) ([]byte, error)
-
-// Abuse is the error for a request that no honest software sends. Its text
-// becomes a ban's reason, so it never quotes the request.
-type Abuse string
-
-func (a Abuse) Error() string { return string(a) }
 
 // Config is all that a Server needs.
 type Config struct {
@@ -53,6 +53,8 @@ type Config struct {
 	Replay   *replay.Set
 	Version  envelope.Version
 	Handlers map[envelope.Kind]Handler
+	Holds    func(location wire.Hash) bool // whether posts are stored there; may be nil
+	Served   func(envelope.Kind)           // hears of each paid request; may be nil
 	Logger   *slog.Logger
 }
 
@@ -60,11 +62,20 @@ type Config struct {
 type Server struct {
 	Config
 	faultLog rate.Sometimes
+	unbound  *rate.Limiter
+	memory   *semaphore.Weighted
+	workers  *semaphore.Weighted
 }
 
 // New returns a server.
 func New(config Config) *Server {
-	return &Server{Config: config, faultLog: rate.Sometimes{First: 5, Interval: 10 * time.Second}}
+	return &Server{
+		Config:   config,
+		faultLog: rate.Sometimes{First: 5, Interval: 10 * time.Second},
+		unbound:  rate.NewLimiter(unboundRate, unboundBurst),
+		memory:   semaphore.NewWeighted(payloadBudget),
+		workers:  semaphore.NewWeighted(maxHandlers),
+	}
 }
 
 // Serve answers the request envelope in body, whose size is -1 if unknown. It
@@ -81,12 +92,31 @@ func (s *Server) Serve(ctx context.Context, body io.Reader, size int64) (outcome
 	if refusal != nil {
 		return refusal
 	}
-	if s.Version == envelope.V1 && resemblesStatement(request.Payload, s.Identity) {
-		// Honest bytes can fall into such a layout by chance.
+	if size := int64(request.Length); size > smallPayload {
+		if !s.memory.TryAcquire(size) {
+			return mishap(http.StatusServiceUnavailable, "too many uploads at once")
+		}
+		defer s.memory.Release(size)
+	}
+	if request.Payload, refusal = readPayload(body, request.Header); refusal != nil {
+		return refusal
+	}
+	if s.Version == envelope.V1 && s.resemblesStatement(request.Payload) {
+		// Very rarely, honest bytes fall into such a layout.
 		return mishap(http.StatusBadRequest, "payload cannot be signed for safely")
 	}
 	if request.ServerKnown {
 		s.Self.Credit(peer.Work{Stamp: request.Stamp, Bits: request.Bits}, s.Clock.Now())
+	}
+	if s.Served != nil {
+		s.Served(request.Kind)
+	}
+	// A preview waits on another host, and has a pool of its own.
+	if request.Kind != envelope.URLPreview {
+		if s.workers.Acquire(ctx, 1) != nil {
+			return mishap(http.StatusServiceUnavailable, "request was abandoned")
+		}
+		defer s.workers.Release(1)
 	}
 	return s.dispatch(ctx, request)
 }
@@ -134,7 +164,10 @@ func (s *Server) fail(request *Request, failure *rpc.Failure) *Outcome {
 }
 
 func (s *Server) answer(request *Request, kind envelope.Kind, payload []byte) *Outcome {
-	response := envelope.Response{Version: s.Version, Kind: kind, Compressed: true, Payload: compression.Fast(payload)}
+	response := envelope.Response{Version: s.Version, Kind: kind, Payload: payload}
+	if kind != envelope.GetPostBundle { // whose posts are encrypted, and would not shrink
+		response.Compressed, response.Payload = true, compression.Fast(payload)
+	}
 	response.Sign(s.Identity, request.Stamp.Content)
 	return &Outcome{Status: http.StatusOK, Envelope: response.Bytes(), Verdict: paid}
 }

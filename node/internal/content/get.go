@@ -1,0 +1,93 @@
+package content
+
+import (
+	"github.com/hv-edge/hv-edge/node/internal/bucket"
+	"github.com/hv-edge/hv-edge/node/internal/bundle"
+	"github.com/hv-edge/hv-edge/node/internal/demand"
+	"github.com/hv-edge/hv-edge/node/internal/envelope"
+	"github.com/hv-edge/hv-edge/node/internal/feedback"
+	"github.com/hv-edge/hv-edge/node/internal/message"
+	"github.com/hv-edge/hv-edge/node/internal/token"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
+)
+
+const (
+	// maxVisited is how many of a get's peers are considered. A walk visits about seven.
+	maxVisited = 8
+	// bundleRoom leaves the rest of a response for its peers and token.
+	bundleRoom = envelope.MaxResponsePayload - 256<<10
+)
+
+func (k *Keeper) getPosts(c *call, asked message.Get) (message.GetAnswer, error) {
+	return k.get(c, asked, k.PostCache, k.ownPosts)
+}
+
+func (k *Keeper) getFeedback(c *call, asked message.Get) (message.GetAnswer, error) {
+	return k.get(c, asked, k.FeedbackCache, k.ownFeedback)
+}
+
+func (k *Keeper) get(
+	c *call, asked message.Get, cache *demand.Cache, own func(*call, bucket.Location) ([]byte, error),
+) (answer message.GetAnswer, err error) {
+	if err := checkLocation(asked.Location); err != nil {
+		return answer, err
+	}
+	for _, record := range asked.Visited[:min(len(asked.Visited), maxVisited)] {
+		k.Hear(record)
+	}
+	var responsible bool
+	if answer.Nearer, responsible = k.nearest(c, asked.Location.ID); responsible {
+		if answer.Own, err = own(c, asked.Location); err != nil {
+			return answer, err
+		}
+	}
+
+	cached, invite := cache.Get(asked.Location.ID, asked.Held)
+	answer.Cached = fitting(cached, bundleRoom-len(answer.Own))
+	if invite != nil {
+		// Listing ourselves spares the reader sending our own bundle back.
+		answer.Token = &token.Cache{
+			Grant: token.Grant{Location: asked.Location}, Expires: invite.Expires, Held: append(invite.Fresh, c.self.ID),
+		}
+		token.Sign(answer.Token, k.Identity, c.self)
+	}
+	return answer, nil
+}
+
+func fitting(bundles [][]byte, room int) (fit [][]byte) {
+	for _, b := range bundles {
+		if len(b) <= room {
+			fit, room = append(fit, b), room-len(b)
+		}
+	}
+	return fit
+}
+
+// ownPosts signs a header afresh, so its flags and its Peer are never out of date.
+func (k *Keeper) ownPosts(c *call, location bucket.Location) ([]byte, error) {
+	stored, err := k.Store.Bundle(location.ID, c.now)
+	if err != nil {
+		return nil, err
+	}
+	own := bundle.Bundle{Header: bundle.Header{
+		Location: location.ID, Overflowed: stored.Overflowed, Sealed: stored.Overflowed || location.Elapsed(wire.MillisOf(c.now)),
+	}}
+	for _, p := range stored.Posts {
+		own.IDs, own.Lengths, own.Posts = append(own.IDs, p.ID()), append(own.Lengths, uint32(len(p.Bytes))), append(own.Posts, p.Bytes)
+		if p.Healed {
+			own.Healed = append(own.Healed, p.ID())
+		}
+	}
+	own.Sign(k.Identity, c.self, c.now)
+	return own.Bytes(), nil
+}
+
+func (k *Keeper) ownFeedback(c *call, location bucket.Location) ([]byte, error) {
+	records, held, err := k.Store.Feedback(location.ID, c.now)
+	if err != nil || !held {
+		return nil, err
+	}
+	own := feedback.Bundle{Header: feedback.Header{Location: location.ID}, Records: records}
+	own.Sign(k.Identity, c.self, c.now)
+	return own.Bytes(), nil
+}

@@ -1,0 +1,174 @@
+// Package content answers the calls that read, write, heal and cache posts and
+// feedback.
+//
+// What no honest software sends is server.Abuse. What it can send, through a
+// wrong clock, a slow link or by relaying another server's data, is declined
+// without blame.
+package content
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/hv-edge/hv-edge/node/internal/bucket"
+	"github.com/hv-edge/hv-edge/node/internal/clock"
+	"github.com/hv-edge/hv-edge/node/internal/codec"
+	"github.com/hv-edge/hv-edge/node/internal/demand"
+	"github.com/hv-edge/hv-edge/node/internal/envelope"
+	"github.com/hv-edge/hv-edge/node/internal/identity"
+	"github.com/hv-edge/hv-edge/node/internal/message"
+	"github.com/hv-edge/hv-edge/node/internal/network"
+	"github.com/hv-edge/hv-edge/node/internal/peer"
+	"github.com/hv-edge/hv-edge/node/internal/routing"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
+	"github.com/hv-edge/hv-edge/node/internal/server"
+	"github.com/hv-edge/hv-edge/node/internal/store"
+	"github.com/hv-edge/hv-edge/node/internal/token"
+	"github.com/hv-edge/hv-edge/node/internal/trending"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
+)
+
+const (
+	// replicas is how many servers are responsible for a location, ties apart.
+	replicas = 3
+	// originSlack is how many bits farther than those a bundle's originator may be.
+	originSlack = 2
+	// diskRest is how long after a full disk no writes are invited.
+	diskRest = 30 * time.Second
+)
+
+// Config is all that a Keeper needs.
+type Config struct {
+	Rules         network.Rules
+	Clock         clock.Clock
+	Identity      *identity.Identity
+	Self          *peer.Self
+	Table         *routing.Table
+	Hear          func(peer.Record) // takes records that callers pass on
+	Store         *store.Store
+	PostCache     *demand.Cache
+	FeedbackCache *demand.Cache
+	Trending      *trending.Counter
+	Logger        *slog.Logger
+}
+
+// Keeper is safe for concurrent use.
+type Keeper struct {
+	Config
+	grants    leases[[]string] // by post id: its hashtags
+	heals     leases[struct{}] // by the hash that the token signs
+	healRate  *rate.Limiter
+	fullUntil atomic.Int64 // wire.Millis
+}
+
+// New returns a keeper.
+func New(config Config) *Keeper {
+	return &Keeper{
+		Config:   config,
+		grants:   leases[[]string]{lifetime: grantLifetime, each: maxGrants},
+		heals:    leases[struct{}]{lifetime: healLifetime, each: healsAtOnce},
+		healRate: rate.NewLimiter(healsPerSecond, healBurst),
+	}
+}
+
+// Handlers returns the keeper's rows of the server's handler table.
+func (k *Keeper) Handlers() map[envelope.Kind]server.Handler {
+	return map[envelope.Kind]server.Handler{
+		envelope.GetPostBundle:    handle(k, message.ParseGet, k.getPosts),
+		envelope.GetFeedback:      handle(k, message.ParseGet, k.getFeedback),
+		envelope.SubmitPostClaim:  handle(k, message.ParseClaim, k.claim),
+		envelope.SubmitPostCommit: handle(k, message.ParseCommit, k.commit),
+		envelope.SubmitFeedback:   handle(k, message.ParseFeedback, k.submitFeedback),
+		envelope.HealPostClaim:    handle(k, message.ParseHealClaim, k.healClaim),
+		envelope.HealPostCommit:   handle(k, message.ParseHealCommit, k.healCommit),
+		envelope.HealFeedback:     handle(k, message.ParseHealFeedback, k.healFeedback),
+		envelope.CachePostBundle:  handle(k, message.ParseCachePosts, k.cachePosts),
+		envelope.CacheFeedback:    handle(k, message.ParseCacheFeedback, k.cacheFeedback),
+	}
+}
+
+// call is one request, and the moment and own record that its answer uses throughout.
+type call struct {
+	*server.Request
+	now  time.Time
+	self peer.Record
+}
+
+func handle[Asked any, Answer interface{ Bytes() []byte }](
+	k *Keeper, parse func([]byte) (Asked, error), answer func(*call, Asked) (Answer, error),
+) server.Handler {
+	return func(_ context.Context, request *server.Request) ([]byte, error) {
+		asked, err := parse(request.Payload)
+		if err != nil {
+			return nil, server.Malformed(request.Kind)
+		}
+		answered, err := answer(&call{Request: request, now: k.Clock.Now(), self: k.Self.Record()}, asked)
+		if err != nil {
+			return nil, err
+		}
+		return answered.Bytes(), nil
+	}
+}
+
+// checkLocation blames no one, since a link can hand an honest client any location.
+func checkLocation(location bucket.Location) error {
+	if err := location.Validate(); err != nil {
+		return &rpc.Failure{Message: err.Error()}
+	}
+	return nil
+}
+
+// checkToken accepts only a token that this node signed.
+func (k *Keeper) checkToken(c *call, t token.Token) error {
+	if token.Verify(t, k.Identity.ID, k.Rules, c.now) != nil {
+		return server.Abuse("forged token")
+	}
+	return nil
+}
+
+// nearest returns the servers responsible for a location, and whether this is one.
+func (k *Keeper) nearest(c *call, location wire.Hash) (nearest codec.Peers, responsible bool) {
+	nearest = k.Table.Nearest(location, replicas, c.self)
+	responsible = slices.ContainsFunc(nearest, func(r peer.Record) bool { return r.ID == c.self.ID })
+	return nearest[:min(len(nearest), codec.MaxPeers)], responsible
+}
+
+// couldHold reports whether a server is near enough to a location to speak for it.
+func (k *Keeper) couldHold(c *call, location, originator wire.Hash) bool {
+	nearest, _ := k.nearest(c, location)
+	return len(nearest) < replicas ||
+		wire.Agreement(location, originator) >= wire.Agreement(location, nearest[replicas-1].ID)-originSlack
+}
+
+// DiskFull reports whether a write has lately failed for lack of space.
+func (k *Keeper) DiskFull() bool { return k.Clock.Now().UnixMilli() < k.fullUntil.Load() }
+
+// noRoom reports whether a write failed for lack of room, which is no fault of ours.
+func (k *Keeper) noRoom(err error) bool {
+	if !errors.Is(err, store.ErrDiskFull) {
+		return errors.Is(err, store.ErrFull)
+	}
+	if !k.DiskFull() {
+		k.Logger.Warn("refusing writes, and still serving reads", "error", err)
+	}
+	k.fullUntil.Store(k.Clock.Now().Add(diskRest).UnixMilli())
+	return true
+}
+
+// Tidy drops what has lapsed, and brings the store up to date. Call it now and then.
+func (k *Keeper) Tidy() error {
+	k.grants.sweep(k.Clock.Now())
+	k.heals.sweep(k.Clock.Now())
+	k.PostCache.Tidy()
+	k.FeedbackCache.Tidy()
+	if err := k.Store.Tidy(); !k.noRoom(err) {
+		return err
+	}
+	return nil
+}

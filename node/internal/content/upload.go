@@ -1,0 +1,55 @@
+package content
+
+import (
+	"github.com/hv-edge/hv-edge/node/internal/bucket"
+	"github.com/hv-edge/hv-edge/node/internal/bundle"
+	"github.com/hv-edge/hv-edge/node/internal/demand"
+	"github.com/hv-edge/hv-edge/node/internal/feedback"
+	"github.com/hv-edge/hv-edge/node/internal/message"
+	"github.com/hv-edge/hv-edge/node/internal/store"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
+)
+
+// maxOffered is how many of an upload's bundles are looked at. A stock client
+// can hold two from one originator.
+const maxOffered = 2 * demand.MaxOriginators
+
+// cachePosts skips unfit bundles without blame. Stock clients upload all that
+// they collected: empty bundles, unverified ones, and our own.
+func (k *Keeper) cachePosts(c *call, asked message.CachePosts) (answer message.Accepted, err error) {
+	location := asked.Token.Location
+	if err := k.checkToken(c, &asked.Token); err != nil || !k.PostCache.Redeem(location.ID, asked.Token.Expires) {
+		return answer, err
+	}
+	for _, encoded := range asked.Bundles[:min(len(asked.Bundles), maxOffered)] {
+		b, err := bundle.Parse(encoded)
+		if err == nil && len(b.Posts) > 0 && k.worthCaching(c, location.ID, b.Peer.ID) && b.Verify(k.Rules, location, c.now) == nil {
+			offered := demand.Copy{Originator: b.Peer.ID, Signed: b.Time, Sealed: isSealed(b, location), Bytes: b.Bytes()}
+			answer.Accepted = k.PostCache.Put(location.ID, offered) || answer.Accepted
+		}
+	}
+	return answer, nil
+}
+
+// isSealed believes the flag only where the bundle itself shows the cause.
+func isSealed(b *bundle.Bundle, location bucket.Location) bool {
+	return b.Sealed && (location.Elapsed(b.Time) || len(b.Posts) > store.OverflowPosts)
+}
+
+// cacheFeedback does likewise. A stock client's upload is a merge that seldom matches its header.
+func (k *Keeper) cacheFeedback(c *call, asked message.CacheFeedback) (answer message.Accepted, err error) {
+	location := asked.Token.Location.ID
+	if err := k.checkToken(c, &asked.Token); err != nil || !k.FeedbackCache.Redeem(location, asked.Token.Expires) {
+		return answer, err
+	}
+	b, err := feedback.ParseBundle(asked.Bundle)
+	if err == nil && k.worthCaching(c, location, b.Peer.ID) && b.Verify(k.Rules, location, c.now) == nil {
+		answer.Accepted = k.FeedbackCache.Put(location, demand.Copy{Originator: b.Peer.ID, Signed: b.Time, Bytes: b.Bytes()})
+	}
+	return answer, nil
+}
+
+// worthCaching leaves out our own bundle, of which the store has a fresher copy.
+func (k *Keeper) worthCaching(c *call, location, originator wire.Hash) bool {
+	return originator != c.self.ID && k.couldHold(c, location, originator)
+}

@@ -1,0 +1,172 @@
+// Package member joins the parts of a Hashiverse server into one. The clock,
+// the transport and the files all come from outside, so that a whole network can
+// run in one process.
+package member
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/hv-edge/hv-edge/node/internal/clock"
+	"github.com/hv-edge/hv-edge/node/internal/content"
+	"github.com/hv-edge/hv-edge/node/internal/demand"
+	"github.com/hv-edge/hv-edge/node/internal/envelope"
+	"github.com/hv-edge/hv-edge/node/internal/identity"
+	"github.com/hv-edge/hv-edge/node/internal/network"
+	"github.com/hv-edge/hv-edge/node/internal/overlay"
+	"github.com/hv-edge/hv-edge/node/internal/peer"
+	"github.com/hv-edge/hv-edge/node/internal/preview"
+	"github.com/hv-edge/hv-edge/node/internal/routing"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
+	"github.com/hv-edge/hv-edge/node/internal/server"
+	"github.com/hv-edge/hv-edge/node/internal/stats"
+	"github.com/hv-edge/hv-edge/node/internal/trending"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
+)
+
+const (
+	defaultPostCache     = 128 << 20
+	defaultFeedbackCache = 32 << 20
+	defaultRound         = time.Minute
+
+	tidyEvery = time.Minute
+	saveEvery = 15 * time.Minute
+
+	// What two kinds cost, in bits above an ordinary request.
+	previewExtra, statsExtra = 3, 6
+)
+
+// Config describes a Member. Fields after the first group are optional.
+type Config struct {
+	Rules     network.Rules
+	Clock     clock.Clock
+	Transport rpc.Transport
+	State     *State
+	Identity  *identity.Identity
+	Profile   peer.Profile
+	Logger    *slog.Logger
+
+	Seeds              []netip.AddrPort
+	Version            envelope.Version
+	Chain              func() [][]byte // our TLS certificates, leaf first
+	Roots              *x509.CertPool  // for peers' certificates; nil for the system's
+	Round              time.Duration   // between routine announces
+	PostCacheBytes     int64
+	FeedbackCacheBytes int64
+	DisablePreviews    bool
+}
+
+// Member is a server with an identity. It is safe for concurrent use.
+type Member struct {
+	Server  *server.Server
+	Overlay *overlay.Overlay
+	Keeper  *content.Keeper
+	Stats   *stats.Reporter
+}
+
+// New returns a member that serves at once, and calls no one before Run.
+func New(config Config) *Member {
+	own := config.Identity
+	self := peer.NewSelf(own, config.Profile, config.Clock.Now())
+	table := routing.NewTable(own.ID, config.Rules)
+
+	m := new(Member)
+	m.Overlay = overlay.New(overlay.Config{
+		Self: self, Table: table, Seeds: config.Seeds, Chain: config.Chain, Roots: config.Roots,
+		Caller: &rpc.Caller{Rules: config.Rules, Clock: config.Clock, Transport: config.Transport, Sponsor: own.ID},
+		Round:  cmp.Or(config.Round, defaultRound), Logger: config.Logger,
+	})
+	m.Keeper = content.New(content.Config{
+		Rules: config.Rules, Clock: config.Clock, Identity: own, Self: self, Logger: config.Logger,
+		Table: table, Hear: m.Overlay.Hear, Store: config.State.Store, Trending: trending.New(config.Clock),
+		PostCache:     demand.New(cmp.Or(config.PostCacheBytes, defaultPostCache), config.Clock),
+		FeedbackCache: demand.New(cmp.Or(config.FeedbackCacheBytes, defaultFeedbackCache), config.Clock),
+	})
+	m.Stats = &stats.Reporter{
+		Clock: config.Clock, Bits: config.Rules.RequestBits + statsExtra, Identity: own, Self: self,
+		Peers: table.Len, Usage: config.State.Store.Usage,
+	}
+	previews := preview.New(preview.Config{
+		Bits: config.Rules.RequestBits + previewExtra, Disabled: config.DisablePreviews, Logger: config.Logger,
+	})
+
+	handlers := map[envelope.Kind]server.Handler{
+		envelope.URLPreview: previews.Handle,
+		envelope.Trending:   m.Keeper.Trending.Handle,
+		envelope.PeerStats:  m.Stats.Handle,
+	}
+	maps.Copy(handlers, m.Overlay.Handlers())
+	maps.Copy(handlers, m.Keeper.Handlers())
+	m.Server = server.New(server.Config{
+		Rules: config.Rules, Clock: config.Clock, Identity: own, Self: self, Logger: config.Logger,
+		Replay: config.State.replay, Version: cmp.Or(config.Version, envelope.V1),
+		Handlers: handlers, Holds: m.holds, Served: m.Stats.Count,
+	})
+	m.restorePeers()
+	return m
+}
+
+func (m *Member) holds(location wire.Hash) bool {
+	index, err := m.Keeper.Store.Index(location)
+	return err == nil && index.Held
+}
+
+// Run does the background work until ctx ends, and then saves the peers.
+func (m *Member) Run(ctx context.Context) {
+	var group sync.WaitGroup
+	group.Go(func() { m.Overlay.Run(ctx) })
+	m.maintain(ctx)
+	group.Wait()
+	m.savePeers()
+}
+
+func (m *Member) maintain(ctx context.Context) {
+	var saved time.Time
+	for {
+		if err := m.Keeper.Tidy(); err != nil {
+			m.Server.Logger.Error("cannot tidy the store", "error", err)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-m.Server.Clock.After(tidyEvery):
+		}
+		if now := m.Server.Clock.Now(); now.Sub(saved) >= saveEvery {
+			m.savePeers()
+			saved = now
+		}
+	}
+}
+
+func (m *Member) savePeers() {
+	snapshot, err := m.Overlay.Snapshot()
+	if err == nil {
+		err = m.Keeper.Store.SavePeers(snapshot)
+	}
+	if err != nil {
+		m.Server.Logger.Warn("cannot save the peers", "error", err)
+	}
+}
+
+// restorePeers can fail without harm, since peers are found again.
+func (m *Member) restorePeers() {
+	snapshot, err := m.Keeper.Store.Peers()
+	if snapshot != nil {
+		err = m.Overlay.Restore(snapshot)
+	}
+	if err != nil {
+		m.Server.Logger.Warn("starting without the saved peers", "error", err)
+	}
+}
+
+// Close frees the caches. The State stays open.
+func (m *Member) Close() {
+	m.Keeper.PostCache.Close()
+	m.Keeper.FeedbackCache.Close()
+}

@@ -1,0 +1,56 @@
+package member
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+
+	"github.com/hv-edge/hv-edge/node/internal/network"
+	"github.com/hv-edge/hv-edge/node/internal/replay"
+	"github.com/hv-edge/hv-edge/node/internal/store"
+)
+
+const (
+	defaultQuota   = 20 << 30
+	replayCapacity = 1 << 20
+)
+
+// StateConfig says where a node keeps its state.
+type StateConfig struct {
+	Rules  network.Rules
+	Dir    string // which exists
+	Quota  int64  // bytes; 0 for the default
+	Logger *slog.Logger
+	// Volatile is for simulations: nothing is synced, and spent work is kept in memory.
+	Volatile bool
+}
+
+// State is a node's files. It needs no identity, so that a fault in it shows at
+// start-up and not after mining.
+type State struct {
+	Store  *store.Store
+	Quota  int64
+	replay *replay.Set
+}
+
+// OpenState opens the files. The store's lock guards the others.
+func OpenState(config StateConfig) (_ *State, err error) {
+	s := &State{Quota: cmp.Or(config.Quota, defaultQuota)}
+	s.Store, err = store.Open(store.Config{Path: filepath.Join(config.Dir, "store.db"), Quota: s.Quota, NoSync: config.Volatile})
+	if err != nil {
+		return nil, fmt.Errorf("post store: %w", err)
+	}
+	spent := replay.Config{Drift: config.Rules.ClockDrift, Capacity: replayCapacity, Logger: config.Logger}
+	if !config.Volatile {
+		spent.Path = filepath.Join(config.Dir, "replay")
+	}
+	if s.replay, err = replay.Open(spent); err != nil {
+		return nil, errors.Join(fmt.Errorf("replay journal: %w", err), s.Store.Close())
+	}
+	return s, nil
+}
+
+// Close closes the files.
+func (s *State) Close() error { return errors.Join(s.replay.Close(), s.Store.Close()) }

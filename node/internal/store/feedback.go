@@ -1,0 +1,53 @@
+package store
+
+import (
+	"slices"
+	"time"
+
+	"github.com/hv-edge/hv-edge/node/internal/feedback"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
+)
+
+// Feedback returns a location's votes, ordered by post and type, and whether
+// the location is held at all. It counts as a use.
+func (s *Store) Feedback(location wire.Hash, now time.Time) (votes []feedback.Record, held bool, err error) {
+	err = s.view(func(t *txn) (err error) {
+		if _, held, err = t.shelf(location); !held {
+			return err
+		}
+		s.touch(location, now)
+		for key, value := range rowsOf(t.feedback, location) {
+			content, err := checked(value)
+			if err != nil {
+				return err
+			}
+			votes = append(votes, feedback.Record{
+				Key: feedback.Key{Post: wire.Hash(key[32:]), Type: key[64]}, Salt: wire.Salt(content), Bits: content[8],
+			})
+		}
+		return nil
+	})
+	return votes, held, err
+}
+
+// Merge keeps each vote that is for a post held there and beats the one before.
+func (s *Store) Merge(location wire.Hash, votes []feedback.Record, now time.Time) error {
+	return s.change(location, now, func(t *txn, row *shelf) error {
+		ids, outcome := t.postIDs(location), errUnchanged
+		for _, vote := range votes {
+			key := slices.Concat(location[:], vote.Post[:], []byte{vote.Type})
+			before := t.feedback.Get(key)
+			if !slices.Contains(ids, vote.Post) || before != nil && before[8] >= vote.Bits {
+				continue
+			}
+			if before == nil {
+				row.Votes++
+			}
+			if err := t.feedback.Put(key, withChecksum(append(vote.Salt[:], vote.Bits))); err != nil {
+				return err
+			}
+			outcome = nil
+		}
+		return outcome
+	})
+}

@@ -1,0 +1,165 @@
+package store
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/hv-edge/hv-edge/node/internal/wire"
+)
+
+const (
+	maxTouched = 1 << 14
+	// maxEvictions bounds one transaction when the quota has been lowered.
+	maxEvictions = 1 << 14
+)
+
+// Usage reports what the store holds.
+func (s *Store) Usage() (usage Usage, err error) {
+	err = s.view(func(t *txn) error {
+		usage = t.usage
+		return nil
+	})
+	return usage, err
+}
+
+// Tidy writes down recent reads, and evicts a batch if the quota has shrunk.
+// Call it now and then.
+func (s *Store) Tidy() error {
+	return s.update(func(t *txn) error {
+		touched := s.takeTouched()
+		if len(touched) == 0 && t.usage.Bytes <= s.quota {
+			return errUnchanged
+		}
+		if err := t.reorder(touched); err != nil {
+			return err
+		}
+		return t.evict(s.quota, wire.Hash{})
+	})
+}
+
+// change edits one location, and makes room for it at the cost of those that
+// have gone unused the longest.
+func (s *Store) change(location wire.Hash, now time.Time, edit func(*txn, *shelf) error) error {
+	return s.update(func(t *txn) error {
+		before, held, err := t.shelf(location)
+		if err != nil {
+			return err
+		}
+		row := before
+		if err := edit(t, &row); err != nil {
+			return err
+		}
+		if row.cost() > s.quota {
+			return ErrFull
+		}
+		if held {
+			if err := t.unshelve(location, before); err != nil {
+				return err
+			}
+		}
+		row.Used = wire.MillisOf(now)
+		if err := t.shelve(location, row); err != nil || t.usage.Bytes <= s.quota {
+			return err
+		}
+		if err := t.reorder(s.takeTouched()); err != nil {
+			return err
+		}
+		return t.evict(s.quota, location)
+	})
+}
+
+func (s *Store) touch(location wire.Hash, now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, noted := s.touched[location]; noted || len(s.touched) < maxTouched {
+		s.touched[location] = wire.MillisOf(now)
+	}
+}
+
+func (s *Store) takeTouched() map[wire.Hash]wire.Millis {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	touched := s.touched
+	s.touched = map[wire.Hash]wire.Millis{}
+	return touched
+}
+
+func (t *txn) shelf(location wire.Hash) (row shelf, held bool, err error) {
+	value := t.shelves.Get(location[:])
+	if value == nil {
+		return row, false, nil
+	}
+	err = unpack(value, &row)
+	return row, err == nil, err
+}
+
+func orderKey(location wire.Hash, row shelf) []byte { return append(row.Used.Bytes(), location[:]...) }
+
+func (t *txn) shelve(location wire.Hash, row shelf) error {
+	t.usage.add(row, +1)
+	return errors.Join(t.shelves.Put(location[:], pack(row)), t.order.Put(orderKey(location, row), nil))
+}
+
+func (t *txn) unshelve(location wire.Hash, row shelf) error {
+	t.usage.add(row, -1)
+	return errors.Join(t.shelves.Delete(location[:]), t.order.Delete(orderKey(location, row)))
+}
+
+func (t *txn) reorder(touched map[wire.Hash]wire.Millis) error {
+	for location, used := range touched {
+		row, held, err := t.shelf(location)
+		if err != nil {
+			return err
+		}
+		if !held || used <= row.Used {
+			continue
+		}
+		if err := t.unshelve(location, row); err != nil {
+			return err
+		}
+		row.Used = used
+		if err := t.shelve(location, row); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *txn) evict(quota int64, spared wire.Hash) error {
+	// Victims are listed first, since a cursor does not survive deletions.
+	victims := map[wire.Hash]shelf{}
+	excess, cursor := t.usage.Bytes-quota, t.order.Cursor()
+	for key, _ := cursor.First(); key != nil && excess > 0 && len(victims) < maxEvictions; key, _ = cursor.Next() {
+		if location := wire.Hash(key[8:]); location != spared {
+			row, held, err := t.shelf(location)
+			if !held {
+				return errors.Join(fmt.Errorf("%w: a location is missing", ErrDamaged), err)
+			}
+			victims[location] = row
+			excess -= row.cost()
+		}
+	}
+	for location, row := range victims {
+		if err := errors.Join(t.unshelve(location, row), deleteRows(t.posts, location), deleteRows(t.feedback, location)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func deleteRows(bucket *bolt.Bucket, location wire.Hash) error {
+	var keys [][]byte
+	for key := range rowsOf(bucket, location) {
+		keys = append(keys, bytes.Clone(key))
+	}
+	for _, key := range keys {
+		if err := bucket.Delete(key); err != nil {
+			return err
+		}
+	}
+	return nil
+}
