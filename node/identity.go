@@ -49,7 +49,9 @@ func (f IdentityFile) Path() string { return f.path }
 func (f IdentityFile) Bits() int { return int(f.bits) }
 
 // Load reads and checks the identity. Only a missing one gives fs.ErrNotExist.
-func (f IdentityFile) Load() (Identity, error) { return describeIdentity(identity.Load(f.path, f.bits)) }
+func (f IdentityFile) Load() (Identity, error) {
+	return describeIdentity(identity.Load(f.path, f.bits))
+}
 
 // Mine searches on every core until the file holds an identity, whoever put it
 // there. It adds to tries as it goes; each has one chance in 2^Bits.

@@ -46,9 +46,9 @@ type (
 // The kernels see the layout through these.
 const (
 	rowBytes = uint64(unsafe.Sizeof(wideRow{}))
-	oddAt    = unsafe.Offsetof(wide{}.odd)   //nolint:unused // read by the assembly
-	inputAt  = unsafe.Offsetof(wide{}.input) //nolint:unused // read by the assembly
-	spillAt  = unsafe.Offsetof(wide{}.spill) //nolint:unused // read by the assembly
+	oddAt    = unsafe.Offsetof(wide{}.odd)
+	inputAt  = unsafe.Offsetof(wide{}.input)
+	spillAt  = unsafe.Offsetof(wide{}.spill)
 )
 
 // byteRotations lets AVX2, which cannot rotate, turn narrow and wide words left
