@@ -136,7 +136,7 @@ func TestSetListAnnouncesOnlyWhatChanged(t *testing.T) {
 
 func TestCleanReason(t *testing.T) {
 	for text, want := range map[string]string{
-		" two\r\nlines ":         "two  lines",
+		"two\r\nlines\n":         "two  lines",
 		"\x1b[2J\u202eé\xff":     "\ufffd[2J\ufffdé\ufffd",
 		strings.Repeat("é", 300): strings.Repeat("é", MaxReason),
 	} {

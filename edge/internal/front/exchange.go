@@ -148,7 +148,7 @@ func (b *requestBody) Read(p []byte) (int, error) {
 	x, c := (*exchange)(b), b.stream.conn
 	l := c.slot.Limits()
 	n, err := x.timed(&x.upload, l.BodyTimeout, func() (int, error) { return x.request.Body.Read(p) })
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		delete(x.request.Trailer, verdictHeader)
 	}
 	// Bytes are charged as they arrive, so declaring a large body reserves nothing.

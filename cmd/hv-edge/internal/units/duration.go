@@ -69,7 +69,7 @@ func write(d time.Duration, most int) string {
 		count := d / unitSizes[unit]
 		if count > 0 {
 			text = append(strconv.AppendInt(text, int64(count), 10), unit...)
-			d -= count * unitSizes[unit]
+			d %= unitSizes[unit]
 		}
 		if len(text) > 0 {
 			if most--; most == 0 {

@@ -142,7 +142,9 @@ func (s *story) attack(ctx context.Context, addr netip.Addr, what string, copies
 		}
 	}
 	fmt.Fprintf(s.out, "banned within %.1fs", time.Since(start).Seconds())
-	if !v.Dropped(ctx, lab.Port) && !v.Dropped(ctx, lab.Port) {
+	// The table may be a moment ahead of the kernel.
+	time.Sleep(pingEvery)
+	if !v.Dropped(ctx, lab.Port) {
 		return fmt.Errorf("%v is banned, but the kernel still answers it", addr)
 	}
 	fmt.Fprintln(s.out, ", and dropped in the kernel")

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -16,8 +17,10 @@ import (
 
 // The two ends of the host's only cable.
 var (
-	Host4, Gateway4 = netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.254")
-	Host6, Gateway6 = netip.MustParseAddr("2001:db8::1"), netip.MustParseAddr("2001:db8::fe")
+	Host4    = netip.MustParseAddr("192.0.2.1")
+	Host6    = netip.MustParseAddr("2001:db8::1")
+	Gateway4 = netip.MustParseAddr("192.0.2.254")
+	Gateway6 = netip.MustParseAddr("2001:db8::fe")
 )
 
 // Port is where the appliance listens.
@@ -87,8 +90,8 @@ func (l *Lab) bpfDir() string { return filepath.Join(l.Dir, "bpf") }
 
 // Close stops what the lab started, and takes it apart.
 func (l *Lab) Close() (err error) {
-	for i := len(l.undo) - 1; i >= 0; i-- {
-		err = errors.Join(err, l.undo[i]())
+	for _, undo := range slices.Backward(l.undo) {
+		err = errors.Join(err, undo())
 	}
 	l.undo = nil
 	return err
