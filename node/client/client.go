@@ -1,26 +1,24 @@
-// Package client talks to Hashiverse servers, ours and stock ones alike. Every
-// call has a deadline and a size limit, and every answer is verified.
+// Package client posts to and reads from Hashiverse servers, ours and stock ones
+// alike. Every call has a deadline and a size limit, every answer is verified,
+// and requests are paced so that no server bans the caller.
 package client
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"log/slog"
 	"net"
-	"net/http"
 	"net/netip"
-	"sync"
+	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/hv-edge/hv-edge/node"
+	"github.com/hv-edge/hv-edge/node/internal/agent"
 	"github.com/hv-edge/hv-edge/node/internal/clock"
-	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 )
-
-// maxServers bounds how many servers' keys a client remembers.
-const maxServers = 1024
 
 // Config describes a client.
 type Config struct {
@@ -29,17 +27,19 @@ type Config struct {
 	// Bootstrap lists the servers through which the client enters the network.
 	// Ping goes straight to its address, and needs none.
 	Bootstrap []netip.AddrPort
+	// StateDir keeps the user's key, known peers and pacing, in its folder
+	// "client". Clients may share it. Without one, they last until Close.
+	StateDir string
 	// Dial opens connections. If nil, a net.Dialer does.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// Logger is told of failed calls, heals and uploads, at debug level. It may be nil.
+	Logger *slog.Logger
 }
 
 // Client is safe for concurrent use.
 type Client struct {
-	caller    *rpc.Caller
+	agent     *agent.Agent
 	transport *rpc.HTTPS
-
-	mu      sync.Mutex
-	servers map[netip.AddrPort]rpc.Target
 }
 
 // Pong is a server's answer to a ping. Its text is printable ASCII.
@@ -52,79 +52,53 @@ type Pong struct {
 
 // New returns a client. It contacts no one.
 func New(config Config) (*Client, error) {
-	rules, err := network.Named(string(cmp.Or(config.Network, node.Dev)))
-	if err != nil {
-		return nil, err
-	}
 	for _, seed := range config.Bootstrap {
 		if !seed.IsValid() || seed.Port() == 0 {
 			return nil, fmt.Errorf("cannot bootstrap from %q: want ip:port", seed)
 		}
 	}
+	if config.StateDir != "" {
+		config.StateDir = filepath.Join(config.StateDir, "client")
+	}
 	transport := rpc.NewHTTPS(config.Dial)
-	return &Client{
-		caller:    &rpc.Caller{Rules: rules, Clock: clock.Real{}, Transport: transport},
-		transport: transport,
-		servers:   map[netip.AddrPort]rpc.Target{},
-	}, nil
+	a, err := agent.New(agent.Config{
+		Network: string(cmp.Or(config.Network, node.Dev)), Clock: clock.Real{}, Transport: transport,
+		Bootstrap: slices.Clone(config.Bootstrap), Dir: config.StateDir, Logger: config.Logger,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Client{agent: a, transport: transport}, nil
 }
 
-// Ping asks the server at address who it is. A ping's work is bound to the
-// server's key, so the first one is preceded by a Bootstrap call to learn it.
+// Ping asks the server at address who it is.
 func (c *Client) Ping(ctx context.Context, address netip.AddrPort) (Pong, error) {
-	target, err := c.target(ctx, address)
-	if err != nil {
-		return Pong{}, fmt.Errorf("ping %v: %w", address, explain(err))
+	if !address.IsValid() {
+		return Pong{}, fmt.Errorf("ping %v: want ip:port", address)
 	}
-	record, rtt, err := c.caller.Ping(ctx, target)
+	record, rtt, err := c.agent.Ping(ctx, address)
 	if err != nil {
-		// The server may have a new key, and work for its old one counts as abuse.
-		c.forget(address)
-		return Pong{}, fmt.Errorf("ping %v: %w", address, explain(err))
+		return Pong{}, fmt.Errorf("ping %v: %w", address, err)
 	}
 	return Pong{ID: record.ID.String(), Address: record.Address, Version: record.Version, RTT: rtt}, nil
 }
 
-// explain adds the likely causes of a refused envelope, since stock servers give none.
-func explain(err error) error {
-	if errors.Is(err, rpc.StatusError(http.StatusBadRequest)) {
-		return fmt.Errorf("%w: check that it is on the same network, and that both clocks are right", err)
-	}
-	return err
-}
-
-func (c *Client) target(ctx context.Context, address netip.AddrPort) (rpc.Target, error) {
-	if !address.IsValid() {
-		return rpc.Target{}, errors.New("want ip:port")
-	}
-	c.mu.Lock()
-	target, known := c.servers[address]
-	c.mu.Unlock()
-	if known {
-		return target, nil
-	}
-
-	target, _, err := c.caller.Bootstrap(ctx, address)
+// ID returns the user's client id in hex. The key is made on first use.
+func (c *Client) ID() (string, error) {
+	id, err := c.agent.ID()
 	if err != nil {
-		return rpc.Target{}, err
+		return "", err
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if len(c.servers) >= maxServers {
-		clear(c.servers)
-	}
-	c.servers[address] = target
-	return target, nil
+	return id.String(), nil
 }
 
-func (c *Client) forget(address netip.AddrPort) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	delete(c.servers, address)
-}
+// Wait returns once the heals and cache uploads that reading starts have ended.
+// If ctx ends first, it abandons them.
+func (c *Client) Wait(ctx context.Context) error { return c.agent.Wait(ctx) }
 
-// Close closes the client's idle connections.
+// Close waits up to a minute as Wait does, saves the known peers and closes
+// the client's connections.
 func (c *Client) Close() error {
-	c.transport.Close()
-	return nil
+	defer c.transport.Close()
+	return c.agent.Close()
 }

@@ -41,7 +41,7 @@ func (h *Header) Preimage() []byte {
 	for _, length := range h.Lengths {
 		b = append(b, codec.Uint64(int(length))...)
 	}
-	originator := recordHash(&h.Peer)
+	originator := h.Peer.Hash()
 	return slices.Concat(b, codec.Join(sorted(h.Healed)), originator[:])
 }
 
@@ -86,13 +86,4 @@ func (h *Header) Split(ids []wire.Hash, joined []byte) (posts [][]byte, err erro
 
 func sorted(ids []wire.Hash) []wire.Hash {
 	return slices.SortedFunc(slices.Values(ids), func(a, b wire.Hash) int { return bytes.Compare(a[:], b[:]) })
-}
-
-// recordHash is the hash that a record's own signature covers.
-func recordHash(r *peer.Record) wire.Hash {
-	hashes := []wire.Hash{r.ID, r.Key, r.Commitment}
-	for _, work := range []peer.Work{r.Identity, r.BestOfDay, r.BestOfMonth} {
-		hashes = append(hashes, work.Work(r.Server()))
-	}
-	return wire.Sum(codec.Join(hashes), []byte(r.Address), r.SignedAt.Bytes())
 }

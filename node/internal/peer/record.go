@@ -96,6 +96,9 @@ func (r *Record) Verify(rules network.Rules, now time.Time) error {
 	return nil
 }
 
+// Hash is what the record's signature covers.
+func (r *Record) Hash() wire.Hash { return r.signedHash(r.workHashes()) }
+
 func (r *Record) works() [3]Work { return [3]Work{r.Identity, r.BestOfDay, r.BestOfMonth} }
 
 func (r *Record) workHashes() (hashes [3]wire.Hash) {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"net/netip"
 	"time"
@@ -12,7 +13,31 @@ import (
 )
 
 func (a *app) clientCommand() *cobra.Command {
-	return group("client", "Talk to Hashiverse servers", a.pingCommand())
+	return group("client", "Talk to Hashiverse servers", a.pingCommand(), a.postCommand(), a.readCommand(), a.feedbackCommand())
+}
+
+// healTime is how long a command stays, after its output, to heal servers.
+const healTime = time.Minute
+
+// asClient gives a command the flags and the client that they all need.
+func (a *app) asClient(command *cobra.Command, run func(ctx context.Context, c *client.Client, servers []netip.AddrPort) error) *cobra.Command {
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		settings, err := a.loadConfig(command)
+		if err != nil {
+			return err
+		}
+		servers := entryPoints(settings)
+		c, err := client.New(client.Config{Network: settings.Node.Network, Bootstrap: servers, StateDir: a.stateDir})
+		if err != nil {
+			return err
+		}
+		err = errors.Join(run(command.Context(), c, servers), a.out.Flush())
+		ctx, cancel := context.WithTimeout(command.Context(), healTime)
+		defer cancel()
+		_ = c.Wait(ctx) // the next reader heals what is left
+		return errors.Join(err, c.Close())
+	}
+	return a.withJSON(a.withConfig(command, "bootstrap", "network"))
 }
 
 type pingResult struct {
@@ -24,39 +49,29 @@ type pingResult struct {
 }
 
 func (a *app) pingCommand() *cobra.Command {
-	return a.withJSON(a.withConfig(&cobra.Command{
+	return a.asClient(&cobra.Command{
 		Use:   "ping",
 		Short: "Ping each bootstrap server, or else this host's own node",
 		Example: `  hv-edge client ping
   hv-edge client ping --bootstrap 192.0.2.1:443`,
 		Args: cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			settings, err := a.loadConfig(command)
+	}, func(ctx context.Context, c *client.Client, servers []netip.AddrPort) error {
+		results := []pingResult{}
+		var failures []error
+		for _, server := range servers {
+			pong, err := c.Ping(ctx, server)
 			if err != nil {
-				return err
+				failures = append(failures, err)
+				continue
 			}
-			c, err := client.New(client.Config{Network: settings.Node.Network})
-			if err != nil {
-				return err
+			results = append(results, pingResult{server, pong.ID, pong.Address, pong.Version, float64(pong.RTT) / float64(time.Millisecond)})
+		}
+		return errors.Join(append(failures, show(a, results, func() {
+			for _, r := range results {
+				a.say("Pong from %v in %.2f ms: %s, id %s", r.Server, r.RTTMillis, r.Version, r.ID)
 			}
-			defer c.Close()
-			results := []pingResult{}
-			var failures []error
-			for _, server := range entryPoints(settings) {
-				pong, err := c.Ping(command.Context(), server)
-				if err != nil {
-					failures = append(failures, err)
-					continue
-				}
-				results = append(results, pingResult{server, pong.ID, pong.Address, pong.Version, float64(pong.RTT) / float64(time.Millisecond)})
-			}
-			return errors.Join(append(failures, show(a, results, func() {
-				for _, r := range results {
-					a.say("Pong from %v in %.2f ms: %s, id %s", r.Server, r.RTTMillis, r.Version, r.ID)
-				}
-			}))...)
-		},
-	}, "bootstrap", "network"))
+		}))...)
+	})
 }
 
 // entryPoints returns the bootstrap servers, or else this host's first listener.

@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hv-edge/hv-edge/node/client"
+)
+
+// maxPostInput is more than any request can carry uncompressed.
+const maxPostInput = 8 << 20
+
+type postResult struct {
+	PostID    string      `json:"post_id"`
+	ClientID  string      `json:"client_id"`
+	Timelines []placement `json:"timelines"`
+}
+
+type placement struct {
+	Timeline inert `json:"timeline"`
+	Copies   int   `json:"copies"`
+	Error    inert `json:"error,omitempty"`
+}
+
+func (a *app) postCommand() *cobra.Command {
+	var text string
+	var isHTML bool
+	command := a.asClient(&cobra.Command{
+		Use:   "post TEXT",
+		Short: "Publish a post, or standard input if TEXT is -",
+		Example: `  hv-edge client post 'Hello from the #edge'
+  hv-edge client post --html - < post.html`,
+		Args: cobra.ExactArgs(1),
+		PreRunE: func(command *cobra.Command, args []string) (err error) {
+			text, err = postText(args[0], command.InOrStdin())
+			return err
+		},
+	}, func(ctx context.Context, c *client.Client, _ []netip.AddrPort) error {
+		if !isHTML {
+			text = client.HTML(text)
+		}
+		receipt, err := c.Post(ctx, text)
+		if err != nil {
+			return err
+		}
+		return a.showReceipt(receipt)
+	})
+	command.Flags().BoolVar(&isHTML, "html", false, "post TEXT as it is, without marking up hashtags and mentions")
+	return command
+}
+
+func postText(text string, stdin io.Reader) (string, error) {
+	if text == "-" {
+		input, err := io.ReadAll(io.LimitReader(stdin, maxPostInput+1))
+		if err != nil {
+			return "", fmt.Errorf("reading standard input: %w", err)
+		}
+		text = strings.TrimRight(strings.TrimPrefix(string(input), "\ufeff"), "\r\n")
+		if len(input) > maxPostInput {
+			return "", fmt.Errorf("the post is over the limit of %s bytes", figure(maxPostInput))
+		}
+	}
+	switch {
+	case strings.TrimSpace(text) == "":
+		return "", usagef("the post is empty")
+	case !utf8.ValidString(text):
+		return "", usagef("the post is not UTF-8")
+	}
+	return text, nil
+}
+
+// showReceipt fails if a timeline lacks the post, though it has been published.
+func (a *app) showReceipt(receipt client.Receipt) error {
+	result := postResult{PostID: receipt.ID, ClientID: receipt.Author}
+	var failures []error
+	for _, placed := range receipt.Placements {
+		p := placement{Timeline: inert(placed.Timeline.String()), Copies: placed.Copies}
+		if placed.Err != nil {
+			p.Error = inert(placed.Err.Error())
+			failures = append(failures, fmt.Errorf("posted, but not in %v: %w", placed.Timeline, placed.Err))
+		}
+		result.Timelines = append(result.Timelines, p)
+	}
+	return errors.Join(append(failures, show(a, result, func() {
+		a.say("Posted %s", result.PostID)
+		for _, p := range result.Timelines {
+			a.say("  %s in %s", counted(p.Copies, "copy"), p.Timeline)
+		}
+	}))...)
+}

@@ -1,0 +1,133 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf16"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/units"
+	"github.com/hv-edge/hv-edge/node/client"
+)
+
+const (
+	timelineHelp = `A timeline is '#tag', USER_ID, @USER_ID (mentions), replies:POST_ID or sequels:POST_ID.`
+	// shortID is how many digits of a post's id are shown, and are enough to name it.
+	shortID = 12
+)
+
+// inert is a stranger's text. In JSON it keeps its value, but spells out every
+// character that a terminal might obey; encoding/json leaves DEL and C1 raw.
+type inert string
+
+func (text inert) MarshalJSON() ([]byte, error) {
+	quoted := []byte{'"'}
+	for _, r := range text {
+		switch {
+		case r == '"' || r == '\\':
+			quoted = append(quoted, '\\', byte(r))
+		case unicode.IsPrint(r):
+			quoted = append(quoted, string(r)...)
+		default:
+			for _, unit := range utf16.AppendRune(nil, r) {
+				quoted = fmt.Appendf(quoted, `\u%04x`, unit)
+			}
+		}
+	}
+	return append(quoted, '"'), nil
+}
+
+type readResult struct {
+	PostID   string    `json:"post_id"`
+	ClientID string    `json:"client_id"`
+	Time     time.Time `json:"time"`
+	HTML     inert     `json:"html"`
+	Text     inert     `json:"text"`
+}
+
+// period is the timeline argument and the --since flag.
+type period struct {
+	timeline client.Timeline
+	flag     string
+	since    time.Time
+}
+
+func (p *period) addFlag(command *cobra.Command) {
+	command.Flags().StringVar(&p.flag, "since", "56d", "how far back to look, as a `duration`")
+}
+
+func (p *period) parse(timeline string) (err error) {
+	if p.timeline, err = client.ParseTimeline(timeline); err != nil {
+		return usageError{err}
+	}
+	back, err := units.ParseDuration(p.flag)
+	if err != nil {
+		return usagef("--since: %w", err)
+	}
+	p.since = time.Now().Add(-back)
+	return nil
+}
+
+func (a *app) readCommand() *cobra.Command {
+	var within period
+	var limit int
+	command := a.asClient(&cobra.Command{
+		Use:   "read TIMELINE",
+		Short: "Print a timeline's posts, newest first",
+		Long:  "Print a timeline's posts, newest first.\n\n" + timelineHelp,
+		Example: `  hv-edge client read '#edge'
+  hv-edge client read USER_ID --since 365d --limit 500 --json`,
+		Args: cobra.ExactArgs(1),
+		PreRunE: func(_ *cobra.Command, args []string) error {
+			if limit < 1 {
+				return usagef("--limit: want 1 or more")
+			}
+			return within.parse(args[0])
+		},
+	}, func(ctx context.Context, c *client.Client, _ []netip.AddrPort) error {
+		results := []readResult{}
+		var failure error
+		for p, err := range c.Read(ctx, within.timeline, within.since) {
+			if failure = err; err != nil {
+				break
+			}
+			if results = append(results, readResult{p.ID, p.Author, p.Time.UTC(), inert(p.HTML), inert(p.Text())}); len(results) == limit {
+				break
+			}
+		}
+		if failure != nil && len(results) == 0 {
+			return failure
+		}
+		return errors.Join(failure, show(a, results, func() {
+			a.printPosts(results)
+			if len(results) == 0 {
+				a.say("No posts in %v in the last %s.", within.timeline, within.flag)
+			} else if len(results) == limit {
+				a.say("")
+				a.say("Stopped at %s; --limit shows more.", counted(limit, "post"))
+			}
+		}))
+	})
+	within.addFlag(command)
+	command.Flags().IntVar(&limit, "limit", 100, "stop after this `number` of posts")
+	return command
+}
+
+// printPosts indents each body, so that none can pass for another post's heading.
+func (a *app) printPosts(posts []readResult) {
+	for i, p := range posts {
+		if i > 0 {
+			a.say("")
+		}
+		a.say("%s  %s  by %s", p.PostID[:shortID], p.Time.Local().Format("2006-01-02 15:04"), p.ClientID)
+		for line := range strings.SplitSeq(string(p.Text), "\n") {
+			a.say("%s", strings.TrimRight("    "+line, " "))
+		}
+	}
+}

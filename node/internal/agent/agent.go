@@ -1,0 +1,133 @@
+// Package agent is the Hashiverse client. Servers never copy posts among
+// themselves, so besides reading and writing it heals them and fills their caches.
+package agent
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"log/slog"
+	"net/netip"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/hv-edge/hv-edge/node/internal/clock"
+	"github.com/hv-edge/hv-edge/node/internal/feedback"
+	"github.com/hv-edge/hv-edge/node/internal/ledger"
+	"github.com/hv-edge/hv-edge/node/internal/memo"
+	"github.com/hv-edge/hv-edge/node/internal/network"
+	"github.com/hv-edge/hv-edge/node/internal/pace"
+	"github.com/hv-edge/hv-edge/node/internal/post"
+	"github.com/hv-edge/hv-edge/node/internal/roster"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
+)
+
+const (
+	// closeGrace is how long Close waits for heals and uploads.
+	closeGrace = time.Minute
+	// maxRemembered bounds each of the small things kept by address or location.
+	maxRemembered = 1024
+)
+
+// Config describes an agent.
+type Config struct {
+	Network   string // "main" or "dev"
+	Clock     clock.Clock
+	Transport rpc.Transport
+	Bootstrap []netip.AddrPort
+	// Dir holds the key, known peers and pacing. Without one they live in memory.
+	Dir string
+	// Effort is how many salts a reaction tries, or 0 for feedback.Effort.
+	Effort int
+	Logger *slog.Logger // may be nil
+}
+
+// Agent is safe for concurrent use.
+type Agent struct {
+	config Config
+	rules  network.Rules
+	caller *rpc.Caller
+	pacer  *pace.Pacer
+	roster *roster.Roster
+	chores *chores
+
+	author     func() (*post.Author, error)
+	savedPeers *ledger.Ledger[savedPeers]
+	loadPeers  func() error
+	joining    turns[bool]
+	servers    *memo.Memo[netip.AddrPort, rpc.Target]
+
+	posts    *shelf[*contents]
+	feedback *shelf[feedback.Best]
+	written  *memo.Memo[wire.Hash, written]
+}
+
+// New returns an agent. It contacts no one, and touches no file.
+func New(config Config) (*Agent, error) {
+	rules, err := network.Named(config.Network)
+	if err != nil {
+		return nil, err
+	}
+	config.Effort = cmp.Or(config.Effort, feedback.Effort)
+	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	// A server scores our address whichever network we believe it is on.
+	pacer, dir := pace.New(config.Clock, config.Dir), ""
+	if config.Dir != "" {
+		dir = filepath.Join(config.Dir, config.Network)
+	}
+	a := &Agent{
+		config: config, rules: rules, pacer: pacer,
+		caller:     &rpc.Caller{Rules: rules, Clock: config.Clock, Transport: config.Transport, Pacer: pacer},
+		roster:     roster.New(rules, config.Clock),
+		chores:     newChores(),
+		author:     sync.OnceValues(func() (*post.Author, error) { return loadAuthor(dir) }),
+		savedPeers: ledger.New[savedPeers](dir, "peers", 1),
+		servers:    memo.New[netip.AddrPort, rpc.Target](config.Clock, maxRemembered),
+		posts:      newShelf[*contents](config.Clock, postsRadiusLife),
+		feedback:   newShelf[feedback.Best](config.Clock, feedbackRadiusLife),
+		written:    memo.New[wire.Hash, written](config.Clock, shelfBytes),
+	}
+	a.loadPeers = sync.OnceValue(a.restorePeers)
+	return a, nil
+}
+
+type savedKey struct {
+	Seed wire.Hash `json:"seed"`
+}
+
+func loadAuthor(dir string) (author *post.Author, err error) {
+	err = ledger.New[savedKey](dir, "key", 1).Update(func(key *savedKey) {
+		if *key == (savedKey{}) {
+			rand.Read(key.Seed[:])
+		}
+		author = post.NewAuthor(key.Seed, wire.Hash{})
+	})
+	return author, err
+}
+
+// ID returns the client id, making the key if there is none.
+func (a *Agent) ID() (wire.Hash, error) {
+	author, err := a.author()
+	if err != nil {
+		return wire.Hash{}, err
+	}
+	return author.ID, nil
+}
+
+// Wait returns once the heals and uploads under way have ended. If ctx ends
+// first, it abandons them.
+func (a *Agent) Wait(ctx context.Context) error { return a.chores.wait(ctx) }
+
+// Close waits for them a minute at most, and saves the known peers.
+func (a *Agent) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), closeGrace)
+	defer cancel()
+	if err := a.Wait(ctx); err != nil {
+		a.config.Logger.Debug("heals and uploads abandoned", "error", err)
+	}
+	return a.savePeers()
+}
+
+func (a *Agent) now() time.Time { return a.config.Clock.Now() }

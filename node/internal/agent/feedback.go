@@ -1,0 +1,117 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/hv-edge/hv-edge/node/internal/bucket"
+	"github.com/hv-edge/hv-edge/node/internal/envelope"
+	"github.com/hv-edge/hv-edge/node/internal/feedback"
+	"github.com/hv-edge/hv-edge/node/internal/message"
+	"github.com/hv-edge/hv-edge/node/internal/roster"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
+)
+
+// Feedback returns the best records on a bucket's posts. The caller must not change them.
+func (a *Agent) Feedback(ctx context.Context, l bucket.Location) (feedback.Best, error) {
+	if err := l.Validate(); err != nil {
+		return nil, err
+	}
+	release, err := a.feedback.fetching.take(ctx, l.ID)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	if held, ok := a.feedback.copies.Get(l.ID); ok {
+		return held, nil
+	}
+
+	best := feedback.Best{}
+	h := &haul[*feedback.Bundle]{Agent: a, kind: envelope.GetFeedback, location: l}
+	h.verify = func(encoded []byte) (*replica[*feedback.Bundle], error) { return a.verifyFeedback(encoded, l, best) }
+	if err := gather(ctx, h, a.feedback); err != nil {
+		return nil, err
+	}
+	slices.SortStableFunc(h.replicas, func(x, y *replica[*feedback.Bundle]) int {
+		return cmp.Compare(len(y.bundle.Records), len(x.bundle.Records))
+	})
+	a.feedback.copies.Put(l.ID, best, entryWeight+4*feedback.RecordSize*len(best), liveCopyLife)
+	if len(best) > 0 {
+		a.chores.start(func(ctx context.Context) {
+			h.upload(ctx)
+			a.healFeedback(ctx, l, best, h.replicas)
+		})
+	}
+	return best, nil
+}
+
+// verifyFeedback merges a bundle's real records into best. Stock servers store
+// healed records unchecked, so a false one does not condemn the others.
+func (a *Agent) verifyFeedback(encoded []byte, l bucket.Location, best feedback.Best) (*replica[*feedback.Bundle], error) {
+	b, err := feedback.ParseBundle(encoded)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.VerifyOrigin(a.rules, l.ID, a.now()); err != nil {
+		return nil, err
+	}
+	r := &replica[*feedback.Bundle]{bundle: b, encoded: encoded, origin: b.Peer.ID, empty: len(b.Records) == 0, intact: true}
+	for _, record := range b.Records {
+		if held, ok := best[record.Key]; ok && held == record {
+			continue
+		}
+		if len(best) >= feedback.MaxRecords || !best.Merge(record) {
+			r.intact = r.intact && record.Valid()
+		}
+	}
+	return r, nil
+}
+
+// healFeedback sends each server that sent its own bundle the records that beat it.
+func (a *Agent) healFeedback(ctx context.Context, l bucket.Location, best feedback.Best, replicas []*replica[*feedback.Bundle]) {
+	for _, target := range replicas {
+		has := map[feedback.Key]uint8{}
+		for _, record := range target.bundle.Records {
+			has[record.Key] = record.Bits
+		}
+		better := slices.DeleteFunc(best.Sorted(), func(r feedback.Record) bool { return r.Bits <= has[r.Key] })
+		if target.holder == nil || len(better) == 0 {
+			continue
+		}
+		heal := message.HealFeedback{Location: l.ID, Records: better}
+		answer, err := ask(ctx, a, target.holder, rpc.Request{Kind: envelope.HealFeedback, Payload: heal.Bytes()}, message.ParseHealFeedbackAnswer)
+		a.config.Logger.Debug("feedback heal", "server", target.holder.Address, "records", answer.Accepted, "error", err)
+	}
+}
+
+// React does one reaction's work, and submits it if it beats the best so far.
+// It returns how many servers took it: none, without an error, if it did not.
+func (a *Agent) React(ctx context.Context, l bucket.Location, key feedback.Key) (copies int, err error) {
+	best, err := a.Feedback(ctx, l)
+	if err != nil {
+		return 0, err
+	}
+	record := feedback.Mine(key, a.config.Effort)
+	if record.Bits <= best[key].Bits {
+		return 0, nil
+	}
+	defer a.feedback.copies.Forget(l.ID)
+	request := rpc.Request{Kind: envelope.SubmitFeedback, Payload: message.Feedback{Location: l, Record: record}.Bytes(), Bits: feedback.SubmitBits(a.rules)}
+	err = a.walk(ctx, l.ID, 0, func(ctx context.Context, p *roster.Peer) (bool, error) {
+		answer, err := ask(ctx, a, p, request, message.ParseFeedbackAnswer)
+		if err != nil {
+			return false, err
+		}
+		a.roster.Offer(answer.Nearer...)
+		if answer.Accepted {
+			copies++
+		}
+		return copies == roster.Copies, nil
+	})
+	if copies > 0 {
+		return copies, nil
+	}
+	return 0, cmp.Or(err, errors.New("no responsible server holds the post"))
+}

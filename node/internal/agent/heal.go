@@ -1,0 +1,80 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/hv-edge/hv-edge/node/internal/bucket"
+	"github.com/hv-edge/hv-edge/node/internal/bundle"
+	"github.com/hv-edge/hv-edge/node/internal/envelope"
+	"github.com/hv-edge/hv-edge/node/internal/message"
+	"github.com/hv-edge/hv-edge/node/internal/roster"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
+	"github.com/hv-edge/hv-edge/node/internal/token"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
+)
+
+// healPosts offers each server that sent its own bundle the posts that others
+// have, fullest donor first, and each post once.
+func (a *Agent) healPosts(ctx context.Context, l bucket.Location, replicas []*replica[*bundle.Bundle]) {
+	for _, target := range replicas {
+		has := slices.Clone(target.bundle.IDs)
+		for _, donor := range replicas {
+			// A server may ask for only as much as one request can carry.
+			for target.holder != nil && a.canGive(l, donor.bundle, has) {
+				sent, err := a.heal(ctx, l, donor.bundle, target.holder, has)
+				a.config.Logger.Debug("heal", "server", target.holder.Address, "posts", len(sent), "error", err)
+				if has = append(has, sent...); len(sent) == 0 {
+					break
+				}
+			}
+		}
+	}
+}
+
+// canGive reports whether the donor lists posts beyond those, all of them
+// sound: a server refuses a heal for one bad post, and blames its sender.
+func (a *Agent) canGive(l bucket.Location, donor *bundle.Bundle, has []wire.Hash) (some bool) {
+	for i, id := range donor.IDs {
+		if slices.Contains(has, id) {
+			continue
+		}
+		p, err := donor.Open(i, a.rules, l)
+		if err != nil {
+			return false
+		}
+		if _, ok := readable(p, l); !ok {
+			return false
+		}
+		some = true
+	}
+	return some
+}
+
+func (a *Agent) heal(ctx context.Context, l bucket.Location, donor *bundle.Bundle, target *roster.Peer, has []wire.Hash) (sent []wire.Hash, err error) {
+	claim := message.HealClaim{Location: l, Donor: donor.Header}
+	answer, err := ask(ctx, a, target, rpc.Request{Kind: envelope.HealPostClaim, Payload: claim.Bytes()}, message.ParseHealClaimAnswer)
+	if err != nil || answer.Token == nil {
+		return nil, err
+	}
+	t := answer.Token
+	if err := token.Verify(t, target.Record.ID, a.rules, a.now()); err != nil {
+		return nil, err
+	}
+	if t.Location != l || t.Donor != donor.Signature {
+		return nil, errors.New("token is for another heal")
+	}
+	commit := message.HealCommit{Token: *t, Donor: donor.Header}
+	for _, id := range t.Needed {
+		i := slices.Index(donor.IDs, id)
+		if i < 0 || slices.Contains(has, id) || slices.Contains(sent, id) {
+			return nil, errors.New("server asked for a post that it has, or that was not offered")
+		}
+		commit.Posts, sent = append(commit.Posts, donor.Posts[i]...), append(sent, id)
+	}
+	if _, err := ask(ctx, a, target, rpc.Request{Kind: envelope.HealPostCommit, Payload: commit.Bytes()}, message.ParseAccepted); err != nil {
+		return nil, err
+	}
+	return sent, nil
+}

@@ -1,0 +1,123 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/hv-edge/hv-edge/node/internal/peer"
+	"github.com/hv-edge/hv-edge/node/internal/roster"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
+)
+
+// savedPeers holds for one set of bootstrap servers, so that separate private
+// networks never mix.
+type savedPeers struct {
+	Bootstrap []netip.AddrPort `json:"bootstrap"`
+	Peers     []roster.Peer    `json:"peers"`
+}
+
+func (a *Agent) seeds() []netip.AddrPort {
+	return slices.SortedFunc(slices.Values(a.config.Bootstrap), netip.AddrPort.Compare)
+}
+
+func (a *Agent) restorePeers() error { return a.savedPeers.Update(a.takeIn) }
+
+func (a *Agent) takeIn(saved *savedPeers) {
+	if !slices.Equal(saved.Bootstrap, a.seeds()) {
+		return
+	}
+	for _, p := range saved.Peers {
+		if slices.Contains(saved.Bootstrap, p.Address) && !a.roster.Shuns(&p) {
+			a.roster.Vouch(p)
+		} else {
+			a.roster.Offer(p.Record)
+		}
+	}
+}
+
+// savePeers keeps what other runs have saved meanwhile.
+func (a *Agent) savePeers() error {
+	if len(a.roster.Peers()) == 0 {
+		return nil
+	}
+	return a.savedPeers.Update(func(saved *savedPeers) {
+		a.takeIn(saved)
+		*saved = savedPeers{Bootstrap: a.seeds()}
+		for _, p := range a.roster.Peers() {
+			saved.Peers = append(saved.Peers, *p)
+		}
+	})
+}
+
+// join asks the bootstrap servers for peers, until one answers.
+func (a *Agent) join(ctx context.Context) error {
+	before := len(a.roster.Peers())
+	release, err := a.joining.take(ctx, true)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if len(a.roster.Peers()) > before {
+		return nil
+	}
+	failures := []error{errors.New("no bootstrap server answered")}
+	for _, i := range rand.Perm(len(a.config.Bootstrap)) {
+		seed := a.config.Bootstrap[i]
+		err := a.joinAt(ctx, seed)
+		if err == nil {
+			return nil
+		}
+		failures = append(failures, fmt.Errorf("%v: %w", seed, explain(err)))
+	}
+	return errors.Join(failures...)
+}
+
+func (a *Agent) joinAt(ctx context.Context, seed netip.AddrPort) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	target, records, err := a.caller.Bootstrap(ctx, seed)
+	if err != nil {
+		return err
+	}
+	a.roster.Offer(records...)
+	if i := slices.IndexFunc(records, func(r peer.Record) bool { return r.ID == target.ID }); i >= 0 {
+		a.roster.Vouch(roster.Peer{Record: records[i], Address: seed})
+	}
+	if len(a.roster.Peers()) == 0 {
+		return errors.New("it named no usable server")
+	}
+	return nil
+}
+
+// Ping asks the server at address who it is. A ping's work is bound to the
+// server's key, so the first one is preceded by a Bootstrap call to learn it.
+func (a *Agent) Ping(ctx context.Context, address netip.AddrPort) (record peer.Record, rtt time.Duration, err error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	target, known := a.servers.Get(address)
+	if !known {
+		if target, _, err = a.caller.Bootstrap(ctx, address); err != nil {
+			return record, 0, explain(err)
+		}
+		a.servers.Put(address, target, 1, time.Hour)
+	}
+	if record, rtt, err = a.caller.Ping(ctx, target); err != nil {
+		// The server may have a new key, and work for its old one counts as abuse.
+		a.servers.Forget(address)
+	}
+	return record, rtt, explain(err)
+}
+
+// explain adds the likely causes of a refused envelope, since stock servers give none.
+func explain(err error) error {
+	if errors.Is(err, rpc.StatusError(http.StatusBadRequest)) {
+		return fmt.Errorf("%w: check that it is on the same network, and that both clocks are right", err)
+	}
+	return err
+}

@@ -1,0 +1,98 @@
+package agent
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/hv-edge/hv-edge/node/internal/bucket"
+	"github.com/hv-edge/hv-edge/node/internal/markup"
+	"github.com/hv-edge/hv-edge/node/internal/post"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
+)
+
+// maxBarren is how many buckets in a row a read opens without finding a post.
+// It bounds the harm of a server that says every bucket has overflowed.
+const maxBarren = 256
+
+// Entry is a post as found in a timeline.
+type Entry struct {
+	*post.Post
+	HTML     string
+	Location bucket.Location
+}
+
+// Read yields a timeline's posts back to since, bucket by bucket and newest
+// first, fetching as it goes. A bucket that cannot be read yields an error, and
+// the caller may go on.
+func (a *Agent) Read(ctx context.Context, t bucket.Type, base wire.Hash, since time.Time) iter.Seq2[Entry, error] {
+	return func(yield func(Entry, error) bool) {
+		r := &reading{Agent: a, yield: yield, since: max(0, wire.MillisOf(since)), until: wire.MillisOf(a.now()), seen: map[wire.Hash]bool{}}
+		for at := r.until; at >= r.since; {
+			l := bucket.At(t, base, t.Spans()[0], at)
+			if !r.read(ctx, l) {
+				return
+			}
+			at = l.Start - 1
+		}
+	}
+}
+
+type reading struct {
+	*Agent
+	yield        func(Entry, error) bool
+	since, until wire.Millis
+	seen         map[wire.Hash]bool
+	barren       int
+}
+
+// read yields what overflowed from the bucket, which came later, and then its own posts.
+func (r *reading) read(ctx context.Context, l bucket.Location) (more bool) {
+	if r.barren++; r.barren > maxBarren {
+		r.yield(Entry{}, fmt.Errorf("stopped after %d buckets without a post", maxBarren))
+		return false
+	}
+	c, err := r.open(ctx, l, false)
+	if err != nil {
+		return r.yield(Entry{}, err) && ctx.Err() == nil
+	}
+	if c.mayOverflow {
+		for _, child := range l.Children() {
+			if child.Start <= r.until && child.End() > r.since && !r.read(ctx, child) {
+				return false
+			}
+		}
+	}
+	own, _ := r.written.Get(l.ID)
+	posts := slices.AppendSeq(slices.Clone(own), maps.Values(c.posts))
+	slices.SortFunc(posts, func(x, y *post.Post) int { return cmp.Or(cmp.Compare(y.Time, x.Time), bytes.Compare(x.ID[:], y.ID[:])) })
+	for _, p := range posts {
+		if r.seen[p.ID] || p.Time < r.since {
+			continue
+		}
+		if html, ok := readable(p, l); ok && !markup.IsProfile(html) {
+			r.seen[p.ID], r.barren = true, 0
+			if !r.yield(Entry{p, html, l}, nil) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// readable returns a post's body, unless that is broken or the post continues
+// another author's. A heal proves no authorship, so readers must check it.
+func readable(p *post.Post, l bucket.Location) (html string, ok bool) {
+	html, err := p.HTML()
+	if err != nil {
+		return "", false
+	}
+	return html, l.Type != bucket.Sequel || slices.ContainsFunc(markup.Links(html), func(link markup.Link) bool {
+		return link.Type == bucket.Sequel && link.Base == l.Base && checkParent(link, p.Author()) == nil
+	})
+}

@@ -1,0 +1,66 @@
+package agent
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/hv-edge/hv-edge/node/internal/envelope"
+	"github.com/hv-edge/hv-edge/node/internal/message"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
+	"github.com/hv-edge/hv-edge/node/internal/token"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
+)
+
+const (
+	tokenLife = 30 * time.Second
+	// A stock server scores a token that expires on the way as abuse.
+	tokenMargin = 5 * time.Second
+)
+
+// safeUntil does not rely on the issuer's clock being no later than ours.
+func safeUntil(t *token.Cache, received time.Time) time.Time {
+	expires := min(t.Expires, wire.MillisOf(received).Add(tokenLife))
+	return time.UnixMilli(int64(max(0, expires))).Add(-tokenMargin)
+}
+
+// upload gives each token's issuer the bundles that it lacks, as they were signed.
+func (h *haul[B]) upload(ctx context.Context) {
+	for _, invited := range h.invitations {
+		var wanted [][]byte
+		for _, r := range h.replicas {
+			if r.intact && !r.empty && r.origin != invited.issuer.Record.ID && !slices.Contains(invited.token.Held, r.origin) {
+				wanted = append(wanted, r.encoded)
+			}
+		}
+		if left := invited.until.Sub(h.now()); left > 0 && len(wanted) > 0 {
+			ctx, cancel := context.WithTimeout(ctx, left)
+			for _, request := range h.uploads(invited, wanted[:min(len(wanted), maxCached)]) {
+				answer, err := ask(ctx, h.Agent, invited.issuer, request, message.ParseAccepted)
+				h.config.Logger.Debug("cache upload", "server", invited.issuer.Address, "accepted", answer.Accepted, "error", err)
+			}
+			cancel()
+		}
+	}
+}
+
+func (h *haul[B]) uploads(invited invitation, bundles [][]byte) (requests []rpc.Request) {
+	if h.kind == envelope.GetFeedback {
+		if lenient, _ := h.pacer.Lenient(invited.issuer.Address); !lenient {
+			bundles = bundles[:1] // all that a stock cache holds
+		}
+		for _, b := range bundles {
+			requests = append(requests, rpc.Request{Kind: envelope.CacheFeedback, Payload: message.CacheFeedback{Token: *invited.token, Bundle: b}.Bytes()})
+		}
+		return requests
+	}
+	for len(bundles) > 0 {
+		upload := message.CachePosts{Token: *invited.token, Bundles: bundles}
+		for len(upload.Bundles) > 1 && len(upload.Bytes()) > rpc.MaxPayload {
+			upload.Bundles = upload.Bundles[:len(upload.Bundles)-1]
+		}
+		requests = append(requests, rpc.Request{Kind: envelope.CachePostBundle, Payload: upload.Bytes()})
+		bundles = bundles[len(upload.Bundles):]
+	}
+	return requests
+}

@@ -1,0 +1,80 @@
+// Package ledger keeps a small value in a private file that several processes
+// may change at once.
+package ledger
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+
+	"github.com/hv-edge/hv-edge/node/internal/statefile"
+)
+
+const maxSize = 4 << 20
+
+// Ledger holds a T, which must survive JSON. It is safe for concurrent use.
+type Ledger[T any] struct {
+	dir    string
+	format statefile.Format
+
+	mu       sync.Mutex
+	inMemory T
+}
+
+// New returns the ledger with that file name. With no dir, it lives in memory.
+func New[T any](dir, name string, version uint64) *Ledger[T] {
+	return &Ledger[T]{dir: dir, format: statefile.Format{Name: name, Version: version}}
+}
+
+// Update lets change see and alter the value, while no one else can. The value
+// starts as T's zero.
+func (l *Ledger[T]) Update(change func(*T)) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.dir == "" {
+		change(&l.inMemory)
+		return nil
+	}
+	if err := l.updateFile(change); err != nil {
+		return fmt.Errorf("client state: %w", err)
+	}
+	return nil
+}
+
+func (l *Ledger[T]) updateFile(change func(*T)) error {
+	if err := os.MkdirAll(l.dir, 0o700); err != nil {
+		return err
+	}
+	// The file itself is replaced on each write, so the lock is on its folder.
+	dir, err := os.Open(l.dir)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if err := syscall.Flock(int(dir.Fd()), syscall.LOCK_EX); err != nil {
+		return fmt.Errorf("locking %s: %w", l.dir, err)
+	}
+
+	var value T
+	path := filepath.Join(l.dir, l.format.Name)
+	before, err := l.format.Read(path, maxSize)
+	if err == nil {
+		if err := json.Unmarshal(before, &value); err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	change(&value)
+	after, err := json.Marshal(value)
+	if err != nil || bytes.Equal(before, after) {
+		return err
+	}
+	return l.format.Replace(path, after)
+}

@@ -1,0 +1,104 @@
+// Package pace keeps a caller below the score at which stock servers ban it.
+package pace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net/netip"
+	"time"
+
+	"github.com/hv-edge/hv-edge/node/internal/clock"
+	"github.com/hv-edge/hv-edge/node/internal/ledger"
+	"github.com/hv-edge/hv-edge/node/internal/memo"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
+)
+
+const (
+	holdTime = rpc.ExchangeTimeout + 5*time.Second
+	// maxWait is enough to drain any score short of a ban.
+	maxWait = 30 * time.Second
+	// lenientFor is how long a server's word stands that it keeps no such score.
+	lenientFor = time.Minute
+	maxLenient = 1024
+)
+
+// ErrHeldBack means that a request was not sent, and says nothing against its server.
+var ErrHeldBack = errors.New("request held back")
+
+type accounts = map[netip.AddrPort]*account
+
+// Pacer is an rpc.Pacer. All that share a folder keep one account per server.
+type Pacer struct {
+	clock    clock.Clock
+	accounts *ledger.Ledger[accounts]
+	lenient  *memo.Memo[netip.AddrPort, bool]
+}
+
+// New returns a pacer that keeps its accounts in dir, or in memory without one.
+func New(c clock.Clock, dir string) *Pacer {
+	return &Pacer{clock: c, accounts: ledger.New[accounts](dir, "pace", 1), lenient: memo.New[netip.AddrPort, bool](c, maxLenient)}
+}
+
+// Lenient reports whether the server's own latest answer waived pacing. What
+// peer records say of its version counts for nothing: anyone can change that.
+func (p *Pacer) Lenient(address netip.AddrPort) (lenient, known bool) { return p.lenient.Get(address) }
+
+// Admit implements rpc.Pacer.
+func (p *Pacer) Admit(ctx context.Context, to rpc.Target) (settle func(rpc.Reply, error), err error) {
+	id, held := rand.Uint64(), false
+	for !held {
+		if lenient, _ := p.Lenient(to.Address); lenient {
+			break
+		}
+		var wait time.Duration
+		if err := p.update(to.Address, func(a *account) { wait = a.reserve(id, to.ID) }); err != nil {
+			return nil, fmt.Errorf("%w: %w", ErrHeldBack, err)
+		}
+		if wait > maxWait {
+			return nil, fmt.Errorf("%w: the server has had too many from this address, so try again in %v", ErrHeldBack, wait.Round(time.Second))
+		}
+		if held = wait == 0; !held {
+			select {
+			case <-p.clock.After(wait):
+			case <-ctx.Done():
+				return nil, fmt.Errorf("%w: %w", ErrHeldBack, ctx.Err())
+			}
+		}
+	}
+	return func(reply rpc.Reply, err error) { p.settle(to.Address, id, held, reply, err) }, nil
+}
+
+func (p *Pacer) settle(address netip.AddrPort, id uint64, held bool, reply rpc.Reply, err error) {
+	_, refused := errors.AsType[*rpc.Failure](err)
+	_, bare := errors.AsType[rpc.StatusError](err)
+	answered := err == nil || refused || bare || reply.Lenient
+	if answered {
+		p.lenient.Put(address, reply.Lenient, 1, lenientFor)
+	}
+	if held || answered && !reply.Lenient {
+		// If this fails the hold stands, and the next Admit reports the fault.
+		_ = p.update(address, func(a *account) { a.settle(id, reply, err) })
+	}
+}
+
+func (p *Pacer) update(address netip.AddrPort, change func(*account)) error {
+	return p.accounts.Update(func(all *accounts) {
+		if *all == nil {
+			*all = accounts{}
+		}
+		now := p.clock.Now()
+		maps.DeleteFunc(*all, func(_ netip.AddrPort, a *account) bool {
+			if a != nil {
+				a.advance(now)
+			}
+			return a == nil || a.idle()
+		})
+		if (*all)[address] == nil {
+			(*all)[address] = &account{At: now}
+		}
+		change((*all)[address])
+	})
+}

@@ -1,0 +1,134 @@
+// Package roster is a client's list of servers, and the order in which it asks them.
+package roster
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hv-edge/hv-edge/node/internal/clock"
+	"github.com/hv-edge/hv-edge/node/internal/memo"
+	"github.com/hv-edge/hv-edge/node/internal/network"
+	"github.com/hv-edge/hv-edge/node/internal/peer"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
+)
+
+const (
+	// MaxPeers bounds the roster.
+	MaxPeers = 1024
+	// Copies is how many servers hold each bucket, ties aside.
+	Copies = 3
+	// Other servers go on naming a dead one, so it is ignored for a while.
+	shunFor = 2 * time.Minute
+)
+
+// Peer is a server with a verified record.
+type Peer struct {
+	Record peer.Record `json:"record"`
+	// Address is the record's, or the one at which a bootstrap server answered.
+	Address netip.AddrPort `json:"address"`
+}
+
+// Target returns what a call needs.
+func (p *Peer) Target() rpc.Target {
+	return rpc.Target{Address: p.Address, ID: p.Record.ID, Server: p.Record.Server()}
+}
+
+// Roster is safe for concurrent use. A Peer that it returns never changes.
+type Roster struct {
+	rules   network.Rules
+	clock   clock.Clock
+	shunned *memo.Memo[rpc.Target, bool]
+
+	mu    sync.Mutex
+	peers map[wire.Hash]*Peer
+}
+
+// New returns an empty roster.
+func New(rules network.Rules, c clock.Clock) *Roster {
+	return &Roster{rules: rules, clock: c, shunned: memo.New[rpc.Target, bool](c, MaxPeers), peers: map[wire.Hash]*Peer{}}
+}
+
+// Offer takes in those records that verify, and are news.
+func (r *Roster) Offer(records ...peer.Record) {
+	for _, record := range records {
+		if address := record.AddrPort(); r.rules.Admits(address) {
+			r.offer(&Peer{record, address}, false)
+		}
+	}
+}
+
+// Vouch takes in a server that is known to answer at the peer's Address.
+func (r *Roster) Vouch(p Peer) {
+	r.shunned.Forget(p.Target())
+	r.offer(&p, true)
+}
+
+func (r *Roster) offer(p *Peer, answered bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if held := r.peers[p.Record.ID]; held != nil && !answered {
+		if held.Record.SignedAt >= p.Record.SignedAt {
+			return
+		}
+		if held.Record.Address == p.Record.Address {
+			p.Address = held.Address
+		}
+	}
+	now := r.clock.Now()
+	if r.Shuns(p) || p.Record.Verify(r.rules, now) != nil {
+		return
+	}
+	r.peers[p.Record.ID] = p
+	if len(r.peers) > MaxPeers {
+		weakest := p
+		for _, other := range r.peers {
+			if other.Record.Score(now) < weakest.Record.Score(now) {
+				weakest = other
+			}
+		}
+		delete(r.peers, weakest.Record.ID)
+	}
+}
+
+// Drop removes a server that failed.
+func (r *Roster) Drop(p *Peer) {
+	r.shunned.Put(p.Target(), true, 1, shunFor)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if held := r.peers[p.Record.ID]; held != nil && held.Address == p.Address {
+		delete(r.peers, p.Record.ID)
+	}
+}
+
+// Shuns reports whether the server was dropped lately.
+func (r *Roster) Shuns(p *Peer) bool {
+	shunned, _ := r.shunned.Get(p.Target())
+	return shunned
+}
+
+// Peers returns every server, in no order.
+func (r *Roster) Peers() []*Peer {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Values(r.peers))
+}
+
+// Frontier is the least agreement with the location that makes a server
+// responsible for it, as far as the roster knows.
+func (r *Roster) Frontier(location wire.Hash) int { return frontier(r.Peers(), location) }
+
+func frontier(peers []*Peer, location wire.Hash) int {
+	if len(peers) < Copies {
+		return 0
+	}
+	agreements := make([]int, len(peers))
+	for i, p := range peers {
+		agreements[i] = wire.Agreement(p.Record.ID, location)
+	}
+	slices.Sort(agreements)
+	return agreements[len(peers)-Copies]
+}
