@@ -31,7 +31,6 @@ type change struct {
 }
 
 func newTable(scope Scope, capacity int) *table {
-	distinct := func(ports []uint16) []uint16 { return slices.Compact(slices.Sorted(slices.Values(ports))) }
 	return &table{
 		scope:    mirror.Scope{WholeHost: scope.WholeHost, Ports: distinct(scope.Ports), KeepOpen: distinct(scope.KeepOpen)},
 		capacity: capacity,
@@ -39,6 +38,8 @@ func newTable(scope Scope, capacity int) *table {
 		waiting:  map[netip.Prefix]time.Time{},
 	}
 }
+
+func distinct(ports []uint16) []uint16 { return slices.Compact(slices.Sorted(slices.Values(ports))) }
 
 // update removes, then puts, and counts the bans that found no room.
 // Every prefix must be valid.

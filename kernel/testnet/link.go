@@ -31,6 +31,10 @@ func Join(a, b End) error {
 	if err != nil {
 		return fmt.Errorf("join %s to %s: %w", a.Name, b.Name, err)
 	}
+	return raise(a, b)
+}
+
+func raise(a, b End) error {
 	for _, end := range []End{a, b} {
 		// Duplicate address detection would hold IPv6 back for a second or two.
 		if err := end.Namespace.Sysctl("ipv6/conf/"+end.Name+"/accept_dad", "0"); err != nil {
@@ -51,8 +55,14 @@ func Join(a, b End) error {
 	return nil
 }
 
+func hasCarrier(link netlink.Link) bool {
+	attrs := link.Attrs()
+	// A TAP device does not always report its state.
+	return attrs.OperState == netlink.OperUp || link.Type() == "tuntap" && attrs.RawFlags&unix.IFF_RUNNING != 0
+}
+
 func awaitCarrier(link netlink.Link) (err error) {
-	for start := time.Now(); link.Attrs().OperState != netlink.OperUp; time.Sleep(time.Millisecond) {
+	for start := time.Now(); !hasCarrier(link); time.Sleep(time.Millisecond) {
 		if time.Since(start) > linkUpTimeout {
 			return fmt.Errorf("no carrier after %v", linkUpTimeout)
 		}
@@ -80,7 +90,7 @@ func (ns *Namespace) AddAddrs(name string, addrs ...netip.Prefix) error {
 			if err := netlink.AddrAdd(link, &netlink.Addr{IPNet: netipx.PrefixIPNet(addr), Flags: unix.IFA_F_NODAD}); err != nil {
 				return fmt.Errorf("add %v: %w", addr, err)
 			}
-			if link.Attrs().OperState == netlink.OperUp && !addr.Addr().IsLinkLocalUnicast() {
+			if hasCarrier(link) && !addr.Addr().IsLinkLocalUnicast() {
 				if err := awaitLocal(addr.Addr()); err != nil {
 					return err
 				}

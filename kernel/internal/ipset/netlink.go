@@ -30,6 +30,8 @@ const (
 type element struct {
 	prefix  netip.Prefix
 	seconds uint32
+	// noMatch marks an exception, which only other programs write.
+	noMatch bool
 }
 
 // conn speaks the ipset protocol. The netlink library's own client can
@@ -183,6 +185,7 @@ func decodeElement(d *netlink.AttributeDecoder) element {
 		addr    netip.Addr
 		bits    uint8
 		seconds uint32
+		flags   uint32
 	)
 	eachNested(d, func(d *netlink.AttributeDecoder) {
 		switch d.Type() {
@@ -192,9 +195,11 @@ func decodeElement(d *netlink.AttributeDecoder) element {
 			bits = d.Uint8()
 		case nl.IPSET_ATTR_TIMEOUT:
 			seconds = d.Uint32()
+		case nl.IPSET_ATTR_CADT_FLAGS:
+			flags = d.Uint32()
 		}
 	})
-	return element{netip.PrefixFrom(addr, int(bits)), seconds}
+	return element{netip.PrefixFrom(addr, int(bits)), seconds, flags&nl.IPSET_FLAG_NOMATCH != 0}
 }
 
 func eachAttribute(messages []netlink.Message, visit func(*netlink.AttributeDecoder)) error {
