@@ -5,18 +5,24 @@ import (
 	"compress/gzip"
 	"context"
 	"encoding/json"
+	"log/slog"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/identity"
+	"github.com/hv-edge/hv-edge/node/internal/member"
+	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
+	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 )
 
@@ -57,76 +63,116 @@ func loadRecording(t *testing.T, name string) (r recording) {
 	return r
 }
 
-// standIn opens a node with a recorded server's identity.
-func (r recording) standIn(t *testing.T, name string) *Node {
-	config := Config{Network: r.Network, StateDir: t.TempDir(), Address: r.Servers[name].Address}
+// standIn is an empty server with a recorded one's identity. It is its own clock.
+type standIn struct {
+	*member.Member
+	clock.Real
+	now time.Time
+}
+
+func (s *standIn) Now() time.Time { return s.now }
+
+func (r recording) standIn(t *testing.T, name string) *standIn {
+	rules, err := network.Named(string(r.Network))
+	nodetest.Must(t, err)
 	own, err := identity.ParseStock(r.Servers[name].Identity, 0)
 	nodetest.Must(t, err)
-	nodetest.Must(t, os.Mkdir(config.dir(), 0o700))
-	nodetest.Must(t, own.Save(config.identityPath()))
-	n, err := Open(config)
+	logger := slog.New(slog.NewTextHandler(t.Output(), nil))
+	state, err := member.OpenState(member.StateConfig{Rules: rules, Dir: t.TempDir(), Logger: logger, Volatile: true})
 	nodetest.Must(t, err)
-	t.Cleanup(func() { nodetest.Must(t, n.Close()) })
-	return n
+	s := &standIn{now: time.UnixMilli(int64(own.Stamp.Time))}
+	s.Member = member.New(member.Config{
+		Rules: rules, Clock: s, State: state, Identity: own, Profile: peer.Profile{Address: r.Servers[name].Address}, Logger: logger,
+	})
+	t.Cleanup(func() {
+		s.Close()
+		nodetest.Must(t, state.Close())
+	})
+	return s
+}
+
+// departures are where we mean to answer otherwise, by step and kind: the stock
+// server's answer begins with the first text, and ours with the second.
+var departures = map[string][2]string{
+	// It caches its own bundles, empty ones too, and then serves them twice.
+	"hashtag hit 9, CachePostBundle":       {`{"accepted":true}`, `{"accepted":false}`},
+	"read cached hashtag, CachePostBundle": {`{"accepted":true}`, `{"accepted":false}`},
+	"feedback hit 9, CacheFeedback":        {`{"accepted":true}`, `{"accepted":false}`},
+	"stranger's reply, SubmitPostClaim":    {"error", "token"},
 }
 
 func TestStockTraffic(t *testing.T) {
+	unused := maps.Clone(departures)
 	for _, name := range []string{"dev", "main", "overflow"} {
-		t.Run(name, func(t *testing.T) {
-			r := loadRecording(t, name)
-			nodes := map[string]*Node{}
-			for server := range r.Servers {
-				nodes[server] = r.standIn(t, server)
-			}
-			count := 0
-			for _, step := range r.Steps {
-				for _, e := range step.Exchanges {
-					replayRequest(t, step.Name, nodes[e.Server], &e)
-					replayResponse(t, nodes[e.Server], &e)
-					count++
+		r := loadRecording(t, name)
+		servers := map[string]*standIn{}
+		for server := range r.Servers {
+			servers[server] = r.standIn(t, server)
+		}
+		count := 0
+		for _, step := range r.Steps {
+			for _, e := range step.Exchanges {
+				where := step.Name + ", " + envelope.Kind(e.Request[2]).String()
+				theirs, ours := replayRequest(t, where, servers[e.Server], &e)
+				if meant, ok := departures[where]; ok && strings.HasPrefix(theirs, meant[0]) && strings.HasPrefix(ours, meant[1]) {
+					delete(unused, where)
+				} else if ours != theirs {
+					t.Errorf("%s, %s:\n got %s\nwant %s", name, where, ours, theirs)
 				}
+				replayResponse(t, servers[e.Server], &e)
+				count++
 			}
-			if count == 0 {
-				t.Error("the recording is empty")
-			}
-			t.Logf("%d exchanges", count)
-		})
+		}
+		if count == 0 {
+			t.Errorf("recording %s is empty", name)
+		}
+		t.Logf("%s: %d exchanges", name, count)
+	}
+	if len(unused) > 0 {
+		t.Errorf("departures that did not happen: %v", unused)
 	}
 }
 
-// Every stock request is honest, and gets the identity and signature that the
-// stock server gave it.
-func replayRequest(t *testing.T, step string, n *Node, e *exchange) {
-	n.member.Load().Server.Clock = e
+// replayRequest returns the gist of both answers. Every stock request is honest,
+// and gets the identity and signature that the stock server gave it.
+func replayRequest(t *testing.T, where string, s *standIn, e *exchange) (string, string) {
+	theirs, err := envelope.ParseResponse(e.Response)
+	nodetest.Must(t, err)
+	s.now = e.Now()
+	if theirs.Kind == envelope.GetPostBundle || theirs.Kind == envelope.GetFeedback {
+		// An upload will bring back the stock token, so ours must expire with it.
+		if invite := decode(t, message.ParseGetAnswer, payloadOf(t, theirs)).Token; invite != nil {
+			s.now = time.UnixMilli(int64(invite.Expires)).Add(-30 * time.Second)
+		}
+	}
 	w := httptest.NewRecorder()
-	n.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(e.Request)))
+	s.Server.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(e.Request)))
 	if verdict := w.Header().Get("Hv-Verdict"); verdict != "paid" {
-		t.Fatalf("%s, kind %d: verdict %q: %s", step, e.Request[2], verdict, w.Body)
+		t.Fatalf("%s: verdict %q: %s", where, verdict, w.Body)
 	}
 	ours, err := envelope.ParseResponse(w.Body.Bytes())
 	nodetest.Must(t, err)
-	theirs, err := envelope.ParseResponse(e.Response)
-	nodetest.Must(t, err)
 	if ours.Version != theirs.Version || ours.From != theirs.From || ours.Signature != theirs.Signature {
-		t.Errorf("%s: got %+v, want %+v", step, ours, theirs)
+		t.Errorf("%s: got %+v, want %+v", where, ours, theirs)
 	}
+	return gist(t, theirs), gist(t, ours)
 }
 
 // Our caller accepts the stock answers to the calls that it makes.
-func replayResponse(t *testing.T, n *Node, e *exchange) {
-	own := n.member.Load().Server.Identity
+func replayResponse(t *testing.T, s *standIn, e *exchange) {
+	own := s.Server.Identity
 	caller := rpc.Caller{Rules: network.Dev, Clock: e, Transport: e} // dev, to spare the work
 	switch envelope.Kind(e.Request[2]) {
 	case envelope.Ping:
 		_, _, err := caller.Ping(t.Context(), rpc.Target{ID: own.ID, Server: own.Server})
 		nodetest.Must(t, err)
 	case envelope.Bootstrap:
-		target, records, err := caller.Bootstrap(t.Context(), n.config.Address)
+		target, records, err := caller.Bootstrap(t.Context(), netip.AddrPort{})
 		if err != nil || target.ID != own.ID || len(records) == 0 {
 			t.Fatalf("got %v, %d records, %v", target.ID, len(records), err)
 		}
 		for _, record := range records {
-			nodetest.Must(t, record.Verify(n.rules, e.Now()))
+			nodetest.Must(t, record.Verify(s.Server.Rules, e.Now()))
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -66,7 +67,6 @@ func (o *Overlay) learnFrom(ctx context.Context, seed netip.AddrPort) {
 	for _, record := range records {
 		if record.ID == from.ID && record.AddrPort() == seed && o.Table.Check(&record, o.now()) == nil {
 			o.confirm(record)
-			o.announce(ctx, record) // near us or not, the seed passes us on to newcomers
 		} else {
 			o.Hear(record)
 		}
@@ -96,15 +96,15 @@ func (o *Overlay) runAnnounces(ctx context.Context) {
 	}
 }
 
-// isUrgent picks peers that missed a call, and neighbours that may not know us.
-// Each neighbour names nearer ones, so greeting them is the search for our own id.
+// isUrgent picks peers that missed a call, and seeds and neighbours that may not
+// know us. Each names nearer ones, so greeting them is the search for our own id.
 func (o *Overlay) isUrgent() func(*routing.Entry, int) bool {
 	now := o.now()
 	return func(e *routing.Entry, nearer int) bool {
 		if e.Failures > 0 {
 			return now.Sub(e.Tried) >= recheck
 		}
-		return !e.Greeted && nearer < neighbours
+		return !e.Greeted && (nearer < neighbours || slices.Contains(o.Seeds, e.AddrPort()))
 	}
 }
 

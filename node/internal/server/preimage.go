@@ -23,7 +23,7 @@ const (
 // leaves one of them whole, and no hash can be steered to hold one in a place
 // that anyone reads.
 var jsonOpenings = [][]byte{
-	[]byte("bucket_"), []byte("location"), []byte("_millis"), []byte(`"peer`), []byte(`"url":`),
+	[]byte("bucket_"), []byte("location"), []byte("_millis"), []byte(`"peer`), []byte(`"id":"`), []byte(`"url":`),
 }
 
 // resemblesStatement reports whether payload has the layout of something that

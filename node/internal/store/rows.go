@@ -11,7 +11,7 @@ import (
 
 // What a row costs beside its content: its key, and bbolt's 16 bytes for each.
 const (
-	shelfCost    = 160
+	shelfCost    = 126
 	postOverhead = 54
 	voteCost     = 94
 )

@@ -1,0 +1,240 @@
+package content_test
+
+import (
+	"bytes"
+	"encoding/hex"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/hv-edge/hv-edge/node/internal/bundle"
+	"github.com/hv-edge/hv-edge/node/internal/compression"
+	"github.com/hv-edge/hv-edge/node/internal/envelope"
+	"github.com/hv-edge/hv-edge/node/internal/feedback"
+	"github.com/hv-edge/hv-edge/node/internal/identity"
+	"github.com/hv-edge/hv-edge/node/internal/member"
+	"github.com/hv-edge/hv-edge/node/internal/membertest"
+	"github.com/hv-edge/hv-edge/node/internal/message"
+	"github.com/hv-edge/hv-edge/node/internal/nodetest"
+	"github.com/hv-edge/hv-edge/node/internal/post"
+	"github.com/hv-edge/hv-edge/node/internal/server"
+	"github.com/hv-edge/hv-edge/node/internal/token"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
+)
+
+func (r *rig) offer(donor *bundle.Bundle) *token.Heal {
+	r.T.Helper()
+	return membertest.Ask(r.Visitor, envelope.HealPostClaim, 0, message.HealClaim{Location: r.home, Donor: donor.Header}.Bytes(), message.ParseHealClaimAnswer).Token
+}
+
+func (r *rig) deliver(leave *token.Heal, donor *bundle.Bundle) bool {
+	r.T.Helper()
+	commit := message.HealCommit{Token: *leave, Donor: donor.Header}
+	for _, id := range leave.Needed {
+		commit.Posts = append(commit.Posts, donor.Posts[slices.Index(donor.IDs, id)]...)
+	}
+	return membertest.Ask(r.Visitor, envelope.HealPostCommit, 0, commit.Bytes(), message.ParseAccepted).Accepted
+}
+
+func TestHealTakesOnlyMissingSoundPostsAndNoFlags(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		posts, by := r.write(4), membertest.NewIdentity(t)
+		nodetest.Must(t, r.Submit(posts[0], r.home))
+		future, err := alice.Write("tomorrow", []wire.Hash{alice.ID}, posts[0].Time.Add(2*time.Hour))
+		nodetest.Must(t, err)
+		donor := signed(by, r.home, posts[0], lying(t), posts[1], membertest.Write(t, bob, "intruder", alice.ID), future, posts[2])
+		donor.IDs[5], donor.Overflowed, donor.Sealed = posts[3].ID, true, true
+		resign(donor, by)
+
+		leave := r.offer(donor)
+		if len(leave.Needed) != 5 || !r.deliver(leave, donor) {
+			t.Fatalf("needed %v", leave.Needed)
+		}
+		own := r.Own(r.home)
+		if !slices.Equal(own.IDs, []wire.Hash{posts[0].ID, posts[1].ID}) || !slices.Equal(own.Healed, own.IDs[1:]) || own.Overflowed || own.Sealed {
+			t.Errorf("got %+v", own.Header)
+		}
+		if r.offer(signed(by, r.home, posts[:2]...)) != nil {
+			t.Error("a complete server asked for posts")
+		}
+	})
+}
+
+func TestHealDeclinesAnUnfitDonor(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		p, by := r.write(1)[0], membertest.NewIdentity(t)
+		selfMade := signed(by, r.home, p)
+		record := selfMade.Peer
+		record.ID[5]++
+		selfMade.Sign(by, record, time.Now())
+		for name, donor := range map[string]*bundle.Bundle{"unproven id": selfMade, "repeated id": signed(by, r.home, p, p)} {
+			if r.offer(donor) != nil {
+				t.Errorf("%s got a token", name)
+			}
+		}
+
+	})
+}
+
+func TestFarOriginatorNeitherHealsNorIsCached(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		sharing := func(bits int) *identity.Identity {
+			for {
+				if own := membertest.NewIdentity(t); wire.Agreement(own.ID, r.home.ID) == bits {
+					return own
+				}
+			}
+		}
+		host := r.net.Start(membertest.Options{Config: member.Config{Identity: sharing(3)}})
+		r.To = host.Target
+		for range 2 {
+			host.Overlay.Table.Confirm(membertest.NewRecord(sharing(3), "10.1.0.1:443"), time.Now())
+		}
+		p := r.write(1)[0]
+		near, far, invite := signed(sharing(1), r.home, p), signed(sharing(0), r.home, p), r.invite(envelope.GetPostBundle)
+		if r.offer(far) != nil || r.upload(invite, far) || r.offer(near) == nil || !r.upload(invite, near) {
+			t.Error("want a donor two bits farther than us taken, and one three bits farther declined")
+		}
+	})
+}
+
+func TestHealsOverlapAndExpire(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		posts, by := r.write(8), membertest.NewIdentity(t)
+		for _, p := range posts[:6] {
+			r.offer(signed(by, r.home, p)) // and never delivered
+		}
+		prompt, late := signed(by, r.home, posts[6]), signed(by, r.home, posts[7])
+		first, second := r.offer(prompt), r.offer(late)
+		if !r.deliver(first, prompt) {
+			t.Error("abandoned heals blocked an honest one")
+		}
+		if time.Sleep(61 * time.Second); r.deliver(second, late) {
+			t.Error("an expired token was honoured")
+		}
+		second.Needed = append(second.Needed, posts[0].ID)
+		_, err := r.Call(envelope.HealPostCommit, 0, message.HealCommit{Token: *second, Donor: late.Header}.Bytes())
+		wantAbuse(t, err, "forged token")
+	})
+}
+
+func TestHealsAreRateLimited(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		donor, granted := signed(membertest.NewIdentity(t), r.home, r.write(1)...), 0
+		claim := &server.Request{Payload: message.HealClaim{Location: r.home, Donor: donor.Header}.Bytes()}
+		for range 2010 {
+			answer, err := r.host.Server.Handlers[envelope.HealPostClaim](t.Context(), claim)
+			if nodetest.Must(t, err); !bytes.Contains(answer, []byte(`"token":null`)) {
+				granted++
+			}
+		}
+		if time.Sleep(time.Second); granted != 2000 || r.offer(donor) == nil {
+			t.Errorf("%d heals granted at once", granted)
+		}
+	})
+}
+
+func TestLargeBundlesHealInPartsUpToTheirLimit(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		var posts []*post.Post
+		random := nodetest.NewRandom()
+		for range 4 {
+			posts = append(posts, membertest.Write(t, alice, hex.EncodeToString(random.Bytes(5<<18))))
+		}
+		donor := signed(membertest.NewIdentity(t), r.home, posts...)
+		rounds := 0
+		for leave := r.offer(donor); leave != nil && r.deliver(leave, donor); leave = r.offer(donor) {
+			rounds++
+		}
+		if own := r.Own(r.home); rounds != 3 || len(own.Posts) != 3 || !own.Overflowed {
+			t.Errorf("%d rounds brought %d posts, overflowed %v", rounds, len(own.Posts), own.Overflowed)
+		}
+	})
+}
+
+// mine returns a record worth exactly that many bits.
+func mine(p *post.Post, kind, bits uint8) feedback.Record {
+	for {
+		if record := feedback.Mine(feedback.Key{Post: p.ID, Type: kind}, 1); record.Bits == bits {
+			return record
+		}
+	}
+}
+
+func (r *rig) vote(record feedback.Record) bool {
+	payload := message.Feedback{Location: r.home, Record: record}.Bytes()
+	return membertest.Ask(r.Visitor, envelope.SubmitFeedback, feedback.SubmitBits(r.Caller.Rules), payload, message.ParseFeedbackAnswer).Accepted
+}
+
+func (r *rig) votes() []feedback.Record {
+	own, err := feedback.ParseBundle(r.Get(envelope.GetFeedback, r.home).Own)
+	nodetest.Must(r.T, err)
+	nodetest.Must(r.T, own.Verify(r.Caller.Rules, r.home.ID, time.Now()))
+	return own.Records
+}
+
+func TestConcurrentVotesKeepTheHighestWork(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		posts := r.write(2)
+		if r.Get(envelope.GetFeedback, r.home).Own != nil {
+			t.Error("signed feedback for an unknown bucket")
+		}
+		nodetest.Must(t, r.Submit(posts[0], r.home))
+		best := mine(posts[0], 1, 8)
+		var group sync.WaitGroup
+		for i := range uint8(32) {
+			record := mine(posts[0], 1, i%8)
+			if i == 9 {
+				record = best
+			}
+			group.Go(func() {
+				if !r.vote(record) {
+					t.Error("a vote was not accepted")
+				}
+			})
+		}
+		group.Wait()
+		if !r.vote(mine(posts[0], 1, 8)) || r.vote(mine(posts[1], 1, 3)) || !slices.Equal(r.votes(), []feedback.Record{best}) {
+			t.Errorf("got %v, want %v", r.votes(), best)
+		}
+		best.Bits++
+		_, err := r.Call(envelope.SubmitFeedback, 5, message.Feedback{Location: r.home, Record: best}.Bytes())
+		wantAbuse(t, err, "work that was not done")
+	})
+}
+
+func TestFeedbackHealSkipsFalseWorkWithoutBlame(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		posts := r.write(2)
+		nodetest.Must(t, r.Submit(posts[0], r.home))
+		honest, forged := mine(posts[0], 1, 4), mine(posts[0], 1, 2)
+		forged.Bits = 255
+		heal := message.HealFeedback{Location: r.home.ID, Records: []feedback.Record{forged, honest, mine(posts[1], 1, 4)}}
+		answer := membertest.Ask(r.Visitor, envelope.HealFeedback, 0, heal.Bytes(), message.ParseHealFeedbackAnswer)
+		if answer.Accepted != 1 || !slices.Equal(r.votes(), []feedback.Record{honest}) {
+			t.Errorf("accepted %d, and holds %v", answer.Accepted, r.votes())
+		}
+	})
+}
+
+// Three records, two for one post, can compress to the size of a feedback header.
+func TestHonestHealOfAStatementsSizeIsAnswered(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		nodetest.Must(t, r.Submit(r.write(1)[0], r.home))
+		random := nodetest.NewRandom()
+		for range 100_000 {
+			heal := message.HealFeedback{Location: r.home.ID}
+			id := wire.Hash(random.Bytes(32))
+			for range 3 {
+				copy(id[random.IntN(33):], random.Bytes(32))
+				heal.Records = append(heal.Records, feedback.Record{Key: feedback.Key{Post: id}, Salt: wire.Salt(random.Bytes(8))})
+			}
+			if len(compression.Fast(heal.Bytes())) == 136 {
+				membertest.Ask(r.Visitor, envelope.HealFeedback, 0, heal.Bytes(), message.ParseHealFeedbackAnswer)
+				return
+			}
+		}
+		t.Error("no payload had the size in question")
+	})
+}
