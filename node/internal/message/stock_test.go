@@ -1,0 +1,156 @@
+package message
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/hv-edge/hv-edge/node/internal/bucket"
+	"github.com/hv-edge/hv-edge/node/internal/bundle"
+	"github.com/hv-edge/hv-edge/node/internal/compression"
+	"github.com/hv-edge/hv-edge/node/internal/envelope"
+	"github.com/hv-edge/hv-edge/node/internal/feedback"
+	"github.com/hv-edge/hv-edge/node/internal/network"
+	"github.com/hv-edge/hv-edge/node/internal/nodetest"
+	"github.com/hv-edge/hv-edge/node/internal/post"
+	"github.com/hv-edge/hv-edge/node/internal/posttest"
+	"github.com/hv-edge/hv-edge/node/internal/pow"
+	"github.com/hv-edge/hv-edge/node/internal/token"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
+)
+
+// exchange is one recorded call that succeeded, with its payloads expanded.
+type exchange struct {
+	kind            envelope.Kind
+	request, answer []byte
+	server          wire.Hash
+	now             time.Time
+	work            wire.Hash
+}
+
+func recorded(t testing.TB, name string) (all []exchange) {
+	expand := func(payload []byte, compressed bool) []byte {
+		if !compressed {
+			return payload
+		}
+		return must(compression.Expand(payload, envelope.MaxResponse))
+	}
+	for _, step := range posttest.Recording(t, name) {
+		for _, e := range step.Exchanges {
+			header, response := must(envelope.ParseHeader([envelope.HeaderSize]byte(e.Request))), must(envelope.ParseResponse(e.Response))
+			if response.Kind != envelope.Error {
+				all = append(all, exchange{
+					header.Kind, expand(e.Request[envelope.HeaderSize:], header.Compressed), expand(response.Payload, response.Compressed),
+					must(response.From.Prove(0)), time.UnixMilli(e.Millis), header.Stamp.Work(response.From.Server),
+				})
+			}
+		}
+	}
+	return all
+}
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func TestStockTrafficPassesEveryCheck(t *testing.T) {
+	seen := map[envelope.Kind]bool{}
+	for name, rules := range map[string]network.Rules{"dev": network.Dev, "overflow": network.Dev, "main": network.Main} {
+		for _, e := range recorded(t, name) {
+			seen[e.kind] = true
+			s := stock{t, e, rules}
+			s.checkReads()
+			s.checkWrites()
+		}
+	}
+	for kind := envelope.GetPostBundle; kind <= envelope.CacheFeedback; kind++ {
+		if !seen[kind] {
+			t.Errorf("no %v was recorded", kind)
+		}
+	}
+}
+
+type stock struct {
+	*testing.T
+	exchange
+	rules network.Rules
+}
+
+// same decodes a payload, which must encode to the very bytes that stock sent,
+// but for the order of JSON keys.
+func same[T posttest.Encoded](s stock, parse func([]byte) (T, error), payload []byte) T {
+	v := must(parse(payload))
+	if string(slices.Sorted(slices.Values(v.Bytes()))) != string(slices.Sorted(slices.Values(payload))) {
+		s.Errorf("%v: got %q, want %q", s.kind, v.Bytes(), payload)
+	}
+	return v
+}
+
+func (s stock) token(t token.Token) { nodetest.Must(s, token.Verify(t, s.server, s.rules, s.now)) }
+
+func (s stock) bundles(l bucket.Location, encoded ...[]byte) {
+	for _, b := range encoded {
+		switch {
+		case b == nil:
+		case s.kind == envelope.GetPostBundle || s.kind == envelope.CachePostBundle:
+			nodetest.Must(s, same(s, bundle.Parse, b).Verify(s.rules, l, s.now))
+		default:
+			nodetest.Must(s, same(s, feedback.ParseBundle, b).Verify(s.rules, l.ID, s.now))
+		}
+	}
+}
+
+func (s stock) checkReads() {
+	switch s.kind {
+	case envelope.GetPostBundle, envelope.GetFeedback:
+		get, answer := same(s, ParseGet, s.request), same(s, ParseGetAnswer, s.answer)
+		nodetest.Must(s, get.Location.Validate())
+		if s.bundles(get.Location, append(answer.Cached, answer.Own)...); answer.Token != nil {
+			s.token(answer.Token)
+		}
+	case envelope.CachePostBundle:
+		upload := same(s, ParseCachePosts, s.request)
+		s.bundles(upload.Token.Location, upload.Bundles...)
+		same(s, ParseAccepted, s.answer)
+	case envelope.CacheFeedback:
+		upload := same(s, ParseCacheFeedback, s.request)
+		s.bundles(upload.Token.Location, upload.Bundle)
+	}
+}
+
+func (s stock) checkWrites() {
+	switch s.kind {
+	case envelope.SubmitPostClaim:
+		claim, answer := same(s, ParseClaim, s.request), same(s, ParseClaimAnswer, s.answer)
+		p := must(must(post.ParseHead(claim.Head)).OpenIn(claim.Location, wire.MillisOf(s.now)))
+		if want := p.LeastClaimBits(s.rules, claim.Location.Span); pow.Bits(s.work) < want {
+			s.Errorf("stock paid less than %d bits", want)
+		}
+		if answer.Token != nil {
+			s.token(answer.Token)
+		}
+	case envelope.SubmitPostCommit:
+		commit, answer := same(s, ParseCommit, s.request), same(s, ParseCommitAnswer, s.answer)
+		must(must(must(post.Parse(commit.Post)).Open(commit.Location.Base)).HTML())
+		s.token(&commit.Token)
+		s.token(&answer.Token)
+	case envelope.SubmitFeedback:
+		if !same(s, ParseFeedback, s.request).Record.Valid() || !same(s, ParseFeedbackAnswer, s.answer).Accepted {
+			s.Error("a stock vote is not valid")
+		}
+	case envelope.HealPostClaim:
+		claim := same(s, ParseHealClaim, s.request)
+		nodetest.Must(s, claim.Donor.Verify(s.rules, claim.Location, s.now))
+		same(s, ParseHealClaimAnswer, s.answer)
+	case envelope.HealPostCommit:
+		commit := same(s, ParseHealCommit, s.request)
+		s.token(&commit.Token)
+		must(commit.Donor.Split(commit.Token.Needed, commit.Posts))
+	case envelope.HealFeedback:
+		same(s, ParseHealFeedback, s.request)
+		same(s, ParseHealFeedbackAnswer, s.answer)
+	}
+}
