@@ -6,19 +6,22 @@ import "time"
 // Nodes that talk to each other must share one.
 type Scaled struct {
 	origin time.Time
-	factor time.Duration
+	factor int
 }
 
 // NewScaled returns a clock that starts at the present. A factor below 1 counts as 1.
 func NewScaled(factor int) Scaled {
-	return Scaled{origin: time.Now(), factor: time.Duration(max(1, factor))}
+	return Scaled{origin: time.Now(), factor: max(1, factor)}
 }
 
 // Now returns the scaled time.
-func (s Scaled) Now() time.Time { return s.origin.Add(time.Since(s.origin) * s.factor).Round(0) }
+func (s Scaled) Now() time.Time {
+	return s.origin.Add(time.Since(s.origin) * time.Duration(s.factor)).Round(0)
+}
 
 // After returns a channel that receives once d of scaled time has passed. Read
 // the time from Now, not from the channel.
 func (s Scaled) After(d time.Duration) <-chan time.Time {
-	return time.After((d + s.factor - 1) / s.factor)
+	factor := time.Duration(s.factor)
+	return time.After((d + factor - 1) / factor)
 }

@@ -44,9 +44,7 @@ func (k *Keeper) healClaim(c *call, asked message.HealClaim) (answer message.Hea
 		return answer, nil
 	}
 	token.Sign(&leave, k.Identity, c.self)
-	if !k.heals.put(location, wire.Sum(leave.Preimage()), struct{}{}, c.now, nil) {
-		return answer, nil
-	}
+	k.heals.put(location, wire.Sum(leave.Preimage()), struct{}{}, c.now, nil)
 	return message.HealClaimAnswer{Needed: leave.Needed, Token: &leave}, nil
 }
 

@@ -154,9 +154,9 @@ func TestLargeBundlesHealInPartsUpToTheirLimit(t *testing.T) {
 }
 
 // mine returns a record worth exactly that many bits.
-func mine(p *post.Post, kind, bits uint8) feedback.Record {
+func mine(p *post.Post, bits uint8) feedback.Record {
 	for {
-		if record := feedback.Mine(feedback.Key{Post: p.ID, Type: kind}, 1); record.Bits == bits {
+		if record := feedback.Mine(feedback.Key{Post: p.ID, Type: 1}, 1); record.Bits == bits {
 			return record
 		}
 	}
@@ -181,10 +181,10 @@ func TestConcurrentVotesKeepTheHighestWork(t *testing.T) {
 			t.Error("signed feedback for an unknown bucket")
 		}
 		nodetest.Must(t, r.Submit(posts[0], r.home))
-		best := mine(posts[0], 1, 8)
+		best := mine(posts[0], 8)
 		var group sync.WaitGroup
 		for i := range uint8(32) {
-			record := mine(posts[0], 1, i%8)
+			record := mine(posts[0], i%8)
 			if i == 9 {
 				record = best
 			}
@@ -195,7 +195,7 @@ func TestConcurrentVotesKeepTheHighestWork(t *testing.T) {
 			})
 		}
 		group.Wait()
-		if !r.vote(mine(posts[0], 1, 8)) || r.vote(mine(posts[1], 1, 3)) || !slices.Equal(r.votes(), []feedback.Record{best}) {
+		if !r.vote(mine(posts[0], 8)) || r.vote(mine(posts[1], 3)) || !slices.Equal(r.votes(), []feedback.Record{best}) {
 			t.Errorf("got %v, want %v", r.votes(), best)
 		}
 		best.Bits++
@@ -208,9 +208,9 @@ func TestFeedbackHealSkipsFalseWorkWithoutBlame(t *testing.T) {
 	bubble(t, func(t *testing.T, r *rig) {
 		posts := r.write(2)
 		nodetest.Must(t, r.Submit(posts[0], r.home))
-		honest, forged := mine(posts[0], 1, 4), mine(posts[0], 1, 2)
+		honest, forged := mine(posts[0], 4), mine(posts[0], 2)
 		forged.Bits = 255
-		heal := message.HealFeedback{Location: r.home.ID, Records: []feedback.Record{forged, honest, mine(posts[1], 1, 4)}}
+		heal := message.HealFeedback{Location: r.home.ID, Records: []feedback.Record{forged, honest, mine(posts[1], 4)}}
 		answer := membertest.Ask(r.Visitor, envelope.HealFeedback, 0, heal.Bytes(), message.ParseHealFeedbackAnswer)
 		if answer.Accepted != 1 || !slices.Equal(r.votes(), []feedback.Record{honest}) {
 			t.Errorf("accepted %d, and holds %v", answer.Accepted, r.votes())

@@ -33,8 +33,16 @@ func (l *leases[T]) put(location, key wire.Hash, value T, now time.Time, allow f
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	others := slices.DeleteFunc(slices.Clone(l.live(location, now)), func(held lease[T]) bool { return held.key == key })
-	if l.held[location] == nil && len(l.held) >= maxLeased || allow != nil && !allow(others) {
+	if allow != nil && !allow(others) {
 		return false
+	}
+	// Refusing would let a flood shut everyone out. An honest lease is used within
+	// seconds, so one picked at random is seldom it.
+	for other := range l.held {
+		if len(l.held) < maxLeased {
+			break
+		}
+		delete(l.held, other)
 	}
 	if l.held == nil {
 		l.held = map[wire.Hash][]lease[T]{}

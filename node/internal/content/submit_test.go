@@ -194,7 +194,7 @@ func TestAServerThatIsNotResponsiblePointsOnward(t *testing.T) {
 				t.Errorf("%v: got %+v", kind, answer)
 			}
 		}
-		if err := r.Submit(posts[1], r.home); !errors.Is(err, membertest.ErrNoToken) || r.vote(mine(posts[0], 1, 3)) {
+		if err := r.Submit(posts[1], r.home); !errors.Is(err, membertest.ErrNoToken) || r.vote(mine(posts[0], 3)) {
 			t.Errorf("took a write: %v", err)
 		}
 	})
@@ -244,7 +244,7 @@ func FuzzHandlers(f *testing.F) {
 	f.Add(uint8(envelope.SubmitPostClaim), message.Claim{Location: r.home, Head: p.Head()}.Bytes())
 	f.Add(uint8(envelope.SubmitPostCommit), message.Commit{Location: r.home, Token: leave, Post: p.Bytes()}.Bytes())
 	f.Add(uint8(envelope.HealPostClaim), message.HealClaim{Location: r.home, Donor: signed(membertest.NewIdentity(f), r.home, p).Header}.Bytes())
-	f.Add(uint8(envelope.HealFeedback), message.HealFeedback{Location: r.home.ID, Records: []feedback.Record{mine(p, 1, 2)}}.Bytes())
+	f.Add(uint8(envelope.HealFeedback), message.HealFeedback{Location: r.home.ID, Records: []feedback.Record{mine(p, 2)}}.Bytes())
 	handlers := r.host.Keeper.Handlers()
 	f.Fuzz(func(t *testing.T, kind uint8, payload []byte) {
 		handler, ok := handlers[envelope.Kind(kind)]

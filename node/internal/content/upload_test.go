@@ -91,7 +91,7 @@ func TestFalselySealedCopyGoesStaleAndIsAskedForAgain(t *testing.T) {
 
 func TestFeedbackCacheHoldsSeveralOriginators(t *testing.T) {
 	bubble(t, func(t *testing.T, r *rig) {
-		record := mine(r.write(1)[0], 1, 3)
+		record := mine(r.write(1)[0], 3)
 		sign := func(records ...feedback.Record) feedback.Bundle {
 			by, b := membertest.NewIdentity(t), feedback.Bundle{Header: feedback.Header{Location: r.home.ID}, Records: records}
 			b.Sign(by, membertest.NewRecord(by, "10.1.0.1:443"), time.Now())

@@ -117,21 +117,43 @@ func TestPostWithAReceiptSurvivesKill(t *testing.T) {
 	}
 }
 
-func TestFullDiskRefusesWritesAndServesReads(t *testing.T) {
+func smallDisk(t *testing.T) string {
 	testnet.Require(t)
 	dir := t.TempDir()
 	testnet.SkipOn(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "size=2m"))
 	t.Cleanup(func() { nodetest.Must(t, unix.Unmount(dir, unix.MNT_DETACH)) })
+	return dir
+}
 
+func fill(t *testing.T, dir string) (ballast string) {
+	ballast = filepath.Join(dir, "ballast")
+	if err := os.WriteFile(ballast, make([]byte, 4<<20), 0o600); !errors.Is(err, unix.ENOSPC) {
+		t.Fatalf("filling the disk: %v", err)
+	}
+	return ballast
+}
+
+func TestNodeStartsOnAFullDisk(t *testing.T) {
+	dir := smallDisk(t)
+	v, kill := spawn(t, dir)
+	p := membertest.Write(t, alice, "before")
+	home := bucket.At(bucket.User, alice.ID, bucket.Month, p.Time)
+	nodetest.Must(t, v.Submit(p, home))
+	kill()
+	fill(t, dir)
+	if v, _ = spawn(t, dir); !v.Own(home).Lists(p.ID) {
+		t.Error("the post is not served")
+	}
+}
+
+func TestFullDiskRefusesWritesAndServesReads(t *testing.T) {
+	dir := smallDisk(t)
 	synctest.Test(t, func(t *testing.T) {
 		net := membertest.New(t)
 		host := net.Start(membertest.Options{Dir: dir})
 		v, home := membertest.Visitor{T: t, Caller: net.Caller(), To: host.Target}, membertest.ThisMonth(bucket.User, alice.ID)
 		nodetest.Must(t, v.Submit(membertest.Write(t, alice, "before"), home))
-		ballast := filepath.Join(dir, "ballast")
-		if err := os.WriteFile(ballast, make([]byte, 4<<20), 0o600); !errors.Is(err, unix.ENOSPC) {
-			t.Fatalf("filling the disk: %v", err)
-		}
+		ballast := fill(t, dir)
 
 		large := membertest.Write(t, alice, hex.EncodeToString(nodetest.NewRandom().Bytes(64<<10)))
 		if failure, ok := errors.AsType[*rpc.Failure](v.Submit(large, home)); !ok || failure.Message != "no room for the post" {

@@ -62,7 +62,7 @@ func wantFailure(t *testing.T, err error, message string) {
 }
 
 func TestOnlyPublicAddressesAreDialled(t *testing.T) {
-	for _, ip := range strings.Fields(`127.0.0.1 10.0.0.1 169.254.0.1 100.64.0.1 0.1.2.3 192.0.0.8 198.18.0.1 240.0.0.1
+	for ip := range strings.FieldsSeq(`127.0.0.1 10.0.0.1 169.254.0.1 100.64.0.1 0.1.2.3 192.0.0.8 198.18.0.1 240.0.0.1
 		224.0.0.1 ::1 fe80::1 fd00::1 ::ffff:10.0.0.1 64:ff9b::a00:1 2002:a00:1::`) {
 		_, err := ask(fake(Config{Dial: neverDial(t)}, publicIP, ip), "https://example.com/")
 		wantFailure(t, err, "no preview for that URL")
