@@ -99,7 +99,7 @@ func (a *Agent) React(ctx context.Context, l bucket.Location, key feedback.Key) 
 	}
 	defer a.feedback.copies.Forget(l.ID)
 	request := rpc.Request{Kind: envelope.SubmitFeedback, Payload: message.Feedback{Location: l, Record: record}.Bytes(), Bits: feedback.SubmitBits(a.rules)}
-	err = a.walk(ctx, l.ID, 0, func(ctx context.Context, p *roster.Peer) (bool, error) {
+	err = a.walk(ctx, l.ID, roster.NoRadius, func(ctx context.Context, p *roster.Peer) (bool, error) {
 		answer, err := ask(ctx, a, p, request, message.ParseFeedbackAnswer)
 		if err != nil {
 			return false, err

@@ -86,9 +86,9 @@ type haul[B any] struct {
 
 // gather walks until it holds the bundles of three originators.
 func gather[B, T any](ctx context.Context, h *haul[B], s *shelf[T]) error {
-	radius, _ := s.radius.Get(h.location.ID)
-	if h.direct {
-		radius = 0
+	radius, known := s.radius.Get(h.location.ID)
+	if !known || h.direct {
+		radius = roster.NoRadius
 	}
 	if err := h.walk(ctx, h.location.ID, radius, h.visit); err != nil {
 		return err

@@ -144,7 +144,7 @@ func (a *Agent) remember(p *post.Post, l bucket.Location) {
 func (a *Agent) submit(ctx context.Context, d draft, l bucket.Location) (servers []wire.Hash, err error) {
 	var refusal error
 	unfit := d.unfitForStock(l)
-	err = a.walk(ctx, l.ID, 0, func(ctx context.Context, p *roster.Peer) (bool, error) {
+	err = a.walk(ctx, l.ID, roster.NoRadius, func(ctx context.Context, p *roster.Peer) (bool, error) {
 		if unfit != nil && !a.lenient(ctx, p) {
 			refusal = unfit
 			return false, errSkipped

@@ -11,6 +11,9 @@ const (
 	// patience is how many steps in a row may come no nearer.
 	patience = 7
 	maxSteps = 48
+
+	// NoRadius sends a walk straight to the nearest server.
+	NoRadius = -1
 )
 
 // Walk picks the servers to ask about one location, each once. It sees those
@@ -26,8 +29,8 @@ type Walk struct {
 	stale    int
 }
 
-// Walk starts at the nearest server. Given a radius above 0, it starts just
-// outside that agreement and moves inward a ring at a time, to meet caches first.
+// Walk starts just outside the radius, which is an agreement, or in the outermost
+// ring. It moves inward a ring at a time, to meet caches first.
 func (r *Roster) Walk(location wire.Hash, radius int) *Walk {
 	return &Walk{roster: r, location: location, radius: radius, asked: map[wire.Hash]bool{}, nearest: -1, last: -1}
 }
@@ -56,14 +59,14 @@ func (w *Walk) Next() *Peer {
 
 // ring picks among the sorted agreements of the servers not yet asked.
 func (w *Walk) ring(agreements []int) int {
-	if w.radius > 0 {
+	if w.radius != NoRadius {
 		if outside, _ := slices.BinarySearch(agreements, w.radius); len(w.asked) == 0 {
 			return agreements[max(0, outside-1)]
 		}
 		if inward, _ := slices.BinarySearch(agreements, w.last+1); inward < len(agreements) {
 			return agreements[inward]
 		}
-		w.radius = 0
+		w.radius = NoRadius
 	}
 	return agreements[len(agreements)-1]
 }

@@ -1,0 +1,212 @@
+package agent
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/hv-edge/hv-edge/node/internal/bucket"
+	"github.com/hv-edge/hv-edge/node/internal/bundle"
+	"github.com/hv-edge/hv-edge/node/internal/envelope"
+	"github.com/hv-edge/hv-edge/node/internal/feedback"
+	"github.com/hv-edge/hv-edge/node/internal/membertest"
+	"github.com/hv-edge/hv-edge/node/internal/message"
+	"github.com/hv-edge/hv-edge/node/internal/nodetest"
+	"github.com/hv-edge/hv-edge/node/internal/posttest"
+	"github.com/hv-edge/hv-edge/node/internal/token"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
+)
+
+// alterGets changes each answer to a Get of that kind.
+func (r *rig) alterGets(kind envelope.Kind, alter func(*membertest.Host, *message.GetAnswer)) {
+	r.tamper = func(h *membertest.Host, k envelope.Kind, payload []byte) []byte {
+		if k != kind {
+			return payload
+		}
+		answer := must(message.ParseGetAnswer(payload))
+		alter(h, &answer)
+		return answer.Bytes()
+	}
+}
+
+// alterOwn has the first server change its own bundle, and sign it again.
+func (r *rig) alterOwn(alter func(*bundle.Bundle)) {
+	r.alterGets(envelope.GetPostBundle, func(h *membertest.Host, answer *message.GetAnswer) {
+		if h == r.hosts[0] {
+			b := must(bundle.Parse(answer.Own))
+			alter(b)
+			b.Sign(h.Options.Identity, b.Peer, time.Now())
+			answer.Own = b.Bytes()
+		}
+	})
+}
+
+func TestForgedPostsAreNeitherShownNorSpread(t *testing.T) {
+	simulate(t, 3, func(r *rig) {
+		_, placements := r.post(r.agent(), "real")
+		l := placements[0].Location
+		r.alterOwn(func(b *bundle.Bundle) { b.Add(posttest.Post(r, posttest.Bob, l, "forged").Sealed, true) })
+		r.want(r.read(r.agent(), l), "real")
+		r.equal("heals", r.count(envelope.HealPostClaim), 0)
+	})
+}
+
+func TestSequelsByOthersAndProfilesAreHidden(t *testing.T) {
+	simulate(t, 1, func(r *rig) {
+		alice := r.agent()
+		parent, own := r.post(alice, "parent")
+		_, _, err := alice.Post(r.Context(), `{"meta":"MetaPostV1"}`)
+		nodetest.Must(r, err)
+		r.want(r.read(r.agent(), own[0].Location), "parent")
+
+		_, placements, err := alice.Post(r.Context(), quoting("sequel", parent))
+		nodetest.Must(r, err)
+		l := placements[1].Location
+		r.alterOwn(func(b *bundle.Bundle) {
+			b.Add(posttest.Post(r, posttest.Bob, l, quoting("sequel", parent)).Sealed, true)
+		})
+		r.equal("sequels", len(r.read(r.agent(), l)), 1)
+	})
+}
+
+func TestServerWithABadBundleIsDropped(t *testing.T) {
+	simulate(t, 3, func(r *rig) {
+		r.post(r.agent(), "#x")
+		r.alterOwn(func(b *bundle.Bundle) { b.Location[0]++ })
+		reader := r.agent()
+		r.want(r.read(reader, tagged("x")), "#x")
+		r.equal("peers", len(reader.roster.Peers()), 2)
+	})
+}
+
+func TestEmptyOrForgedCachedBundlesCannotHidePosts(t *testing.T) {
+	simulate(t, 3, func(r *rig) {
+		r.post(r.agent(), "#x")
+		l, lied := tagged("x"), false
+		r.alterGets(envelope.GetPostBundle, func(_ *membertest.Host, answer *message.GetAnswer) {
+			for _, h := range r.hosts {
+				empty, forged := posttest.Bundle(l), posttest.Bundle(l, posttest.Post(r, posttest.Bob, l, "unsigned"))
+				empty.Sign(h.Options.Identity, membertest.NewRecord(h.Options.Identity, "10.1.1.1:1"), time.Now())
+				forged.Peer, forged.Count, forged.Time = empty.Peer, 1, empty.Time
+				answer.Cached = slices.Concat([][]byte{empty.Bytes()}, answer.Cached, [][]byte{forged.Bytes()})
+			}
+			if !lied {
+				answer.Own, lied = nil, true
+			}
+		})
+		r.want(r.read(r.agent(), l), "#x")
+	})
+}
+
+func TestEndlessOverflowEndsARead(t *testing.T) {
+	simulate(t, 1, func(r *rig) {
+		l := tagged("x")
+		time.Sleep(6 * time.Hour)
+		r.alterOwn(func(b *bundle.Bundle) { b.Overflowed = true })
+		for _, err := range r.agent().Read(r.Context(), l.Type, l.Base, time.UnixMilli(int64(l.Start))) {
+			if err == nil || !strings.Contains(err.Error(), "stopped after") {
+				r.Errorf("got %v", err)
+			}
+		}
+		r.equal("fetches", r.count(envelope.GetPostBundle), maxBarren)
+	})
+}
+
+func TestRefusedPostIsNotHiddenInAFinerBucket(t *testing.T) {
+	for kind, lie := range map[envelope.Kind]func([]byte) []byte{
+		envelope.SubmitPostClaim: func([]byte) []byte { return message.ClaimAnswer{}.Bytes() },
+		envelope.SubmitPostCommit: func(payload []byte) []byte {
+			answer := must(message.ParseCommitAnswer(payload))
+			answer.Token.Signature[0]++
+			return answer.Bytes()
+		},
+	} {
+		simulate(t, 1, func(r *rig) {
+			r.tamper = func(_ *membertest.Host, k envelope.Kind, payload []byte) []byte {
+				if k == envelope.SubmitPostClaim {
+					r.equal("span claimed", int(must(message.ParseClaimAnswer(payload)).Token.Location.Span), int(bucket.Month))
+				}
+				if k == kind {
+					return lie(payload)
+				}
+				return payload
+			}
+			if _, _, err := r.agent().Post(r.Context(), "lost"); err == nil {
+				r.Errorf("%v: posted", kind)
+			}
+		})
+	}
+}
+
+func TestForgedFeedbackIsNeitherCountedNorSpread(t *testing.T) {
+	simulate(t, 2, func(r *rig) {
+		p, _ := r.post(r.agent(), "#x")
+		key := feedback.Key{Post: p.ID, Type: 1}
+		must(r.agent().React(r.Context(), tagged("x"), key))
+		r.alterGets(envelope.GetFeedback, func(h *membertest.Host, answer *message.GetAnswer) {
+			if b := must(feedback.ParseBundle(answer.Own)); h == r.hosts[0] {
+				b.Records[0].Bits = 255
+				b.Sign(h.Options.Identity, b.Peer, time.Now())
+				answer.Own = b.Bytes()
+			}
+		})
+		if best := must(r.agent().Feedback(r.Context(), tagged("x"))); len(best) != 1 || !best[key].Valid() {
+			r.Errorf("got %v", best)
+		}
+		r.equal("heals", r.count(envelope.HealFeedback), 0)
+	})
+}
+
+func TestUploadsNeedALiveTokenAndSomethingToGive(t *testing.T) {
+	for _, c := range []struct {
+		tag     string
+		life    time.Duration
+		uploads int
+	}{{"x", tokenLife, 1}, {"x", tokenMargin, 0}, {"empty", tokenLife, 0}} {
+		simulate(t, 2, func(r *rig) {
+			p, _ := r.post(r.agent(), "#x")
+			must(r.agent().React(r.Context(), tagged("x"), feedback.Key{Post: p.ID}))
+			l, reader := tagged(c.tag), r.agent()
+			invite := func(h *membertest.Host, answer *message.GetAnswer) {
+				if h == r.hosts[0] {
+					answer.Token = &token.Cache{Grant: token.Grant{Location: l}, Expires: wire.MillisOf(time.Now().Add(c.life))}
+					token.Sign(answer.Token, h.Options.Identity, membertest.NewRecord(h.Options.Identity, "10.1.1.1:1"))
+				}
+			}
+			r.alterGets(envelope.GetPostBundle, invite)
+			r.read(reader, l)
+			r.equal("post uploads", r.count(envelope.CachePostBundle), c.uploads)
+			r.alterGets(envelope.GetFeedback, invite)
+			must(reader.Feedback(r.Context(), l))
+			r.equal("feedback uploads", r.count(envelope.CacheFeedback), c.uploads)
+		})
+	}
+}
+
+func TestLargeUploadsAreSplit(t *testing.T) {
+	h := &haul[*bundle.Bundle]{kind: envelope.GetPostBundle}
+	large := make([]byte, 3<<20)
+	if requests := h.uploads(invitation{token: new(token.Cache)}, [][]byte{large, {1}, large}); len(requests) != 2 {
+		t.Errorf("%d requests", len(requests))
+	}
+}
+
+func TestFarOriginatorsDoNotEndAWalk(t *testing.T) {
+	simulate(t, 3, func(r *rig) {
+		a := r.agent()
+		nodetest.Must(r, a.join(r.Context()))
+		// The location lies beside three servers that the roster knows.
+		h := &haul[*bundle.Bundle]{Agent: a}
+		for a.roster.Frontier(h.location.ID) <= originSlack {
+			a.roster.Offer(membertest.NewRecord(membertest.NewIdentity(r), "10.1.1.1:1"))
+		}
+		from := a.roster.Peers()[0]
+		h.keep(&replica[*bundle.Bundle]{origin: wire.Hash{0x80}}, from)
+		r.equal("counted of a far originator", len(h.origins), 0)
+		for range 2 {
+			h.keep(&replica[*bundle.Bundle]{origin: wire.Hash{31: 1}}, from)
+		}
+		r.equal("counted of a near one, sent twice", len(h.origins), 1)
+	})
+}
