@@ -139,11 +139,13 @@ func TestRestartKeepsPeersAndWorkAndSpreadsANewAddress(t *testing.T) {
 		pass(time.Second)
 		options := hosts[0].Options // which name no seed
 		options.Profile.Address = netip.MustParseAddrPort("10.9.9.9:443")
+		n.Partition(func(_, _ netip.AddrPort) bool { return false }) // so that no fresh work arrives yet
 		moved := n.Start(options)
 		if after := moved.Overlay.Self.Record(); after.BestOfMonth != before.BestOfMonth || after.BestOfDay != before.BestOfDay {
 			t.Errorf("work was %+v and is %+v", before, after)
 		}
-		pass(time.Second)
+		n.Partition(nil)
+		pass(15 * time.Second)
 		for _, h := range hosts[1:] {
 			if !knows(moved, h) || !knows(h, moved) {
 				t.Errorf("%v and the moved node have lost each other", h.Target.Address)
