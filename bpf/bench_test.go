@@ -26,7 +26,7 @@ func hosts(family int, count uint32) iter.Seq2[netip.Prefix, time.Time] {
 }
 
 // loadYardsticks loads src/bench.c, to draw sources from the given range of hosts.
-func loadYardsticks(b *testing.B, bans, first, sources uint32) *benchObjects {
+func loadYardsticks(b testing.TB, bans, first, sources uint32) *benchObjects {
 	spec, err := loadBench()
 	must(b, err)
 	spec.Maps[benchMapPlainBans].MaxEntries = bans
@@ -63,15 +63,41 @@ func BenchmarkFrame(b *testing.B) {
 					must(b, f.Replace(hosts(family, bans)))
 					// A real allow list always holds the host's own addresses.
 					must(b, f.SetAllowed(maps.All(until(forever, prefix("192.0.2.1/32"), prefix("2a00::1/128"), prefix("::1/128")))))
+					must(b, errors.Join(f.Budgets().SetPorts([]uint16{guardedPort}), f.Budgets().SetRates(usualRates)))
 					frame := frameFrom(host(family, 0).Addr(), tcp(guardedPort))
-					compare(b, f, loadYardsticks(b, bans, traffic.first, traffic.sources), frame, traffic.verdict)
+					compare(b, f, loadYardsticks(b, bans, traffic.first, traffic.sources), frame, traffic.verdict, traffic.verdict)
 				})
 			}
 		}
 	}
 }
 
-func compare(b *testing.B, f *Filter, yardsticks *benchObjects, frame []byte, verdict uint32) {
+// BenchmarkBudget measures packets that are metered, beside 100,000 bans of others.
+func BenchmarkBudget(b *testing.B) {
+	const bans = 100_000
+	for family, name := range []string{familyV4: "IPv4", familyV6: "IPv6"} {
+		for _, traffic := range []struct {
+			name    string
+			payload payload
+			sources uint32
+		}{
+			{"datagrams-random", transport(protoUDP, guardedPort, 32), 1 << 30},
+			{"datagrams-one", transport(protoUDP, guardedPort, 32), 1},
+			{"syns-random", syn(guardedPort), 1 << 30},
+			{"syns-one", syn(guardedPort), 1},
+		} {
+			b.Run(name+"/"+traffic.name, func(b *testing.B) {
+				f := newBudgeted(b, usualRates, Sizes{})
+				must(b, f.Replace(hosts(family, bans)))
+				yardsticks, frame := loadYardsticks(b, bans, bans, traffic.sources), frameFrom(host(family, 0).Addr(), traffic.payload)
+				flood(b, f, yardsticks, frame, 2_000_000) // fills the table
+				compare(b, f, yardsticks, frame, xdpDrop, xdpPass)
+			})
+		}
+	}
+}
+
+func compare(b *testing.B, f *Filter, yardsticks *benchObjects, frame []byte, verdict, hashMapVerdict uint32) {
 	const framesPerTurn = 1_000_000
 	subjects := []struct {
 		unit    string
@@ -80,7 +106,7 @@ func compare(b *testing.B, f *Filter, yardsticks *benchObjects, frame []byte, ve
 		times   []time.Duration
 	}{
 		{unit: "filter-ns", program: f.Program(), verdict: verdict},
-		{unit: "hashmap-ns", program: yardsticks.HashMap, verdict: verdict},
+		{unit: "hashmap-ns", program: yardsticks.HashMap, verdict: hashMapVerdict},
 		{unit: "bare-ns", program: yardsticks.BareDrop, verdict: xdpDrop},
 	}
 	for b.Loop() {

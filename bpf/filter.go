@@ -1,5 +1,5 @@
-// Package bpf holds the XDP program that drops banned sources, and gives typed
-// access to its maps. It attaches nothing.
+// Package bpf holds the XDP program that drops banned sources and excess
+// packets, and gives typed access to its maps. It attaches nothing.
 //
 // Only [Load] needs a capability. Everything else works on open descriptors.
 package bpf
@@ -32,6 +32,7 @@ var errNotPermitted = fmt.Errorf("%w: loading an XDP program needs CAP_BPF, CAP_
 type Options struct {
 	// Capacity is the number of bans that fit, up to 16,777,216. Zero means 262,144.
 	Capacity int
+	Sizes    Sizes
 	// PinDir is a folder of a BPF file system, for [Filter.Pin]. The counters carry
 	// on from those already pinned there. Empty means no pinning.
 	PinDir string
@@ -51,6 +52,7 @@ type Filter struct {
 	spill          *trie
 	prefixes       *hintedTrie
 	allowed        *hintedTrie
+	budgets        *Budgets
 
 	// No ban expires before soonest, so until then a sweep has nothing to find.
 	soonest   tick
@@ -62,12 +64,15 @@ func Load(opts Options) (*Filter, error) {
 	if opts.Capacity < 0 || opts.Capacity > maxCapacity {
 		return nil, fmt.Errorf("XDP capacity %d is not between 1 and %d", opts.Capacity, maxCapacity)
 	}
+	if err := opts.Sizes.Validate(); err != nil {
+		return nil, err
+	}
 	if err := checkCapabilities(); err != nil {
 		return nil, err
 	}
 	f := &Filter{capacity: cmp.Or(opts.Capacity, defaultCapacity), pinDir: opts.PinDir, soonest: never}
 	key := newHashKey()
-	if err := f.loadObjects(key); err != nil {
+	if err := f.loadObjects(key, opts.Sizes); err != nil {
 		return nil, err
 	}
 	if err := f.openTables(key); err != nil {
@@ -90,7 +95,7 @@ func checkCapabilities() error {
 	return errNotPermitted
 }
 
-func (f *Filter) loadObjects(key hashKey) error {
+func (f *Filter) loadObjects(key hashKey, sizes Sizes) error {
 	spec, err := loadFilter()
 	if err != nil {
 		return err
@@ -104,6 +109,7 @@ func (f *Filter) loadObjects(key hashKey) error {
 	spec.Maps[filterMapPrefixes].MaxEntries = uint32(f.capacity) + 1
 	spec.Maps[filterMapAllowed].MaxEntries = 2*maxAllowed + 1 // old and new list together
 	err = errors.Join(
+		sizes.apply(spec),
 		spec.Variables[filterVarHashKey].Set(key),
 		spec.Variables[filterVarBucketMask].Set([2]uint32{buckets4 - 1, buckets6 - 1}),
 	)
@@ -135,6 +141,9 @@ func (f *Filter) openTables(key hashKey) (err error) {
 	if f.settings, err = share(f.objects.Settings); err != nil {
 		return err
 	}
+	if f.budgets, err = newBudgets(&f.objects.filterMaps); err != nil {
+		return err
+	}
 	f.spill = newTrie(f.objects.Spill)
 	f.prefixes = newHintedTrie(f.objects.Prefixes, f.settings, prefixesHintAt)
 	f.allowed = newHintedTrie(f.objects.Allowed, f.settings, allowedHintAt)
@@ -150,9 +159,18 @@ func (f *Filter) Program() *ebpf.Program {
 	return f.objects.HvEdge
 }
 
+// Budgets returns the filter's packet budgets, which start turned off.
+func (f *Filter) Budgets() *Budgets {
+	return f.budgets
+}
+
 // Counters count frames, summed over all CPUs.
 type Counters struct {
-	Passed, Dropped, DroppedBytes uint64
+	Passed uint64
+	// Dropped and DroppedBytes are by a ban, the other two by a budget.
+	Dropped, DroppedBytes, DroppedDatagrams, DroppedSYNs uint64
+	// WouldDrop are those of Passed that were spared by observing.
+	WouldDrop uint64
 }
 
 // Counters returns the totals so far.
@@ -166,6 +184,9 @@ func (f *Filter) Counters() (Counters, error) {
 		total.Passed += c.Passed
 		total.Dropped += c.Dropped
 		total.DroppedBytes += c.DroppedBytes
+		total.DroppedDatagrams += c.DroppedDatagrams
+		total.DroppedSYNs += c.DroppedSyns
+		total.WouldDrop += c.WouldDrop
 	}
 	return total, nil
 }
@@ -173,7 +194,7 @@ func (f *Filter) Counters() (Counters, error) {
 // Close releases the filter, which must not be used again. Wherever the program
 // is still attached, it keeps running with its maps.
 func (f *Filter) Close() error {
-	err := errors.Join(f.objects.Close(), f.settings.close())
+	err := errors.Join(f.budgets.close(), f.objects.Close(), f.settings.close())
 	for _, table := range []*hostTable{f.hosts4, f.hosts6} {
 		if table != nil {
 			err = errors.Join(err, table.memory.close())

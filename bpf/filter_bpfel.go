@@ -19,12 +19,46 @@ type filterBucket struct {
 }
 
 type filterCounters struct {
-	_            structs.HostLayout
-	Passed       uint64
-	Dropped      uint64
-	DroppedBytes uint64
-	Now          uint64
-	Jiffy        uint64
+	_                structs.HostLayout
+	Passed           uint64
+	Dropped          uint64
+	DroppedBytes     uint64
+	DroppedDatagrams uint64
+	DroppedSyns      uint64
+	WouldDrop        uint64
+	Now              uint64
+	Millis           uint64
+	Jiffy            uint64
+}
+
+type filterFlow struct {
+	_          structs.HostLayout
+	Addr       [4]uint32
+	SourcePort uint16
+	LocalPort  uint16
+	Family     uint32
+}
+
+type filterKnownValue struct {
+	_      structs.HostLayout
+	Expiry uint64
+	Meter  uint64
+}
+
+type filterLimits struct {
+	_               structs.HostLayout
+	Observe         uint64
+	Budgeted        uint64
+	Datagrams       uint64
+	ProvenDatagrams uint64
+	Syns            uint64
+	SynCeiling      uint64
+	FailOpen        uint64
+	StoppedClock    uint64
+	Ports           struct {
+		_     structs.HostLayout
+		Words [1024]uint64
+	}
 }
 
 type filterSettings struct {
@@ -42,6 +76,21 @@ type filterSettings struct {
 	AllowedHint [2]struct {
 		_     structs.HostLayout
 		Words [1024]uint64
+	}
+}
+
+type filterSource struct {
+	_      structs.HostLayout
+	Host   uint64
+	Family uint64
+}
+
+type filterTally struct {
+	_     structs.HostLayout
+	Slots [4]struct {
+		_     structs.HostLayout
+		Host  uint64
+		Meter uint64
 	}
 }
 
@@ -63,15 +112,24 @@ type filterTrieValue struct {
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	filterMapAllowed    = "allowed"
+	filterMapCeilings   = "ceilings"
 	filterMapCounters   = "counters"
+	filterMapDatagrams4 = "datagrams4"
+	filterMapDatagrams6 = "datagrams6"
+	filterMapFlows      = "flows"
 	filterMapHosts4     = "hosts4"
 	filterMapHosts6     = "hosts6"
+	filterMapKnown      = "known"
+	filterMapLimits     = "limits"
 	filterMapPrefixes   = "prefixes"
 	filterMapSettings   = "settings"
 	filterMapSpill      = "spill"
+	filterMapSyns4      = "syns4"
+	filterMapSyns6      = "syns6"
 	filterProgHvEdge    = "hv_edge"
 	filterVarBucketMask = "bucket_mask"
 	filterVarHashKey    = "hash_key"
+	filterVarTallyCount = "tally_count"
 )
 
 // loadFilter returns the embedded CollectionSpec for filter.
@@ -123,13 +181,21 @@ type filterProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type filterMapSpecs struct {
-	Allowed  *ebpf.MapSpec `ebpf:"allowed"`
-	Counters *ebpf.MapSpec `ebpf:"counters"`
-	Hosts4   *ebpf.MapSpec `ebpf:"hosts4"`
-	Hosts6   *ebpf.MapSpec `ebpf:"hosts6"`
-	Prefixes *ebpf.MapSpec `ebpf:"prefixes"`
-	Settings *ebpf.MapSpec `ebpf:"settings"`
-	Spill    *ebpf.MapSpec `ebpf:"spill"`
+	Allowed    *ebpf.MapSpec `ebpf:"allowed"`
+	Ceilings   *ebpf.MapSpec `ebpf:"ceilings"`
+	Counters   *ebpf.MapSpec `ebpf:"counters"`
+	Datagrams4 *ebpf.MapSpec `ebpf:"datagrams4"`
+	Datagrams6 *ebpf.MapSpec `ebpf:"datagrams6"`
+	Flows      *ebpf.MapSpec `ebpf:"flows"`
+	Hosts4     *ebpf.MapSpec `ebpf:"hosts4"`
+	Hosts6     *ebpf.MapSpec `ebpf:"hosts6"`
+	Known      *ebpf.MapSpec `ebpf:"known"`
+	Limits     *ebpf.MapSpec `ebpf:"limits"`
+	Prefixes   *ebpf.MapSpec `ebpf:"prefixes"`
+	Settings   *ebpf.MapSpec `ebpf:"settings"`
+	Spill      *ebpf.MapSpec `ebpf:"spill"`
+	Syns4      *ebpf.MapSpec `ebpf:"syns4"`
+	Syns6      *ebpf.MapSpec `ebpf:"syns6"`
 }
 
 // filterVariableSpecs contains global variables before they are loaded into the kernel.
@@ -138,6 +204,7 @@ type filterMapSpecs struct {
 type filterVariableSpecs struct {
 	BucketMask *ebpf.VariableSpec `ebpf:"bucket_mask"`
 	HashKey    *ebpf.VariableSpec `ebpf:"hash_key"`
+	TallyCount *ebpf.VariableSpec `ebpf:"tally_count"`
 }
 
 // filterObjects contains all objects after they have been loaded into the kernel.
@@ -160,24 +227,40 @@ func (o *filterObjects) Close() error {
 //
 // It can be passed to loadFilterObjects or ebpf.CollectionSpec.LoadAndAssign.
 type filterMaps struct {
-	Allowed  *ebpf.Map `ebpf:"allowed"`
-	Counters *ebpf.Map `ebpf:"counters"`
-	Hosts4   *ebpf.Map `ebpf:"hosts4"`
-	Hosts6   *ebpf.Map `ebpf:"hosts6"`
-	Prefixes *ebpf.Map `ebpf:"prefixes"`
-	Settings *ebpf.Map `ebpf:"settings"`
-	Spill    *ebpf.Map `ebpf:"spill"`
+	Allowed    *ebpf.Map `ebpf:"allowed"`
+	Ceilings   *ebpf.Map `ebpf:"ceilings"`
+	Counters   *ebpf.Map `ebpf:"counters"`
+	Datagrams4 *ebpf.Map `ebpf:"datagrams4"`
+	Datagrams6 *ebpf.Map `ebpf:"datagrams6"`
+	Flows      *ebpf.Map `ebpf:"flows"`
+	Hosts4     *ebpf.Map `ebpf:"hosts4"`
+	Hosts6     *ebpf.Map `ebpf:"hosts6"`
+	Known      *ebpf.Map `ebpf:"known"`
+	Limits     *ebpf.Map `ebpf:"limits"`
+	Prefixes   *ebpf.Map `ebpf:"prefixes"`
+	Settings   *ebpf.Map `ebpf:"settings"`
+	Spill      *ebpf.Map `ebpf:"spill"`
+	Syns4      *ebpf.Map `ebpf:"syns4"`
+	Syns6      *ebpf.Map `ebpf:"syns6"`
 }
 
 func (m *filterMaps) Close() error {
 	return _FilterClose(
 		m.Allowed,
+		m.Ceilings,
 		m.Counters,
+		m.Datagrams4,
+		m.Datagrams6,
+		m.Flows,
 		m.Hosts4,
 		m.Hosts6,
+		m.Known,
+		m.Limits,
 		m.Prefixes,
 		m.Settings,
 		m.Spill,
+		m.Syns4,
+		m.Syns6,
 	)
 }
 
@@ -187,6 +270,7 @@ func (m *filterMaps) Close() error {
 type filterVariables struct {
 	BucketMask *ebpf.Variable `ebpf:"bucket_mask"`
 	HashKey    *ebpf.Variable `ebpf:"hash_key"`
+	TallyCount *ebpf.Variable `ebpf:"tally_count"`
 }
 
 // filterPrograms contains all programs after they have been loaded into the kernel.

@@ -40,7 +40,12 @@ func must(tb testing.TB, err error) {
 
 func newFilter(tb testing.TB, capacity int) *Filter {
 	tb.Helper()
-	f, err := Load(Options{Capacity: capacity})
+	return loadWith(tb, Options{Capacity: capacity})
+}
+
+func loadWith(tb testing.TB, opts Options) *Filter {
+	tb.Helper()
+	f, err := Load(opts)
 	if errors.Is(err, os.ErrPermission) {
 		testnet.SkipOn(tb, err)
 	}

@@ -20,6 +20,8 @@ const (
 	protoIC6  = unix.IPPROTO_ICMPV6
 	protoGRE  = unix.IPPROTO_GRE
 
+	flagSYN, flagACK = 0x02, 0x10
+
 	moreFragments = 0x2000
 	dontFragment  = 0x4000
 )
@@ -41,6 +43,13 @@ func transport(protocol byte, port uint16, size int) payload {
 
 func tcp(port uint16) payload { return transport(protoTCP, port, 20) }
 func udp(port uint16) payload { return transport(protoUDP, port, 8) }
+
+func syn(port uint16) payload { return tcp(port).flagged(flagSYN) }
+
+func (p payload) flagged(flags byte) payload {
+	p.bytes[13] = flags
+	return p
+}
 
 func icmp(protocol, kind, code byte) payload {
 	return payload{protocol, []byte{kind, code, 7: 0}}

@@ -12,15 +12,21 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// modelScopes says, in plain Go, in which scopes a banned source's frame is dropped.
-func modelScopes(frame []byte) droppedIn {
-	ethertype, packet := be.Uint16(frame[12:]), frame[14:]
+var modelExtensions = []byte{hopByHop, routing, fragment, authentic, destOpts}
+
+func modelUntag(frame []byte) (ethertype uint16, packet []byte) {
+	ethertype, packet = be.Uint16(frame[12:]), frame[14:]
 	for range 2 {
 		if (ethertype == unix.ETH_P_8021Q || ethertype == unix.ETH_P_8021AD) && len(packet) >= 4 {
 			ethertype, packet = be.Uint16(packet[2:]), packet[4:]
 		}
 	}
-	switch {
+	return ethertype, packet
+}
+
+// modelScopes says, in plain Go, in which scopes a banned source's frame is dropped.
+func modelScopes(frame []byte) droppedIn {
+	switch ethertype, packet := modelUntag(frame); {
 	case ethertype == unix.ETH_P_IP && len(packet) >= 20:
 		return modelIP4(packet)
 	case ethertype == unix.ETH_P_IPV6 && len(packet) >= 40:
@@ -48,17 +54,17 @@ func modelIP4(packet []byte) droppedIn {
 	return modelTransport(protocol, rest)
 }
 
-func modelIP6(packet []byte) droppedIn {
-	extensions := []byte{hopByHop, routing, fragment, authentic, destOpts}
+// modelChain skips the extension headers. It stops at one that it cannot pass.
+func modelChain(packet []byte) (protocol byte, rest []byte, isFirst bool) {
 	protocol, offset := packet[6], 40
-	for seen := 0; slices.Contains(extensions, protocol); seen++ {
+	for seen := 0; slices.Contains(modelExtensions, protocol); seen++ {
 		header := from(packet, offset)
 		if seen == 8 || len(header) < 4 {
-			return allScopes
+			break
 		}
-		switch next := header[0]; {
+		switch {
 		case protocol == fragment && be.Uint16(header[2:]) >= 8:
-			return modelLaterFragment(next == protoTCP || next == protoUDP || slices.Contains(extensions, next))
+			return header[0], nil, false
 		case protocol == fragment:
 			offset += 8
 			packet = packet[:min(len(packet), 40+int(be.Uint16(packet[4:])))]
@@ -69,7 +75,18 @@ func modelIP6(packet []byte) droppedIn {
 		}
 		protocol = header[0]
 	}
-	rest := from(packet, offset)
+	return protocol, from(packet, offset), true
+}
+
+func modelIP6(packet []byte) droppedIn {
+	protocol, rest, isFirst := modelChain(packet)
+	isExtension := slices.Contains(modelExtensions, protocol)
+	if !isFirst {
+		return modelLaterFragment(protocol == protoTCP || protocol == protoUDP || isExtension)
+	}
+	if isExtension {
+		return allScopes
+	}
 	if protocol == protoIC6 && len(rest) >= 4 && slices.Contains([]byte{2, 130, 131, 132, 133, 134, 135, 136, 137, 143}, rest[0]) {
 		return none
 	}
@@ -95,23 +112,28 @@ func modelTransport(protocol byte, header []byte) droppedIn {
 	return hostScopes
 }
 
+func mutate(random *rand.Rand, original []byte) []byte {
+	telling := []byte{0, 1, 2, 3, 4, protoTCP, 8, protoUDP, 0x20, routing, fragment, authentic, protoIC6, destOpts, 0x45, 0x81, 129, 144}
+	frame := slices.Clone(original)
+	for range random.IntN(5) {
+		frame[12+random.IntN(min(len(frame)-12, 90))] = telling[random.IntN(len(telling))]
+	}
+	if random.IntN(4) == 0 {
+		frame = frame[:14+random.IntN(len(frame)-13)]
+	}
+	return frame
+}
+
 func TestMutatedFramesMatchTheModel(t *testing.T) {
 	f := newFilter(t, 10)
 	must(t, f.Put(maps.All(until(forever, prefix("0.0.0.0/0"), prefix("::/0")))))
 	random := rand.New(rand.NewPCG(1, 2))
 	cases := parseCases(addr("192.0.2.1"), addr("2001:db8::1"))
-	telling := []byte{0, 1, 2, 3, 4, protoTCP, 8, protoUDP, 0x20, routing, fragment, authentic, protoIC6, destOpts, 0x45, 0x81, 129, 144}
 
 	for _, scope := range []droppedIn{portScope, hostScope, closedHostScope} {
 		scope.apply(f)
 		for range 20_000 {
-			frame := slices.Clone(cases[random.IntN(len(cases))].frame)
-			for range random.IntN(5) {
-				frame[12+random.IntN(min(len(frame)-12, 90))] = telling[random.IntN(len(telling))]
-			}
-			if random.IntN(4) == 0 {
-				frame = frame[:14+random.IntN(len(frame)-13)]
-			}
+			frame := mutate(random, cases[random.IntN(len(cases))].frame)
 			if got, want := drops(t, f, frame), modelScopes(frame)&scope != 0; got != want {
 				t.Fatalf("scope %03b: dropped = %v, want %v, for % x", scope, got, want, frame)
 			}

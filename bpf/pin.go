@@ -75,6 +75,9 @@ func (f *Filter) Pin() error {
 		filterMapSettings: f.objects.Settings, filterMapCounters: f.objects.Counters,
 		filterMapHosts4: f.objects.Hosts4, filterMapHosts6: f.objects.Hosts6, filterMapSpill: f.objects.Spill,
 		filterMapPrefixes: f.objects.Prefixes, filterMapAllowed: f.objects.Allowed,
+		filterMapLimits: f.objects.Limits, filterMapKnown: f.objects.Known, filterMapFlows: f.objects.Flows,
+		filterMapDatagrams4: f.objects.Datagrams4, filterMapDatagrams6: f.objects.Datagrams6,
+		filterMapSyns4: f.objects.Syns4, filterMapSyns6: f.objects.Syns6, filterMapCeilings: f.objects.Ceilings,
 	} {
 		if err := pinOver(m, filepath.Join(dir, name)); err != nil {
 			return fmt.Errorf("pin the XDP map %s: %w", name, err)

@@ -13,7 +13,7 @@ const (
 	familyV4, familyV6 = 0, 1
 	familyBits         = 32
 
-	// sampleSize is how many entries of a trie one check reads back.
+	// sampleSize is how many entries of a trie or hash map one check reads back.
 	sampleSize = 32
 )
 
@@ -120,16 +120,9 @@ func (t *trie) reload() error {
 
 // isIntact reads back a few entries, different ones each time.
 func (t *trie) isIntact() bool {
-	checked := 0
-	for p, expiry := range t.entries {
+	return sampleHolds(t.entries, func(p netip.Prefix) bool {
 		key := trieKeyOf(p)
 		var value filterTrieValue
-		if t.kernel.Lookup(&key, &value) != nil || value.Length != key.Length || tick(value.Expiry) != expiry {
-			return false
-		}
-		if checked++; checked == sampleSize {
-			break
-		}
-	}
-	return true
+		return t.kernel.Lookup(&key, &value) == nil && value.Length == key.Length && tick(value.Expiry) == t.entries[p]
+	})
 }

@@ -3,6 +3,7 @@ package kernel
 import (
 	"time"
 
+	"github.com/hv-edge/hv-edge/bpf"
 	"github.com/hv-edge/hv-edge/kernel/internal/ipset"
 	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
 	"github.com/hv-edge/hv-edge/kernel/internal/nft"
@@ -24,7 +25,10 @@ var drivers = []driver{
 	{
 		name: XDP,
 		open: func(o Options) (mirror.Mirror, error) {
-			return xdp.Open(xdp.Options{PinDir: o.PinDir, Addrs: o.Addrs, Capacity: o.Capacity})
+			return xdp.Open(xdp.Options{
+				PinDir: o.PinDir, Addrs: o.Addrs, Capacity: o.Capacity,
+				Sizes: o.budgetSizes(), Rates: bpf.Rates(o.Budgets), Observe: o.Observe,
+			})
 		},
 		cleanup: xdp.Cleanup,
 	},

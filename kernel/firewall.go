@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hv-edge/hv-edge/bpf"
 	"github.com/hv-edge/hv-edge/kernel/internal/claim"
 	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
 )
@@ -25,13 +26,16 @@ type Firewall struct {
 	log *slog.Logger
 	// status is the latest report, for readers who will not wait for mu.
 	status atomic.Pointer[[]LayerStatus]
+	// budgets is nil without XDP. It is set by Open, and has a lock of its own.
+	budgets *bpf.Budgets
 
-	mu     sync.Mutex // guards the rest, and every call to a mirror
-	table  *table
-	layers []*layer
-	active []*layer
-	claim  *claim.Claim
-	closed bool
+	mu      sync.Mutex // guards the rest, and every call to a mirror
+	table   *table
+	layers  []*layer
+	active  []*layer
+	claim   *claim.Claim
+	observe bool
+	closed  bool
 }
 
 // Update lifts the bans in remove, then adds those in put or gives them their
@@ -59,8 +63,34 @@ func (f *Firewall) SetAllowed(allowed []Entry) error {
 	}
 	return f.modify(func() error {
 		f.table.setAllowed(allowed, time.Now())
-		return f.write(func(m mirror.Mirror) error { return m.SetAllowed(f.table.allowed) })
+		return f.write(func(l *layer) error { return l.mirror.SetAllowed(f.allowedIn(l)) })
 	})
+}
+
+// SetObserve stops every layer from dropping anything, or lets them drop again.
+// The bans stay loaded, and XDP counts what it would have dropped.
+func (f *Firewall) SetObserve(observe bool) error {
+	return f.modify(func() error {
+		f.observe = observe
+		return f.write(func(l *layer) error {
+			if l.name == XDP {
+				return f.budgets.SetObserve(observe)
+			}
+			return l.mirror.SetAllowed(f.allowedIn(l))
+		})
+	})
+}
+
+// allowedIn makes a layer that cannot observe allow everyone instead.
+func (f *Firewall) allowedIn(l *layer) []mirror.Entry {
+	if f.observe && l.name != XDP {
+		return []mirror.Entry{{Prefix: netip.PrefixFrom(netip.IPv4Unspecified(), 0)}, {Prefix: netip.PrefixFrom(netip.IPv6Unspecified(), 0)}}
+	}
+	return f.table.runningAllowed(time.Now())
+}
+
+func (f *Firewall) stateOf(l *layer) mirror.State {
+	return mirror.State{Scope: f.table.scope, Bans: running(f.table.bans, time.Now()), Allowed: f.allowedIn(l)}
 }
 
 // Run checks and repairs the layers until ctx ends or the Firewall is closed.
@@ -124,9 +154,9 @@ func (f *Firewall) modify(edit func() error) error {
 
 // write tells every layer of a change. A write can be the first to meet
 // damage, so it has failed only if the repair fails too.
-func (f *Firewall) write(change func(mirror.Mirror) error) error {
+func (f *Firewall) write(change func(*layer) error) error {
 	for _, l := range f.active {
-		if err := change(l.mirror); err != nil && l.fault == nil {
+		if err := change(l); err != nil && l.fault == nil {
 			l.fault = err
 		}
 	}
@@ -162,7 +192,7 @@ func (f *Firewall) repair(l *layer) {
 	}
 	f.publish()
 	damage := l.fault
-	if l.fault = l.mirror.Sync(f.table.state(time.Now())); l.fault != nil {
+	if l.fault = l.mirror.Sync(f.stateOf(l)); l.fault != nil {
 		l.pause = min(max(2*l.pause, firstRetry), lastRetry)
 		l.nextRetry = time.Now().Add(l.pause)
 		l.logged.Do(func() { f.log.Error("cannot repair kernel layer", "layer", l.name, "error", l.fault) })
@@ -178,7 +208,10 @@ func (f *Firewall) publish() {
 	report := make([]LayerStatus, len(f.layers))
 	for i, l := range f.layers {
 		s := &report[i]
-		*s = LayerStatus{Layer: l.name, Detail: l.unused, DroppedPackets: l.packets.total, DroppedBytes: l.bytes.total, Repairs: l.repairs}
+		*s = LayerStatus{
+			Layer: l.name, Detail: l.unused, DroppedPackets: l.packets.total, DroppedBytes: l.bytes.total, Repairs: l.repairs,
+			DroppedDatagrams: l.datagrams.total, DroppedSYNs: l.syns.total, WouldDrop: l.wouldDrop.total,
+		}
 		if l.mirror == nil {
 			continue
 		}
@@ -186,10 +219,12 @@ func (f *Firewall) publish() {
 		switch {
 		case l.fault != nil:
 			s.Detail = l.fault.Error()
+		case l.stats.Unhooked:
+			s.Active, s.Detail = l.stats.Refused, l.stats.Detail
 		case len(f.table.waiting) > 0:
 			s.Detail = fmt.Sprintf("%v: %d more waiting for room", mirror.ErrFull, len(f.table.waiting))
 		default:
-			s.Healthy, s.Detail = true, l.hook
+			s.Healthy, s.Detail = true, l.stats.Detail
 		}
 	}
 	f.status.Store(&report)

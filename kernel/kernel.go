@@ -31,7 +31,7 @@ type Entry struct {
 type Scope struct {
 	// WholeHost drops everything but KeepOpen. Otherwise only Ports are covered.
 	WholeHost bool
-	// Ports and KeepOpen are TCP and UDP destination ports.
+	// Ports and KeepOpen are TCP and UDP destination ports. Budgets apply on Ports in either scope.
 	Ports, KeepOpen []uint16
 }
 
@@ -47,6 +47,14 @@ type Options struct {
 	PinDir string
 	// Capacity is the most bans that the kernel holds. Zero means 262,144.
 	Capacity int
+	Budgets  Budgets
+	// Observe starts the firewall as after [Firewall.SetObserve].
+	Observe bool
+	// BudgetSources4 and BudgetSources6 are how many strangers the budgets tell
+	// apart. Zero means 65,536 and 16,384.
+	BudgetSources4, BudgetSources6 int
+	// KnownSources and Flows are the most of each. Zero means 65,536.
+	KnownSources, Flows int
 	// Logger hears of damage and repairs. Nil discards.
 	Logger *slog.Logger
 }
@@ -59,7 +67,8 @@ const (
 // LayerStatus describes one layer.
 type LayerStatus struct {
 	Layer Layer
-	// Active reports that the layer is in use.
+	// Active reports that the layer is in use. XDP is not while it waits for a
+	// suitable interface.
 	Active bool
 	// Healthy reports that it is in use and holds every ban.
 	Healthy bool
@@ -68,4 +77,8 @@ type LayerStatus struct {
 	Entries, Capacity int
 	// The counters never fall while the Firewall is open.
 	DroppedPackets, DroppedBytes, Repairs uint64
+	// DroppedDatagrams and DroppedSYNs were over a budget, and are not among
+	// DroppedPackets. WouldDrop passed only because the firewall observes.
+	// XDP alone counts these.
+	DroppedDatagrams, DroppedSYNs, WouldDrop uint64
 }

@@ -30,8 +30,8 @@ type layer struct {
 	// logged keeps a fight with another program out of the log.
 	logged rate.Sometimes
 
-	hook           string
-	packets, bytes counter
+	stats                                      mirror.Stats
+	packets, bytes, datagrams, syns, wouldDrop counter
 }
 
 // counter is a running total of a kernel counter that a repair may reset.
@@ -50,21 +50,24 @@ func (c *counter) observe(value uint64) {
 // readStats keeps the last figures if the layer is too damaged to give new ones.
 func (l *layer) readStats() {
 	if stats, err := l.mirror.Stats(); err == nil {
-		l.hook = stats.Detail
+		l.stats = stats
 		l.packets.observe(stats.DroppedPackets)
 		l.bytes.observe(stats.DroppedBytes)
+		l.datagrams.observe(stats.DroppedDatagrams)
+		l.syns.observe(stats.DroppedSYNs)
+		l.wouldDrop.observe(stats.WouldDrop)
 	}
 }
 
-func (c change) apply(m mirror.Mirror) error {
+func (c change) apply(l *layer) error {
 	// Removals go first, to make room.
 	if len(c.remove) > 0 {
-		if err := m.Delete(c.remove); err != nil {
+		if err := l.mirror.Delete(c.remove); err != nil {
 			return err
 		}
 	}
 	if len(c.put) > 0 {
-		return m.Put(c.put)
+		return l.mirror.Put(c.put)
 	}
 	return nil
 }

@@ -10,7 +10,9 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/hv-edge/hv-edge/bpf"
 	"github.com/hv-edge/hv-edge/kernel/internal/claim"
+	"github.com/hv-edge/hv-edge/kernel/internal/xdp"
 )
 
 // Open puts the bans and the allow list in force, in place of whatever an
@@ -18,6 +20,7 @@ import (
 //
 // A layer named in the options that cannot work is an error. With nil Layers,
 // Open takes what works, possibly nothing, and Status gives the reasons.
+// XDP that no interface takes yet is no error: [Firewall.Run] attaches it later.
 // Afterwards the Firewall needs only CAP_NET_ADMIN, and CAP_NET_RAW for ipset.
 func Open(o Options, bans, allowed []Entry) (*Firewall, error) {
 	return open(drivers, o, bans, allowed)
@@ -28,7 +31,7 @@ func open(drivers []driver, o Options, bans, allowed []Entry) (*Firewall, error)
 		return nil, err
 	}
 	o.Capacity = cmp.Or(o.Capacity, defaultCapacity)
-	f := &Firewall{log: cmp.Or(o.Logger, slog.New(slog.DiscardHandler)), table: newTable(o.Scope, o.Capacity)}
+	f := &Firewall{log: cmp.Or(o.Logger, slog.New(slog.DiscardHandler)), table: newTable(o.Scope, o.Capacity), observe: o.Observe}
 	for _, d := range drivers {
 		f.layers = append(f.layers, &layer{driver: d, unused: "not selected", logged: rate.Sometimes{First: 5, Interval: time.Minute}})
 	}
@@ -69,7 +72,7 @@ func (o Options) validate() error {
 	if o.Capacity < 0 || o.Capacity > maxCapacity {
 		return fmt.Errorf("a capacity of %d bans is not between 1 and %d", o.Capacity, maxCapacity)
 	}
-	return nil
+	return errors.Join(bpf.Rates(o.Budgets).Validate(), o.budgetSizes().Validate())
 }
 
 func (f *Firewall) startLayers(o Options) error {
@@ -97,10 +100,13 @@ func (f *Firewall) start(l *layer, o Options) error {
 	if err != nil {
 		return err
 	}
-	if err := m.Sync(f.table.state(time.Now())); err != nil {
+	if err := m.Sync(f.stateOf(l)); err != nil {
 		return errors.Join(err, m.Close())
 	}
 	l.mirror = m
+	if x, ok := m.(*xdp.Mirror); ok {
+		f.budgets = x.Budgets()
+	}
 	l.readStats()
 	f.active = append(f.active, l)
 	return nil

@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"context"
+	"net"
 	"net/netip"
 	"runtime"
 	"slices"
@@ -93,12 +94,14 @@ type rig struct {
 	host, outside *testnet.Namespace
 	options       Options
 	fw            *Firewall
+	udpSockets    map[netip.AddrPort]*net.UDPConn
 }
 
 func newRig(t testing.TB, layers ...Layer) *rig {
 	t.Helper()
 	testnet.Require(t, "nft", "ipset", "iptables", "ip6tables")
 	r := &rig{TB: t, host: testnet.TempNamespace(t), outside: testnet.TempNamespace(t)}
+	r.udpSockets = map[netip.AddrPort]*net.UDPConn{}
 	r.connect()
 	r.options = Options{Layers: layers, Scope: Scope{Ports: []uint16{guardedPort}}, PinDir: t.TempDir()}
 	if layers == nil || slices.Contains(layers, XDP) {

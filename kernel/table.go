@@ -136,9 +136,8 @@ func (t *table) setAllowed(entries []Entry, now time.Time) {
 	t.allowed = running(longest, now)
 }
 
-func (t *table) state(now time.Time) mirror.State {
-	allowed := slices.DeleteFunc(slices.Clone(t.allowed), func(e mirror.Entry) bool { return expired(e.Expires, now) })
-	return mirror.State{Scope: t.scope, Bans: running(t.bans, now), Allowed: allowed}
+func (t *table) runningAllowed(now time.Time) []mirror.Entry {
+	return slices.DeleteFunc(slices.Clone(t.allowed), func(e mirror.Entry) bool { return expired(e.Expires, now) })
 }
 
 func running(m map[netip.Prefix]time.Time, now time.Time) []mirror.Entry {

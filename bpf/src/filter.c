@@ -1,6 +1,8 @@
-// Drops the packets of banned sources before the kernel spends anything on them.
+// Drops the packets of banned sources, and those over a budget, before the kernel
+// spends anything on them.
 
 #include <linux/if_ether.h>
+#include "budget.h"
 #include "lookup.h"
 #include "scope.h"
 
@@ -11,16 +13,18 @@ struct vlan_tag {
 	__be16 ethertype;
 };
 
-// Returns the length that a frame to be dropped claims to have, and 0 for any other.
-static __always_inline __u32 length_to_drop(struct xdp_md *ctx, const struct settings *set, __u32 now)
+// For a banned frame, also gives the length that it claims to have.
+static __always_inline enum verdict judge(struct xdp_md *ctx, const struct settings *set, const struct limits *limit,
+					  struct counters *cpu, __u32 *length)
 {
+	__u32 now = ticks_now(cpu);
 	const void *end = (void *)(long)ctx->data_end;
 	const struct ethhdr *ethernet = (void *)(long)ctx->data;
 	const void *payload = ethernet + 1;
 	__u32 offset = sizeof(*ethernet);
 
 	if (payload > end)
-		return 0;
+		return PASS;
 
 	__be16 ethertype = ethernet->h_proto;
 
@@ -31,27 +35,44 @@ static __always_inline __u32 length_to_drop(struct xdp_md *ctx, const struct set
 		if (ethertype != bpf_htons(ETH_P_8021Q) && ethertype != bpf_htons(ETH_P_8021AD))
 			break;
 		if ((const void *)(tag + 1) > end)
-			return 0;
+			return PASS;
 		ethertype = tag->ethertype;
 		payload += sizeof(*tag);
 		offset += sizeof(*tag);
 	}
 
+	int is_claim = 0;
+	struct claim claim;
+
 	if (ethertype == bpf_htons(ETH_P_IP)) {
 		const struct iphdr *ip = payload;
 
-		if ((const void *)(ip + 1) <= end && is_banned(set, FAMILY_V4, &ip->saddr, now) &&
-		    covers_ip4(ctx, set, ip, offset, end) && !is_allowed(set, FAMILY_V4, &ip->saddr, now))
-			return offset + bpf_ntohs(ip->tot_len);
+		if ((const void *)(ip + 1) > end)
+			return PASS;
+		if (is_banned(set, FAMILY_V4, &ip->saddr, now) && covers_ip4(ctx, set, ip, offset, end) &&
+		    !is_allowed(set, FAMILY_V4, &ip->saddr, now)) {
+			*length = offset + bpf_ntohs(ip->tot_len);
+			return BANNED;
+		}
+		is_claim = LOAD(limit->budgeted) && claim_ip4(&claim, ctx, limit, ip, offset, end);
 	} else if (ethertype == bpf_htons(ETH_P_IPV6)) {
 		const struct ipv6hdr *ip = payload;
 		const __be32 *source = ip->saddr.in6_u.u6_addr32;
 
-		if ((const void *)(ip + 1) <= end && is_banned(set, FAMILY_V6, source, now) &&
-		    covers_ip6(ctx, set, ip, offset, end) && !is_allowed(set, FAMILY_V6, source, now))
-			return offset + sizeof(*ip) + bpf_ntohs(ip->payload_len);
+		if ((const void *)(ip + 1) > end)
+			return PASS;
+		if (is_banned(set, FAMILY_V6, source, now) && covers_ip6(ctx, set, ip, offset, end) &&
+		    !is_allowed(set, FAMILY_V6, source, now)) {
+			*length = offset + sizeof(*ip) + bpf_ntohs(ip->payload_len);
+			return BANNED;
+		}
+		is_claim = LOAD(limit->budgeted) && claim_ip6(&claim, ctx, limit, ip, offset, end);
 	}
-	return 0;
+	if (!is_claim)
+		return PASS;
+	claim.now = now;
+	claim.millis = cpu->millis;
+	return settle(&claim);
 }
 
 // Spares a call for the usual frame, which lies whole in its first buffer.
@@ -68,19 +89,31 @@ int hv_edge(struct xdp_md *ctx)
 {
 	const __u32 only = 0;
 	const struct settings *set = bpf_map_lookup_elem(&settings, &only);
+	const struct limits *limit = bpf_map_lookup_elem(&limits, &only);
 	struct counters *count = bpf_map_lookup_elem(&counters, &only);
 
-	if (!set || !count)
+	if (!set || !limit || !count)
 		return XDP_PASS;
 
-	__u32 claimed = length_to_drop(ctx, set, ticks_now(count));
+	__u32 claimed = 0;
+	enum verdict verdict = judge(ctx, set, limit, count, &claimed);
 
-	if (!claimed) {
+	if (verdict == PASS) {
 		count->passed++;
 		return XDP_PASS;
 	}
-	count->dropped++;
-	count->dropped_bytes += frame_length(ctx, claimed);
+	if (LOAD(limit->observe)) {
+		count->passed++;
+		count->would_drop++;
+		return XDP_PASS;
+	}
+	if (verdict == BANNED) {
+		count->dropped++;
+		count->dropped_bytes += frame_length(ctx, claimed);
+	} else {
+		count->dropped_datagrams += verdict == EXCESS_DATAGRAM;
+		count->dropped_syns += verdict == EXCESS_SYN;
+	}
 	return XDP_DROP;
 }
 

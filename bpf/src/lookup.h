@@ -14,8 +14,11 @@ static __always_inline __u32 ticks_now(struct counters *cpu)
 	__u64 jiffy = bpf_jiffies64();
 
 	if (cpu->jiffy != jiffy) {
+		__u64 nanoseconds = bpf_ktime_get_coarse_ns();
+
 		cpu->jiffy = jiffy;
-		cpu->now = bpf_ktime_get_coarse_ns() >> TICK_SHIFT;
+		cpu->now = nanoseconds >> TICK_SHIFT;
+		cpu->millis = nanoseconds / 1000000;
 	}
 	return cpu->now;
 }
@@ -93,13 +96,17 @@ static __always_inline int is_hinted(const struct bitmap *hint, const __be32 *ad
 	return bit_is_set(hint, bpf_ntohl(addr[0]) >> 16);
 }
 
-static __always_inline int is_banned(const struct settings *set, enum family family, const __be32 *addr, __u32 now)
+// A host is an IPv4 address or an IPv6 /64.
+static __always_inline __u64 host_of(enum family family, const __be32 *addr)
 {
 	__u64 host = bpf_ntohl(addr[0]);
 
-	if (family == FAMILY_V6)
-		host = host << 32 | bpf_ntohl(addr[1]);
+	return family == FAMILY_V4 ? host : host << 32 | bpf_ntohl(addr[1]);
+}
 
+static __always_inline int is_banned(const struct settings *set, enum family family, const __be32 *addr, __u32 now)
+{
+	__u64 host = host_of(family, addr);
 	__u64 hashed = hash(host);
 	__u32 index = hashed >> 32 & bucket_mask[family];
 	const struct bucket *bucket = bpf_map_lookup_elem(family == FAMILY_V4 ? (void *)&hosts4 : (void *)&hosts6, &index);

@@ -58,13 +58,49 @@ struct counters {
 	__u64 passed;
 	__u64 dropped;
 	__u64 dropped_bytes;
-	// The clock in ticks, and the jiffy in which this CPU last read it.
-	__u64 now, jiffy;
+	__u64 dropped_datagrams, dropped_syns; // by a budget, and not counted above
+	__u64 would_drop;                      // passed only because we observe
+	// The clock in ticks and milliseconds, and the jiffy in which this CPU last read it.
+	__u64 now, millis, jiffy;
+};
+
+struct limits {
+	__u64 observe;  // drop nothing, by ban or budget
+	__u64 budgeted; // some budget is on
+	// Packets a second. Zero turns one off.
+	__u64 datagrams, proven_datagrams, syns, syn_ceiling;
+	__u64 fail_open;
+	__u64 stopped_clock; // in milliseconds; tests set it to run the meters on their own time
+	struct bitmap ports; // destination ports that the budgets apply to
+};
+
+// A tally is one cache line of strangers and their meters, which meter.h describes.
+#define TALLY_SLOTS 4
+
+struct tally {
+	struct slot {
+		__u64 host, meter;
+	} slots[TALLY_SLOTS];
+};
+
+struct source {
+	__u64 host, family;
+};
+
+struct known_value {
+	__u64 expiry, meter;
+};
+
+struct flow {
+	__be32 addr[4];
+	__be16 source_port, local_port;
+	__u32 family;
 };
 
 // The loader sets these, and the size of every table and trie.
 volatile const __u64 hash_key[3];
 volatile const __u32 bucket_mask[FAMILIES];
+volatile const __u32 tally_count[FAMILIES];
 
 #define SHARED_ARRAY(name, value_type)             \
 	struct {                                   \
@@ -84,12 +120,38 @@ volatile const __u32 bucket_mask[FAMILIES];
 		__type(value, struct trie_value);     \
 	} name SEC(".maps")
 
+#define HASH(name, key_type, value_type)              \
+	struct {                                      \
+		__uint(type, BPF_MAP_TYPE_HASH);      \
+		__uint(map_flags, BPF_F_NO_PREALLOC); \
+		__uint(max_entries, 1);               \
+		__type(key, key_type);                \
+		__type(value, value_type);            \
+	} name SEC(".maps")
+
 SHARED_ARRAY(settings, struct settings);
 SHARED_ARRAY(hosts4, struct bucket); // banned /32s
 SHARED_ARRAY(hosts6, struct bucket); // banned /64s
 TRIE(spill);                         // banned /32s and /64s that found their bucket full
 TRIE(prefixes);                      // bans of every other length
 TRIE(allowed);
+
+SHARED_ARRAY(limits, struct limits);
+HASH(known, struct source, struct known_value);
+HASH(flows, struct flow, __u64);
+// User space never maps these, but a shared array starts on a cache line.
+SHARED_ARRAY(datagrams4, struct tally);
+SHARED_ARRAY(datagrams6, struct tally);
+SHARED_ARRAY(syns4, struct tally);
+SHARED_ARRAY(syns6, struct tally);
+
+// The meters of all strangers' SYNs, and of all known sources'.
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 2);
+	__type(key, __u32);
+	__type(value, __u64);
+} ceilings SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);

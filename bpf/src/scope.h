@@ -45,9 +45,14 @@ struct cursor {
 	__u32 offset, limit;
 };
 
+static __always_inline int read_bytes(struct xdp_md *ctx, struct cursor at, void *to, __u64 size)
+{
+	return at.offset + size <= at.limit && !bpf_xdp_load_bytes(ctx, at.offset, to, size);
+}
+
 static __always_inline int read_header(struct xdp_md *ctx, struct cursor at, union header *header)
 {
-	return at.offset + sizeof(*header) <= at.limit && !bpf_xdp_load_bytes(ctx, at.offset, header, sizeof(*header));
+	return read_bytes(ctx, at, header, sizeof(*header));
 }
 
 static __always_inline int has_ports(__u8 protocol)
@@ -59,6 +64,52 @@ static __always_inline int is_extension(__u8 protocol)
 {
 	return protocol == IPPROTO_HOPOPTS || protocol == IPPROTO_ROUTING || protocol == IPPROTO_FRAGMENT ||
 	       protocol == IPPROTO_AH || protocol == IPPROTO_DSTOPTS;
+}
+
+static __always_inline int may_have_ports(__u8 protocol)
+{
+	return has_ports(protocol) || is_extension(protocol);
+}
+
+static __always_inline __u16 fragment_field(const struct iphdr *ip)
+{
+	return bpf_ntohs(ip->frag_off) & (IP4_MORE_FRAGMENTS | IP4_FRAGMENT_OFFSET);
+}
+
+static __always_inline struct cursor after_ip4(const struct iphdr *ip, __u32 ip_offset)
+{
+	return (struct cursor){ip_offset + ip->ihl * 4, fragment_field(ip) ? ip_offset + bpf_ntohs(ip->tot_len) : NO_LIMIT};
+}
+
+// Finds the header after IPv6's extensions, and returns 0 for a later fragment,
+// which has none. If the chain is too long or cut short, protocol stays an extension.
+static __always_inline int skip_extensions(struct xdp_md *ctx, const struct ipv6hdr *ip, __u32 ip_offset,
+					   struct cursor *at, __u8 *protocol)
+{
+	__u32 packet_end = ip_offset + sizeof(*ip) + bpf_ntohs(ip->payload_len);
+	union header header = {};
+
+	*at = (struct cursor){ip_offset + sizeof(*ip), NO_LIMIT};
+// Linux 6.1 rejects the shape that clang gives this loop unless it is unrolled.
+#pragma unroll
+	for (int seen = 0; seen < MAX_EXTENSION_HEADERS; seen++) {
+		__u8 kind = *protocol;
+
+		if (!is_extension(kind) || !read_header(ctx, *at, &header))
+			break;
+		*protocol = header.extension.next;
+		if (kind == IPPROTO_FRAGMENT) {
+			if (bpf_ntohs(header.extension.fragment) & IP6_FRAGMENT_OFFSET)
+				return 0;
+			at->offset += 8;
+			at->limit = packet_end;
+		} else if (kind == IPPROTO_AH) {
+			at->offset += (header.extension.length + 2) * 4;
+		} else {
+			at->offset += (header.extension.length + 1) * 8;
+		}
+	}
+	return 1;
 }
 
 static __always_inline int covers_port(const struct settings *set, const union header *header)
@@ -81,22 +132,22 @@ static __always_inline int keeps_ip6_working(const union header *header)
 
 // A later fragment has no port. While any port is open to the source it passes,
 // and is useless unless its first fragment passed too.
-static __always_inline int covers_later_fragment(const struct settings *set, int may_have_ports)
+static __always_inline int covers_later_fragment(const struct settings *set, int has_hidden_ports)
 {
-	return may_have_ports ? LOAD(set->drop_fragments) : LOAD(set->drop_portless);
+	return has_hidden_ports ? LOAD(set->drop_fragments) : LOAD(set->drop_portless);
 }
 
 static __always_inline int covers_ip4(struct xdp_md *ctx, const struct settings *set, const struct iphdr *ip,
 				      __u32 ip_offset, const void *end)
 {
-	__u16 fragment = bpf_ntohs(ip->frag_off) & (IP4_MORE_FRAGMENTS | IP4_FRAGMENT_OFFSET);
+	__u16 fragment = fragment_field(ip);
 	const union header *next = (const void *)(ip + 1);
 	__u8 protocol = ip->protocol;
 
 	if (ip->ihl == 5 && !fragment && has_ports(protocol) && (const void *)(next + 1) <= end)
 		return covers_port(set, next);
 
-	struct cursor at = {ip_offset + ip->ihl * 4, fragment ? ip_offset + bpf_ntohs(ip->tot_len) : NO_LIMIT};
+	struct cursor at = after_ip4(ip, ip_offset);
 	union header header = {};
 
 	if (ip->ihl < 5)
@@ -119,30 +170,11 @@ static __always_inline int covers_ip6(struct xdp_md *ctx, const struct settings 
 	if (has_ports(protocol) && (const void *)(next + 1) <= end)
 		return covers_port(set, next);
 
-	struct cursor at = {ip_offset + sizeof(*ip), NO_LIMIT};
-	__u32 packet_end = at.offset + bpf_ntohs(ip->payload_len);
+	struct cursor at;
 	union header header = {};
 
-// Linux 6.1 rejects the shape that clang gives this loop unless it is unrolled.
-#pragma unroll
-	for (int seen = 0; seen < MAX_EXTENSION_HEADERS; seen++) {
-		if (!is_extension(protocol))
-			break;
-		if (!read_header(ctx, at, &header))
-			return 1;
-		if (protocol == IPPROTO_FRAGMENT) {
-			if (bpf_ntohs(header.extension.fragment) & IP6_FRAGMENT_OFFSET)
-				return covers_later_fragment(set, has_ports(header.extension.next) ||
-									  is_extension(header.extension.next));
-			at.offset += 8;
-			at.limit = packet_end;
-		} else if (protocol == IPPROTO_AH) {
-			at.offset += (header.extension.length + 2) * 4;
-		} else {
-			at.offset += (header.extension.length + 1) * 8;
-		}
-		protocol = header.extension.next;
-	}
+	if (!skip_extensions(ctx, ip, ip_offset, &at, &protocol))
+		return covers_later_fragment(set, may_have_ports(protocol));
 	if (is_extension(protocol))
 		return 1;
 	if (has_ports(protocol))

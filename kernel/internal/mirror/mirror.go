@@ -36,8 +36,12 @@ type State struct {
 // Stats is a layer's own account of its work.
 type Stats struct {
 	// Detail says where the layer is hooked in, such as "eth0 (native)".
-	Detail                       string
-	DroppedPackets, DroppedBytes uint64
+	Detail                                   string
+	DroppedPackets, DroppedBytes             uint64
+	DroppedDatagrams, DroppedSYNs, WouldDrop uint64
+	// Unhooked reports that no packet meets the layer yet, and Refused that this
+	// is because hooking it in has failed. It keeps trying by itself.
+	Unhooked, Refused bool
 }
 
 // Mirror is one kernel layer. Its methods are not called concurrently.

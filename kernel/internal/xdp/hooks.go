@@ -3,9 +3,11 @@ package xdp
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
@@ -25,8 +27,21 @@ type hooks struct {
 
 	interfaces []iface // as last seen
 	links      map[int]link.Link
-	// refusals are tried again only by reconcile: an attempt can reset a network card.
-	refusals map[int]error
+	refusals   map[int]refusal
+}
+
+// An attempt to attach can reset a network card, so the pause after a failed
+// one doubles between these bounds.
+const (
+	firstRetry = time.Second
+	lastRetry  = 10 * time.Minute
+)
+
+// refusal is a failed attempt to attach.
+type refusal struct {
+	cause error
+	pause time.Duration
+	retry time.Time
 }
 
 // openHooks takes over the pinned links, leaving their program running, and
@@ -36,16 +51,13 @@ func openHooks(program *ebpf.Program, guarded []netip.Addr, pins pinFolder, name
 	if err != nil {
 		return nil, fmt.Errorf("identify the XDP program: %w", err)
 	}
-	h := &hooks{program: program, guarded: slices.Clone(guarded), pins: pins, namespace: namespace, refusals: map[int]error{}}
+	h := &hooks{program: program, guarded: slices.Clone(guarded), pins: pins, namespace: namespace, refusals: map[int]refusal{}}
 	h.programID, _ = info.ID()
 	if h.routing, err = netlink.NewHandle(unix.NETLINK_ROUTE); err != nil {
 		return nil, fmt.Errorf("open a routing socket: %w", err)
 	}
 	if h.links, err = pins.links(); err == nil {
 		err = h.attachMissing()
-	}
-	if err == nil {
-		err = h.requireOne()
 	}
 	if err != nil {
 		return nil, errors.Join(err, h.close())
@@ -63,26 +75,47 @@ func (h *hooks) reconcile() error {
 			err = errors.Join(err, fmt.Errorf("renew the XDP link of interface %d: %w", index, failure))
 		}
 	}
-	return errors.Join(err, h.survey(), h.requireOne())
+	return errors.Join(err, h.survey())
 }
 
 func (h *hooks) attachMissing() error {
 	if err := h.survey(); err != nil {
 		return err
 	}
-	clear(h.refusals)
 	var err error
 	for _, i := range h.interfaces {
 		if h.links[i.index] != nil && !h.isAttached(i) {
 			err = errors.Join(err, h.release(i.index))
 		}
 		if h.links[i.index] == nil && h.whySkipped(i) == "" {
-			if refusal := h.attach(i.index); refusal != nil {
-				h.refusals[i.index] = refusal
-			}
+			h.try(i.index)
 		}
 	}
 	return errors.Join(err, h.survey())
+}
+
+func (h *hooks) try(index int) {
+	cause := h.attach(index)
+	if cause == nil {
+		delete(h.refusals, index)
+		return
+	}
+	pause := min(max(2*h.refusals[index].pause, firstRetry), lastRetry)
+	h.refusals[index] = refusal{cause, pause, time.Now().Add(pause)}
+}
+
+func (h *hooks) retryRefused() error {
+	tried := false
+	for index, r := range h.refusals {
+		if time.Now().After(r.retry) {
+			h.try(index)
+			tried = true
+		}
+	}
+	if !tried {
+		return nil
+	}
+	return h.survey()
 }
 
 // attach cannot displace a program: the kernel refuses a link on an occupied hook.
@@ -117,9 +150,12 @@ func (h *hooks) release(index int) error {
 	return nil
 }
 
-// check reports whatever reconcile would change.
+// check retries failed attempts, and reports whatever reconcile would change.
 func (h *hooks) check() error {
 	err := h.survey()
+	if err == nil {
+		err = h.retryRefused()
+	}
 	if err != nil {
 		return err
 	}
@@ -140,18 +176,19 @@ func (h *hooks) check() error {
 			err = errors.Join(err, fmt.Errorf("the XDP link of %s has lost its pin", i.name))
 		}
 	}
-	if err != nil {
-		return err
-	}
-	return h.requireOne()
+	return err
 }
 
 func (h *hooks) survey() error {
 	interfaces, err := guardedInterfaces(h.routing, h.guarded)
-	if err == nil {
-		h.interfaces = interfaces
+	if err != nil {
+		return err
 	}
-	return err
+	h.interfaces = interfaces
+	maps.DeleteFunc(h.refusals, func(index int, _ refusal) bool {
+		return !slices.ContainsFunc(interfaces, func(i iface) bool { return i.index == index && i.mode == "" })
+	})
+	return nil
 }
 
 func (h *hooks) isWanted(index int) bool {
@@ -176,17 +213,14 @@ func (h *hooks) whySkipped(i iface) string {
 		return i.unfit
 	case i.mode != "":
 		return fmt.Sprintf("it has another XDP program, id %d", i.program)
-	case h.refusals[i.index] != nil:
-		return h.refusals[i.index].Error()
+	case h.refusals[i.index].cause != nil:
+		return h.refusals[i.index].cause.Error() + "; will try again"
 	}
 	return ""
 }
 
-func (h *hooks) requireOne() error {
-	if slices.ContainsFunc(h.interfaces, h.isAttached) {
-		return nil
-	}
-	return fmt.Errorf("XDP is attached nowhere: %s", h.describe())
+func (h *hooks) isAnywhere() bool {
+	return slices.ContainsFunc(h.interfaces, h.isAttached)
 }
 
 // describe says, for instance, "eth0 (native), wg0 (skipped: no Ethernet header)".

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
@@ -65,10 +66,45 @@ func TestGenericModeDrops(t *testing.T) {
 func TestOpenSaysWhyItAttachedNowhere(t *testing.T) {
 	l := newLab(t)
 	for guarded, why := range map[string]string{"127.0.0.1": "lo (skipped: loopback)", "10.9.9.9": "no interface carries a guarded address [10.9.9.9]"} {
-		_, err := l.tryOpen(Options{PinDir: l.pinDir, Addrs: []netip.Addr{addr(guarded)}})
-		expectError(t, err, why)
-		l.expectNoPins()
+		m := l.start([]netip.Addr{addr(guarded)})
+		l.expectUnhooked(m, false, why)
+		must(t, m.Close())
 	}
+}
+
+func (l *lab) expectUnhooked(m *Mirror, refused bool, why string) {
+	l.t.Helper()
+	l.expectDetail(m, "waiting for an interface", why)
+	if stats, err := m.Stats(); err != nil || !stats.Unhooked || stats.Refused != refused {
+		l.t.Errorf("stats = %+v, %v", stats, err)
+	}
+}
+
+func TestFailedAttachIsRetried(t *testing.T) {
+	l := newLab(t)
+	m := l.start([]netip.Addr{addr("10.0.1.1")})
+	l.plug(1)
+	must(t, l.client.Do(func() error { return m.Sync(state) })) // no attempt can succeed from there
+	l.expectUnhooked(m, true, "will try again")
+
+	index := l.link("eth1").Attrs().Index
+	retryIn := func(wait time.Duration) {
+		r := m.hooks.refusals[index]
+		r.retry = time.Now().Add(wait)
+		m.hooks.refusals[index] = r
+	}
+	retryIn(-time.Second)
+	must(t, l.client.Do(m.Check))
+	if pause := m.hooks.refusals[index].pause; pause != 2*firstRetry {
+		t.Errorf("the pause after a second failure is %v", pause)
+	}
+	retryIn(time.Hour)
+	l.do(m.Check)
+	l.expectDropping(1, false)
+	retryIn(-time.Second)
+	l.do(m.Check)
+	l.expectDetail(m, "eth1 (native)")
+	l.expectDropping(1, true)
 }
 
 func TestAnotherProgramIsLeftAlone(t *testing.T) {
@@ -83,10 +119,10 @@ func TestAnotherProgramIsLeftAlone(t *testing.T) {
 			l.do(func() error { return netlink.LinkSetXdpFdWithFlags(eth0, theirs.FD(), flags) })
 			id := l.link("eth0").Attrs().Xdp.ProgId
 
-			_, err = l.tryOpen(Options{PinDir: l.pinDir, Addrs: everywhere})
-			expectError(t, err, "eth0 (skipped: it has another XDP program")
-			l.plug(1)
 			m := l.start(everywhere)
+			l.expectUnhooked(m, false, "eth0 (skipped: it has another XDP program")
+			l.plug(1)
+			l.repair(m, "eth1 carries")
 			l.expectDetail(m, "eth0 (skipped: it has another XDP program", "eth1 (native)")
 			// Even if it had arrived after we looked.
 			if l.server.Do(func() error { return m.hooks.attach(eth0.Attrs().Index) }) == nil {
@@ -127,8 +163,8 @@ func TestInterfacesComeAndGo(t *testing.T) {
 	}
 
 	l.unplug("eth0")
-	expectError(t, m.Sync(state), "attached nowhere")
-	expectError(t, m.Check(), "attached nowhere")
+	l.repair(m, "is gone")
+	l.expectUnhooked(m, false, "no interface carries")
 	l.plug(0)
 	l.repair(m, "eth0 carries")
 	l.expectDropping(0, true)
@@ -156,5 +192,5 @@ func TestNeverAttachesInAnotherNamespace(t *testing.T) {
 	m := l.start(everywhere)
 	l.plug(1)
 	must(t, l.client.Do(func() error { return m.Sync(state) }))
-	l.expectDetail(m, "eth1 (skipped: called from another network namespace)")
+	l.expectDetail(m, "eth1 (skipped: called from another network namespace; will try again)")
 }

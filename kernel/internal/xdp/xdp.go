@@ -29,6 +29,10 @@ type Options struct {
 	Addrs []netip.Addr
 	// Capacity is the number of bans that fit. Zero means 262,144.
 	Capacity int
+	Sizes    bpf.Sizes
+	// Rates and Observe are in force from the first Sync.
+	Rates   bpf.Rates
+	Observe bool
 }
 
 // Mirror is the XDP layer. Once open, it needs no capability but CAP_NET_ADMIN.
@@ -42,19 +46,21 @@ type Mirror struct {
 var _ mirror.Mirror = (*Mirror)(nil)
 
 // Open loads the program and attaches it in the caller's network namespace.
-// It fails if no interface takes it. Call Sync next.
+// That no interface takes it is no error: Stats says so. Call Sync next.
 func Open(opts Options) (*Mirror, error) {
 	namespace, err := namespaceCookie()
 	if err != nil {
 		return nil, err
 	}
 	m := &Mirror{pins: makePinFolder(opts.PinDir, namespace)}
-	m.filter, err = bpf.Load(bpf.Options{Capacity: opts.Capacity, PinDir: m.pins.path})
+	m.filter, err = bpf.Load(bpf.Options{Capacity: opts.Capacity, Sizes: opts.Sizes, PinDir: m.pins.path})
 	if err != nil {
 		m.pins.removeIfEmpty()
 		return nil, err
 	}
-	m.hooks, err = openHooks(m.filter.Program(), opts.Addrs, m.pins, namespace)
+	if err = errors.Join(m.Budgets().SetRates(opts.Rates), m.Budgets().SetObserve(opts.Observe)); err == nil {
+		m.hooks, err = openHooks(m.filter.Program(), opts.Addrs, m.pins, namespace)
+	}
 	if err != nil {
 		m.pins.removeIfEmpty()
 		return nil, errors.Join(err, m.filter.Close())
@@ -62,10 +68,16 @@ func Open(opts Options) (*Mirror, error) {
 	return m, nil
 }
 
+// Budgets returns the packet budgets, which may be used during any other call.
+func (m *Mirror) Budgets() *bpf.Budgets { return m.filter.Budgets() }
+
 // Sync writes the state, and then puts the program on the right interfaces.
 func (m *Mirror) Sync(state mirror.State) error {
 	if err := m.filter.SetAllowed(pairs(state.Allowed)); err != nil {
 		return translate(err)
+	}
+	if err := errors.Join(m.Budgets().SetPorts(state.Scope.Ports), m.Budgets().Repair()); err != nil {
+		return err
 	}
 	if state.Scope.WholeHost {
 		m.filter.CoverHost(state.Scope.KeepOpen)
@@ -114,13 +126,13 @@ func (m *Mirror) SetAllowed(allowed []mirror.Entry) error {
 	return translate(m.filter.SetAllowed(pairs(allowed)))
 }
 
-// Check frees the room of expired bans. It reports maps that were changed from
-// outside, lost pins, and interfaces that should gain or lose the program.
+// Check frees the room of expired bans, and retries failed attachments. It reports
+// maps that were changed from outside, lost pins, and interfaces that should gain or lose the program.
 func (m *Mirror) Check() error {
 	if !m.synced {
 		return errNotSynced
 	}
-	return errors.Join(m.filter.Check(), m.hooks.check())
+	return errors.Join(m.filter.Check(), m.Budgets().Check(), m.hooks.check())
 }
 
 // Bans reads the running bans back from the kernel.
@@ -141,11 +153,17 @@ func (m *Mirror) Stats() (mirror.Stats, error) {
 	if err != nil {
 		return mirror.Stats{}, err
 	}
-	detail := m.hooks.describe()
-	if m.pins.whyNot != nil {
+	detail, unhooked := m.hooks.describe(), !m.hooks.isAnywhere()
+	if unhooked {
+		detail = "waiting for an interface: " + detail
+	} else if m.pins.whyNot != nil {
 		detail += fmt.Sprintf("; not pinned, so it stops with the daemon: %v", m.pins.whyNot)
 	}
-	return mirror.Stats{Detail: detail, DroppedPackets: counters.Dropped, DroppedBytes: counters.DroppedBytes}, nil
+	return mirror.Stats{
+		Detail: detail, Unhooked: unhooked, Refused: unhooked && len(m.hooks.refusals) > 0,
+		DroppedPackets: counters.Dropped, DroppedBytes: counters.DroppedBytes,
+		DroppedDatagrams: counters.DroppedDatagrams, DroppedSYNs: counters.DroppedSYNs, WouldDrop: counters.WouldDrop,
+	}, nil
 }
 
 // Close releases the descriptors. A pinned program keeps dropping.
