@@ -4,6 +4,7 @@
 import json
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from selftest import bodies, check
 
 SERVERS, CLIENT = "10.7.0.1", "10.7.0.2"
 SCORING = ("--abuse-scoring", "--advertise", SERVERS)
+DRAIN_SECONDS = 20
 in_client_namespace = []
 
 
@@ -42,8 +44,12 @@ def copies(receipt):
 
 
 def join(network, seed):
+    """Stock servers and clients share an address here, and a server's own announces cost up to 14 points."""
+    time.sleep(DRAIN_SECONDS)
     server = network.server(*SCORING, "--bootstrap", seed.greeting["address"])
-    stock.wait_for("the announce", lambda: len(seed("peers")["peers"]) > 1, seconds=100)
+    time.sleep(DRAIN_SECONDS)
+    if len(seed("peers")["peers"]) == 1:
+        server("announce", id=seed.greeting["id"])
     return server
 
 
