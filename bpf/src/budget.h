@@ -50,7 +50,8 @@ static __always_inline __u64 *known_meter(const struct source *source, __u32 now
 static __always_inline int admits_datagram(const struct limits *limit, const struct claim *claim,
 					   const struct source *source, struct charge *charge)
 {
-	__u64 *meter = bpf_map_lookup_elem(&flows, &claim->flow);
+	struct flow flow = claim->flow; // Linux 6.1 wants the key on this function's stack
+	__u64 *meter = bpf_map_lookup_elem(&flows, &flow);
 
 	charge->cost = claim->datagrams;
 	charge->budget = meter ? LOAD(limit->proven_datagrams) : LOAD(limit->datagrams);

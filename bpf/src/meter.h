@@ -36,7 +36,7 @@ static __always_inline int is_idle(__u64 meter, const struct charge *charge)
 // Reports whether the budget has room, and if so takes the cost. The previous
 // second counts for as much of it as lies within the last 1000 ms. A refusal
 // writes nothing, so a flood does not make CPUs fight over the word.
-static __noinline int spend(__u64 *meter, const struct charge *charge)
+static __always_inline int spend(__u64 *meter, const struct charge *charge)
 {
 	__u64 word = LOAD(*meter);
 	__s64 age = word ? age_of(word, charge) : IDLE_SECONDS;
@@ -80,7 +80,8 @@ enum outcome { OVER_BUDGET, WITHIN_BUDGET, NO_ROOM };
 
 // A stranger has a slot in either of two tallies. Filling them in step keeps them
 // even, so that both are seldom full before the table is.
-static __noinline enum outcome spend_as_stranger(void *table, __u32 tallies, __u64 host, const struct charge *charge)
+static __always_inline enum outcome spend_as_stranger(void *table, __u32 tallies, __u64 host,
+						      const struct charge *charge)
 {
 	__u64 hashed = hash(host);
 	__u32 left_index = (hashed >> 32) * tallies >> 32, right_index = (hash(hashed) >> 32) * tallies >> 32;
