@@ -3,6 +3,7 @@
 package capabilities
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -19,6 +20,8 @@ const (
 	XDP      Feature = "xdp"
 	Nftables Feature = "nftables"
 	Ipset    Feature = "ipset"
+	// Watch is destroying other servers' sockets, and reading their ipset.
+	Watch Feature = "watch"
 )
 
 // needs lists what each feature calls for after start-up. Loading XDP also takes
@@ -26,6 +29,7 @@ const (
 var needs = map[Feature][]cap.Value{
 	XDP:      {cap.NET_ADMIN},
 	Nftables: {cap.NET_ADMIN},
+	Watch:    {cap.NET_ADMIN},
 	// iptables asks about sets through a raw socket.
 	Ipset: {cap.NET_ADMIN, cap.NET_RAW},
 }
@@ -50,6 +54,15 @@ func Raise() error {
 		return fmt.Errorf("raise capabilities: %w", err)
 	}
 	return nil
+}
+
+// Without calls f with no capability in effect, as the process will later be, and then raises them all.
+func Without(f func() error) error {
+	set := cap.GetProc()
+	if err := errors.Join(set.ClearFlag(cap.Effective), set.SetProc()); err != nil {
+		return fmt.Errorf("lower capabilities: %w", err)
+	}
+	return errors.Join(f(), Raise())
 }
 
 // KeepOnly drops, on every thread, all that the running features no longer

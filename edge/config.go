@@ -1,14 +1,18 @@
 package edge
 
 import (
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"net/netip"
+	"net/url"
+	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/address"
+	"github.com/hv-edge/hv-edge/edge/internal/certs"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
+	"github.com/hv-edge/hv-edge/edge/internal/proxy"
 	"github.com/hv-edge/hv-edge/kernel"
 )
 
@@ -17,6 +21,8 @@ type (
 	Limits = limits.Limits
 	// HostLimits are the settings that exist once for the whole edge.
 	HostLimits = limits.Host
+	// TLS says which certificate to serve.
+	TLS = certs.Config
 )
 
 // Profile returns the defaults called name: strict, hashiverse or web. Start
@@ -32,15 +38,25 @@ type Config struct {
 	Listen []netip.AddrPort
 	// StateDir must exist. Only one edge can use it at a time.
 	StateDir string
-	// CertFile and KeyFile are PEM files. Without them the edge signs its own certificate.
-	CertFile, KeyFile string
+	TLS      TLS
+
+	// HTTP3 serves QUIC on the same ports. It is ignored with ProxyProtocol.
+	HTTP3 bool
+	// Mode is normal, observe or attack. Empty is normal.
+	Mode string
 
 	Limits Limits
 	// Networks replaces Limits for addresses in these prefixes. The longest match wins.
 	Networks map[netip.Prefix]Limits
 	Host     HostLimits
 
-	Allow, Block, TrustedProxies List
+	Lists Lists
+	// ProxyProtocol admits only trusted proxies, and takes each connection's client from a PROXY header.
+	ProxyProtocol bool
+	// ForwardedFor takes each request's client from a trusted proxy's X-Forwarded-For.
+	ForwardedFor bool
+
+	Watch Watch
 
 	// Layers must all work. Nil takes what the host offers, and an empty list uses none.
 	Layers []kernel.Layer
@@ -55,27 +71,33 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// List is a set of prefixes, given directly or in a file that is followed as it changes.
-type List struct {
-	Prefixes []netip.Prefix
-	File     string
+// Watch describes servers that own their ports, and are guarded from outside.
+type Watch struct {
+	Ports []uint16
+	// Every is how often their sockets, and the followed ipset, are read.
+	Every time.Duration
+	// FollowIpset takes the entries of the set called Ipset as bans.
+	FollowIpset bool
+	Ipset       string
+}
+
+// Upstream describes an HTTP server to pass requests to.
+type Upstream = proxy.Config
+
+// ParseUpstream reads http://HOST, https://HOST or unix:PATH.
+func ParseUpstream(text string) (*url.URL, error) { return proxy.ParseURL(text) }
+
+// NewProxy returns a handler, for [Edge.Serve], that passes requests to an upstream.
+func NewProxy(upstream Upstream, log *slog.Logger) (http.Handler, error) {
+	p, err := proxy.New(upstream, log)
+	if err != nil {
+		return nil, fmt.Errorf("upstream: %w", err)
+	}
+	return p, nil
 }
 
 // CheckFiles reads the lists and the certificate as Open would, and changes nothing.
-func (c *Config) CheckFiles() (err error) {
-	if c.CertFile != "" {
-		_, err = c.loadCertificate()
-	}
-	for _, list := range []List{c.Allow, c.Block, c.TrustedProxies} {
-		err = errors.Join(err, new(listSource).open(list, c.Host.ListEntries))
-	}
-	return err
-}
-
-func (c *Config) loadCertificate() (tls.Certificate, error) {
-	certificate, err := tls.LoadX509KeyPair(c.CertFile, c.KeyFile)
-	if err != nil {
-		err = fmt.Errorf("certificate %s with key %s: %w", c.CertFile, c.KeyFile, err)
-	}
-	return certificate, err
+func (c *Config) CheckFiles() error {
+	_, err := readLists(c)
+	return errors.Join(c.TLS.Check(), err)
 }

@@ -10,43 +10,54 @@
 package edge
 
 import (
+	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"log/slog"
-	"net"
 	"net/http"
 	"net/netip"
 	"path/filepath"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/address"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/edge/internal/certs"
+	"github.com/hv-edge/hv-edge/edge/internal/datagram"
 	"github.com/hv-edge/hv-edge/edge/internal/front"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/journal"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
+	"github.com/hv-edge/hv-edge/edge/internal/proxy"
 	"github.com/hv-edge/hv-edge/edge/internal/store"
+	"github.com/hv-edge/hv-edge/edge/internal/watch"
+	"github.com/hv-edge/hv-edge/kernel"
 )
 
 // Edge is safe for concurrent use.
 type Edge struct {
-	config    Config
-	started   time.Time
-	notes     []string
-	problems  *problems
-	listeners []*net.TCPListener
+	config       Config
+	started      time.Time
+	notes        atomic.Pointer[[]string]
+	limits       *limits.Live
+	certificates *certs.Source
+	reloading    sync.Mutex
+	problems     *problems
+	addrs        []netip.AddrPort
 
-	table   *bans.Table
-	guard   *guard.Guard
-	journal *journal.Journal
-	front   *front.Server
-	lists   *lists
-	saver   *saver
-	mirror  *mirror
-	rates   rates
+	table     *bans.Table
+	guard     *guard.Guard
+	journal   *journal.Journal
+	front     *front.Server
+	lists     *lists
+	saver     *saver
+	mirror    *mirror
+	datagrams *datagram.Guard
+	watcher   *watch.Watcher
+	modes     modes
+	rates     rates
 }
 
 // Open binds the listeners, loads the stored bans and puts them in force. It
@@ -62,10 +73,17 @@ func Open(config Config) (_ *Edge, err error) {
 			err = errors.Join(err, e.Close())
 		}
 	}()
-	if e.notes, err = fitToMachine(&e.config.Host); err != nil {
+	notes, err := fitToMachine(&e.config.Host)
+	if err != nil {
 		return nil, err
 	}
 	host := e.config.Host
+	e.notes.Store(&notes)
+	e.limits = limits.NewLive(host, config.Limits, config.Networks)
+	mode, err := parseMode(cmp.Or(config.Mode, guard.Normal.String()))
+	if err != nil {
+		return nil, err
+	}
 
 	db, stored, err := store.Open(filepath.Join(config.StateDir, "bans.db"), now)
 	if err != nil {
@@ -75,70 +93,78 @@ func Open(config Config) (_ *Edge, err error) {
 	e.table = bans.NewTable(host, stored.Bans)
 	e.saver = &saver{store: db, table: e.table, feed: e.table.Follow(), problems: e.problems}
 	e.table.Sweep(now)
-	if e.lists, err = openLists(now, e.config, e.table, db, stored.Allowed, e.problems); err != nil {
+	if e.lists, err = e.openLists(now, db, stored.Allowed); err != nil {
 		return nil, err
 	}
-	certificate, err := e.certificate(now)
-	if err != nil {
-		return nil, err
-	}
-	if e.listeners, err = front.Listen(config.Listen); err != nil {
+	if e.certificates, err = certs.Open(config.TLS, config.StateDir, namedAddrs(config.Listen)); err != nil {
 		return nil, err
 	}
 
 	e.journal = journal.New(now, host)
 	e.guard = guard.New(guard.Config{
-		Host: host, Networks: limits.NewNetworks(config.Limits, config.Networks),
-		Bans: e.table, Allow: &e.lists.spared, Start: now, OnBan: e.recordBan,
+		Limits: e.limits, Bans: e.table, Allow: &e.lists.spared, Start: now, OnBan: e.recordBan,
+		OnKnown: func(source netip.Prefix, until time.Time) { e.mirror.addKnown(source, until) },
 	})
-	e.front = front.New(front.Config{Host: host, Guard: e.guard, Journal: e.journal, Certificate: &certificate, Logger: config.Logger})
+	e.guard.SetMode(mode)
+	e.modes.standing = mode
+	e.datagrams, e.watcher = datagram.New(now, e.limits, e.guard), watch.New(e.guard, e.journal)
+	e.front = front.New(front.Config{
+		Limits: e.limits, Guard: e.guard, Datagrams: e.datagrams, Journal: e.journal, Certificates: e.certificates, Logger: config.Logger,
+		HTTP3: config.HTTP3 && !config.ProxyProtocol, ProxyProtocol: config.ProxyProtocol, ForwardedFor: config.ForwardedFor,
+		OnFlow: func(flow datagram.Flow, proven bool) { e.mirror.setFlow(kernel.Flow(flow), proven) },
+	})
+	if e.addrs, err = e.front.Listen(config.Listen); err != nil {
+		return nil, err
+	}
 	// Last, so that a start that fails for another reason leaves the kernel as it was.
-	if e.mirror, err = openMirror(now, e.config, e.Addrs(), e.table, &e.lists.spared); err != nil {
+	if e.mirror, err = e.openMirror(now); err != nil {
 		return nil, err
 	}
 	e.rates.sample(now, e.totals())
 	return e, nil
 }
 
-func (e *Edge) certificate(now time.Time) (tls.Certificate, error) {
-	if e.config.CertFile != "" {
-		return e.config.loadCertificate()
-	}
+// namedAddrs lists what a self-signed certificate should name.
+func namedAddrs(listeners []netip.AddrPort) []netip.Addr {
 	named := []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
-	for _, listen := range e.config.Listen {
+	for _, listen := range listeners {
 		if addr := address.Canonical(listen.Addr()); !addr.IsUnspecified() {
 			named = append(named, addr)
 		}
 	}
-	return certs.SelfSigned(filepath.Join(e.config.StateDir, "self-signed.pem"), now, named)
+	return named
 }
 
 // Addrs returns the listeners' addresses, with the ports that were bound.
-func (e *Edge) Addrs() []netip.AddrPort {
-	addrs := make([]netip.AddrPort, len(e.listeners))
-	for i, l := range e.listeners {
-		addrs[i] = netip.AddrPortFrom(e.config.Listen[i].Addr(), l.Addr().(*net.TCPAddr).AddrPort().Port())
-	}
-	return addrs
-}
+func (e *Edge) Addrs() []netip.AddrPort { return slices.Clone(e.addrs) }
 
 // CertificateChain returns the chain being served, in DER, leaf first.
-func (e *Edge) CertificateChain() [][]byte { return e.front.Certificate.Certificate }
+func (e *Edge) CertificateChain() [][]byte { return e.certificates.Current().Certificate }
 
 // Serve guards the listeners and feeds upstream until ctx ends. Call it once.
 func (e *Edge) Serve(ctx context.Context, upstream http.Handler) {
 	var tasks sync.WaitGroup
 	tasks.Go(func() { e.journal.Run(ctx, e.config.Logger) })
+	tasks.Go(func() { e.certificates.Run(ctx, func(err error) { e.problems.set("certificate", err) }) })
 	tasks.Go(func() { e.saver.run(ctx) })
 	tasks.Go(func() { e.mirror.repair(ctx) })
 	tasks.Go(func() { e.mirror.follow(ctx, e.front.CloseBarred) })
 	tasks.Go(func() { e.lists.follow(ctx, e.applyAllowed) })
 	tasks.Go(func() { every(ctx, e.config.Host.SweepEvery, e.sweep) })
-	tasks.Go(func() { every(ctx, time.Second, func(now time.Time) { e.rates.sample(now, e.totals()) }) })
-	// This catches what no change announces: an allow entry running out.
-	tasks.Go(func() { every(ctx, time.Second, func(time.Time) { e.front.CloseBarred() }) })
-	e.front.Serve(ctx, e.listeners, upstream)
+	tasks.Go(func() { every(ctx, time.Second, e.eachSecond) })
+	if w := e.config.Watch; len(w.Ports) > 0 || w.FollowIpset {
+		tasks.Go(func() { every(ctx, w.Every, e.pollWatched) })
+	}
+	_, streams := upstream.(*proxy.Proxy)
+	e.front.Serve(ctx, upstream, streams)
 	tasks.Wait()
+}
+
+func (e *Edge) eachSecond(now time.Time) {
+	e.rates.sample(now, e.totals())
+	e.endTimedMode(now)
+	// This catches what no change announces: an allow entry running out.
+	e.front.CloseBarred()
 }
 
 // applyAllowed puts a changed allow list in force.
@@ -150,6 +176,7 @@ func (e *Edge) applyAllowed() error {
 func (e *Edge) sweep(now time.Time) {
 	e.guard.Sweep(now)
 	e.table.Sweep(now)
+	e.datagrams.Sweep(now)
 }
 
 func (e *Edge) recordBan(b bans.Ban) {
@@ -160,8 +187,8 @@ func (e *Edge) recordBan(b bans.Ban) {
 // Close saves what is unsaved and leaves the kernel enforcing. Call it after Serve has returned.
 func (e *Edge) Close() error {
 	var errs []error
-	for _, l := range e.listeners {
-		l.Close()
+	if e.front != nil {
+		e.front.Close()
 	}
 	if e.mirror != nil {
 		errs = append(errs, e.mirror.close())

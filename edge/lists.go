@@ -2,6 +2,7 @@ package edge
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -12,6 +13,7 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/address"
 	"github.com/hv-edge/hv-edge/edge/internal/allow"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
+	"github.com/hv-edge/hv-edge/edge/internal/limits"
 	"github.com/hv-edge/hv-edge/edge/internal/listfile"
 	"github.com/hv-edge/hv-edge/edge/internal/store"
 	"github.com/hv-edge/hv-edge/kernel"
@@ -21,19 +23,53 @@ const pollFilesEvery = 500 * time.Millisecond
 
 var loopbackPrefixes = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::1/128")}
 
+// Lists are the address lists of a configuration.
+type Lists struct{ Allow, Block, TrustedProxies List }
+
+// List is a set of prefixes, given directly or in a file that is followed as it changes.
+type List struct {
+	Prefixes []netip.Prefix
+	File     string
+}
+
 // lists derives who is spared, and the block list's bans, from the
 // configuration, its files, the operator's commands and the host's addresses.
 type lists struct {
 	spared   allow.List
-	limits   HostLimits
+	limits   *limits.Live
 	table    *bans.Table
 	store    *store.Store
 	problems *problems
 
-	mu                    sync.Mutex
-	allow, block, proxies listSource
-	manual                map[netip.Prefix]allow.Entry
-	host                  []kernel.HostAddress
+	mu sync.Mutex
+	configured
+	manual map[netip.Prefix]allow.Entry
+	host   []kernel.HostAddress
+}
+
+type configured struct{ allow, block, proxies listSource }
+
+func readLists(config *Config) (c configured, err error) {
+	most := config.Host.ListEntries
+	err = errors.Join(c.allow.open(config.Lists.Allow, most), c.block.open(config.Lists.Block, most), c.proxies.open(config.Lists.TrustedProxies, most))
+	return c, err
+}
+
+// prepare reads a configuration's lists, and returns the step that puts them in force.
+func (l *lists) prepare(config *Config) (apply func(now time.Time), err error) {
+	next, err := readLists(config)
+	return func(now time.Time) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		for _, old := range []*listfile.File{l.allow.file, l.block.file, l.proxies.file} {
+			if old != nil {
+				l.problems.set(old.Path, nil)
+			}
+		}
+		l.configured = next
+		l.publishSpared()
+		l.publishBlocked(now)
+	}, err
 }
 
 type listSource struct {
@@ -67,22 +103,19 @@ func (s *listSource) all(yield func(netip.Prefix, string) bool) {
 	}
 }
 
-func openLists(now time.Time, config Config, table *bans.Table, db *store.Store, manual []allow.Entry, p *problems) (*lists, error) {
-	l := &lists{limits: config.Host, table: table, store: db, problems: p, manual: map[netip.Prefix]allow.Entry{}}
-	for source, list := range map[*listSource]List{&l.allow: config.Allow, &l.block: config.Block, &l.proxies: config.TrustedProxies} {
-		if err := source.open(list, config.Host.ListEntries); err != nil {
-			return nil, err
-		}
+func (e *Edge) openLists(now time.Time, db *store.Store, manual []allow.Entry) (*lists, error) {
+	l := &lists{limits: e.limits, table: e.table, store: db, problems: e.problems, manual: map[netip.Prefix]allow.Entry{}}
+	apply, err := l.prepare(&e.config)
+	if err != nil {
+		return nil, err
 	}
 	for _, e := range manual {
 		l.manual[e.Prefix] = e
 	}
-	var err error
 	if l.host, err = kernel.HostAddresses(); err != nil {
 		return nil, err
 	}
-	l.publishSpared()
-	l.publishBlocked(now)
+	apply(now)
 	return l, nil
 }
 
@@ -94,7 +127,7 @@ func (l *lists) publishSpared() {
 	for prefix, from := range l.proxies.all {
 		entries = append(entries, allow.Entry{Prefix: prefix, Kind: allow.Proxy, From: from})
 	}
-	if l.limits.ExemptLoopback {
+	if l.limits.Host().ExemptLoopback {
 		for _, prefix := range loopbackPrefixes {
 			entries = append(entries, allow.Entry{Prefix: prefix, Kind: allow.Loopback, From: "lo"})
 		}
@@ -112,14 +145,15 @@ func (l *lists) publishSpared() {
 }
 
 func (l *lists) publishBlocked(now time.Time) {
-	reasons, reasonFrom := map[netip.Prefix]string{}, map[string]string{}
+	var blocked []bans.Ban
+	reasons := map[string]string{}
 	for prefix, from := range l.block.all {
-		if reasonFrom[from] == "" {
-			reasonFrom[from] = bans.CleanReason("block list: " + from)
+		if reasons[from] == "" {
+			reasons[from] = bans.CleanReason("block list: " + from)
 		}
-		reasons[prefix] = reasonFrom[from]
+		blocked = append(blocked, bans.Ban{Prefix: prefix, Reason: reasons[from], Since: now})
 	}
-	l.table.SetList(now, reasons)
+	l.table.Replace(bans.List, blocked)
 }
 
 // follow tracks the files and the host's addresses until ctx ends, and calls
@@ -174,13 +208,17 @@ func (l *lists) poll(f *listfile.File) (replaced bool) {
 	return replaced
 }
 
-// addManual stores the entries, then spares them.
-func (l *lists) addManual(now time.Time, entries []allow.Entry) error {
+// addManual stores the entries, then spares them. An earlier entry that lasts
+// longer is kept instead, and is what it returns.
+func (l *lists) addManual(now time.Time, entries []allow.Entry) ([]allow.Entry, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	next := maps.Clone(l.manual)
-	for _, e := range entries {
-		next[e.Prefix] = e
+	for i, e := range entries {
+		if old, ok := next[e.Prefix]; ok && !e.Expires.IsZero() && old.Running(e.Expires) {
+			entries[i] = old
+		}
+		next[e.Prefix] = entries[i]
 	}
 	var ended []netip.Prefix
 	for prefix, e := range next {
@@ -189,15 +227,15 @@ func (l *lists) addManual(now time.Time, entries []allow.Entry) error {
 			delete(next, prefix)
 		}
 	}
-	if len(next) > l.limits.ListEntries {
-		return refusef("the allow list would have more than %d entries (host.list_entries)", l.limits.ListEntries)
+	if len(next) > l.limits.Host().ListEntries {
+		return nil, refusef("the allow list would have more than %d entries (host.list_entries)", l.limits.Host().ListEntries)
 	}
 	if err := l.store.SaveAllowed(now, entries, ended); err != nil {
-		return fmt.Errorf("save the allow list: %w", err)
+		return nil, fmt.Errorf("save the allow list: %w", err)
 	}
 	l.manual = next
 	l.publishSpared()
-	return nil
+	return entries, nil
 }
 
 // removeManual removes all of the entries or none, and returns them.

@@ -10,6 +10,8 @@ import (
 
 	"github.com/hv-edge/hv-edge/edge/internal/allow"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
+	"github.com/hv-edge/hv-edge/edge/internal/guard"
+	"github.com/hv-edge/hv-edge/edge/internal/limits"
 	"github.com/hv-edge/hv-edge/kernel"
 )
 
@@ -24,17 +26,24 @@ type mirror struct {
 	unused   string
 	// mu keeps writes in the order in which the table was read.
 	mu sync.Mutex
+	// failed means that the latest write did.
+	failed bool
 }
 
-func openMirror(now time.Time, config Config, listen []netip.AddrPort, table *bans.Table, spared *allow.List) (*mirror, error) {
-	m := &mirror{table: table, spared: spared, feed: table.Follow()}
+func (e *Edge) openMirror(now time.Time) (*mirror, error) {
+	config, host := &e.config, &e.config.Host
+	m := &mirror{table: e.table, spared: &e.lists.spared, feed: e.table.Follow()}
 	m.scope = kernel.Scope{WholeHost: config.WholeHost, KeepOpen: config.KeepOpen}
 	var guarded []netip.Addr
-	for _, l := range listen {
+	for _, l := range e.addrs {
 		if !l.Addr().IsLoopback() {
 			guarded = append(guarded, l.Addr())
 			m.scope.Ports = append(m.scope.Ports, l.Port())
 		}
+	}
+	if len(config.Watch.Ports) > 0 {
+		guarded = append(guarded, netip.IPv6Unspecified())
+		m.scope.Ports = append(m.scope.Ports, config.Watch.Ports...)
 	}
 	slices.Sort(m.scope.Ports)
 	m.scope.Ports = slices.Compact(m.scope.Ports)
@@ -44,15 +53,21 @@ func openMirror(now time.Time, config Config, listen []netip.AddrPort, table *ba
 	}
 
 	running := latest{}
-	for _, b := range table.All() {
+	for _, b := range e.table.All() {
 		if b.Running(now) {
 			running.add(b.Prefix, b.Expires)
 		}
 	}
+	capacity := host.AutoBans + host.ManualBans + host.ListEntries
+	if config.Watch.FollowIpset {
+		capacity += host.ListEntries
+	}
 	var err error
 	m.firewall, err = kernel.Open(kernel.Options{
 		Layers: config.Layers, Addrs: guarded, Scope: m.scope, PinDir: config.PinDir, Logger: config.Logger,
-		Capacity: config.Host.AutoBans + config.Host.ManualBans + config.Host.ListEntries,
+		Capacity: capacity, Budgets: budgets(host, e.guard.Mode()), Observe: e.guard.Observing(),
+		BudgetSources4: host.DatagramSources4, BudgetSources6: host.DatagramSources6,
+		KnownSources: host.KnownSources, Flows: host.Connections,
 	}, running.entries(), m.allowed(now))
 	if err != nil {
 		return nil, err
@@ -98,12 +113,12 @@ func (m *mirror) follow(ctx context.Context, changed func()) {
 	}
 }
 
-// syncBans writes the pending changes, and the given prefixes even if another
-// call has just done so: a command must learn whether its own write worked.
+// syncBans writes the pending changes, which include the given prefixes. If another
+// call took those and failed, they are tried again: a command must learn whether its own write worked.
 func (m *mirror) syncBans(also ...netip.Prefix) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if len(also) > 0 {
+	if m.failed && len(also) > 0 {
 		m.feed.Add(also...)
 	}
 	changed := m.feed.Take()
@@ -122,7 +137,9 @@ func (m *mirror) syncBans(also ...netip.Prefix) error {
 			lifted = append(lifted, prefix)
 		}
 	}
-	return m.firewall.Update(running.entries(), lifted)
+	err := m.firewall.Update(running.entries(), lifted)
+	m.failed = err != nil
+	return err
 }
 
 func (m *mirror) syncAllowed() error {
@@ -132,6 +149,42 @@ func (m *mirror) syncAllowed() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.firewall.SetAllowed(m.allowed(time.Now()))
+}
+
+func budgets(host *HostLimits, mode guard.Mode) kernel.Budgets {
+	b := kernel.Budgets{
+		Datagrams: host.Datagrams, ProvenDatagrams: host.ProvenDatagrams,
+		SYNs: host.SYNs, SYNCeiling: host.SYNCeiling, FailOpen: host.DatagramsFailOpen,
+	}
+	if mode == guard.Attack {
+		b.Datagrams, b.SYNs = limits.Scale(b.Datagrams, host.AttackFactor), limits.Scale(b.SYNs, host.AttackFactor)
+	}
+	return b
+}
+
+func (m *mirror) setMode(host *HostLimits, mode guard.Mode) error {
+	if m.firewall == nil {
+		return nil
+	}
+	return errors.Join(m.firewall.SetBudgets(budgets(host, mode)), m.firewall.SetObserve(mode == guard.Observe))
+}
+
+// addKnown and setFlow only widen a budget. If that fails, the sender keeps a
+// stranger's until the firewall has repaired itself.
+func (m *mirror) addKnown(source netip.Prefix, until time.Time) {
+	if m.firewall != nil {
+		_ = m.firewall.AddKnown(kernel.Entry{Prefix: source, Expires: until})
+	}
+}
+
+func (m *mirror) setFlow(flow kernel.Flow, proven bool) {
+	switch {
+	case m.firewall == nil:
+	case proven:
+		_ = m.firewall.AddFlow(flow)
+	default:
+		_ = m.firewall.RemoveFlow(flow)
+	}
 }
 
 func (m *mirror) repair(ctx context.Context) {
@@ -151,8 +204,11 @@ func (m *mirror) layers() []kernel.LayerStatus {
 	return layers
 }
 
-// enforcedBy names the layers that hold every ban. The check at accept always does.
-func enforcedBy(layers []kernel.LayerStatus) []string {
+// enforcedBy names the layers that drop whoever is banned.
+func (e *Edge) enforcedBy(layers []kernel.LayerStatus) []string {
+	if e.guard.Observing() {
+		return []string{}
+	}
 	var names []string
 	for _, l := range layers {
 		if l.Healthy {

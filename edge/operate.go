@@ -43,7 +43,7 @@ func (e *Edge) ban(now time.Time, req control.BanRequest) (result control.BanRes
 	}
 	return control.BanResult{
 		Made: e.banRows(now, made), Kept: e.banRows(now, kept),
-		Spared: allowRows(now, spared), EnforcedBy: enforcedBy(e.mirror.layers()),
+		Spared: allowRows(now, spared), EnforcedBy: e.enforcedBy(e.mirror.layers()),
 	}, nil
 }
 
@@ -51,7 +51,7 @@ func (e *Edge) ban(now time.Time, req control.BanRequest) (result control.BanRes
 // the kernel, and felt by open connections.
 func (e *Edge) commit(prefixes []netip.Prefix) error {
 	defer e.front.CloseBarred()
-	return errors.Join(e.saver.save(), kernelFailure(e.mirror.syncBans(prefixes...)))
+	return errors.Join(e.saver.save(prefixes...), kernelFailure(e.mirror.syncBans(prefixes...)))
 }
 
 func kernelFailure(err error) error {
@@ -66,8 +66,8 @@ func (e *Edge) unban(now time.Time, req control.UnbanRequest) (result control.Un
 	if err != nil {
 		return result, err
 	}
-	if req.Origin == bans.List.String() {
-		return result, refusef("bans from the block list are lifted by editing that list")
+	if filter.byOrigin && !filter.origin.Own() {
+		return result, refusef("bans of origin %s are lifted by editing the %[1]s that they come from", req.Origin)
 	}
 	var named []netip.Prefix
 	var selected []bans.Ban
@@ -80,7 +80,7 @@ func (e *Edge) unban(now time.Time, req control.UnbanRequest) (result control.Un
 	if filter.within.IsValid() || len(named) == 0 {
 		selected = append(selected, slices.DeleteFunc(e.table.All(), func(b bans.Ban) bool { return !filter.matches(&b) })...)
 	}
-	selected = slices.DeleteFunc(distinct(selected), func(b bans.Ban) bool { return b.Origin == bans.List })
+	selected = slices.DeleteFunc(distinct(selected), func(b bans.Ban) bool { return !b.Origin.Own() })
 
 	e.table.Remove(selected)
 	var touched []netip.Prefix
@@ -126,7 +126,7 @@ func (e *Edge) allowAdd(now time.Time, req control.AllowRequest) ([]control.Allo
 	for _, prefix := range prefixes {
 		entries = append(entries, allow.Manual(prefix, expires))
 	}
-	if err := e.lists.addManual(now, entries); err != nil {
+	if entries, err = e.lists.addManual(now, entries); err != nil {
 		return nil, err
 	}
 	e.config.Logger.Info("allowed by hand", "first", prefixes[0], "count", len(prefixes))
@@ -152,15 +152,22 @@ func readTerms(now time.Time, given []netip.Prefix, duration time.Duration) (pre
 	if len(given) == 0 || slices.ContainsFunc(given, func(p netip.Prefix) bool { return !p.IsValid() }) {
 		return nil, expires, refusef("name at least one prefix, and no empty one")
 	}
-	if duration < 0 || duration > longestDuration {
-		return nil, expires, refusef("the duration must be between 0 and 100 years, not %v", duration)
-	}
-	if duration > 0 {
-		expires = now.Add(duration)
+	if expires, err = readExpiry(now, duration); err != nil {
+		return nil, expires, err
 	}
 	for _, prefix := range given {
 		prefixes = append(prefixes, address.Masked(prefix))
 	}
 	slices.SortFunc(prefixes, netip.Prefix.Compare)
 	return slices.Compact(prefixes), expires, nil
+}
+
+func readExpiry(now time.Time, duration time.Duration) (expires time.Time, err error) {
+	if duration < 0 || duration > longestDuration {
+		return expires, refusef("the duration must be between 0 and 100 years, not %v", duration)
+	}
+	if duration > 0 {
+		expires = now.Add(duration)
+	}
+	return expires, nil
 }

@@ -26,6 +26,10 @@ func (e *Edge) Mount(mux *http.ServeMux) {
 	mux.Handle(control.RouteUnban, withBody(e.unban))
 	mux.Handle(control.RouteAllowAdd, withBody(e.allowAdd))
 	mux.Handle(control.RouteAllowRemove, withBody(e.allowRemove))
+	mux.Handle(control.RouteSetMode, withBody(e.setMode))
+	mux.Handle(control.RouteConns, route(func(now time.Time, _ *http.Request) ([]control.Conn, error) {
+		return e.connections(now, func(netip.Addr) bool { return true }), nil
+	}))
 	mux.Handle(control.RouteAllowed, route(func(now time.Time, _ *http.Request) ([]control.Allowed, error) {
 		return allowRows(now, e.lists.spared.All(now)), nil
 	}))

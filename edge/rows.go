@@ -22,7 +22,7 @@ type banFilter struct {
 func newBanFilter(within netip.Prefix, origin string) (f banFilter, err error) {
 	if f.within = address.Masked(within); origin != "" {
 		if f.origin, f.byOrigin = bans.ParseOrigin(origin); !f.byOrigin {
-			return f, refusef("unknown origin %.40q: use auto, manual or list", origin)
+			return f, refusef("unknown origin %.40q: use auto, manual, list or ipset", origin)
 		}
 	}
 	return f, nil

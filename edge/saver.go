@@ -3,6 +3,7 @@ package edge
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -10,8 +11,13 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/store"
 )
 
-// A storm of bans costs one disk sync per interval.
-const saveEvery = 200 * time.Millisecond
+const (
+	// A storm of bans costs one disk sync per interval.
+	saveEvery = 200 * time.Millisecond
+	// After a failure, such as a full disk, the backlog is retried seldom and in pieces.
+	retryEvery = 2 * time.Second
+	retryPiece = 2000
+)
 
 // saver keeps the store equal to the ban table.
 type saver struct {
@@ -21,22 +27,53 @@ type saver struct {
 	problems *problems
 	// mu makes a caller wait for a batch that took its change before it could.
 	mu sync.Mutex
+	// failedAt is zero unless changes are left over from a failure.
+	failedAt time.Time
 }
 
 func (s *saver) run(ctx context.Context) {
-	every(ctx, saveEvery, func(time.Time) { _ = s.save() }) // A failure shows in status, and is retried.
+	every(ctx, saveEvery, func(now time.Time) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if now.Sub(s.failedAt) >= retryEvery {
+			_ = s.saveAll() // A failure shows in status, and is retried.
+		}
+	})
 }
 
-// save returns nil once every change so far is on disk.
-func (s *saver) save() error {
+// save returns nil once the changes to these prefixes, or with none every change, are on disk.
+func (s *saver) save(prefixes ...netip.Prefix) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	changed := s.feed.Take()
-	err := s.store.SaveBans(time.Now(), s.table, changed)
-	if err != nil {
-		s.feed.Add(changed...)
-		err = fmt.Errorf("bans cannot be saved, and would not survive a restart: %w", err)
+	// A backlog that does not fit must not hold up a change that does.
+	if !s.failedAt.IsZero() && len(prefixes) > 0 {
+		return unsaved(s.store.SaveBans(time.Now(), s.table, prefixes))
+	}
+	return s.saveAll()
+}
+
+func (s *saver) saveAll() (err error) {
+	left := s.feed.Take()
+	for len(left) > 0 && err == nil {
+		n := len(left)
+		if !s.failedAt.IsZero() {
+			n = min(n, retryPiece)
+		}
+		if err = unsaved(s.store.SaveBans(time.Now(), s.table, left[:n])); err == nil {
+			left = left[n:]
+		}
+	}
+	if s.failedAt = (time.Time{}); err != nil {
+		s.feed.Add(left...)
+		s.failedAt = time.Now()
 	}
 	s.problems.set("store", err)
 	return err
+}
+
+func unsaved(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("changes to the ban table are in force but not saved, and would not survive a restart: %w", err)
 }

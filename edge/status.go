@@ -14,27 +14,37 @@ import (
 
 // Status reports the edge's health, layers, tables and rates.
 func (e *Edge) Status() control.Status {
-	now, host, usage, layers := time.Now(), e.config.Host, e.guard.Usage(), e.mirror.layers()
+	now, host, usage, layers := time.Now(), e.limits.Host(), e.guard.Usage(), e.mirror.layers()
+	datagrams := e.datagrams.Usage()
+	watched, _ := e.watcher.Usage()
 	s := control.Status{
-		Problems: append([]string{}, e.problems.list()...), Notes: append([]string{}, e.notes...),
-		EnforcedBy: enforcedBy(layers), Since: date(now, e.started), Listen: e.Addrs(),
+		Problems: append([]string{}, e.problems.list()...), Notes: append([]string{}, *e.notes.Load()...),
+		EnforcedBy: e.enforcedBy(layers), Mode: e.mode(now), HTTP3: e.front.HTTP3, Watched: append([]uint16{}, e.config.Watch.Ports...), Since: date(now, e.started), Listen: e.Addrs(),
 		Scope: "ports", Ports: append([]uint16{}, e.mirror.scope.Ports...),
 		Bans: map[string]int{},
 		Tables: map[string]control.Fill{
-			"connections":      {Used: usage.Connections, Limit: host.Connections},
-			"sources":          {Used: usage.Sources, Limit: host.Sources},
-			"subnets_ipv4":     {Used: usage.Subnets4, Limit: host.Sources},
-			"subnets_ipv6":     {Used: usage.Subnets6, Limit: host.Sources},
-			"known_sources":    {Used: usage.Known, Limit: host.KnownSources},
-			"delayed_requests": {Used: usage.Delayed, Limit: host.DelayedRequests},
-			"body_bytes":       {Used: usage.BodyBytes, Limit: host.BodyBytesInFlight},
+			"connections":           {Used: usage.Connections, Limit: host.Connections},
+			"sources":               {Used: usage.Sources, Limit: host.Sources},
+			"subnets_ipv4":          {Used: usage.Subnets4, Limit: host.Sources},
+			"subnets_ipv6":          {Used: usage.Subnets6, Limit: host.Sources},
+			"datagram_sources_ipv4": {Used: datagrams.Sources4, Limit: host.DatagramSources4},
+			"datagram_sources_ipv6": {Used: datagrams.Sources6, Limit: host.DatagramSources6},
+			"known_sources":         {Used: usage.Known, Limit: host.KnownSources},
+			"delayed_requests":      {Used: usage.Delayed, Limit: host.DelayedRequests},
+			"body_bytes":            {Used: usage.BodyBytes, Limit: host.BodyBytesInFlight},
 		},
 		Counters: e.rates.counters(now, e.totals()),
+	}
+	if len(s.Watched) > 0 {
+		s.Notes = append(s.Notes, fmt.Sprintf("%d sockets open on the watched ports", watched))
 	}
 	if e.config.WholeHost {
 		s.Scope, s.Ports = "host", append([]uint16{}, e.config.KeepOpen...)
 	}
-	for _, origin := range []bans.Origin{bans.Auto, bans.Manual, bans.List} {
+	for _, origin := range bans.Origins() {
+		if origin == bans.Ipset && !e.config.Watch.FollowIpset {
+			continue
+		}
 		running, held, quota := e.table.Fill(now, origin)
 		s.Bans[origin.String()] = running
 		s.Tables["bans_"+origin.String()] = control.Fill{Used: held, Limit: quota}
@@ -59,13 +69,16 @@ func (e *Edge) Status() control.Status {
 // totals returns every counter by name.
 func (e *Edge) totals() map[string]uint64 {
 	counts, front := e.guard.Usage().Counts, &e.front.Counters
+	_, destroyed := e.watcher.Usage()
 	totals := map[string]uint64{
-		"admitted": counts.Verdicts[guard.Admit], "refused": 0, "shed": front.Shed.Load(),
+		"waived": front.Waived.Load(), "destroyed": destroyed, "quic_retries": front.Retries.Load(),
+		"refused_handshakes": front.HandshakesRefused.Load(), "refused_proxy": front.ProxyRefused.Load(),
+		"over_budget_datagrams": e.datagrams.Usage().Dropped,
+		"admitted":              counts.Verdicts[guard.Admit], "refused": front.HandshakesRefused.Load() + front.ProxyRefused.Load(), "shed": front.Shed.Load(),
 		"requests": front.Requests.Load(), "requests_paid": front.Paid.Load(),
 		"requests_delayed": front.Delayed.Load(), "requests_limited": front.Limited.Load(),
 		"requests_over_budget": front.OverBudget.Load(),
 		"offences":             front.Offences.Load(), "bans": counts.Bans, "bans_unrecorded": counts.Unrecorded,
-		"dropped_packets": 0,
 	}
 	for verdict := guard.Admit + 1; verdict < guard.VerdictCount; verdict++ {
 		totals["refused"] += counts.Verdicts[verdict]
@@ -73,7 +86,11 @@ func (e *Edge) totals() map[string]uint64 {
 	}
 	for _, l := range e.mirror.layers() {
 		totals["dropped_packets"] += l.DroppedPackets
+		totals["over_budget_datagrams"] += l.DroppedDatagrams
+		totals["over_budget_syns"] += l.DroppedSYNs
+		totals["would_drop"] += l.WouldDrop
 	}
+	totals["over_budget"] = totals["over_budget_datagrams"] + totals["over_budget_syns"]
 	return totals
 }
 

@@ -17,7 +17,8 @@ func (e *Edge) why(now time.Time, addr netip.Addr) control.Why {
 	st := e.guard.Explain(now, addr)
 	why := control.Why{
 		Address: addr, Verdict: st.Verdict.String(), Reasons: []string{}, Recent: []control.Event{},
-		Banned: st.Verdict != guard.Invalid && e.guard.Barred(now, addr),
+		Banned: st.Banned, Observing: e.guard.Observing(),
+		Connections: e.connections(now, st.Source.Contains),
 	}
 	if entry := e.lists.spared.Match(now, address.Single(addr)); entry.Kind != allow.None && !why.Banned {
 		why.Reasons = append(why.Reasons, "never banned: it is "+describeSpared(entry))

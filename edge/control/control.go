@@ -18,12 +18,14 @@ const (
 	RouteAllowAdd    = "POST /v1/allow/add"    // AllowRequest; []Allowed
 	RouteAllowRemove = "POST /v1/allow/remove" // AllowRequest; []Allowed
 	RouteWhy         = "GET /v1/why"           // ?address=ADDR; Why
+	RouteConns       = "GET /v1/conns"         // []Conn
+	RouteSetMode     = "POST /v1/mode"         // ModeRequest; Mode
 )
 
 // Ban is one row of the ban table.
 type Ban struct {
 	Prefix netip.Prefix `json:"prefix"`
-	// Origin is auto, manual or list.
+	// Origin is auto, manual, list or ipset.
 	Origin string    `json:"origin"`
 	Reason string    `json:"reason"`
 	Since  time.Time `json:"since"`
@@ -90,6 +92,8 @@ type AllowRequest struct {
 type Why struct {
 	Address netip.Addr `json:"address"`
 	Banned  bool       `json:"banned"`
+	// Observing means that nothing is dropped or refused, whatever the verdict.
+	Observing bool `json:"observing"`
 	// Verdict is admit, or the name of the check that would refuse.
 	Verdict string   `json:"verdict"`
 	Reasons []string `json:"reasons"`
@@ -99,6 +103,8 @@ type Why struct {
 	// Standing is nil for an address that is not counted.
 	Standing *Standing `json:"standing"`
 	Recent   []Event   `json:"recent"`
+	// Connections are those of the address's source.
+	Connections []Conn `json:"connections"`
 }
 
 // Standing is how near a source is to its limits.
@@ -116,7 +122,7 @@ type Standing struct {
 
 // Event is something that lately happened to a source, Count times.
 type Event struct {
-	// Kind is refused, scored, closed or banned.
+	// Kind is refused, scored, waived, closed or banned.
 	Kind  string    `json:"kind"`
 	What  string    `json:"what"`
 	Count int       `json:"count"`
@@ -135,11 +141,14 @@ type Status struct {
 	// Problems say why it is not healthy. Notes are worth knowing, but no fault.
 	Problems []string `json:"problems"`
 	Notes    []string `json:"notes"`
-	// EnforcedBy names the layers that hold every ban: xdp, nftables, ipset, accept.
+	// EnforcedBy names the layers that drop whoever is banned: xdp, nftables, ipset, accept. None does while observing.
 	EnforcedBy []string         `json:"enforced_by"`
 	Layers     []Layer          `json:"layers"`
 	Since      time.Time        `json:"since"`
 	Listen     []netip.AddrPort `json:"listen"`
+	HTTP3      bool             `json:"http3"`
+	Watched    []uint16         `json:"watched_ports"`
+	Mode       Mode             `json:"mode"`
 	// Scope is ports or host. Ports are the guarded ones, or those kept open, respectively.
 	Scope string   `json:"scope"`
 	Ports []uint16 `json:"ports"`
@@ -166,4 +175,40 @@ type Layer struct {
 type Counter struct {
 	Total     uint64  `json:"total"`
 	PerSecond float64 `json:"per_second"`
+}
+
+// ModeRequest switches to normal, observe or attack.
+type ModeRequest struct {
+	Mode string `json:"mode"`
+	// For is zero to stay in that mode until the daemon stops.
+	For time.Duration `json:"for_ns"`
+}
+
+// Mode is the mode in force.
+type Mode struct {
+	Name string `json:"name"`
+	// Until, if set, is when the mode called Then takes over.
+	Until *time.Time `json:"until"`
+	Then  string     `json:"then,omitzero"`
+}
+
+// Conn is a live connection. A round trip that has not been measured is nil.
+type Conn struct {
+	Remote netip.AddrPort `json:"remote"`
+	Local  netip.AddrPort `json:"local"`
+	// Protocol is tls during the handshake, then http/1.1, h2 or h3; or tcp on a watched port.
+	Protocol string `json:"protocol"`
+	// State is handshake, headers, request, idle or watched.
+	State string    `json:"state"`
+	Since time.Time `json:"since"`
+
+	KernelRTT *float64 `json:"kernel_rtt_ms"`
+	AppRTT    *float64 `json:"app_rtt_ms"`
+	// TransportRTT is QUIC's own estimate.
+	TransportRTT *float64 `json:"transport_rtt_ms"`
+	Retransmits  int      `json:"retransmits"`
+	// WindowStalled is how long the peer's full receive window has held up our sending.
+	WindowStalled float64 `json:"window_stalled_ms"`
+	// Verdict is clean, far, lossy, holding or unknown.
+	Verdict string `json:"verdict"`
 }

@@ -36,6 +36,9 @@ func ParsePrefix(text string) (netip.Prefix, error) {
 	if err != nil {
 		return netip.Prefix{}, fmt.Errorf("%.60q is not a prefix: the length after the slash must be 0 to %d", text, addr.BitLen())
 	}
+	if addr.Is4In6() && prefix.Bits() < 96 {
+		return netip.Prefix{}, fmt.Errorf("%.60q mixes an IPv4 address with an IPv6 length: write it as plain IPv4", text)
+	}
 	return Masked(prefix), nil
 }
 

@@ -3,6 +3,7 @@ package allow
 
 import (
 	"net/netip"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -68,21 +69,26 @@ func (l *List) Set(entries []Entry) {
 	l.table.Store(table)
 }
 
-// Match returns the strongest entry that covers the whole prefix. Its Kind is
-// None if there is none.
-func (l *List) Match(now time.Time, prefix netip.Prefix) (best Entry) {
+// Match returns the strongest entry that covers the whole prefix, of a kind not
+// ignored. Its Kind is None if there is none.
+func (l *List) Match(now time.Time, prefix netip.Prefix, ignored ...Kind) (best Entry) {
 	table := l.table.Load()
 	if table == nil {
 		return best
 	}
 	for entries := range address.Covering(table, prefix) {
 		for _, e := range entries {
-			if e.Kind > best.Kind && e.Running(now) {
+			if e.Kind > best.Kind && e.Running(now) && !slices.Contains(ignored, e.Kind) {
 				best = e
 			}
 		}
 	}
 	return best
+}
+
+// Trusts reports whether addr is a trusted proxy, whatever else it is.
+func (l *List) Trusts(now time.Time, addr netip.Addr) bool {
+	return l.Match(now, address.Single(addr), Loopback, Allowed).Kind == Proxy
 }
 
 // Within returns the running entries that lie in prefix, in address order.

@@ -16,12 +16,21 @@ const (
 	Auto Origin = iota
 	Manual
 	List
+	// Ipset bans are read from another program's set.
+	Ipset
 	originCount
 )
 
-var originNames = [originCount]string{"auto", "manual", "list"}
+var originNames = [originCount]string{"auto", "manual", "list", "ipset"}
 
 func (o Origin) String() string { return originNames[o] }
+
+// Own reports whether bans of this origin are ours to store and lift, as
+// opposed to copied from a source that has the last word.
+func (o Origin) Own() bool { return o == Auto || o == Manual }
+
+// Origins lists every origin.
+func Origins() []Origin { return []Origin{Auto, Manual, List, Ipset} }
 
 // ParseOrigin is the inverse of String.
 func ParseOrigin(name string) (Origin, bool) {

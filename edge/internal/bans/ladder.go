@@ -2,9 +2,7 @@ package bans
 
 import (
 	"errors"
-	"fmt"
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
@@ -36,10 +34,8 @@ func (t *Table) Convict(now time.Time, c Charge, l *limits.Limits) ([]Ban, error
 		return nil, err
 	}
 	made := []Ban{ban}
-	if c.Source.Addr().Is6() && !c.Soft && l.CollapseAfter > 0 {
-		if wide, ok := t.collapse(now, c.Source, l); ok {
-			made = append(made, wide)
-		}
+	if wide, ok := t.judgeSubnet(now, ban, l); ok {
+		made = append(made, wide)
 	}
 	return made, nil
 }
@@ -63,45 +59,4 @@ func (t *Table) sentence(now time.Time, c Charge, l *limits.Limits) (Ban, error)
 	}
 	t.put(ban)
 	return ban, nil
-}
-
-// collapse bans source's subnet once enough of its sources are banned: whoever
-// holds a /48 has 65,536 sources, and could otherwise fill the table.
-func (t *Table) collapse(now time.Time, source netip.Prefix, l *limits.Limits) (Ban, bool) {
-	subnet := l.Subnet(source.Addr())
-	if !slices.Contains(t.neighbours[subnet], source) {
-		t.neighbours[subnet] = append(t.neighbours[subnet], source)
-	}
-	if len(t.neighbours[subnet]) < l.CollapseAfter {
-		return Ban{}, false
-	}
-	members := t.pruneNeighbours(now, subnet)
-	if len(members) < l.CollapseAfter {
-		return Ban{}, false
-	}
-	delete(t.neighbours, subnet)
-	reason := fmt.Sprintf("%d sources of this subnet banned", len(members))
-	wide, err := t.sentence(now, Charge{Source: subnet, Reason: reason, LeastRung: l.ScoreRung}, l)
-	if err != nil {
-		return Ban{}, false
-	}
-	for _, member := range members {
-		if ban := t.shelves[Auto].get(member).Ban; !ban.Outlasts(&wide) {
-			ban.Expires = now
-			t.put(ban)
-		}
-	}
-	return wide, true
-}
-
-// pruneNeighbours keeps, and returns, the subnet's sources whose bans still run.
-func (t *Table) pruneNeighbours(now time.Time, subnet netip.Prefix) []netip.Prefix {
-	members := slices.DeleteFunc(t.neighbours[subnet], func(p netip.Prefix) bool {
-		r := t.shelves[Auto].get(p)
-		return r == nil || !r.Running(now) || r.Soft
-	})
-	if t.neighbours[subnet] = members; len(members) == 0 {
-		delete(t.neighbours, subnet)
-	}
-	return members
 }

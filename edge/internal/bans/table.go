@@ -15,20 +15,20 @@ import (
 type Table struct {
 	decay time.Duration
 
-	mu      sync.RWMutex
-	shelves [originCount]shelf
-	feeds   []*Feed
-	// neighbours lists, per IPv6 subnet, the sources banned lately.
-	neighbours map[netip.Prefix][]netip.Prefix
+	mu         sync.RWMutex
+	shelves    [originCount]shelf
+	feeds      []*Feed
+	neighbours map[netip.Prefix]*neighbourhood
 }
 
 // NewTable returns a table that holds the stored bans, even beyond a quota that
 // has since been lowered.
 func NewTable(host limits.Host, stored []Ban) *Table {
-	t := &Table{decay: host.LadderDecay, neighbours: map[netip.Prefix][]netip.Prefix{}}
+	t := &Table{decay: host.LadderDecay, neighbours: map[netip.Prefix]*neighbourhood{}}
 	t.shelves[Auto].quota = host.AutoBans
 	t.shelves[Manual].quota = host.ManualBans
 	t.shelves[List].quota = host.ListEntries
+	t.shelves[Ipset].quota = host.ListEntries
 	for _, b := range stored {
 		t.shelves[b.Origin].put(b)
 	}
@@ -64,19 +64,26 @@ func (t *Table) Add(now time.Time, bans []Ban) (made, kept []Ban, err error) {
 	return made, kept, nil
 }
 
-// SetList makes the block list's bans exactly these prefixes, each with its reason.
-func (t *Table) SetList(now time.Time, reasons map[netip.Prefix]string) {
+// Replace makes the bans of an origin that is not our own exactly these.
+func (t *Table) Replace(origin Origin, bans []Ban) {
+	// A source that counts down in whole seconds gives a slightly different expiry at each reading.
+	const jitter = 2 * time.Second
+	wanted := make(map[netip.Prefix]struct{}, len(bans))
+	for _, b := range bans {
+		wanted[b.Prefix] = struct{}{}
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	s := &t.shelves[List]
+	s := &t.shelves[origin]
 	for _, r := range slices.Clone(s.byExpiry) {
-		if _, listed := reasons[r.Prefix]; !listed {
+		if _, ok := wanted[r.Prefix]; !ok {
 			t.remove(r)
 		}
 	}
-	for prefix, reason := range reasons {
-		if old := s.get(prefix); old == nil || old.Reason != reason {
-			t.put(Ban{Prefix: prefix, Origin: List, Reason: reason, Since: now})
+	for _, b := range bans {
+		b.Origin = origin
+		if old := s.get(b.Prefix); old == nil || old.Reason != b.Reason || old.Expires.Sub(b.Expires).Abs() > jitter {
+			t.put(b)
 		}
 	}
 }
@@ -112,11 +119,17 @@ func (t *Table) Sweep(now time.Time) {
 	}
 }
 
-// Blocks reports whether a running ban of this origin covers addr.
-func (t *Table) Blocks(now time.Time, origin Origin, addr netip.Addr) bool {
+// Blocks reports whether a running ban covers addr, and if so whether the block list does.
+func (t *Table) Blocks(now time.Time, addr netip.Addr) (banned, listed bool) {
+	single := address.Single(addr)
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	return t.blocks(now, origin, address.Single(addr))
+	for _, origin := range [...]Origin{List, Auto, Manual, Ipset} {
+		if t.blocks(now, origin, single) {
+			return true, origin == List
+		}
+	}
+	return false, false
 }
 
 func (t *Table) blocks(now time.Time, origin Origin, prefix netip.Prefix) bool {

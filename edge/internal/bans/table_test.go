@@ -52,11 +52,11 @@ func TestAnEndedBanHidesNoWiderOne(t *testing.T) {
 	add(t, table, "198.51.100.128/25", time.Minute)
 	add(t, table, "0.0.0.0/0", time.Hour)
 	for after, want := range map[time.Duration]bool{0: true, time.Second: true, time.Minute: true, time.Hour: false} {
-		if table.Blocks(start.Add(after), Manual, netip.MustParseAddr("198.51.100.129")) != want {
+		if banned, _ := table.Blocks(start.Add(after), netip.MustParseAddr("198.51.100.129")); banned != want {
 			t.Errorf("after %v: want %v", after, want)
 		}
 	}
-	if table.Blocks(start, Manual, netip.MustParseAddr("2001:db8::1")) {
+	if banned, _ := table.Blocks(start, netip.MustParseAddr("2001:db8::1")); banned {
 		t.Error("an IPv4 ban covers IPv6")
 	}
 }
@@ -70,7 +70,7 @@ func TestNoBanShortensAnother(t *testing.T) {
 	add(t, table, "192.0.2.1/32", 0)
 	add(t, table, "192.0.2.1/32", 2*time.Hour)
 	convict(t, table, l, start, "192.0.2.1/32")
-	if !table.Blocks(start.AddDate(50, 0, 0), Manual, netip.MustParseAddr("192.0.2.1")) {
+	if banned, _ := table.Blocks(start.AddDate(50, 0, 0), netip.MustParseAddr("192.0.2.1")); !banned {
 		t.Error("the permanent ban ended")
 	}
 }
@@ -123,12 +123,12 @@ func TestBannedSourcesCollapseIntoTheirSubnet(t *testing.T) {
 	}
 }
 
-func TestSetListAnnouncesOnlyWhatChanged(t *testing.T) {
+func TestReplaceAnnouncesOnlyWhatChanged(t *testing.T) {
 	table, _ := strict(nil)
 	kept, dropped, added := prefix("10.0.0.0/8"), prefix("172.16.0.0/12"), prefix("192.168.0.0/16")
-	table.SetList(start, map[netip.Prefix]string{kept: "x", dropped: "x"})
+	table.Replace(Ipset, []Ban{{Prefix: kept, Expires: start}, {Prefix: dropped}})
 	feed := table.Follow()
-	table.SetList(start, map[netip.Prefix]string{kept: "x", added: "x"})
+	table.Replace(Ipset, []Ban{{Prefix: kept, Expires: start.Add(time.Second)}, {Prefix: added}})
 	if changed := slices.SortedFunc(slices.Values(feed.Take()), netip.Prefix.Compare); !slices.Equal(changed, []netip.Prefix{dropped, added}) {
 		t.Errorf("changed: %v", changed)
 	}
@@ -142,6 +142,32 @@ func TestCleanReason(t *testing.T) {
 	} {
 		if got := CleanReason(text); got != want {
 			t.Errorf("%q: got %q", text, got)
+		}
+	}
+}
+
+func TestASubnetIsBannedOnlyIfAskedAndWithinTheWindow(t *testing.T) {
+	for after, want := range map[int]int{0: 1, 3: 2} {
+		table, l := strict(func(l *limits.Limits, _ *limits.Host) { l.SubnetBanAfter = after })
+		for i, minutes := range []time.Duration{0, 6, 11} {
+			if made := convict(t, table, l, start.Add(minutes*time.Minute), fmt.Sprintf("192.0.2.%d/32", i)); len(made) != 1 {
+				t.Fatalf("banned the subnet at minute %d", minutes)
+			}
+		}
+		if made := convict(t, table, l, start.Add(15*time.Minute), "192.0.2.9/32"); len(made) != want || want == 2 && made[1].Prefix != prefix("192.0.2.0/24") {
+			t.Errorf("after %d: %+v", after, made)
+		}
+	}
+}
+
+func TestSoftBansCollapseSoftly(t *testing.T) {
+	table, l := strict(func(l *limits.Limits, _ *limits.Host) {
+		l.SoftBan, l.CollapseAfter, l.SubnetBanAfter = time.Minute, 3, 2
+	})
+	for i := range 3 {
+		made, err := table.Convict(start, Charge{Source: prefix(fmt.Sprintf("2001:db8:1:%x::/64", i)), Soft: true}, l)
+		if collapsed := len(made) == 2; err != nil || collapsed != (i == 2) || !made[len(made)-1].Soft {
+			t.Fatalf("ban %d: %+v, %v", i, made, err)
 		}
 	}
 }

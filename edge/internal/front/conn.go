@@ -1,58 +1,74 @@
 package front
 
 import (
-	"net"
+	"crypto/tls"
+	"net/netip"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/journal"
+	"github.com/hv-edge/hv-edge/edge/internal/path"
 )
 
-// conn is an admitted socket, as TLS sees it. It holds the slot, and the record
-// of what we are waiting for that the watchdog reads.
-type conn struct {
-	*net.TCPConn
-	server *Server
-	slot   guard.Slot
-	ended  atomic.Bool
+// The protocols, by their ALPN names.
+const (
+	http1 = "http/1.1"
+	http2 = "h2"
+	h3    = "h3"
+)
 
-	received, sent atomic.Int64
-	// records belongs to the reader, and stalled to the watchdog.
-	records frameScanner
-	stalled bool
+// Cancelled streams are counted over this long.
+const resetWindow = 10 * time.Second
+
+// link is the TCP socket or QUIC connection under a conn.
+type link interface {
+	close(abrupt bool)
+	// probe starts or stops testing whether the peer still answers.
+	probe(on bool)
+	sample() path.Sample
+}
+
+// conn is an admitted connection. It holds the slot, and the record of what we
+// are waiting for that the watchdog reads.
+type conn struct {
+	party
+	link          link
+	remote, local netip.AddrPort
+	opened        time.Time
 
 	mu sync.Mutex
+	// tls and protocol are set once, before the first request.
+	tls      tls.ConnectionState
+	protocol string
 	// Each is when that wait began, or zero.
 	handshakeSince, recordSince, headSince time.Time
 	exchanges                              []*exchange
 	idleSince                              time.Time
+
+	// openStreams is set for HTTP/2, where a response can wait unsent after its
+	// handler has returned. unsentSince is when one was first seen to.
+	openStreams map[uint32]struct{}
+	unsentSince time.Time
+
+	resets      int
+	resetsSince time.Time
 }
 
-func (c *conn) open(s *Server, tcp *net.TCPConn, now time.Time) {
-	c.TCPConn, c.server, c.handshakeSince, c.records = tcp, s, now, tlsRecords()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.conns[c] = struct{}{}
+type connKey struct{}
+
+// register makes the connection visible to the watchdog.
+func (c *conn) register(now time.Time, l link, remote, local netip.AddrPort) {
+	c.link, c.remote, c.local, c.opened, c.handshakeSince = l, remote, local, now, now
+	c.server.mu.Lock()
+	defer c.server.mu.Unlock()
+	c.server.conns[c] = struct{}{}
 }
 
-// Read follows TLS record boundaries, because a record that is dripped in shows
-// nothing at all above TLS.
-func (c *conn) Read(p []byte) (int, error) {
-	n, err := c.TCPConn.Read(p)
-	if n > 0 {
-		c.received.Add(int64(n))
-		progressed := false
-		c.records.feed(p[:n], func([]byte) { progressed = true })
-		c.updateWait(&c.recordSince, progressed, c.records.midFrame())
-	}
-	return n, err
-}
-
-func (c *conn) Write(p []byte) (int, error) {
-	c.sent.Add(int64(len(p)))
-	return c.TCPConn.Write(p)
+func (c *conn) established(state tls.ConnectionState, protocol string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.tls, c.protocol, c.handshakeSince, c.idleSince = state, protocol, time.Time{}, time.Now()
 }
 
 // updateWait ends the wait if the peer has completed something, and starts one
@@ -68,19 +84,37 @@ func (c *conn) updateWait(since *time.Time, progressed, incomplete bool) {
 	}
 }
 
-func (c *conn) Close() error {
-	c.end(c.server.Guard.Release)
-	return nil
+func (c *conn) close() {
+	c.judgeAbandonment(time.Now())
+	c.end(c.server.Guard.Release, false)
 }
 
-// end closes the socket and frees the slot. It reports whether this call did so.
-func (c *conn) end(free func(time.Time, *guard.Slot)) bool {
+// judgeAbandonment scores a client that leaves after stalling for over half a
+// timeout, since a loris could otherwise renew its connections just in time.
+func (c *conn) judgeAbandonment(now time.Time) {
+	l := c.slot.Limits()
+	c.mu.Lock()
+	since, limit := c.headSince, l.HeaderTimeout
+	if !c.handshakeSince.IsZero() {
+		since, limit = c.handshakeSince, l.HandshakeTimeout
+	}
+	c.mu.Unlock()
+	if since.IsZero() || now.Sub(since) < max(limit/2, stallAfter) || c.ended.Load() || c.server.stopping.Load() {
+		return
+	}
+	if !c.server.pulse.stalledSince(since, now) && c.link.sample().Excuse() == "" {
+		c.offend(now, "stalled, then left")
+	}
+}
+
+// end closes the link and frees the slot. It reports whether this call did so.
+func (c *conn) end(free func(time.Time, *guard.Slot), abrupt bool) bool {
 	if c.ended.Swap(true) {
 		return false
 	}
 	// The slot goes first: a client that sees the close may reconnect at once.
 	free(time.Now(), &c.slot)
-	c.TCPConn.Close()
+	c.link.close(abrupt)
 	c.server.mu.Lock()
 	defer c.server.mu.Unlock()
 	delete(c.server.conns, c)
@@ -89,28 +123,73 @@ func (c *conn) end(free func(time.Time, *guard.Slot)) bool {
 
 // cut resets the connection.
 func (c *conn) cut(now time.Time, why string) {
-	_ = c.SetLinger(0) // It fails only if the socket is already closed.
-	if c.end(c.server.Guard.Release) {
+	if c.end(c.server.Guard.Release, true) {
 		c.record(now, journal.Closed, why)
 	}
 }
 
-// offend scores the source, unless the trouble comes from our own closing.
-func (c *conn) offend(now time.Time, reason string) {
-	if c.ended.Load() {
-		return
+// expel cuts the connection for its conduct. A proxy's is spared, since its
+// other clients have done nothing.
+func (c *conn) expel(now time.Time, why string) {
+	if g := c.server.Guard; !g.Observing() && !g.Trusts(now, c.slot.Addr()) {
+		c.cut(now, why)
 	}
-	c.server.Counters.Offences.Add(1)
-	c.record(now, journal.Scored, reason)
-	c.server.Guard.Offend(now, &c.slot, reason)
 }
 
 func (c *conn) protocolError(now time.Time) {
-	if c.server.Guard.ProtocolError(now, &c.slot) {
-		c.cut(now, "too many protocol errors")
+	if !c.server.Guard.ProtocolError(now, &c.slot) {
+		return
+	}
+	c.mu.Lock()
+	saturated := len(c.exchanges) >= c.server.Limits.Host().Streams
+	c.mu.Unlock()
+	if saturated {
+		c.offend(now, "stream flood")
+	}
+	c.expel(now, "too many protocol errors")
+}
+
+// countResets notes streams that were opened to no purpose, and the like. Each
+// costs us a request's work, and the client a few bytes.
+func (c *conn) countResets(now time.Time, n int) {
+	limit := c.slot.Limits().ResetsPerConnection
+	c.mu.Lock()
+	if now.Sub(c.resetsSince) >= resetWindow {
+		c.resets, c.resetsSince = 0, now
+	}
+	crossed := c.resets <= limit && c.resets+n > limit
+	c.resets += n
+	c.mu.Unlock()
+	if crossed {
+		c.offend(now, "flood of cancelled streams or control frames")
+		c.expel(now, "too many cancelled streams or control frames")
 	}
 }
 
-func (c *conn) record(now time.Time, kind journal.Kind, what string) {
-	c.server.Journal.Record(now, c.slot.Limits().Source(c.slot.Addr()), kind, what)
+// idleFor returns how long the connection has been without a request, or 0.
+func (c *conn) idleFor(now time.Time) time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.exchanges) > 0 || c.idleSince.IsZero() {
+		return 0
+	}
+	return now.Sub(c.idleSince)
+}
+
+func (c *conn) report() path.Report {
+	sample := c.link.sample()
+	r := path.Report{Remote: c.remote, Local: c.local, Opened: c.opened, Sample: sample, Verdict: sample.Judge(c.slot.Limits())}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch r.Protocol = c.protocol; {
+	case c.protocol == "":
+		r.Protocol, r.State = "tls", "handshake"
+	case len(c.exchanges) > 0:
+		r.State = "request"
+	case !c.headSince.IsZero():
+		r.State = "headers"
+	default:
+		r.State = "idle"
+	}
+	return r
 }

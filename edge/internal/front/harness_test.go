@@ -8,15 +8,18 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"path/filepath"
 	"slices"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/quic-go/quic-go"
+	"github.com/quic-go/quic-go/http3"
+
 	"github.com/hv-edge/hv-edge/edge/internal/allow"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/edge/internal/certs"
+	"github.com/hv-edge/hv-edge/edge/internal/datagram"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/journal"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
@@ -57,23 +60,25 @@ func newRig(t *testing.T, upstream http.HandlerFunc, change func(*limits.Limits,
 		change(&l, &host)
 	}
 	now := time.Now()
-	certificate, err := certs.SelfSigned(filepath.Join(t.TempDir(), "cert.pem"), now, nil)
+	certificates, err := certs.Open(certs.Config{}, t.TempDir(), nil)
 	check(t, err)
-	listeners, err := Listen([]netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:0")})
-	check(t, err)
-	events := journal.New(now, host)
-	server := New(Config{
-		Host: host, Journal: events, Certificate: &certificate, Logger: slog.New(slog.DiscardHandler),
-		Guard: guard.New(guard.Config{
-			Host: host, Networks: limits.NewNetworks(l, nil), Bans: bans.NewTable(host, nil), Allow: new(allow.List), Start: now,
-			OnBan: func(b bans.Ban) {
-				events.Record(b.Since, b.Prefix, journal.Banned, b.Expires.Sub(b.Since).String()+" for "+b.Reason)
-			},
-		}),
+	events, live := journal.New(now, host), limits.NewLive(host, l, nil)
+	g := guard.New(guard.Config{
+		Limits: live, Bans: bans.NewTable(host, nil), Allow: new(allow.List), Start: now,
+		OnKnown: func(netip.Prefix, time.Time) {},
+		OnBan: func(b bans.Ban) {
+			events.Record(b.Since, b.Prefix, journal.Banned, b.Expires.Sub(b.Since).String()+" for "+b.Reason)
+		},
 	})
+	server := New(Config{
+		Limits: live, Guard: g, Datagrams: datagram.New(now, live, g), Journal: events, Certificates: certificates,
+		Logger: slog.New(slog.DiscardHandler), HTTP3: true, OnFlow: func(datagram.Flow, bool) {},
+	})
+	bound, err := server.Listen([]netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:0")})
+	check(t, err)
 	ctx, stop := context.WithCancel(context.Background())
 	var serving sync.WaitGroup
-	serving.Go(func() { server.Serve(ctx, listeners, upstream) })
+	serving.Go(func() { server.Serve(ctx, upstream, false) })
 	t.Cleanup(func() {
 		stop()
 		serving.Wait()
@@ -81,7 +86,7 @@ func newRig(t *testing.T, upstream http.HandlerFunc, change func(*limits.Limits,
 			t.Errorf("still held after shutdown: %+v", u)
 		}
 	})
-	return &rig{t, server, listeners[0].Addr().String()}
+	return &rig{t, server, bound[0].String()}
 }
 
 func (r *rig) dialFrom(addr netip.Addr) (net.Conn, error) {
@@ -110,13 +115,26 @@ func (r *rig) send(conn net.Conn, text string) net.Conn {
 	return conn
 }
 
-// bothVersions runs a test over HTTP/1.1 and HTTP/2.
-func bothVersions(t *testing.T, test func(t *testing.T, major int)) {
+// everyVersion runs a test over HTTP/1.1, 2 and 3.
+func everyVersion(t *testing.T, test func(t *testing.T, major int)) {
 	t.Run("HTTP1", func(t *testing.T) { test(t, 1) })
 	t.Run("HTTP2", func(t *testing.T) { test(t, 2) })
+	t.Run("HTTP3", func(t *testing.T) { test(t, 3) })
 }
 
 func (r *rig) client(major int) *http.Client {
+	if major == 3 {
+		udp, err := net.ListenUDP("udp4", &net.UDPAddr{IP: visitor.AsSlice()})
+		check(r.T, err)
+		transport := &http3.Transport{
+			TLSClientConfig: &tls.Config{InsecureSkipVerify: true},
+			Dial: func(ctx context.Context, addr string, secure *tls.Config, config *quic.Config) (*quic.Conn, error) {
+				return quic.Dial(ctx, udp, net.UDPAddrFromAddrPort(netip.MustParseAddrPort(addr)), secure, config)
+			},
+		}
+		r.Cleanup(func() { transport.Close(); udp.Close() })
+		return &http.Client{Transport: transport, Timeout: 30 * time.Second}
+	}
 	transport := &http.Transport{
 		TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, ForceAttemptHTTP2: major == 2,
 		DialContext: func(context.Context, string, string) (net.Conn, error) { return r.dialFrom(visitor) },
@@ -181,7 +199,7 @@ func (r *rig) endsWith(offences ...string) {
 		return u.Verdicts[guard.Admit] > 0 && u.Connections == 0
 	})
 	if got := r.events(journal.Scored); !slices.Equal(got, offences) {
-		r.Errorf("scored %q, want %q", got, offences)
+		r.Errorf("scored %q, want %q; journal: %+v", got, offences, r.Journal.Recent(r.Guard.Source(visitor)))
 	}
 }
 

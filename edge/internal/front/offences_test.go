@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/net/http2"
+	h2 "golang.org/x/net/http2"
 
 	"github.com/hv-edge/hv-edge/edge/internal/journal"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
@@ -23,10 +23,10 @@ const (
 	packedGet = "\x82\x87\x84"
 )
 
-func (r *rig) http2Session() (*tls.Conn, *http2.Framer) {
+func (r *rig) http2Session() (*tls.Conn, *h2.Framer) {
 	session := r.secure(r.dial(), "h2")
-	r.send(session, http2.ClientPreface)
-	framer := http2.NewFramer(session, session)
+	r.send(session, h2.ClientPreface)
+	framer := h2.NewFramer(session, session)
 	framer.AllowIllegalWrites = true
 	check(r.T, framer.WriteSettings())
 	return session, framer
@@ -84,7 +84,7 @@ func TestWhatIsAnOffence(t *testing.T) {
 		"a bad HTTP/2 preface": {nil, func(r *rig) { r.send(r.secure(r.dial(), "h2"), "NOT * HTTP/2.0\r\n\r\n") }, malformed},
 		"an unfinished HTTP/2 header block": {headers, func(r *rig) {
 			_, framer := r.http2Session()
-			check(r.T, framer.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: []byte(packedGet)}))
+			check(r.T, framer.WriteHeaders(h2.HeadersFrameParam{StreamID: 1, BlockFragment: []byte(packedGet)}))
 			for framer.WriteContinuation(1, false, nil) == nil {
 				time.Sleep(20 * time.Millisecond)
 			}
@@ -133,14 +133,16 @@ func TestOurOwnPauseIsNobodysOffence(t *testing.T) {
 	r.dial()
 	r.eventually("the connection is admitted", func() bool { return len(r.snapshot()) == 1 })
 	c, resumed := r.snapshot()[0], time.Now().Add(time.Minute)
-	c.timeOut(resumed, c.appendWaits(nil)[0], resumed)
+	if w := (watchdog{now: resumed, resumedAt: resumed}); w.timeOut(&c.party, c.appendWaits(nil)[0], "") {
+		c.cut(resumed, "timed out")
+	}
 	r.endsWith()
 }
 
 func TestASlowBodyIsCut(t *testing.T) {
 	for name, minRate := range map[string]int{"by time": 0, "by rate": 1000} {
 		t.Run(name, func(t *testing.T) {
-			bothVersions(t, func(t *testing.T, major int) {
+			everyVersion(t, func(t *testing.T, major int) {
 				r := newRig(t, drain, func(l *limits.Limits, _ *limits.Host) { l.BodyTimeout, l.MinBytesPerSecond = brief, minRate })
 				if a, err := r.post(r.client(major), &drip{count: 500, size: 1, pause: 20 * time.Millisecond}, nil); err == nil {
 					t.Errorf("answered %d", a.status)
@@ -152,14 +154,14 @@ func TestASlowBodyIsCut(t *testing.T) {
 }
 
 func TestALongTransferAboveTheMinimumRateFinishes(t *testing.T) {
-	bothVersions(t, func(t *testing.T, major int) {
+	everyVersion(t, func(t *testing.T, major int) {
 		r := newRig(t, drain, func(l *limits.Limits, _ *limits.Host) { l.BodyTimeout, l.MinBytesPerSecond = time.Second, 1000 })
 		r.expect(http.StatusOK, r.client(major), &drip{count: 100, size: 5000, pause: 20 * time.Millisecond}, nil)
 	})
 }
 
 func TestASlowUpstreamIsNotTheClientsFault(t *testing.T) {
-	bothVersions(t, func(t *testing.T, major int) {
+	everyVersion(t, func(t *testing.T, major int) {
 		r := newRig(t, func(w http.ResponseWriter, req *http.Request) {
 			time.Sleep(2 * time.Second)
 			drain(w, req)
@@ -172,7 +174,7 @@ func TestASlowUpstreamIsNotTheClientsFault(t *testing.T) {
 }
 
 func TestAClientThatStopsReadingIsCut(t *testing.T) {
-	bothVersions(t, func(t *testing.T, major int) {
+	everyVersion(t, func(t *testing.T, major int) {
 		r := newRig(t, func(w http.ResponseWriter, _ *http.Request) {
 			_, _ = io.Copy(w, &drip{count: 10_000, size: 32 << 10})
 		}, func(l *limits.Limits, _ *limits.Host) { l.WriteTimeout = brief })
@@ -188,7 +190,7 @@ func TestTooManyStreamErrorsCloseWithoutABan(t *testing.T) {
 	session, framer := r.http2Session()
 	for i := range uint32(50) {
 		// A request without a path.
-		check(t, framer.WriteHeaders(http2.HeadersFrameParam{StreamID: 2*i + 1, BlockFragment: []byte(packedGet[:2]), EndHeaders: true, EndStream: true}))
+		check(t, framer.WriteHeaders(h2.HeadersFrameParam{StreamID: 2*i + 1, BlockFragment: []byte(packedGet[:2]), EndHeaders: true, EndStream: true}))
 	}
 	_, _ = io.Copy(io.Discard, session)
 	r.endsWith()
@@ -213,7 +215,7 @@ func TestTheHeaviestSubnetsIdleConnectionsGiveWay(t *testing.T) {
 		conn.Close()
 	}
 	r.secure(from("127.0.3.1"))
-	if closed, refused := r.events(journal.Closed), r.events(journal.Refused); !slices.Equal(closed, []string{"idle while the host is full"}) || !slices.Equal(refused, []string{"global-full"}) {
+	if closed, refused := r.events(journal.Closed), r.events(journal.Refused); !slices.Equal(closed, []string{"idle or stalled while the host is full"}) || !slices.Equal(refused, []string{"global-full"}) {
 		t.Errorf("closed %q, refused %q", closed, refused)
 	}
 	if _, err := r.send(light, get).Read(make([]byte, 1)); err != nil {

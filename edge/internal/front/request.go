@@ -1,42 +1,50 @@
 package front
 
 import (
+	"context"
+	"fmt"
 	"math"
 	"net/http"
+	"net/netip"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/journal"
 )
 
 // serveHTTP applies the per-request limits, then lets the upstream answer.
 func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request) {
-	st := r.Context().Value(streamKey{}).(*stream)
-	c, now := st.conn, time.Now()
-	x := st.beginExchange(w, r)
-	defer x.finish()
+	c, now := r.Context().Value(connKey{}).(*conn), time.Now()
 	s.Counters.Requests.Add(1)
+	x := &exchange{conn: c, who: &c.party, request: r, response: w, bodyDone: r.ContentLength == 0}
+	// net/http goes on using the original, and decides by the type of its body.
+	inner := *r
+	inner.TLS = &c.tls
+	refusal := s.findClient(now, x, &inner)
+	x.begin()
+	defer x.finish()
 
-	// The ban may be a moment ahead of the closing of its connections.
-	if s.Guard.Barred(now, c.slot.Addr()) {
+	// A ban may be a moment ahead of the closing of its connections.
+	if s.Guard.Evicts(now, &c.slot) {
 		c.cut(now, "source is banned")
 		return
 	}
-	if crossSite(r) {
-		s.Guard.CrossSite(now, &c.slot)
-	}
-	if !s.pace(now, c, w, r) {
+	if refusal != 0 {
+		w.WriteHeader(refusal)
 		return
 	}
-	if most := int64(c.slot.Limits().MaxBodyBytes); most > 0 && r.ContentLength > most {
+	if crossSite(r) {
+		s.Guard.MaybeBrowser(now, &x.who.slot)
+	}
+	if !s.pace(now, x.who, w, &inner) {
+		return
+	}
+	if most := int64(x.who.slot.Limits().MaxBodyBytes); most > 0 && r.ContentLength > most {
 		w.WriteHeader(http.StatusRequestEntityTooLarge)
 		return
 	}
-
-	// net/http goes on using the original, and decides by the type of its body.
-	inner := *r
-	inner.TLS = &st.tls
 	if r.ContentLength != 0 {
 		inner.Body = (*requestBody)(x)
 	}
@@ -46,13 +54,42 @@ func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request) {
 	x.completeResponse()
 }
 
+// findClient makes the client behind a trusted proxy answer for the request. It
+// returns the status to refuse with, if the guard does not admit that client.
+func (s *Server) findClient(now time.Time, x *exchange, inner *http.Request) (refusal int) {
+	trusted := func(addr netip.Addr) bool { return s.Guard.Trusts(now, addr) }
+	if !s.ForwardedFor || !trusted(x.conn.slot.Addr()) {
+		return 0
+	}
+	client := forwardedClient(inner.Header, trusted)
+	if !client.IsValid() {
+		return 0
+	}
+	who := &party{server: s}
+	switch verdict := s.Guard.AdmitGuest(now, client, true, &who.slot); {
+	case who.admitted(now, verdict):
+	case verdict == guard.Invalid || verdict == guard.Blacklisted || verdict == guard.Banned:
+		return http.StatusForbidden
+	default:
+		x.response.Header().Set("Retry-After", "1")
+		return http.StatusTooManyRequests
+	}
+	ctx, cancel := context.WithCancel(inner.Context())
+	*inner = *inner.WithContext(ctx)
+	x.who, x.cancel, inner.RemoteAddr = who, cancel, netip.AddrPortFrom(client, 0).String()
+	return 0
+}
+
 // pace applies the request rate, and reports whether to serve the request.
-func (s *Server) pace(now time.Time, c *conn, w http.ResponseWriter, r *http.Request) bool {
-	pace := s.Guard.Request(now, &c.slot)
+func (s *Server) pace(now time.Time, who *party, w http.ResponseWriter, r *http.Request) bool {
+	pace := s.Guard.Request(now, &who.slot)
 	switch {
 	case pace.Refused:
 		s.Counters.Limited.Add(1)
-		c.record(now, journal.Refused, "request-rate")
+		who.record(now, journal.Refused, "request-rate")
+		if s.Guard.Observing() {
+			return true
+		}
 		w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(pace.Wait.Seconds()))))
 		w.WriteHeader(http.StatusTooManyRequests)
 		return false
@@ -75,4 +112,11 @@ func crossSite(r *http.Request) bool {
 	}
 	origin := r.Header.Get("Origin")
 	return origin != "" && !strings.EqualFold(strings.TrimPrefix(origin, "https://"), r.Host)
+}
+
+// announceHTTP3 tells a client that reached us directly over TCP that it can use QUIC.
+func (x *exchange) announceHTTP3(header http.Header) {
+	if s, overTCP := x.conn.link.(*socket); overTCP && !s.proxied && x.conn.server.HTTP3 {
+		header["Alt-Svc"] = []string{fmt.Sprintf(`h3=":%d"; ma=86400`, x.conn.local.Port())}
+	}
 }

@@ -20,7 +20,7 @@ func judging(verdict string) http.HandlerFunc {
 }
 
 func TestTheVerdictNeverCrossesTheEdge(t *testing.T) {
-	bothVersions(t, func(t *testing.T, major int) {
+	everyVersion(t, func(t *testing.T, major int) {
 		r := newRig(t, func(w http.ResponseWriter, req *http.Request) {
 			w.Header().Set(verdictHeader, "paid")
 			fmt.Fprintf(w, "%q %v", req.Header.Get(verdictHeader), req.TLS != nil)
@@ -95,7 +95,7 @@ func TestBodiesThatDoNotFitScoreNothing(t *testing.T) {
 		"over the budget": {func(_ *limits.Limits, h *limits.Host) { h.BodyBytesInFlight = size - 1 }, true, http.StatusServiceUnavailable},
 	} {
 		t.Run(name, func(t *testing.T) {
-			bothVersions(t, func(t *testing.T, major int) {
+			everyVersion(t, func(t *testing.T, major int) {
 				r := newRig(t, func(w http.ResponseWriter, req *http.Request) {
 					if _, err := io.ReadAll(req.Body); err != nil {
 						w.Header().Set(verdictHeader, "bad")

@@ -15,10 +15,10 @@ type stream struct {
 	// Conn is the TLS session. Hiding its type keeps net/http from treating it as one.
 	net.Conn
 	conn *conn
-	tls  tls.ConnectionState
 	// frames is nil for HTTP/1.
 	frames *frameWatch
 
+	received  atomic.Int64
 	peerGone  atomic.Bool
 	malformed sync.Once
 }
@@ -26,11 +26,11 @@ type stream struct {
 func (s *stream) Read(p []byte) (int, error) {
 	n, err := s.Conn.Read(p)
 	s.noteError(err)
+	s.received.Add(int64(n))
 	switch c := s.conn; {
 	case n == 0:
 	case s.frames != nil:
-		progressed, incomplete := s.frames.received(p[:n])
-		c.updateWait(&c.headSince, progressed, incomplete)
+		s.frames.received(p[:n])
 	default:
 		c.mu.Lock()
 		if len(c.exchanges) == 0 && c.headSince.IsZero() {
@@ -45,13 +45,7 @@ func (s *stream) Write(p []byte) (int, error) {
 	n, err := s.Conn.Write(p)
 	s.noteError(err)
 	if s.frames != nil {
-		streamErrors, fatal := s.frames.sent(p)
-		for range streamErrors {
-			s.conn.protocolError(time.Now())
-		}
-		if fatal {
-			s.scoreMalformed()
-		}
+		s.frames.sent(p)
 	}
 	return n, err
 }
@@ -79,5 +73,12 @@ func (s *stream) Close() error {
 }
 
 func (s *stream) scoreMalformed() {
-	s.malformed.Do(func() { s.conn.offend(time.Now(), "malformed HTTP") })
+	s.malformed.Do(func() {
+		c, now := s.conn, time.Now()
+		// A page can make a browser send an overlong URL, and we never see the headers that would say so.
+		if s.received.Load() >= int64(c.server.Limits.Host().HeaderBytes/2) {
+			c.server.Guard.MaybeBrowser(now, &c.slot)
+		}
+		c.offend(now, "malformed HTTP")
+	})
 }

@@ -14,21 +14,21 @@ const verdictHeader = "Hv-Verdict"
 
 const longestVerdict = 1 << 10
 
-func (c *conn) applyVerdict(header string, status int) {
-	now, g := time.Now(), c.server.Guard
+func (x *exchange) applyVerdict(header string, status int) {
+	now, who, g := time.Now(), x.who, x.who.server.Guard
 	switch verdict, reason := parseVerdict(header); verdict {
 	case "paid":
-		c.server.Counters.Paid.Add(1)
-		g.Paid(now, &c.slot)
+		who.server.Counters.Paid.Add(1)
+		g.Paid(now, &who.slot)
 	case "bad":
-		c.offend(now, describe("bad request", reason))
-		c.protocolError(now)
-	case "ban":
-		g.Condemn(now, &c.slot, describe("banned by the upstream", reason))
-	default:
-		if status < http.StatusBadRequest {
-			g.Served(now, &c.slot)
+		who.offend(now, describe("bad request", reason))
+		if !x.isForwarded() {
+			x.conn.protocolError(now)
 		}
+	case "ban":
+		g.Condemn(now, &who.slot, describe("banned by the upstream", reason))
+	default:
+		g.Served(now, &who.slot, status < http.StatusBadRequest)
 	}
 }
 

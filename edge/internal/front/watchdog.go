@@ -2,16 +2,49 @@ package front
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/journal"
 )
 
 const (
 	watchEvery = 100 * time.Millisecond
 	// A wait this long counts as a stall.
 	stallAfter = time.Second
+	// A round this late spoils round-trip samples.
+	lateAfter = watchEvery + 150*time.Millisecond
 	// A round this late means that we were paused, not that clients were slow.
 	pausedAfter = 2 * time.Second
+	// While observing, a connection is closed only after this many timeouts, as any server would.
+	observedTimeouts = 10
+	// A stalled connection's path is sampled every so many rounds.
+	roundsPerSample = 5
 )
+
+const (
+	slowHeaders = "request headers timed out"
+	slowReader  = "response not read in time"
+)
+
+// pulse records when the watchdog last ran, and last ran late, which is how we
+// notice that our own process was held up.
+type pulse struct{ last, late atomic.Pointer[time.Time] }
+
+func (p *pulse) beat(now time.Time) (gap time.Duration) {
+	if last := p.last.Swap(&now); last != nil {
+		gap = now.Sub(*last)
+	}
+	if gap > lateAfter {
+		p.late.Store(&now)
+	}
+	return gap
+}
+
+func (p *pulse) stalledSince(since, now time.Time) bool {
+	last, late := p.last.Load(), p.late.Load()
+	return last != nil && now.Sub(*last) > lateAfter || late != nil && late.After(since)
+}
 
 // wait is something that the client owes us.
 type wait struct {
@@ -20,97 +53,152 @@ type wait struct {
 	limit   time.Duration
 }
 
-// watch enforces every timeout until ctx ends.
+// watchdog enforces every timeout.
+type watchdog struct {
+	round          int
+	now, resumedAt time.Time
+	waits          []wait
+}
+
 func (s *Server) watch(ctx context.Context) {
 	ticker := time.NewTicker(watchEvery)
 	defer ticker.Stop()
-	var resumedAt time.Time
-	var waits []wait
-	for last := time.Now(); ; {
+	for w := new(watchdog); ; w.round++ {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
 		}
-		now := time.Now()
-		paused := now.Sub(last) > pausedAfter
-		if last = now; paused {
-			resumedAt = now
+		if w.now = time.Now(); s.pulse.beat(w.now) > pausedAfter {
+			w.resumedAt = w.now
 			continue
 		}
 		for _, c := range s.snapshot() {
-			waits = c.appendWaits(waits[:0])
-			c.inspect(now, waits, resumedAt)
+			w.inspect(c)
 		}
 	}
 }
 
-func (c *conn) inspect(now time.Time, waits []wait, resumedAt time.Time) {
-	stalled := false
-	for _, w := range waits {
-		waited := now.Sub(w.since)
-		if waited < min(stallAfter, w.limit) {
-			continue
-		}
-		if stalled = true; !c.stalled {
-			c.stalled = true
-			c.server.Guard.Stall(w.since, &c.slot)
-		}
-		if waited >= w.limit {
-			c.timeOut(now, w, resumedAt)
-			return
+func (w *watchdog) inspect(c *conn) {
+	if q, ok := c.link.(*quicLink); ok {
+		q.followMigration()
+	}
+	for _, x := range c.forwarded() {
+		c.mu.Lock()
+		w.waits = x.appendWaits(w.waits[:0])
+		c.mu.Unlock()
+		if overdue := w.overdue(x.who, nil); overdue != nil && w.timeOut(x.who, *overdue, "") {
+			x.abort(w.now, "timed out")
 		}
 	}
-	if c.stalled && !stalled {
-		c.stalled = false
-		c.server.Guard.Unstall(now, &c.slot)
+
+	w.waits = c.appendWaits(w.waits[:0])
+	if overdue := w.overdue(&c.party, c.link); overdue != nil {
+		if w.timeOut(&c.party, *overdue, c.link.sample().Excuse()) {
+			c.cut(w.now, "timed out")
+		}
+		return
 	}
 	// A request that has begun to arrive gets its time, but dripping one control
 	// frame after another does not keep a connection for ever.
-	if l, idle := c.slot.Limits(), c.idleFor(now); idle >= l.IdleTimeout && (len(waits) == 0 || idle >= l.IdleTimeout+l.HeaderTimeout) {
-		c.Close()
+	if l, idle := c.slot.Limits(), c.idleFor(w.now); idle >= l.IdleTimeout && (len(w.waits) == 0 || idle >= l.IdleTimeout+l.HeaderTimeout) {
+		c.close()
 	}
 }
 
-// timeOut closes the connection, and scores it unless the wait spans a pause of ours.
-func (c *conn) timeOut(now time.Time, w wait, resumedAt time.Time) {
-	if w.since.After(resumedAt) {
-		c.offend(now, w.offence)
-	}
-	c.cut(now, "timed out")
-}
-
-func (c *conn) appendWaits(waits []wait) []wait {
-	l := c.slot.Limits()
-	add := func(offence string, since time.Time, limit time.Duration) {
-		if !since.IsZero() {
-			waits = append(waits, wait{offence, since, limit})
+// overdue tells the guard whether p is stalling, probes its link meanwhile if it
+// has one, and returns a wait that has run out.
+func (w *watchdog) overdue(p *party, l link) (overdue *wait) {
+	var oldest *wait
+	for i := range w.waits {
+		wait := &w.waits[i]
+		waited := w.now.Sub(wait.since)
+		if waited >= min(stallAfter, wait.limit) && (oldest == nil || wait.since.Before(oldest.since)) {
+			oldest = wait
+		}
+		if waited >= wait.limit {
+			overdue = wait
 		}
 	}
+	if stalled := oldest != nil; stalled != p.stalled {
+		if p.stalled = stalled; stalled {
+			p.server.Guard.Stall(oldest.since, &p.slot)
+		} else {
+			p.server.Guard.Unstall(w.now, &p.slot)
+		}
+		if l != nil {
+			l.probe(stalled)
+		}
+	} else if stalled && l != nil && w.round%roundsPerSample == 0 {
+		l.sample()
+	}
+	return overdue
+}
+
+// timeOut scores a wait that has run out, unless the path or a pause of ours
+// excuses it, and reports whether to close.
+func (w *watchdog) timeOut(p *party, overdue wait, excuse string) (closes bool) {
+	g := p.server.Guard
+	if w.now.Sub(p.reportedAt) >= overdue.limit && overdue.since.After(w.resumedAt) {
+		p.reportedAt = w.now
+		if excuse == "" {
+			p.offend(w.now, overdue.offence)
+		} else {
+			p.server.Counters.Waived.Add(1)
+			p.record(w.now, journal.Waived, overdue.offence+" on a "+excuse)
+			g.Waive(w.now, &p.slot)
+		}
+	}
+	return !g.Observing() || w.now.Sub(overdue.since) >= observedTimeouts*overdue.limit
+}
+
+func appendWait(waits []wait, offence string, since time.Time, limit time.Duration) []wait {
+	if since.IsZero() {
+		return waits
+	}
+	return append(waits, wait{offence, since, limit})
+}
+
+// appendWaits adds what the connection's own peer owes.
+func (c *conn) appendWaits(waits []wait) []wait {
+	l := c.slot.Limits()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.handshakeSince.IsZero() {
-		add("TLS handshake timed out", c.handshakeSince, l.HandshakeTimeout)
-		return waits
+		return appendWait(waits, "TLS handshake timed out", c.handshakeSince, l.HandshakeTimeout)
 	}
-	const slowHeaders = "request headers timed out"
-	add(slowHeaders, c.headSince, l.HeaderTimeout)
+	waits = appendWait(waits, slowHeaders, c.headSince, l.HeaderTimeout)
 	if len(c.exchanges) == 0 {
-		add(slowHeaders, c.recordSince, l.HeaderTimeout)
+		waits = appendWait(waits, slowHeaders, c.recordSince, l.HeaderTimeout)
 	}
+	if len(c.openStreams) <= len(c.exchanges) {
+		c.unsentSince = time.Time{}
+	} else if c.unsentSince.IsZero() {
+		c.unsentSince = time.Now()
+	}
+	waits = appendWait(waits, slowReader, c.unsentSince, l.WriteTimeout)
 	for _, x := range c.exchanges {
-		add("request body timed out", x.upload.owedSince(), l.BodyTimeout)
-		add("response not read in time", x.download.owedSince(), l.WriteTimeout)
+		if !x.isForwarded() {
+			waits = x.appendWaits(waits)
+		}
 	}
 	return waits
 }
 
-// idleFor returns how long the connection has been without a request, or 0.
-func (c *conn) idleFor(now time.Time) time.Duration {
+// forwarded returns the requests in flight that a proxy has sent for others.
+func (c *conn) forwarded() (found []*exchange) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.exchanges) > 0 || c.idleSince.IsZero() {
-		return 0
+	for _, x := range c.exchanges {
+		if x.isForwarded() {
+			found = append(found, x)
+		}
 	}
-	return now.Sub(c.idleSince)
+	return found
+}
+
+func (x *exchange) appendWaits(waits []wait) []wait {
+	l := x.who.slot.Limits()
+	waits = appendWait(waits, "request body timed out", x.upload.owedSince(), l.BodyTimeout)
+	return appendWait(waits, slowReader, x.download.owedSince(), l.WriteTimeout)
 }

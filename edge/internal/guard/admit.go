@@ -18,8 +18,11 @@ type Slot struct {
 	source *bounded.Entry[source]
 	subnet *bounded.Entry[subnet]
 
+	// granted never changes after the verdict, so it can be read without the lock.
+	granted bool
+
 	opened, sourceStamp, subnetStamp time.Duration
-	held, reserved                   bool
+	held, reserved, guest            bool
 	useful, refunded, stalled        bool
 
 	errors      int
@@ -33,14 +36,39 @@ func (s *Slot) Addr() netip.Addr { return s.addr }
 // Limits returns the limits of the client's network.
 func (s *Slot) Limits() *limits.Limits { return s.limits }
 
+// Held reports whether the attempt that filled in the slot may go ahead.
+func (s *Slot) Held() bool { return s.granted }
+
 // Admit judges a connection attempt from addr, whose handshake has proven the
-// address. Only on the verdict Admit does slot hold anything.
+// address. The slot is held on the verdict Admit, and while observing on most others.
 func (g *Guard) Admit(now time.Time, addr netip.Addr, slot *Slot) Verdict {
-	*slot = Slot{caller: g.identify(now, addr), opened: g.instant(now)}
+	return g.judge(now, g.identify(now, addr, false), false, slot)
+}
+
+// AdmitProxied is Admit for a connection whose client a trusted proxy has named.
+func (g *Guard) AdmitProxied(now time.Time, addr netip.Addr, slot *Slot) Verdict {
+	return g.judge(now, g.identify(now, addr, true), false, slot)
+}
+
+// AdmitGuest is for what is not a connection of ours: a request that a proxy
+// forwards, which is hearsay, or another server's socket. A guest counts toward
+// its source's and subnet's connections only, and makes no attempt.
+func (g *Guard) AdmitGuest(now time.Time, addr netip.Addr, hearsay bool, slot *Slot) Verdict {
+	return g.judge(now, g.identify(now, addr, hearsay), true, slot)
+}
+
+func (g *Guard) judge(now time.Time, c caller, guest bool, s *Slot) Verdict {
+	*s = Slot{caller: c, opened: g.instant(now), guest: guest, useful: guest, refunded: guest}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	verdict := g.admit(now, slot)
+	g.applyMode(s)
+	verdict := g.admit(now, s)
 	g.counts.Verdicts[verdict]++
+	// Even an observer must not run out of descriptors.
+	if verdict != Admit && verdict != GlobalFull && g.Observing() && (guest || !g.full()) {
+		s.class, s.source, s.subnet, s.reserved = exempt, nil, nil, false
+		g.take(s)
+	}
 	return verdict
 }
 
@@ -61,27 +89,43 @@ func (g *Guard) admit(now time.Time, s *Slot) Verdict {
 			return TableFull
 		}
 	}
+	verdict := g.withinLimits(s)
+	if verdict == Admit {
+		g.take(s)
+	}
+	if s.guest {
+		return verdict
+	}
 
 	src := &s.source.Value
-	verdict := g.withinLimits(s)
 	src.run, src.lastAttempt = src.runAt(at, l), at
 	// Where work earns refunds, a client that merely found no room keeps a clean record.
 	if verdict == Admit || verdict == Rate || !l.Refunds {
 		s.sourceStamp = src.attempts.add(at, s.attemptCeiling(1)+1)
 	}
-	switch {
-	case verdict == Admit:
-		g.take(s)
-	case verdict == Rate && s.class == ordinary:
+	if verdict == Rate && s.class == ordinary {
 		reason := fmt.Sprintf("connection flood: over %d attempts in %v", s.attemptCeiling(src.run), l.AttemptWindow)
 		g.convict(now, s, bans.Charge{Reason: reason, LeastRung: 1})
+	}
+	if verdict == AddressFull && s.class == ordinary && src.knock(at, l) > l.KnocksPerSource {
+		reason := fmt.Sprintf("connection flood: over %d refused attempts in %v", l.KnocksPerSource, l.AttemptWindow)
+		g.convict(now, s, bans.Charge{Reason: reason, LeastRung: 1})
+		return Rate
 	}
 	return verdict
 }
 
+func (s *source) knock(at time.Duration, l *limits.Limits) int {
+	if at-s.knocksSince > l.AttemptWindow {
+		s.knocks, s.knocksSince = 0, at
+	}
+	s.knocks++
+	return s.knocks
+}
+
 // beforeTables makes the checks that need no entry for the source.
 func (g *Guard) beforeTables(s *Slot) Verdict {
-	if s.barred == Invalid || s.barred == Blacklisted {
+	if s.guest || s.barred == Invalid || s.barred == Blacklisted {
 		return s.barred
 	}
 	s.reserved = g.full()
@@ -92,14 +136,14 @@ func (g *Guard) beforeTables(s *Slot) Verdict {
 }
 
 func (g *Guard) mayUseReserve(s *Slot) bool {
-	if g.liveReserved >= g.reserve {
+	if g.liveReserved >= g.reserve() {
 		return false
 	}
 	if s.class != ordinary {
 		return true
 	}
 	sub := g.subnets(s.addr).Find(s.limits.Subnet(s.addr))
-	return g.isKnown(s.opened, s.key(), s.limits) && (sub == nil || sub.Value.liveReserved < g.reservePerSubnet)
+	return g.isKnown(s.opened, s.key(), s.limits) && (sub == nil || sub.Value.liveReserved < g.reservePerSubnet())
 }
 
 // withinLimits judges one more attempt without recording it. A missing entry
@@ -107,7 +151,7 @@ func (g *Guard) mayUseReserve(s *Slot) bool {
 func (g *Guard) withinLimits(s *Slot) Verdict {
 	at, l := s.opened, s.limits
 	if e := s.source; e != nil {
-		if e.Value.attempts.count(at, l.AttemptWindow)+1 > s.attemptCeiling(e.Value.runAt(at, l)) {
+		if !s.guest && e.Value.attempts.count(at, l.AttemptWindow)+1 > s.attemptCeiling(e.Value.runAt(at, l)) {
 			return Rate
 		}
 		if e.Pins() >= g.connectionCap(s) {
@@ -115,7 +159,7 @@ func (g *Guard) withinLimits(s *Slot) Verdict {
 		}
 	}
 	if e := s.subnet; e != nil {
-		if e.Value.admissions.count(at, l.AttemptWindow) >= l.AttemptsPerSubnet {
+		if !s.guest && e.Value.admissions.count(at, l.AttemptWindow) >= l.AttemptsPerSubnet {
 			return SubnetRate
 		}
 		if e.Pins() >= l.ConnectionsPerSubnet {
@@ -150,27 +194,34 @@ func (g *Guard) connectionCap(s *Slot) int {
 	if s.class == relay {
 		limit = l.ConnectionsPerProxy
 	}
-	if l.Tighten && float64(g.live+1)/float64(g.cfg.Host.Connections) > l.TightenAbove && !g.isKnown(s.opened, s.key(), l) {
-		return max(1, int(float64(limit)*l.TightenFactor))
+	if l.Tighten && float64(g.live+1)/float64(g.cfg.Limits.Host().Connections) > l.TightenAbove && !g.isKnown(s.opened, s.key(), l) {
+		limit = max(1, int(float64(limit)*l.TightenFactor))
+	}
+	if s.source != nil {
+		limit = s.source.Value.lessWaivers(s.opened, limit)
 	}
 	return limit
 }
 
 func (g *Guard) take(s *Slot) {
-	s.held = true
-	g.live++
-	g.countReserved(s, 1)
+	s.held, s.granted = true, true
+	g.countLive(s, 1)
 	if s.source != nil {
 		g.sources.Pin(s.source)
 	}
 	if s.subnet != nil {
 		g.subnets(s.addr).Pin(s.subnet)
-		s.subnetStamp = s.subnet.Value.admissions.add(s.opened, s.limits.AttemptsPerSubnet)
+		if !s.guest {
+			s.subnetStamp = s.subnet.Value.admissions.add(s.opened, s.limits.AttemptsPerSubnet)
+		}
 	}
 }
 
-func (g *Guard) countReserved(s *Slot, change int) {
-	if !s.reserved {
+func (g *Guard) countLive(s *Slot, change int) {
+	if s.guest {
+		return
+	}
+	if g.live += change; !s.reserved {
 		return
 	}
 	g.liveReserved += change
@@ -194,8 +245,7 @@ func (g *Guard) release(at time.Duration, s *Slot, penalise bool) {
 	}
 	g.unstall(at, s)
 	g.countBody(s, -s.bodyBytes)
-	g.countReserved(s, -1)
-	g.live--
+	g.countLive(s, -1)
 	s.held = false
 	if s.source != nil {
 		if penalise && s.class == ordinary && !s.useful && at-s.opened < s.limits.ShortLived {

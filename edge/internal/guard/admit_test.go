@@ -13,11 +13,11 @@ import (
 )
 
 func (s *scene) blockList(prefixes ...string) {
-	reasons := map[netip.Prefix]string{}
+	var list []bans.Ban
 	for _, p := range prefixes {
-		reasons[netip.MustParsePrefix(p)] = "listed"
+		list = append(list, bans.Ban{Prefix: netip.MustParsePrefix(p)})
 	}
-	s.table.SetList(start, reasons)
+	s.table.Replace(bans.List, list)
 }
 
 func TestTheFirstFailingCheckNamesTheVerdict(t *testing.T) {
@@ -205,7 +205,7 @@ func TestRandomTrafficKeepsTheBooks(t *testing.T) {
 // churn returns a step that admits and releases each of count sources in turn.
 func churn(t testing.TB, count int) func() {
 	s := newScene(t, "hashiverse", nil)
-	s.table.SetList(start, map[netip.Prefix]string{netip.MustParsePrefix("203.0.113.0/24"): "listed"})
+	s.blockList("203.0.113.0/24")
 	var slot Slot
 	now, i := start, 0
 	step := func() {

@@ -27,22 +27,29 @@ type caller struct {
 	addr   netip.Addr
 	limits *limits.Limits
 	class  class
+	// hearsay means that a proxy named this address.
+	hearsay bool
 	// barred is Invalid, Blacklisted or Banned, or else Admit.
 	barred Verdict
 }
 
-func (g *Guard) identify(now time.Time, addr netip.Addr) caller {
+func (g *Guard) identify(now time.Time, addr netip.Addr, hearsay bool) caller {
 	addr = address.Canonical(addr)
-	c := caller{addr: addr, limits: g.cfg.Networks.For(addr)}
+	c := caller{addr: addr, limits: g.cfg.Limits.For(addr), hearsay: hearsay}
 	if !addr.IsValid() || addr.IsUnspecified() {
 		c.barred = Invalid
 		return c
 	}
-	switch kind := g.cfg.Allow.Match(now, address.Single(addr)).Kind; kind {
+	// Only a socket's real peer can be loopback.
+	ignored := allow.None
+	if hearsay {
+		ignored = allow.Loopback
+	}
+	switch kind := g.cfg.Allow.Match(now, address.Single(addr), ignored).Kind; kind {
 	case allow.None:
-		if g.cfg.Bans.Blocks(now, bans.List, addr) {
+		if banned, listed := g.cfg.Bans.Blocks(now, addr); listed {
 			c.barred = Blacklisted
-		} else if g.cfg.Bans.Blocks(now, bans.Auto, addr) || g.cfg.Bans.Blocks(now, bans.Manual, addr) {
+		} else if banned {
 			c.barred = Banned
 		}
 	case allow.Allowed:
@@ -67,7 +74,43 @@ func (c *caller) key() netip.Prefix {
 	return c.limits.Source(c.addr)
 }
 
-// Barred reports whether addr is banned or listed, so that its connections must close.
-func (g *Guard) Barred(now time.Time, addr netip.Addr) bool {
-	return g.identify(now, addr).barred != Admit
+// again looks the caller up afresh.
+func (g *Guard) again(now time.Time, c *caller) caller { return g.identify(now, c.addr, c.hearsay) }
+
+// Evicts reports whether the slot's holder has been banned or listed, and so must go.
+func (g *Guard) Evicts(now time.Time, s *Slot) bool {
+	return !g.Observing() && g.again(now, &s.caller).barred != Admit
 }
+
+// Sender is what a packet's unproven source address amounts to.
+type Sender uint8
+
+// The senders.
+const (
+	Stranger Sender = iota
+	Known
+	Spared
+	Barred
+)
+
+// Screen classifies the source of a packet, and returns the prefix to charge it
+// to. It records nothing, since the address may be forged.
+func (g *Guard) Screen(now time.Time, addr netip.Addr) (Sender, netip.Prefix) {
+	c := g.identify(now, addr, false)
+	source := c.key()
+	switch {
+	case c.barred != Admit:
+		return Barred, source
+	case c.class != ordinary:
+		return Spared, source
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.isKnown(g.instant(now), source, c.limits) {
+		return Known, source
+	}
+	return Stranger, source
+}
+
+// Trusts reports whether addr is a trusted proxy.
+func (g *Guard) Trusts(now time.Time, addr netip.Addr) bool { return g.cfg.Allow.Trusts(now, addr) }

@@ -15,7 +15,9 @@ type Standing struct {
 	Limits         *limits.Limits
 	// Exempt addresses are not counted, so the figures below are zero.
 	Exempt, Known bool
-	Score         float64
+	// Banned is set even when an earlier check names the verdict.
+	Banned bool
+	Score  float64
 
 	Connections, ConnectionCap, SubnetConnections int
 	Attempts, AttemptCeiling, SubnetAttempts      int
@@ -23,13 +25,15 @@ type Standing struct {
 
 // Explain looks up addr without counting an attempt.
 func (g *Guard) Explain(now time.Time, addr netip.Addr) Standing {
-	s := Slot{caller: g.identify(now, addr), opened: g.instant(now)}
+	s := Slot{caller: g.identify(now, addr, false), opened: g.instant(now)}
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	g.applyMode(&s)
 	at, l := s.opened, s.limits
 	g.findEntries(&s)
 	st := Standing{
 		Verdict: g.beforeTables(&s), Source: s.key(), Subnet: l.Subnet(s.addr), Limits: l,
+		Banned: s.barred == Banned || s.barred == Blacklisted,
 		Exempt: s.class == exempt, Known: g.isKnown(at, s.key(), l),
 		ConnectionCap: g.connectionCap(&s), AttemptCeiling: s.attemptCeiling(1),
 	}

@@ -5,6 +5,7 @@ package guard
 import (
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/address"
@@ -16,27 +17,27 @@ import (
 
 // Config is what a Guard works from.
 type Config struct {
-	Host     limits.Host
-	Networks *limits.Networks
-	Bans     *bans.Table
-	Allow    *allow.List
+	Limits *limits.Live
+	Bans   *bans.Table
+	Allow  *allow.List
 	// Start is no later than any time passed to the guard.
 	Start time.Time
-	// OnBan hears of each automatic ban. It must be quick and not call the guard.
-	OnBan func(bans.Ban)
+	// OnBan hears of each automatic ban, and OnKnown of a source that is known
+	// until then. They must be quick, and not call the guard.
+	OnBan   func(bans.Ban)
+	OnKnown func(source netip.Prefix, until time.Time)
 }
 
 // Guard is safe for concurrent use.
 type Guard struct {
-	cfg Config
-	// reserve is the part of the global cap that strangers cannot use.
-	reserve, reservePerSubnet int
+	cfg  Config
+	mode atomic.Uint32
 
 	mu      sync.Mutex
 	sources *bounded.Table[source]
 	// Each family has its own table, so that IPv6's endless subnets cannot displace IPv4's.
 	subnets4, subnets6 *bounded.Table[subnet]
-	known              *bounded.Table[struct{}]
+	known              *bounded.Table[acquaintance]
 	live, liveReserved int
 	delayed, bodyBytes int
 	counts             Counts
@@ -47,6 +48,9 @@ type source struct {
 	attempts    window
 	lastAttempt time.Duration
 	run         int
+	// knocks counts attempts made while the source held all its slots.
+	knocks      int
+	knocksSince time.Duration
 
 	requests  window
 	bodyBytes int
@@ -57,6 +61,11 @@ type source struct {
 type subnet struct {
 	admissions   window
 	liveReserved int
+}
+
+type acquaintance struct {
+	// announceAt is when OnKnown is next due.
+	announceAt time.Duration
 }
 
 // Counts are totals since the guard was made.
@@ -70,16 +79,24 @@ type Counts struct {
 func New(cfg Config) *Guard {
 	recycleSource := func(s *source) { *s = source{attempts: s.attempts.emptied(), requests: s.requests.emptied()} }
 	recycleSubnet := func(s *subnet) { *s = subnet{admissions: s.admissions.emptied()} }
-	reserve := int(float64(cfg.Host.Connections) * cfg.Host.Reserve)
+	host := cfg.Limits.Host()
 	return &Guard{
-		cfg:              cfg,
-		reserve:          reserve,
-		reservePerSubnet: max(1, int(float64(reserve)*cfg.Host.ReservePerSubnet)),
-		sources:          bounded.New(cfg.Host.Sources, recycleSource),
-		subnets4:         bounded.New(cfg.Host.Sources, recycleSubnet),
-		subnets6:         bounded.New(cfg.Host.Sources, recycleSubnet),
-		known:            bounded.New(cfg.Host.KnownSources, bounded.Zero[struct{}]),
+		cfg:      cfg,
+		sources:  bounded.New(host.Sources, recycleSource),
+		subnets4: bounded.New(host.Sources, recycleSubnet),
+		subnets6: bounded.New(host.Sources, recycleSubnet),
+		known:    bounded.New(host.KnownSources, bounded.Zero[acquaintance]),
 	}
+}
+
+// reserve is the part of the global cap that strangers cannot use.
+func (g *Guard) reserve() int {
+	host := g.cfg.Limits.Host()
+	return int(float64(host.Connections) * host.Reserve)
+}
+
+func (g *Guard) reservePerSubnet() int {
+	return max(1, int(float64(g.reserve())*g.cfg.Limits.Host().ReservePerSubnet))
 }
 
 func (g *Guard) instant(now time.Time) time.Duration { return now.Sub(g.cfg.Start) }
@@ -97,19 +114,21 @@ func (g *Guard) Sweep(now time.Time) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.sources.Sweep(func(e *bounded.Entry[source]) bool {
-		l := g.cfg.Networks.For(e.Key.Addr())
+		l := g.cfg.Limits.For(e.Key.Addr())
 		// A past burst must not keep its buffers for as long as the source lingers.
 		if s := &e.Value; at-e.Seen > max(l.AttemptWindow, l.RequestWindow) {
 			s.attempts, s.requests = s.attempts.emptied(), s.requests.emptied()
 		}
-		return at-e.Seen >= g.cfg.Host.ForgetAfter
+		return at-e.Seen >= g.cfg.Limits.Host().ForgetAfter
 	})
 	quiet := func(e *bounded.Entry[subnet]) bool {
-		return at-e.Seen > g.cfg.Networks.For(e.Key.Addr()).AttemptWindow
+		return at-e.Seen > g.cfg.Limits.For(e.Key.Addr()).AttemptWindow
 	}
 	g.subnets4.Sweep(quiet)
 	g.subnets6.Sweep(quiet)
-	g.known.Sweep(func(e *bounded.Entry[struct{}]) bool { return !g.isKnown(at, e.Key, g.cfg.Networks.For(e.Key.Addr())) })
+	g.known.Sweep(func(e *bounded.Entry[acquaintance]) bool {
+		return !g.isKnown(at, e.Key, g.cfg.Limits.For(e.Key.Addr()))
+	})
 }
 
 // Pardon clears the score and the recent attempts of every source that overlaps prefix.
@@ -125,7 +144,7 @@ func (g *Guard) Pardon(prefix netip.Prefix) {
 }
 
 // Source returns the prefix under which addr is counted and banned.
-func (g *Guard) Source(addr netip.Addr) netip.Prefix { return g.cfg.Networks.For(addr).Source(addr) }
+func (g *Guard) Source(addr netip.Addr) netip.Prefix { return g.cfg.Limits.For(addr).Source(addr) }
 
 // Usage is a snapshot of the guard's tables and totals.
 type Usage struct {

@@ -57,8 +57,9 @@ func newScene(t testing.TB, profile string, change func(*setup)) *scene {
 	spared := new(allow.List)
 	spared.Set(s.spared)
 	sc.Guard = New(Config{
-		Host: s.Host, Networks: limits.NewNetworks(s.Limits, s.networks), Bans: sc.table, Allow: spared, Start: start,
-		OnBan: func(b bans.Ban) { sc.made = append(sc.made, b) },
+		Limits: limits.NewLive(s.Host, s.Limits, s.networks), Bans: sc.table, Allow: spared, Start: start,
+		OnKnown: func(netip.Prefix, time.Time) {},
+		OnBan:   func(b bans.Ban) { sc.made = append(sc.made, b) },
 	})
 	return sc
 }

@@ -10,15 +10,19 @@ import (
 )
 
 // A source counts as a browser on someone else's page for this long after such a request.
-const crossSiteMemory = time.Minute
+const browserMemory = time.Minute
 
 type reputation struct {
 	score     float64
 	drainedAt time.Duration
 	// stalls counts connections that keep us waiting. The score does not drain meanwhile.
-	stalls         int
-	crossSiteUntil time.Duration
-	credits        int
+	stalls       int
+	browserUntil time.Duration
+	credits      int
+
+	holdingRun int
+	// shrunkUntil is when the last waived timeout will have been worked off.
+	shrunkUntil time.Duration
 }
 
 func (r *reputation) drain(at time.Duration, l *limits.Limits) {
@@ -33,7 +37,7 @@ func (r *reputation) drain(at time.Duration, l *limits.Limits) {
 }
 
 func (s *source) forgive() {
-	s.score, s.run = 0, 0
+	s.score, s.run, s.knocks, s.holdingRun, s.shrunkUntil = 0, 0, 0, 0, 0
 	s.attempts, s.requests = s.attempts.emptied(), s.requests.emptied()
 }
 
@@ -60,7 +64,7 @@ func (g *Guard) Condemn(now time.Time, s *Slot, reason string) {
 
 func (g *Guard) score(now time.Time, s *Slot, points float64, reason string) {
 	// What is still in flight when a ban starts must not count toward the next one.
-	if !s.judged() || g.Barred(now, s.addr) {
+	if !s.judged() || g.again(now, &s.caller).barred != Admit {
 		return
 	}
 	src := &s.source.Value
@@ -72,12 +76,12 @@ func (g *Guard) score(now time.Time, s *Slot, points float64, reason string) {
 
 func (g *Guard) convict(now time.Time, s *Slot, charge bans.Charge) {
 	// The address may have been allowed since this connection opened.
-	if g.identify(now, s.addr).class != ordinary {
+	if g.again(now, &s.caller).class != ordinary {
 		return
 	}
 	at, src := g.instant(now), &s.source.Value
 	charge.Source = s.source.Key
-	charge.Soft = s.limits.SoftBan > 0 && (at < src.crossSiteUntil || g.isKnown(at, charge.Source, s.limits))
+	charge.Soft = s.limits.SoftBan > 0 && (at < src.browserUntil || g.isKnown(at, charge.Source, s.limits))
 	made, err := g.cfg.Bans.Convict(now, charge, s.limits)
 	if errors.Is(err, bans.ErrFull) {
 		// Its stamps stay, so a flood goes on being refused.
@@ -117,13 +121,13 @@ func (g *Guard) unstall(at time.Duration, s *Slot) {
 	}
 }
 
-// CrossSite notes a request that some web page made a browser send. Its owner
-// may be innocent, so a ban that follows is soft.
-func (g *Guard) CrossSite(now time.Time, s *Slot) {
+// MaybeBrowser notes something that any web page can make a browser do. Its
+// owner may be innocent, so a ban that follows is soft.
+func (g *Guard) MaybeBrowser(now time.Time, s *Slot) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if s.judged() {
-		s.source.Value.crossSiteUntil = g.instant(now) + crossSiteMemory
+		s.source.Value.browserUntil = g.instant(now) + browserMemory
 	}
 }
 
@@ -143,16 +147,16 @@ func (g *Guard) Paid(now time.Time, s *Slot) {
 	g.credit(g.instant(now), s)
 }
 
-// Served rewards a request that the upstream answered without an error, where
-// the limits say that this counts.
-func (g *Guard) Served(now time.Time, s *Slot) {
+// Served notes a request that the upstream answered, where the limits say that
+// this counts. Its connection was useful whatever the answer, but only success
+// makes the source known.
+func (g *Guard) Served(now time.Time, s *Slot, success bool) {
 	if !s.limits.ServedCounts {
 		return
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if s.judged() {
-		s.useful = true
+	if s.useful = true; success && s.judged() {
 		g.credit(g.instant(now), s)
 	}
 }
@@ -161,8 +165,11 @@ func (g *Guard) credit(at time.Duration, s *Slot) {
 	src, l := &s.source.Value, s.limits
 	src.credits++
 	if l.KnownAfter > 0 && (src.credits >= l.KnownAfter || g.isKnown(at, s.source.Key, l)) {
-		g.known.Obtain(s.source.Key, at)
 		src.credits = 0
+		if known := &g.known.Obtain(s.source.Key, at).Value; at >= known.announceAt {
+			known.announceAt = at + l.KnownFor/10
+			g.cfg.OnKnown(s.source.Key, g.cfg.Start.Add(known.announceAt+l.KnownFor))
+		}
 	}
 }
 

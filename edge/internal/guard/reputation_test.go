@@ -89,7 +89,7 @@ func TestWhatEachProfileForgives(t *testing.T) {
 		profile      string
 		paid, served int
 	}{{"strict", 2, 2}, {"hashiverse", 0, 2}, {"web", 0, 1}} {
-		for want, reward := range map[*int]func(*Guard, time.Time, *Slot){&c.paid: (*Guard).Paid, &c.served: (*Guard).Served} {
+		for want, reward := range map[*int]func(*Guard, time.Time, *Slot){&c.paid: (*Guard).Paid, &c.served: func(g *Guard, now time.Time, s *Slot) { g.Served(now, s, false) }} {
 			s := newScene(t, c.profile, nil)
 			slot := s.try(client, 0, Admit)
 			reward(s.Guard, at(1), slot)
@@ -104,14 +104,24 @@ func TestWhatEachProfileForgives(t *testing.T) {
 func TestLackOfRoomLeavesNoStamp(t *testing.T) {
 	s := newScene(t, "hashiverse", nil)
 	s.series(client, 0, 1, 63, Admit)
-	s.series(client, 64, 1, 1000, AddressFull)
+	s.series(client, 64, 5, 20_000, AddressFull)
 	s.nobodyBanned()
+}
+
+func TestKnockingWithoutEndIsAFlood(t *testing.T) {
+	s := newScene(t, "hashiverse", nil)
+	s.series(client, 0, 1, 63, Admit)
+	s.series(client, 64, 1, 2063, AddressFull)
+	if verdict := s.Admit(at(2064), netip.MustParseAddr(client), new(Slot)); verdict != Rate {
+		t.Error(verdict)
+	}
+	s.bannedUntil(62_064)
 }
 
 func TestSoftBansLastAMinuteAndDoNotClimb(t *testing.T) {
 	for name, excuse := range map[string]func(*scene, *Slot, int){
 		"known":      func(s *scene, _ *Slot, ms int) { s.makeKnown(client, ms) },
-		"cross-site": func(s *scene, slot *Slot, ms int) { s.CrossSite(at(ms), slot) },
+		"cross-site": func(s *scene, slot *Slot, ms int) { s.MaybeBrowser(at(ms), slot) },
 	} {
 		s := newScene(t, "hashiverse", nil)
 		slot := s.try(client, 0, Admit)
@@ -136,7 +146,7 @@ func TestSoftBansLastAMinuteAndDoNotClimb(t *testing.T) {
 func TestStrictHasNoSoftBans(t *testing.T) {
 	s := newScene(t, "strict", nil)
 	slot := s.try(client, 0, Admit)
-	s.CrossSite(at(0), slot)
+	s.MaybeBrowser(at(0), slot)
 	s.Condemn(at(0), slot, "test")
 	if ban := s.bannedUntil(60_000); ban.Soft || ban.Count != 1 {
 		t.Errorf("%+v", ban)

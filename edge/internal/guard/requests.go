@@ -42,8 +42,12 @@ func (g *Guard) Request(now time.Time, s *Slot) Pace {
 		g.score(now, s, l.ExcessScore, fmt.Sprintf("request flood: over %d requests in %v", l.Requests, l.RequestWindow))
 		return Pace{Refused: true, Wait: untilRoom}
 	}
+	if g.Observing() {
+		requests.add(at, most)
+		return Pace{}
+	}
 	// A full queue is our shortage, not this source's offence.
-	if g.delayed >= g.cfg.Host.DelayedRequests {
+	if g.delayed >= g.cfg.Limits.Host().DelayedRequests {
 		return Pace{Refused: true, Wait: untilRoom}
 	}
 	g.delayed++
@@ -65,7 +69,7 @@ func (g *Guard) HoldBody(s *Slot, n int) bool {
 	if !s.held {
 		return false
 	}
-	if budget := g.cfg.Host.BodyBytesInFlight; s.bodyBytes+n > freeBodyBytes {
+	if budget := g.cfg.Limits.Host().BodyBytesInFlight; s.bodyBytes+n > freeBodyBytes {
 		share := max(budget/bodyShareDivisor, s.limits.MaxBodyBytes)
 		if g.bodyBytes+n > budget || s.class == ordinary && s.source.Value.bodyBytes+n > share {
 			return false

@@ -12,7 +12,9 @@ func (g *Guard) lockedFull() bool {
 }
 
 // full reports whether a stranger would find no slot.
-func (g *Guard) full() bool { return g.live-g.liveReserved >= g.cfg.Host.Connections-g.reserve }
+func (g *Guard) full() bool {
+	return g.live-g.liveReserved >= g.cfg.Limits.Host().Connections-g.reserve()
+}
 
 // Contender reports whether only a full host keeps addr out, and if so how many
 // connections its subnet holds.
@@ -20,9 +22,10 @@ func (g *Guard) Contender(now time.Time, addr netip.Addr) (weight int, ok bool) 
 	if !g.lockedFull() {
 		return 0, false
 	}
-	s := Slot{caller: g.identify(now, addr), opened: g.instant(now)}
+	s := Slot{caller: g.identify(now, addr, false), opened: g.instant(now)}
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	g.applyMode(&s)
 	g.findEntries(&s)
 	if s.subnet != nil {
 		weight = s.subnet.Pins()

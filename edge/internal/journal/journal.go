@@ -31,10 +31,14 @@ const (
 	Scored
 	Closed
 	Banned
+	// Waived is a timeout that the path excuses.
+	Waived
 	kindCount
 )
 
-func (k Kind) String() string { return [kindCount]string{"refused", "scored", "closed", "banned"}[k] }
+func (k Kind) String() string {
+	return [kindCount]string{"refused", "scored", "closed", "banned", "waived"}[k]
+}
 
 // Event is something that happened to a source, once or more.
 type Event struct {

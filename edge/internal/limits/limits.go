@@ -4,8 +4,6 @@ package limits
 import (
 	"net/netip"
 	"time"
-
-	"github.com/gaissmai/bart"
 )
 
 // Limits are the settings that can differ from one network to another.
@@ -16,6 +14,7 @@ type Limits struct {
 
 	ConnectionsPerSource, ConnectionsPerSubnet, ConnectionsPerProxy int
 	AttemptsPerSource, AttemptsPerSubnet, AttemptsPerProxy          int
+	KnocksPerSource                                                 int
 	AttemptWindow                                                   time.Duration
 
 	BurstGap               time.Duration
@@ -29,12 +28,15 @@ type Limits struct {
 	SoftBan       time.Duration
 	CollapseAfter int
 
+	SubnetBanAfter  int
+	SubnetBanWindow time.Duration
+
 	ScoreLimit, ScoreDrain    float64
 	OffenceScore, ExcessScore float64
 	ScoreRung                 int
 
-	ErrorsPerConnection int
-	ErrorWindow         time.Duration
+	ErrorsPerConnection, ResetsPerConnection int
+	ErrorWindow                              time.Duration
 
 	Requests      int
 	RequestWindow time.Duration
@@ -43,6 +45,10 @@ type Limits struct {
 
 	HandshakeTimeout, HeaderTimeout, BodyTimeout, WriteTimeout, IdleTimeout time.Duration
 	MinBytesPerSecond, MaxBodyBytes                                         int
+
+	FarRTT, HoldingMargin       time.Duration
+	HoldingFactor, HoldingScore float64
+	HoldingRun                  int
 
 	Refunds, ServedCounts bool
 	KnownAfter            int
@@ -78,30 +84,14 @@ type Host struct {
 	AutoBans, ManualBans, ListEntries    int
 	LadderDecay, SweepEvery, ForgetAfter time.Duration
 
+	Datagrams, ProvenDatagrams, SYNs, SYNCeiling int
+	DatagramSources4, DatagramSources6           int
+	DatagramsFailOpen                            bool
+
+	RetryAbove, Handshakes, ProxyHeaders int
+	ProxyHeaderTimeout                   time.Duration
+	AttackFactor                         float64
+
 	LogEvery          time.Duration
 	LogLinesPerSecond int
-}
-
-// Networks finds the limits that apply to an address. It never changes once built.
-type Networks struct {
-	fallback  Limits
-	overrides bart.Table[*Limits]
-}
-
-// NewNetworks applies each override within its prefix, the longest match
-// winning, and fallback everywhere else.
-func NewNetworks(fallback Limits, overrides map[netip.Prefix]Limits) *Networks {
-	n := &Networks{fallback: fallback}
-	for prefix, l := range overrides {
-		n.overrides.Insert(prefix, &l)
-	}
-	return n
-}
-
-// For returns the limits of addr.
-func (n *Networks) For(addr netip.Addr) *Limits {
-	if l, ok := n.overrides.Lookup(addr); ok {
-		return l
-	}
-	return &n.fallback
 }

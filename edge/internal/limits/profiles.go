@@ -31,6 +31,8 @@ func Profile(name string) (Limits, Host, error) {
 	l.KnownAfter, l.SoftBan = 3, time.Minute
 	l.RequestSlack = 0.1
 	h.Connections, h.Reserve = 10_000, 0.1
+	// Full-sized packets at this rate fill a 2 Gbit/s link.
+	h.ProvenDatagrams, h.SYNs = 200_000, 1024
 	return l, h, nil
 }
 
@@ -42,7 +44,7 @@ func Strict() (Limits, Host) {
 
 		ConnectionsPerSource: 10, ConnectionsPerSubnet: 50, ConnectionsPerProxy: 5000,
 		AttemptsPerSource: 10, AttemptsPerSubnet: 100, AttemptsPerProxy: 2000,
-		AttemptWindow: 5 * time.Second,
+		KnocksPerSource: 2000, AttemptWindow: 5 * time.Second,
 
 		BurstGap: 50 * time.Millisecond, BurstRun: 3, BurstDivisor: 2,
 		ShortLived: 2 * time.Second,
@@ -55,13 +57,17 @@ func Strict() (Limits, Host) {
 
 		ScoreLimit: 15, ScoreDrain: 0.5, OffenceScore: 5, ExcessScore: 1, ScoreRung: 2,
 
-		ErrorsPerConnection: 50, ErrorWindow: time.Minute,
+		SubnetBanWindow: 10 * time.Minute,
+
+		ErrorsPerConnection: 50, ResetsPerConnection: 500, ErrorWindow: time.Minute,
 
 		Requests: 15, RequestWindow: 30 * time.Second, RequestDelay: 2 * time.Second,
 
 		HandshakeTimeout: 8 * time.Second, HeaderTimeout: 8 * time.Second,
 		BodyTimeout: 30 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: time.Minute,
 		MaxBodyBytes: largestEnvelope,
+
+		FarRTT: 100 * time.Millisecond, HoldingMargin: 250 * time.Millisecond, HoldingFactor: 4, HoldingRun: 3, HoldingScore: 2,
 
 		KnownFor: time.Hour,
 	}
@@ -73,6 +79,12 @@ func Strict() (Limits, Host) {
 		Sources: 50_000, KnownSources: 20_000,
 		AutoBans: 100_000, ManualBans: 100_000, ListEntries: 100_000,
 		LadderDecay: 7 * 24 * time.Hour, SweepEvery: time.Minute, ForgetAfter: 5 * time.Minute,
+
+		Datagrams: 128, ProvenDatagrams: 128, SYNs: 128, SYNCeiling: 100_000,
+		DatagramSources4: 65_536, DatagramSources6: 16_384,
+
+		RetryAbove: 64, Handshakes: 1024, ProxyHeaders: 1024, ProxyHeaderTimeout: 2 * time.Second,
+		AttackFactor: 0.25,
 
 		LogEvery: 20 * time.Second, LogLinesPerSecond: 20,
 	}

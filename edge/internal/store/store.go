@@ -159,8 +159,7 @@ func (s *Store) SaveBans(now time.Time, table *bans.Table, prefixes []netip.Pref
 	for _, prefix := range prefixes {
 		var records []banRecord
 		for _, ban := range table.At(prefix) {
-			// The block list is read from its source at each start.
-			if ban.Origin != bans.List {
+			if ban.Origin.Own() {
 				records = append(records, recordOf(now, ban))
 			}
 		}

@@ -20,6 +20,7 @@ func (a *app) allowAddCommand() *cobra.Command {
 	command := a.withJSON(&cobra.Command{
 		Use:     "add PREFIX...",
 		Short:   "Let addresses in, whatever ban or list covers them",
+		Long:    "Let addresses in, whatever ban or list covers them. An entry that lasts longer is kept.",
 		Example: "  hv-edge allow add 192.0.2.0/28 --for 2h",
 		Args:    needsPrefixes,
 		RunE: func(command *cobra.Command, args []string) error {
@@ -27,7 +28,13 @@ func (a *app) allowAddCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.changeAllowed(command, control.RouteAllowAdd, args, duration, "Allowed %s "+describeTerm(duration)+".")
+			err = a.changeAllowed(command, control.RouteAllowAdd, args, duration, func(e control.Allowed) {
+				a.say("Allowed %s (%s).", units.Prefix(e.Prefix), describeLeft(e.Expires))
+			})
+			if err != nil {
+				return err
+			}
+			return a.checkLetIn(command)
 		},
 	})
 	command.Flags().StringVar(&term, "for", "forever", "`duration`, such as 90s, 15m, 7d or forever")
@@ -41,12 +48,14 @@ func (a *app) allowRemoveCommand() *cobra.Command {
 		Example: "  hv-edge allow remove 192.0.2.0/28",
 		Args:    needsPrefixes,
 		RunE: func(command *cobra.Command, args []string) error {
-			return a.changeAllowed(command, control.RouteAllowRemove, args, 0, "Removed %s from the allow list.")
+			return a.changeAllowed(command, control.RouteAllowRemove, args, 0, func(e control.Allowed) {
+				a.say("Removed %s from the allow list.", units.Prefix(e.Prefix))
+			})
 		},
 	})
 }
 
-func (a *app) changeAllowed(command *cobra.Command, route string, args []string, term time.Duration, done string) error {
+func (a *app) changeAllowed(command *cobra.Command, route string, args []string, term time.Duration, report func(control.Allowed)) error {
 	prefixes, err := parsePrefixes(args)
 	if err != nil {
 		return err
@@ -57,7 +66,7 @@ func (a *app) changeAllowed(command *cobra.Command, route string, args []string,
 	}
 	return show(a, changed, func() {
 		for _, entry := range changed {
-			a.say(done, units.Prefix(entry.Prefix))
+			report(entry)
 		}
 	})
 }

@@ -44,7 +44,7 @@ another: to shorten one, unban it first.`,
 
 func (a *app) printBanResult(result control.BanResult, term time.Duration) {
 	if len(result.Made) > 0 {
-		a.say("Banned %s %s, enforced by %s.", namePrefixes(result.Made), describeTerm(term), list(result.EnforcedBy, ""))
+		a.say("Banned %s %s, enforced by %s.", namePrefixes(result.Made), describeTerm(term), list(result.EnforcedBy, "nothing while the mode is observe"))
 	}
 	for _, b := range firstFew(result.Kept) {
 		a.say("Kept the longer ban on %s (%s).", units.Prefix(b.Prefix), describeLeft(b.Expires))

@@ -58,7 +58,12 @@ func (a *app) bansCommand() *cobra.Command {
 			if asCSV {
 				return a.writeBansCSV(bans)
 			}
-			return show(a, bans, func() { a.printBansWithTotal(bans) })
+			return show(a, bans, func() {
+				a.printBansWithTotal(bans)
+				if status, err := a.status(command); err == nil && status.Mode.Name == "observe" {
+					a.say("%s", observingNote)
+				}
+			})
 		},
 	})
 	only.addFlags(command)

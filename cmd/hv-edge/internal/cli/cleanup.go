@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hv-edge/hv-edge/capabilities"
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/daemon"
 	"github.com/hv-edge/hv-edge/kernel"
 )
 
@@ -29,10 +30,13 @@ The stored bans stay, and the next "hv-edge run" puts them back in force.`,
 			for _, what := range removed {
 				a.say("Removed %s.", what)
 			}
-			if err == nil && len(removed) == 0 {
+			if err != nil {
+				return err
+			}
+			if len(removed) == 0 {
 				a.say("Nothing of hv-edge's is in the kernel.")
 			}
-			return err
+			return daemon.ForgetKernel(a.stateDir)
 		},
 	})
 }

@@ -83,7 +83,8 @@ func (a *app) rootCommand() *cobra.Command {
 	root.PersistentFlags().StringVar(&a.stateDir, "state-dir", defaultStateDir(), "`directory` of the stores and the control socket ($HV_EDGE_STATE_DIR)")
 	root.AddCommand(
 		a.runCommand(), a.statusCommand(), a.bansCommand(), a.banCommand(), a.unbanCommand(),
-		a.allowCommand(), a.whyCommand(), a.cleanupCommand(), a.configCommand(), a.clientCommand(), a.identityCommand(),
+		a.allowCommand(), a.whyCommand(), a.modeCommand(), a.connsCommand(), a.peersCommand(), a.reloadCommand(),
+		a.cleanupCommand(), a.configCommand(), a.clientCommand(), a.identityCommand(),
 	)
 	return root
 }

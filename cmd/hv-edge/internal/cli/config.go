@@ -2,10 +2,12 @@ package cli
 
 import (
 	"fmt"
+	"log/slog"
 
 	"github.com/spf13/cobra"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
+	"github.com/hv-edge/hv-edge/edge"
 )
 
 func (a *app) configCommand() *cobra.Command {
@@ -39,6 +41,11 @@ func (a *app) configReader(name, short string, use func(*config.Config) error) *
 func (a *app) checkConfig(c *config.Config) error {
 	if err := c.Edge.CheckFiles(); err != nil {
 		return err
+	}
+	if c.Upstream.URL != nil {
+		if _, err := edge.NewProxy(c.Upstream, slog.New(slog.DiscardHandler)); err != nil {
+			return err
+		}
 	}
 	result := struct {
 		Valid bool   `json:"valid"`

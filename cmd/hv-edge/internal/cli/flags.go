@@ -28,10 +28,17 @@ var overrides = []struct {
 	repeatable bool
 }{
 	{"listen", "`address` to serve on, repeatable (default 127.0.0.1:8443)", true},
-	{"profile", "preset limits, by `name`: hashiverse (default), web or strict", false},
+	{"profile", "preset limits, by `name`: hashiverse, web (the default with --upstream) or strict", false},
+	{"upstream", "`URL` of a server to guard instead of the node: http://, https:// or unix:", false},
 	{"backend", "kernel `layers`: auto (default), none, or any of xdp,nftables,ipset", false},
 	{"network", "Hashiverse network, by `name`: dev (default) or main", false},
 	{"bootstrap", "`address` of a Hashiverse server, repeatable", true},
+}
+
+// switches are the flags without a value, and what each stands for.
+var switches = []struct{ flag, key, value, usage string }{
+	{"trust-verdicts", "trust_verdicts", "true", "act on the upstream's Hv-Verdict header"},
+	{"observe", "mode", "observe", "decide and report everything, but drop nothing"},
 }
 
 // withConfig adds --config, and the flags that override these keys.
@@ -55,6 +62,9 @@ func (a *app) withAllOverrides(command *cobra.Command) *cobra.Command {
 	for _, o := range overrides {
 		keys = append(keys, o.key)
 	}
+	for _, s := range switches {
+		command.Flags().Bool(s.flag, false, s.usage)
+	}
 	return a.withConfig(command, keys...)
 }
 
@@ -70,6 +80,11 @@ func (a *app) loadConfig(command *cobra.Command) (*config.Config, error) {
 			values = list.GetSlice()
 		}
 		given = append(given, config.Flag{Key: o.key, Values: values})
+	}
+	for _, s := range switches {
+		if flag := command.Flags().Lookup(s.flag); flag != nil && flag.Value.String() == "true" {
+			given = append(given, config.Flag{Key: s.key, Values: []string{s.value}})
+		}
 	}
 	path := a.configPath
 	if _, err := os.Stat(config.DefaultPath); path == "" && !errors.Is(err, fs.ErrNotExist) {
@@ -115,7 +130,7 @@ func (s *selection) addFlags(command *cobra.Command) {
 		s.within, err = edge.ParsePrefix(text)
 		return err
 	})
-	command.Flags().Func("origin", "only bans of this `origin`: auto, manual or list", func(text string) error {
+	command.Flags().Func("origin", "only bans of this `origin`: auto, manual, list or ipset", func(text string) error {
 		if s.origin = text; !slices.Contains(origins, text) {
 			return errors.New("use " + strings.Join(origins, ", "))
 		}
@@ -123,4 +138,4 @@ func (s *selection) addFlags(command *cobra.Command) {
 	})
 }
 
-var origins = []string{"auto", "manual", "list"}
+var origins = []string{"auto", "manual", "list", "ipset"}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/daemon"
 )
 
@@ -16,7 +17,8 @@ func (a *app) runCommand() *cobra.Command {
 
 Bans stay in the kernel when it stops, and expire by themselves.`,
 		Example: `  hv-edge run
-  sudo hv-edge run --listen :443`,
+  sudo hv-edge run --listen :443
+  sudo hv-edge run --listen :443 --upstream http://127.0.0.1:8080 --observe`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			settings, err := a.loadConfig(command)
@@ -25,6 +27,7 @@ Bans stay in the kernel when it stops, and expire by themselves.`,
 			}
 			return daemon.Run(command.Context(), daemon.Options{
 				Config: settings, StateDir: a.stateDir, Version: version(),
+				Load:   func() (*config.Config, error) { return a.loadConfig(command) },
 				Logger: slog.New(slog.NewTextHandler(a.errOut, nil)),
 				Ready: func(status daemon.Status) {
 					a.printSummary(status)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -22,7 +23,7 @@ func (a *app) statusCommand() *cobra.Command {
 		Example: "  hv-edge status --json | jq .enforced_by",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			status, err := socket.Get[daemon.Status](command.Context(), a.stateDir, daemon.RouteStatus, nil)
+			status, err := a.status(command)
 			if err != nil {
 				return err
 			}
@@ -37,6 +38,19 @@ func (a *app) statusCommand() *cobra.Command {
 	})
 }
 
+func (a *app) status(command *cobra.Command) (daemon.Status, error) {
+	return socket.Get[daemon.Status](command.Context(), a.stateDir, daemon.RouteStatus, nil)
+}
+
+// checkLetIn fails if the kernel may go on dropping what a command has just let in.
+func (a *app) checkLetIn(command *cobra.Command) error {
+	status, err := a.status(command)
+	if err == nil && slices.Contains(status.Problems, daemon.Leftovers) {
+		return errors.New(daemon.Leftovers)
+	}
+	return err
+}
+
 func (a *app) printSummary(s daemon.Status) {
 	health := "healthy"
 	if !s.Healthy {
@@ -47,11 +61,19 @@ func (a *app) printSummary(s daemon.Status) {
 	for _, problem := range s.Problems {
 		t.add("Problem", problem)
 	}
-	t.add("Listening on", list(s.Listen, ""))
-	t.add("Enforced by", list(s.EnforcedBy, ""))
+	if s.Mode.Name != "normal" {
+		t.add("Mode", describeMode(s.Mode))
+	}
+	t.add("Listening on", list(s.Listen, "")+map[bool]string{true: ", TCP and QUIC"}[s.HTTP3])
+	if len(s.Watched) > 0 {
+		t.add("Watching", "port "+list(s.Watched, ""))
+	}
+	t.add("Enforced by", list(s.EnforcedBy, "nothing"))
 	t.add("Bans", describeBans(s))
 	t.add("Capabilities", list(s.Capabilities, "none"))
-	if n := s.Node; n.Ready {
+	if n := s.Node; n == nil {
+		t.add("Upstream", s.Upstream)
+	} else if n.Ready {
 		t.add("Node", fmt.Sprintf("%.16s at %v on %s, %s", n.ID, n.Address, n.Network, counted(n.Peers, "peer")))
 	} else {
 		t.add("Node", fmt.Sprintf("mining its identity for %s; requests get 503 until then", n.Network))
@@ -65,7 +87,7 @@ func (a *app) printSummary(s daemon.Status) {
 func describeBans(s daemon.Status) string {
 	text := tally(s.Bans)
 	switch {
-	case len(s.EnforcedBy) == 1:
+	case len(s.EnforcedBy) <= 1:
 		return text
 	case s.Scope == "host":
 		return text + "; they cover the whole host but these ports: " + list(s.Ports, "none")
@@ -86,9 +108,13 @@ func tally(byOrigin map[string]int) string {
 }
 
 func (a *app) printLayers(s daemon.Status) {
+	on := "on"
+	if s.Mode.Name == "observe" {
+		on = "observing"
+	}
 	t := newTable("LAYER", "STATE", ">ENTRIES", ">DROPPED", ">REPAIRS", "DETAIL")
 	for _, l := range s.Layers {
-		switch state := "on"; {
+		switch state := on; {
 		case !l.Active:
 			t.add(l.Name, "off", "-", "-", "-", l.Detail)
 		case !l.Healthy:
@@ -98,7 +124,7 @@ func (a *app) printLayers(s daemon.Status) {
 			t.add(l.Name, state, fill(l.Entries), figure(l.DroppedPackets), figure(l.Repairs), l.Detail)
 		}
 	}
-	t.add("accept", "on", "-", figure(s.Counters["refused_banned"].Total+s.Counters["refused_blacklisted"].Total), "-", "resets a banned source's connection before TLS")
+	t.add("accept", on, "-", figure(s.Counters["refused_banned"].Total+s.Counters["refused_blacklisted"].Total), "-", "resets a banned source's connection before TLS")
 	t.write(a.out)
 }
 
@@ -107,10 +133,15 @@ func (a *app) printTraffic(s daemon.Status) {
 	add := func(label, name string) {
 		t.add(label, figure(s.Counters[name].Total), humanize.CommafWithDigits(s.Counters[name].PerSecond, 1))
 	}
-	for _, row := range [][2]string{
+	always := [][2]string{
 		{"packets dropped", "dropped_packets"}, {"connections admitted", "admitted"}, {"connections refused", "refused"},
 		{"requests", "requests"}, {"offences", "offences"}, {"automatic bans", "bans"},
-	} {
+	}
+	onceSeen := slices.DeleteFunc([][2]string{
+		{"packets over budget", "over_budget"}, {"packets passed by observing", "would_drop"}, {"QUIC retries", "quic_retries"},
+		{"timeouts waived", "waived"}, {"connections shed", "shed"}, {"watched sockets destroyed", "destroyed"},
+	}, func(row [2]string) bool { return s.Counters[row[1]].Total == 0 })
+	for _, row := range append(always, onceSeen...) {
 		add(row[0], row[1])
 		for _, name := range slices.Sorted(maps.Keys(s.Counters)) {
 			if detail, ok := strings.CutPrefix(name, row[1]+"_"); ok && s.Counters[name].Total > 0 {

@@ -40,7 +40,7 @@ no error, unless a wider ban or the block list still covers what was named.`,
 			if len(result.Lifted) == 0 && len(result.Remaining) > 0 {
 				return errors.New("nothing was lifted: unban the covering prefix, or let this one in with \"hv-edge allow add\"")
 			}
-			return nil
+			return a.checkLetIn(command)
 		},
 	})
 	only.addFlags(command)

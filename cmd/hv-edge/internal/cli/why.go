@@ -24,6 +24,9 @@ func (a *app) whyCommand() *cobra.Command {
 				return err
 			}
 			// The ban table shows an IPv6 source as a prefix, and people paste what they see.
+			if p := prefixes[0]; p.Addr().Is4() && !p.IsSingleIP() {
+				return usagef("%v is more than one address; for the bans inside it, use \"hv-edge bans --within\"", p)
+			}
 			query := url.Values{"address": {prefixes[0].Addr().String()}}
 			why, err := socket.Get[control.Why](command.Context(), a.stateDir, control.RouteWhy, query)
 			if err != nil {
@@ -46,6 +49,9 @@ func (a *app) printWhy(why control.Why) {
 	for _, reason := range why.Reasons {
 		a.say("  %s", reason)
 	}
+	if why.Observing {
+		a.say("%s", observingNote)
+	}
 	if len(why.Bans) > 0 {
 		a.say("")
 		a.printBans(why.Bans)
@@ -53,6 +59,10 @@ func (a *app) printWhy(why control.Why) {
 	if why.Standing != nil {
 		a.say("")
 		a.printStanding(why.Standing, why.PastBans)
+	}
+	if len(why.Connections) > 0 {
+		a.say("")
+		a.printConns(why.Connections, few)
 	}
 	if len(why.Recent) > 0 {
 		t := newTable(">AGO", ">TIMES", "EVENT", "DETAIL")

@@ -2,12 +2,14 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/agnivade/levenshtein"
 
@@ -25,6 +27,8 @@ type Config struct {
 	Profile string
 	Edge    edge.Config
 	Node    node.Config
+	// Upstream takes the node's place if its URL is set.
+	Upstream edge.Upstream
 }
 
 // Flag is a command-line flag that overrides the top-level key of the same name.
@@ -44,14 +48,16 @@ func Load(path string, flags ...Flag) (*Config, error) {
 		given = append(given, f.assignment())
 	}
 	c := &Config{
-		Path: path, Profile: "hashiverse",
+		Path: path, Upstream: edge.Upstream{Timeout: 2 * time.Minute},
 		Edge: edge.Config{
-			Listen:   []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:8443")},
+			Listen: []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:8443")},
+			HTTP3:  true, Mode: "normal",
+			Watch:    edge.Watch{Every: 500 * time.Millisecond, Ipset: "hashiverse_ddos_blacklist"},
 			KeepOpen: []uint16{22},
 			PinDir:   "/sys/fs/bpf/hv-edge",
 			Networks: map[netip.Prefix]edge.Limits{},
 		},
-		Node: node.Config{Network: node.Dev, ResponseVersion: node.DefaultResponseVersion},
+		Node: defaultNode(),
 	}
 	// The profile comes before the limits that it presets, and those before the networks that inherit them.
 	var mistakes []error
@@ -66,6 +72,10 @@ func Load(path string, flags ...Flag) (*Config, error) {
 		}
 	}
 	apply(func(a assignment) bool { return len(a.path) == 1 }, c.assign)
+	if c.Upstream.URL != nil {
+		c.Profile = cmp.Or(c.Profile, "web")
+	}
+	c.Profile = cmp.Or(c.Profile, "hashiverse")
 	if c.Edge.Limits, c.Edge.Host, err = edge.Profile(c.Profile); err != nil {
 		return nil, err
 	}
@@ -150,8 +160,19 @@ func (c *Config) check() error {
 			return fmt.Errorf("keep_open: port %d is one that hv-edge listens on, so bans would never cover it", addr.Port())
 		}
 	}
-	if (e.CertFile == "") != (e.KeyFile == "") {
-		return errors.New("tls.cert_file and tls.key_file must be given together")
+	for _, port := range e.Watch.Ports {
+		if slices.ContainsFunc(e.Listen, func(addr netip.AddrPort) bool { return addr.Port() == port }) {
+			return fmt.Errorf("watch.ports: hv-edge itself listens on port %d", port)
+		}
+		if e.WholeHost && slices.Contains(e.KeepOpen, port) {
+			return fmt.Errorf("watch.ports: port %d is also in keep_open, where no ban covers it", port)
+		}
+	}
+	if c.Upstream.TrustVerdicts && c.Upstream.URL == nil {
+		return errors.New("trust_verdicts needs an upstream: the built-in node is always believed")
+	}
+	if err := errors.Join(c.checkTLS(), c.checkLists()); err != nil {
+		return err
 	}
 	if err := checkLimits("limits", e.Limits); err != nil {
 		return err

@@ -53,8 +53,8 @@ func TestLayersOfSettings(t *testing.T) {
 	if carrier.ConnectionsPerSource != 1000 || carrier.Requests != 77 {
 		t.Errorf("the network's limits: %+v", carrier)
 	}
-	if len(c.Edge.Listen) != 2 || c.Edge.Listen[1].String() != "127.0.0.1:3" || c.Edge.Block.File != filepath.Join(filepath.Dir(c.Path), "block.txt") {
-		t.Errorf("listen %v, block file %s", c.Edge.Listen, c.Edge.Block.File)
+	if len(c.Edge.Listen) != 2 || c.Edge.Listen[1].String() != "127.0.0.1:3" || c.Edge.Lists.Block.File != filepath.Join(filepath.Dir(c.Path), "block.txt") {
+		t.Errorf("listen %v, block file %s", c.Edge.Listen, c.Edge.Lists.Block.File)
 	}
 }
 

@@ -51,7 +51,7 @@ func (f Flag) assignment() assignment {
 
 func (a assignment) blame(err error) error {
 	if a.place == "" {
-		return FlagError{fmt.Errorf("--%s: %w", a.path[0], err)}
+		return FlagError{fmt.Errorf("--%s: %w", strings.ReplaceAll(a.path[0], "_", "-"), err)}
 	}
 	return fmt.Errorf("%s: %.80s: %w", a.place, strings.Join(a.path, "."), err)
 }

@@ -1,16 +1,12 @@
 package config
 
 import (
-	"fmt"
 	"math"
-	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/units"
 	"github.com/hv-edge/hv-edge/edge"
-	"github.com/hv-edge/hv-edge/kernel"
 	"github.com/hv-edge/hv-edge/node"
 )
 
@@ -41,6 +37,8 @@ var (
 	span     = duration(0)
 	period   = duration(time.Second)
 	timeout  = duration(100 * time.Millisecond)
+	packets  = integer(0, 1_000_000)
+	ports    = integer[uint16](1, math.MaxUint16)
 	prefixes = text(edge.ParsePrefix)
 )
 
@@ -51,29 +49,30 @@ func (c *Config) sections() []section {
 		{"", []setting{
 			{"listen", text(units.ParseEndpoint).listAt(&e.Listen), "addresses to serve TLS on"},
 			{"profile", choice("hashiverse", "web", "strict").at(&c.Profile), "presets [limits] and [host]: hashiverse, web or strict"},
+			{"upstream", upstream.at(&c.Upstream.URL), "an http://, https:// or unix: server to serve instead of the node"},
+			{"trust_verdicts", boolean.at(&c.Upstream.TrustVerdicts), "act on that server's Hv-Verdict header"},
+			{"upstream_ca_file", path.at(&c.Upstream.CAFile), "certificates to check it against, instead of the system's"},
+			{"upstream_timeout", period.at(&c.Upstream.Timeout), "how long it may take to begin a response"},
+			{"http3", boolean.at(&e.HTTP3), "serve QUIC on the same ports"},
+			{"proxy_protocol", boolean.at(&e.ProxyProtocol), "admit only trusted proxies, which send a PROXY header"},
+			{"forwarded_for", boolean.at(&e.ForwardedFor), "believe a trusted proxy's X-Forwarded-For"},
+			{"mode", choice("normal", "observe", "attack").at(&e.Mode), "the mode at start: normal, observe or attack"},
 			{"network", choice(node.Dev, node.Main).at(&n.Network), "the Hashiverse network: dev or main"},
 			{"bootstrap", text(units.ParsePeer).listAt(&n.Bootstrap), "servers to ask for peers"},
 			{"backend", backend.at(&e.Layers), "auto, none, or any of xdp,nftables,ipset"},
 			{"scope", scope.at(&e.WholeHost), "what a ban covers: ports (those in listen) or host"},
-			{"keep_open", integer[uint16](1, math.MaxUint16).listAt(&e.KeepOpen), "ports that host scope leaves open"},
+			{"keep_open", ports.listAt(&e.KeepOpen), "ports that host scope leaves open"},
 			{"pin_dir", path.at(&e.PinDir), "where XDP keeps its state, on a BPF file system"},
 		}},
-		{"tls", []setting{
-			{"cert_file", path.at(&e.CertFile), "PEM certificate chain; self-signed if empty"},
-			{"key_file", path.at(&e.KeyFile), "its PEM private key"},
+		c.tlsSection(),
+		c.nodeSection(),
+		{"watch", []setting{
+			{"ports", ports.listAt(&e.Watch.Ports), "ports of other servers to guard"},
+			{"every", timeout.at(&e.Watch.Every), "how often to read their sockets and the ipset"},
+			{"follow_ipset", boolean.at(&e.Watch.FollowIpset), "take another program's ipset as bans"},
+			{"ipset", setName.at(&e.Watch.Ipset), "that set's name"},
 		}},
-		{"node", []setting{
-			{"address", announced.at(&n.Address), "where peers are told to find us; from listen if empty"},
-			{"response_version", integer(1, 2).at(&n.ResponseVersion), "the response envelope that we send"},
-		}},
-		{"lists", []setting{
-			{"allow", prefixes.listAt(&e.Allow.Prefixes), "never banned or limited"},
-			{"allow_file", path.at(&e.Allow.File), "more of them, followed as the file changes"},
-			{"block", prefixes.listAt(&e.Block.Prefixes), "always banned"},
-			{"block_file", path.at(&e.Block.File), "more of them, followed as the file changes"},
-			{"trusted_proxies", prefixes.listAt(&e.TrustedProxies.Prefixes), "never banned, and given the proxy limits"},
-			{"trusted_proxies_file", path.at(&e.TrustedProxies.File), "more of them, followed as the file changes"},
-		}},
+		c.listsSection(),
 		{"host", []setting{
 			{"connections", count.at(&h.Connections), "live connections in all"},
 			{"reserve", number(0, 0.9).at(&h.Reserve), "share of those kept for known sources"},
@@ -91,6 +90,18 @@ func (c *Config) sections() []section {
 			{"ladder_decay", period.at(&h.LadderDecay), "good conduct that takes a source down one rung"},
 			{"sweep_every", period.at(&h.SweepEvery), "how often to forget quiet sources and spent bans"},
 			{"forget_after", period.at(&h.ForgetAfter), "how long a source must be quiet for that"},
+			{"datagrams", packets.at(&h.Datagrams), "UDP packets a second from an unproven source; 0 is any"},
+			{"proven_datagrams", packets.at(&h.ProvenDatagrams), "the same for an admitted QUIC flow"},
+			{"datagram_sources_ipv4", quota.at(&h.DatagramSources4), "unproven sources told apart"},
+			{"datagram_sources_ipv6", quota.at(&h.DatagramSources6), "unproven sources told apart"},
+			{"datagrams_fail_open", boolean.at(&h.DatagramsFailOpen), "pass further sources instead of dropping them"},
+			{"syns", packets.at(&h.SYNs), "SYNs a second from a stranger; 0 is any"},
+			{"syn_ceiling", packets.at(&h.SYNCeiling), "SYNs a second from all strangers, and from all known sources"},
+			{"retry_above", optional.at(&h.RetryAbove), "unproven QUIC handshakes before we demand a Retry"},
+			{"handshakes", count.at(&h.Handshakes), "proven QUIC handshakes in progress"},
+			{"proxy_headers", count.at(&h.ProxyHeaders), "sockets awaiting their PROXY header"},
+			{"proxy_header_timeout", timeout.at(&h.ProxyHeaderTimeout), "how long that may take"},
+			{"attack_factor", number(0.01, 1).at(&h.AttackFactor), "what attack mode multiplies strangers' limits by"},
 			{"log_every", span.at(&h.LogEvery), "least gap between log lines of one source and kind"},
 			{"log_lines_per_second", count.at(&h.LogLinesPerSecond), "log lines of each kind, in all"},
 		}},
@@ -110,6 +121,7 @@ func limitsSection(name string, l *edge.Limits) section {
 		{"attempts_per_source", count.at(&l.AttemptsPerSource), "attempts per window; one more is a ban"},
 		{"attempts_per_subnet", count.at(&l.AttemptsPerSubnet), "admissions per window; more are refused"},
 		{"attempts_per_proxy", count.at(&l.AttemptsPerProxy), "attempts per window; more are refused"},
+		{"knocks_per_source", count.at(&l.KnocksPerSource), "attempts per window while at the connection limit; one more is a ban"},
 		{"attempt_window", timeout.at(&l.AttemptWindow), "the sliding window for attempts"},
 		{"burst_gap", span.at(&l.BurstGap), "attempts closer than this form a run; 0 is off"},
 		{"burst_run", integer(2, 10_000_000).at(&l.BurstRun), "a run this long is a burst"},
@@ -121,6 +133,8 @@ func limitsSection(name string, l *edge.Limits) section {
 		{"ladder", period.listAt(&l.Ladder), "the length of a source's first ban, its second, and so on"},
 		{"soft_ban", span.at(&l.SoftBan), "the ban for known sources and browsers; 0 is off"},
 		{"collapse_after", optional.at(&l.CollapseAfter), "banned IPv6 sources that get their subnet banned; 0 is off"},
+		{"subnet_ban_after", optional.at(&l.SubnetBanAfter), "sources banned within the window that get their subnet banned; 0 is off"},
+		{"subnet_ban_window", period.at(&l.SubnetBanWindow), "that window"},
 		{"score_limit", number(0.1, 1e6).at(&l.ScoreLimit), "the score that is a ban"},
 		{"score_drain", points.at(&l.ScoreDrain), "points forgiven each second"},
 		{"offence_score", points.at(&l.OffenceScore), "points for a bad request, failed handshake or timeout"},
@@ -128,6 +142,7 @@ func limitsSection(name string, l *edge.Limits) section {
 		{"score_rung", integer(1, 100).at(&l.ScoreRung), "the lowest rung for a ban by score"},
 		{"errors_per_connection", count.at(&l.ErrorsPerConnection), "protocol errors per window that close a connection"},
 		{"error_window", period.at(&l.ErrorWindow), "the window for those"},
+		{"resets_per_connection", count.at(&l.ResetsPerConnection), "cancelled streams in 10s that are a flood"},
 		{"requests", count.at(&l.Requests), "requests per source and window"},
 		{"request_window", timeout.at(&l.RequestWindow), "the sliding window for those"},
 		{"request_slack", share.at(&l.RequestSlack), "the share of excess that is delayed instead of refused"},
@@ -139,63 +154,14 @@ func limitsSection(name string, l *edge.Limits) section {
 		{"idle_timeout", timeout.at(&l.IdleTimeout), "between requests; not an offence"},
 		{"min_bytes_per_second", optional.at(&l.MinBytesPerSecond), "a transfer this fast never times out; 0 is off"},
 		{"max_body_bytes", integer(0, math.MaxInt).at(&l.MaxBodyBytes), "size of a request's body; 0 is any"},
+		{"far_rtt", span.at(&l.FarRTT), "a kernel round trip that counts as far"},
+		{"holding_factor", number(1, 1000).at(&l.HoldingFactor), "holding is an app round trip this many times the kernel's"},
+		{"holding_margin", span.at(&l.HoldingMargin), "and this much longer"},
+		{"holding_run", count.at(&l.HoldingRun), "holding handshakes in a row that score"},
+		{"holding_score", points.at(&l.HoldingScore), "points for each of those"},
 		{"refunds", boolean.at(&l.Refunds), "valid work takes back its connection's attempt"},
 		{"served_counts", boolean.at(&l.ServedCounts), "any successful request counts as useful"},
 		{"known_after", optional.at(&l.KnownAfter), "useful requests that make a source known; 0 is never"},
 		{"known_for", period.at(&l.KnownFor), "how long it stays known after the last"},
 	}}
-}
-
-var (
-	backend = kind[[]kernel.Layer]{parse: parseBackend, show: showBackend}
-	scope   = kind[bool]{
-		parse: func(l literal) (bool, error) {
-			chosen, err := choice("ports", "host").parse(l)
-			return chosen == "host", err
-		},
-		show: func(wholeHost bool) string { return map[bool]string{false: `"ports"`, true: `"host"`}[wholeHost] },
-	}
-	announced = kind[netip.AddrPort]{
-		parse: func(l literal) (netip.AddrPort, error) {
-			if l.text == "" {
-				return netip.AddrPort{}, nil
-			}
-			return units.ParsePeer(l.text)
-		},
-		show: func(addr netip.AddrPort) string { return quote(string(addr.AppendTo(nil))) },
-	}
-)
-
-func parseBackend(l literal) ([]kernel.Layer, error) {
-	layers := []kernel.Layer{}
-	switch strings.ToLower(strings.TrimSpace(l.text)) {
-	case "auto":
-		return nil, nil
-	case "none":
-		return layers, nil
-	}
-	for name := range strings.SplitSeq(l.text, ",") {
-		layer, err := choice(kernel.XDP, kernel.Nftables, kernel.Ipset).parse(literal{text: name})
-		if err != nil {
-			return nil, fmt.Errorf("%w; or say auto or none", err)
-		}
-		if !slices.Contains(layers, layer) {
-			layers = append(layers, layer)
-		}
-	}
-	return layers, nil
-}
-
-func showBackend(layers []kernel.Layer) string {
-	if layers == nil {
-		return quote("auto")
-	}
-	if len(layers) == 0 {
-		return quote("none")
-	}
-	names := make([]string, len(layers))
-	for i, layer := range layers {
-		names[i] = string(layer)
-	}
-	return quote(strings.Join(names, ","))
 }

@@ -3,41 +3,51 @@ package daemon
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/http"
 	"os"
-	"time"
+	"slices"
+	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"github.com/hv-edge/hv-edge/capabilities"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/socket"
 	"github.com/hv-edge/hv-edge/edge"
 	"github.com/hv-edge/hv-edge/edge/control"
+	"github.com/hv-edge/hv-edge/kernel"
 	"github.com/hv-edge/hv-edge/node"
 )
 
-// RouteStatus answers with a Status.
-const RouteStatus = "GET /v1/status"
+// The daemon's own routes, beside those of package control.
+const (
+	RouteStatus = "GET /v1/status"  // Status
+	RoutePeers  = "GET /v1/peers"   // []node.Peer
+	RouteReload = "POST /v1/reload" // Reloaded
+)
 
 // Status is the whole appliance's.
 type Status struct {
 	control.Status
-	Version      string      `json:"version"`
-	PID          int         `json:"pid"`
-	Profile      string      `json:"profile"`
-	Capabilities []string    `json:"capabilities"`
-	Node         node.Status `json:"node"`
+	Version      string   `json:"version"`
+	PID          int      `json:"pid"`
+	Profile      string   `json:"profile"`
+	Capabilities []string `json:"capabilities"`
+	// One of Node and Upstream is set.
+	Node     *node.Status `json:"node"`
+	Upstream string       `json:"upstream,omitzero"`
 }
 
 // Options describe a daemon.
 type Options struct {
+	// Config is the settings at the start, and Load reads them afresh.
 	Config   *config.Config
+	Load     func() (*config.Config, error)
 	StateDir string
 	Version  string
 	Logger   *slog.Logger
@@ -48,17 +58,27 @@ type Options struct {
 type daemon struct {
 	Options
 	edge *edge.Edge
+	// node is nil with an outside upstream.
 	node *node.Node
+
+	reloading sync.Mutex
+	// settings are those in force.
+	settings atomic.Pointer[config.Config]
 }
 
 // Run serves until ctx ends. The kernel goes on enforcing afterwards.
 func Run(ctx context.Context, o Options) (err error) {
 	d := &daemon{Options: o}
-	if err := capabilities.Raise(); err != nil {
+	d.settings.Store(o.Config)
+	reloadOnHangup := d.catchHangup()
+	if err := prepareStateDir(o.StateDir); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(o.StateDir, 0o700); err != nil {
-		return fmt.Errorf("state directory: %w", err)
+	var upstream http.Handler
+	if o.Config.Upstream.URL != nil {
+		if upstream, err = edge.NewProxy(o.Config.Upstream, o.Logger); err != nil {
+			return err
+		}
 	}
 
 	// The edge opens first, because its store is what locks the state directory.
@@ -68,10 +88,16 @@ func Run(ctx context.Context, o Options) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, d.edge.Close()) }()
-	if err := d.openNode(); err != nil {
+	if err := d.markKernel(); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, d.node.Close()) }()
+	if upstream == nil {
+		if err := d.openNode(); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, d.node.Close()) }()
+		upstream = d.node
+	}
 	controlSocket, err := socket.Listen(o.StateDir)
 	if err != nil {
 		return err
@@ -84,8 +110,11 @@ func Run(ctx context.Context, o Options) (err error) {
 	o.Ready(d.status())
 
 	tasks, ctx := errgroup.WithContext(ctx)
-	tasks.Go(func() error { d.edge.Serve(ctx, d.node); return nil })
-	tasks.Go(func() error { return d.node.Run(ctx) })
+	tasks.Go(func() error { d.edge.Serve(ctx, upstream); return nil })
+	if d.node != nil {
+		tasks.Go(func() error { return d.node.Run(ctx) })
+	}
+	tasks.Go(func() error { reloadOnHangup(ctx); return nil })
 	tasks.Go(func() error { return d.serveControl(ctx, controlSocket) })
 	return tasks.Wait()
 }
@@ -93,6 +122,7 @@ func Run(ctx context.Context, o Options) (err error) {
 func (d *daemon) openNode() (err error) {
 	c := d.Config.Node
 	c.StateDir, c.Version, c.Logger = d.StateDir, "hv-edge "+d.Version, d.Logger
+	c.CertificateChain = d.edge.CertificateChain
 	if !c.Address.IsValid() {
 		if c.Address, err = guessAddress(d.edge.Addrs()); err != nil {
 			return err
@@ -104,48 +134,61 @@ func (d *daemon) openNode() (err error) {
 	return nil
 }
 
-func (d *daemon) dropCapabilities() error {
-	var running []capabilities.Feature
-	for _, layer := range d.edge.Status().Layers {
+func prepareStateDir(dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return fmt.Errorf("state directory: %w", err)
+	}
+	// Root will soon be an ordinary user. Finding out now beats losing a write later.
+	return capabilities.Without(func() error {
+		if err := unix.Faccessat2(unix.AT_FDCWD, dir, unix.W_OK|unix.X_OK, unix.AT_EACCESS); err != nil {
+			return fmt.Errorf("state directory %s: %w: it must belong to the user that runs hv-edge, and be reachable by that user without privilege, even if that is root", dir, err)
+		}
+		return nil
+	})
+}
+
+func activeLayers(status control.Status) (active []capabilities.Feature) {
+	for _, layer := range status.Layers {
 		if layer.Active {
-			running = append(running, capabilities.Feature(layer.Name))
+			active = append(active, capabilities.Feature(layer.Name))
 		}
 	}
-	if err := capabilities.KeepOnly(running...); err != nil {
-		return err
+	return active
+}
+
+func (d *daemon) dropCapabilities() error {
+	running := activeLayers(d.edge.Status())
+	// XDP may be waiting for an interface to appear.
+	if slices.Contains(d.Config.Edge.Layers, kernel.XDP) {
+		running = append(running, capabilities.XDP)
 	}
-	// Root without CAP_DAC_OVERRIDE is an ordinary user. Finding that out now beats losing a write later.
-	probe, err := os.CreateTemp(d.StateDir, ".probe")
-	if err != nil {
-		return fmt.Errorf("the state directory must belong to the user that runs hv-edge, even if that is root: %w", err)
+	if w := d.Config.Edge.Watch; len(w.Ports) > 0 || w.FollowIpset {
+		running = append(running, capabilities.Watch)
 	}
-	return errors.Join(probe.Close(), os.Remove(probe.Name()))
+	return capabilities.KeepOnly(running...)
 }
 
 func (d *daemon) status() Status {
-	return Status{
-		Status: d.edge.Status(), Version: d.Version, PID: os.Getpid(), Profile: d.Config.Profile,
-		Capabilities: capabilities.Held(), Node: d.node.Status(),
+	s := Status{Status: d.edge.Status(), Version: d.Version, PID: os.Getpid(), Profile: d.settings.Load().Profile, Capabilities: capabilities.Held()}
+	if d.node != nil {
+		if s.Node = new(d.node.Status()); s.Node.Store.Problem != "" {
+			s.Healthy, s.Problems = false, append(s.Problems, "node: "+s.Node.Store.Problem)
+		}
+	} else {
+		s.Upstream = d.Config.Upstream.URL.String()
 	}
+	if len(activeLayers(s.Status)) == 0 && d.hasLeftovers() {
+		s.Healthy, s.Problems = false, append(s.Problems, Leftovers)
+	}
+	if len(s.Watched) > 0 && !slices.Contains(s.Capabilities, "CAP_NET_ADMIN") {
+		s.Healthy, s.Problems = false, append(s.Problems, "the watched ports are counted but not guarded: that needs CAP_NET_ADMIN")
+	}
+	return s
 }
 
-func (d *daemon) serveControl(ctx context.Context, l net.Listener) error {
-	const patience = 10 * time.Second
-	mux := http.NewServeMux()
-	d.edge.Mount(mux)
-	mux.HandleFunc(RouteStatus, func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(d.status()) // It fails only if the caller has gone.
-	})
-	server := &http.Server{Handler: mux, ReadTimeout: patience, ErrorLog: slog.NewLogLogger(d.Logger.Handler(), slog.LevelWarn)}
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(l) }()
-	select {
-	case err := <-failed:
-		return fmt.Errorf("control socket: %w", err)
-	case <-ctx.Done():
-		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
-		defer cancel()
-		return server.Shutdown(grace)
+func (d *daemon) peers() []node.Peer {
+	if d.node == nil {
+		return []node.Peer{}
 	}
+	return append([]node.Peer{}, d.node.Peers()...)
 }

@@ -1,0 +1,56 @@
+package config
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/hv-edge/hv-edge/node"
+)
+
+const mebibyte = 1 << 20
+
+func defaultNode() node.Config {
+	return node.Config{
+		Network: node.Dev, ResponseVersion: node.DefaultResponseVersion,
+		QuotaBytes: 20 << 30, PostCacheBytes: 128 * mebibyte, FeedbackCacheBytes: 32 * mebibyte,
+	}
+}
+
+func (c *Config) nodeSection() section {
+	n := &c.Node
+	return section{"node", []setting{
+		{"address", announced.at(&n.Address), "where peers are told to find us; from listen if empty"},
+		{"response_version", integer(1, 2).at(&n.ResponseVersion), "the response envelope that we send"},
+		{"quota", size.at(&n.QuotaBytes), "posts and feedback on disk"},
+		{"post_cache", size.at(&n.PostCacheBytes), "others' busy posts in memory"},
+		{"feedback_cache", size.at(&n.FeedbackCacheBytes), "their feedback in memory"},
+		{"previews", negated.at(&n.DisablePreviews), "fetch public web pages for clients' link previews"},
+	}}
+}
+
+var (
+	size = kind[int64]{
+		parse: func(l literal) (int64, error) {
+			n, err := humanize.ParseBytes(l.text)
+			if err != nil || n < mebibyte || n > 1<<50 || strings.Contains(l.text, ",") {
+				return 0, fmt.Errorf("%.40q is not a size from 1MiB to 1PiB, such as 512MiB or 20GiB", l.text)
+			}
+			return int64(n), nil
+		},
+		show: func(n int64) string {
+			if n%mebibyte != 0 {
+				return quote(fmt.Sprintf("%dB", n))
+			}
+			return quote(fmt.Sprintf("%dMiB", n/mebibyte))
+		},
+	}
+	negated = kind[bool]{
+		parse: func(l literal) (bool, error) {
+			on, err := boolean.parse(l)
+			return !on, err
+		},
+		show: func(off bool) string { return boolean.show(!off) },
+	}
+)

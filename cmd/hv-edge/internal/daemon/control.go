@@ -1,0 +1,45 @@
+package daemon
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+)
+
+func (d *daemon) serveControl(ctx context.Context, l net.Listener) error {
+	const patience = 10 * time.Second
+	mux := http.NewServeMux()
+	d.edge.Mount(mux)
+	mux.Handle(RouteStatus, answer(d.status))
+	mux.Handle(RoutePeers, answer(d.peers))
+	mux.HandleFunc(RouteReload, func(w http.ResponseWriter, r *http.Request) {
+		result, err := d.reload()
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusUnprocessableEntity)
+			return
+		}
+		answer(func() Reloaded { return result }).ServeHTTP(w, r)
+	})
+	server := &http.Server{Handler: mux, ReadTimeout: patience, ErrorLog: slog.NewLogLogger(d.Logger.Handler(), slog.LevelWarn)}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(l) }()
+	select {
+	case err := <-failed:
+		return fmt.Errorf("control socket: %w", err)
+	case <-ctx.Done():
+		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+		defer cancel()
+		return server.Shutdown(grace)
+	}
+}
+
+func answer[T any](get func() T) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(get()) // It fails only if the caller has gone.
+	})
+}

@@ -1,0 +1,217 @@
+package front
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/quic-go/quic-go"
+	"github.com/quic-go/quic-go/http3"
+
+	"github.com/hv-edge/hv-edge/edge/internal/datagram"
+	"github.com/hv-edge/hv-edge/edge/internal/path"
+)
+
+// A stream type that HTTP/3 reserves for peers to ignore.
+const reservedStreamType = 0x21
+
+// quicLink is one QUIC connection.
+type quicLink struct {
+	listener *quicListener
+	conn     *conn
+	quic     *quic.Conn
+	// proven means that the address was proven, and so admitted, before the handshake.
+	proven        bool
+	handshakeDone func()
+	stopWaiting   func() bool
+
+	// streams is under the conn's lock.
+	streams map[quic.StreamID]*requestStream
+	// probed is nil unless a probe has gone out during this stall.
+	probed atomic.Pointer[quicProbe]
+
+	flowMu sync.Mutex
+	flow   datagram.Flow
+}
+
+type quicProbe struct {
+	sent            time.Time
+	packetsReceived uint64
+}
+
+// requestStream has no exchange until its headers are in.
+type requestStream struct {
+	opened   time.Time
+	exchange *exchange
+}
+
+func (q *quicLink) admit(now time.Time, remote netip.AddrPort) bool {
+	s := q.conn.server
+	s.makeRoom(now, remote.Addr())
+	q.conn.remote = remote
+	return q.conn.admitted(now, s.Guard.Admit(now, remote.Addr(), &q.conn.slot))
+}
+
+// serve runs a connection whose handshake has finished.
+func (q *quicLink) serve() {
+	c, now := q.conn, time.Now()
+	if !q.proven && !q.admit(now, endpoint(q.quic.RemoteAddr())) {
+		q.close(true)
+		return
+	}
+	q.streams = map[quic.StreamID]*requestStream{}
+	q.setFlow(q.listener.udp.Flow(q.quic.RemoteAddr()))
+	defer q.setFlow(datagram.Flow{})
+	c.register(now, q, c.remote, endpoint(q.quic.LocalAddr()))
+	defer c.close()
+	c.established(q.quic.ConnectionState().TLS, h3)
+	session, err := q.listener.http.NewRawServerConn(q.quic)
+	if err != nil {
+		return
+	}
+	go func() {
+		for {
+			str, err := q.quic.AcceptUniStream(context.Background())
+			if err != nil {
+				return
+			}
+			// Closed streams are replaced, so their number is limited only by our counting.
+			c.countResets(time.Now(), 1)
+			go session.HandleUnidirectionalStream(str)
+		}
+	}()
+	var requests sync.WaitGroup
+	defer requests.Wait()
+	for {
+		str, err := q.quic.AcceptStream(context.Background())
+		if err != nil {
+			q.judgeEnd(err)
+			return
+		}
+		q.track(str.StreamID(), &requestStream{opened: time.Now()})
+		requests.Go(func() {
+			session.HandleRequestStream(str)
+			q.streamEnded(str)
+		})
+	}
+}
+
+// judgeEnd scores a connection that HTTP/3 closed for breaking the protocol.
+func (q *quicLink) judgeEnd(err error) {
+	if closed, ok := errors.AsType[*quic.ApplicationError](err); ok && !closed.Remote {
+		if code := http3.ErrCode(closed.ErrorCode); code != http3.ErrCodeNoError && code != http3.ErrCodeClosedCriticalStream {
+			q.conn.offend(time.Now(), "malformed HTTP")
+		}
+	}
+}
+
+// track adds a stream, or with nil removes it and returns it.
+func (q *quicLink) track(id quic.StreamID, s *requestStream) (old *requestStream) {
+	c := q.conn
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if old, q.streams[id] = q.streams[id], s; s == nil {
+		delete(q.streams, id)
+		if old.exchange != nil {
+			c.forget(time.Now(), old.exchange)
+		}
+	}
+	q.findOldestHead()
+	return old
+}
+
+// headersArrived and findOldestHead need the conn's lock.
+func (q *quicLink) headersArrived(x *exchange) {
+	q.streams[x.request.Body.(interface{ StreamID() quic.StreamID }).StreamID()].exchange = x
+	q.findOldestHead()
+}
+
+func (q *quicLink) findOldestHead() {
+	var oldest time.Time
+	for _, s := range q.streams {
+		if s.exchange == nil && (oldest.IsZero() || s.opened.Before(oldest)) {
+			oldest = s.opened
+		}
+	}
+	q.conn.headSince = oldest
+}
+
+func (q *quicLink) streamEnded(str *quic.Stream) {
+	c, now := q.conn, time.Now()
+	served := q.track(str.StreamID(), nil).exchange != nil
+	reset, wasReset := errors.AsType[*quic.StreamError](context.Cause(str.Context()))
+	switch {
+	case q.quic.Context().Err() != nil:
+	case wasReset && !reset.Remote && http3.ErrCode(reset.ErrorCode) == http3.ErrCodeMessageError:
+		c.protocolError(now)
+	case wasReset || !served:
+		c.countResets(now, 1)
+	}
+}
+
+// followMigration moves the flow's budget to where the client now sends from.
+// The slot stays charged to the first source.
+func (q *quicLink) followMigration() {
+	q.flowMu.Lock()
+	defer q.flowMu.Unlock()
+	if flow := q.listener.udp.Flow(q.quic.RemoteAddr()); q.flow.Remote.IsValid() && flow != q.flow {
+		q.moveFlow(flow)
+	}
+}
+
+func (q *quicLink) setFlow(flow datagram.Flow) {
+	q.flowMu.Lock()
+	defer q.flowMu.Unlock()
+	q.moveFlow(flow)
+}
+
+func (q *quicLink) moveFlow(to datagram.Flow) {
+	s := q.conn.server
+	// The kernel must hear of a shared flow's changes in the order that they happened.
+	s.flowsMu.Lock()
+	defer s.flowsMu.Unlock()
+	if to.Remote.IsValid() && s.Datagrams.Prove(to) {
+		s.OnFlow(to, true)
+	}
+	if q.flow.Remote.IsValid() && s.Datagrams.Forget(q.flow) {
+		s.OnFlow(q.flow, false)
+	}
+	q.flow = to
+}
+
+func (q *quicLink) close(abrupt bool) {
+	code := http3.ErrCodeNoError
+	if abrupt {
+		code = http3.ErrCodeExcessiveLoad
+	}
+	// It waits for the connection to wind down, and the watchdog must not.
+	go func() { _ = q.quic.CloseWithError(quic.ApplicationErrorCode(code), "") }()
+}
+
+// probe sends something that the peer must acknowledge and then ignore.
+func (q *quicLink) probe(on bool) {
+	q.probed.Store(nil)
+	if !on {
+		return
+	}
+	heard := q.quic.ConnectionStats().PacketsReceived
+	if str, err := q.quic.OpenUniStream(); err == nil {
+		q.probed.Store(&quicProbe{time.Now(), heard})
+		go func() {
+			_, _ = str.Write([]byte{reservedStreamType}) // Failure leaves the probe unanswered, which is the signal.
+			str.Close()
+		}()
+	}
+}
+
+func (q *quicLink) sample() path.Sample {
+	stats, probe := q.quic.ConnectionStats(), q.probed.Load()
+	return path.Sample{
+		TransportRTT: stats.SmoothedRTT, Retransmits: int(stats.PacketsLost),
+		Lossy: path.Losing(stats.PacketsLost, stats.PacketsSent+stats.PacketsReceived),
+		Dead:  probe != nil && probe.packetsReceived == stats.PacketsReceived && time.Since(probe.sent) > stallAfter,
+	}
+}

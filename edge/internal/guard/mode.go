@@ -1,0 +1,40 @@
+package guard
+
+// Mode says how the guard's decisions are applied.
+type Mode uint32
+
+// The modes.
+const (
+	Normal Mode = iota
+	// Observe decides and counts everything as usual, but lets everyone in.
+	Observe
+	// Attack gives strangers tighter limits.
+	Attack
+)
+
+func (m Mode) String() string { return [...]string{"normal", "observe", "attack"}[m] }
+
+// ParseMode is the inverse of String.
+func ParseMode(name string) (Mode, bool) {
+	for _, m := range []Mode{Normal, Observe, Attack} {
+		if m.String() == name {
+			return m, true
+		}
+	}
+	return Normal, false
+}
+
+// SetMode takes effect at once, but a connection keeps the limits it was admitted with.
+func (g *Guard) SetMode(m Mode) { g.mode.Store(uint32(m)) }
+
+// Mode returns the mode in force.
+func (g *Guard) Mode() Mode { return Mode(g.mode.Load()) }
+
+// Observing reports whether refusals are only to be reported.
+func (g *Guard) Observing() bool { return g.Mode() == Observe }
+
+func (g *Guard) applyMode(s *Slot) {
+	if g.Mode() == Attack && s.class == ordinary && !g.isKnown(s.opened, s.key(), s.limits) {
+		s.limits = g.cfg.Limits.UnderAttack(s.addr)
+	}
+}

@@ -1,0 +1,49 @@
+package guard
+
+import "time"
+
+const (
+	// Each waived timeout costs its source one connection, and they are worked off one per period.
+	waiverPeriod = 10 * time.Second
+	// However many there are, a source keeps this fraction of its connections.
+	waiverFloorDivisor = 8
+)
+
+// Waive notes a timeout that a lossy or dead path excuses. A peer can feign
+// loss, so it gets fewer connections for a while instead of a score.
+func (g *Guard) Waive(now time.Time, s *Slot) {
+	at := g.instant(now)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if s.judged() {
+		r := &s.source.Value.reputation
+		r.shrunkUntil = min(max(at, r.shrunkUntil)+waiverPeriod, at+time.Duration(s.limits.ConnectionsPerSource)*waiverPeriod)
+	}
+}
+
+func (r *reputation) lessWaivers(at time.Duration, limit int) int {
+	owed := int((max(0, r.shrunkUntil-at) + waiverPeriod - 1) / waiverPeriod)
+	return max(limit-owed, limit/waiverFloorDivisor, 1)
+}
+
+// NoteHolding records whether a handshake showed the client sitting on its
+// answer, and reports whether that has now happened often enough in a row to
+// score. Slow phones do it too, so it never leaves the score within one offence of a ban.
+func (g *Guard) NoteHolding(now time.Time, s *Slot, holding bool) (scored bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !s.judged() {
+		return false
+	}
+	r, l := &s.source.Value.reputation, s.limits
+	if !holding {
+		r.holdingRun = 0
+		return false
+	}
+	if r.holdingRun++; r.holdingRun < l.HoldingRun {
+		return false
+	}
+	r.drain(g.instant(now), l)
+	r.score = max(r.score, min(r.score+l.HoldingScore, l.ScoreLimit-l.OffenceScore-1))
+	return true
+}

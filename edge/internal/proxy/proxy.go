@@ -1,0 +1,150 @@
+// Package proxy passes requests to an upstream HTTP server.
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+)
+
+const (
+	verdictHeader   = "Hv-Verdict"
+	pooled          = 256
+	copyBufferBytes = 32 << 10
+	connectTimeout  = 5 * time.Second
+	// Below the usual servers' keep-alive timeouts, so that we are the side that closes.
+	poolIdleTimeout = 50 * time.Second
+	logEvery        = 20 * time.Second
+)
+
+// Config describes an upstream.
+type Config struct {
+	// URL is http://HOST, https://HOST or unix:PATH.
+	URL *url.URL
+	// CAFile, if set, holds the certificates that an https upstream is checked against.
+	CAFile string
+	// Timeout bounds the wait for a response's headers.
+	Timeout time.Duration
+	// TrustVerdicts lets the upstream's Hv-Verdict header through to the edge.
+	TrustVerdicts bool
+}
+
+// Proxy is an http.Handler that streams both ways, and holds no body in memory.
+type Proxy struct{ *httputil.ReverseProxy }
+
+// ParseURL reads an upstream's address.
+func ParseURL(text string) (*url.URL, error) {
+	u, err := url.Parse(text)
+	switch {
+	case err != nil:
+	case u.User != nil || u.RawQuery != "" || u.Fragment != "":
+		return nil, errors.New("an upstream's address takes no credentials, query or fragment")
+	case u.Scheme == "unix" && u.Host == "" && u.Path != "", (u.Scheme == "http" || u.Scheme == "https") && u.Hostname() != "":
+		return u, nil
+	}
+	return nil, fmt.Errorf("%.80q is not an upstream, such as http://127.0.0.1:8080, https://app.internal or unix:/run/app.sock", text)
+}
+
+// New contacts no one.
+func New(cfg Config, log *slog.Logger) (*Proxy, error) {
+	transport, target, err := connect(cfg)
+	if err != nil {
+		return nil, err
+	}
+	failures := &rate.Sometimes{Interval: logEvery}
+	return &Proxy{&httputil.ReverseProxy{
+		Transport:  transport,
+		BufferPool: new(buffers),
+		ErrorLog:   slog.NewLogLogger(log.Handler(), slog.LevelDebug),
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.SetURL(target)
+			r.Out.Host, r.Out.URL.RawQuery = r.In.Host, r.In.URL.RawQuery
+			for name := range r.Out.Header {
+				if namesTheClient(name) {
+					delete(r.Out.Header, name)
+				}
+			}
+			r.SetXForwarded()
+			r.Out.Header["X-Real-Ip"] = r.Out.Header["X-Forwarded-For"]
+		},
+		ModifyResponse: func(r *http.Response) error {
+			// The headers of a protocol switch go straight to the client.
+			if !cfg.TrustVerdicts || r.StatusCode == http.StatusSwitchingProtocols {
+				delete(r.Header, verdictHeader)
+			}
+			return nil
+		},
+		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
+			if r.Context().Err() == nil {
+				failures.Do(func() { log.Warn("the upstream failed", "error", err) })
+			}
+			status := http.StatusBadGateway
+			// A connection that is never made is an upstream that is down, not a slow one.
+			if _, dialling := errors.AsType[*net.OpError](err); !dialling && errors.Is(err, context.DeadlineExceeded) {
+				status = http.StatusGatewayTimeout
+			}
+			http.Error(w, http.StatusText(status), status)
+		},
+	}}, nil
+}
+
+func connect(cfg Config) (*http.Transport, *url.URL, error) {
+	dialer, target := &net.Dialer{Timeout: connectTimeout}, cfg.URL
+	transport := &http.Transport{
+		DialContext: dialer.DialContext, TLSHandshakeTimeout: connectTimeout, ResponseHeaderTimeout: cfg.Timeout,
+		MaxIdleConnsPerHost: pooled, IdleConnTimeout: poolIdleTimeout, DisableCompression: true,
+	}
+	if cfg.URL.Scheme == "unix" {
+		target = &url.URL{Scheme: "http", Host: "upstream"}
+		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return dialer.DialContext(ctx, "unix", cfg.URL.Path)
+		}
+	}
+	if cfg.CAFile != "" {
+		text, err := os.ReadFile(cfg.CAFile)
+		if err != nil {
+			return nil, nil, err
+		}
+		transport.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
+		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(text) {
+			return nil, nil, fmt.Errorf("%s holds no PEM certificate", cfg.CAFile)
+		}
+	}
+	return transport, target, nil
+}
+
+// namesTheClient reports whether an upstream might take this header for a
+// proxy's word. Many read an underscore as a hyphen.
+func namesTheClient(name string) bool {
+	name = strings.ReplaceAll(strings.ToLower(name), "_", "-")
+	switch name {
+	case "forwarded", "forwarded-for", "x-forwarded", "x-real-ip", "x-originating-ip", "x-remote-ip", "x-remote-addr",
+		"x-original-forwarded-for", "cf-connecting-ip", "cf-connecting-ipv6", "x-envoy-external-address", "hv-verdict":
+		return true
+	}
+	return strings.HasPrefix(name, "x-forwarded-") || strings.HasSuffix(name, "client-ip")
+}
+
+type buffers struct{ pool sync.Pool }
+
+func (b *buffers) Get() []byte {
+	if buffer, ok := b.pool.Get().(*[copyBufferBytes]byte); ok {
+		return buffer[:]
+	}
+	return make([]byte, copyBufferBytes)
+}
+
+func (b *buffers) Put(buffer []byte) { b.pool.Put((*[copyBufferBytes]byte)(buffer)) }

@@ -1,0 +1,105 @@
+// Package watch applies the connection limits to servers that own their ports.
+package watch
+
+import (
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/guard"
+	"github.com/hv-edge/hv-edge/edge/internal/journal"
+	"github.com/hv-edge/hv-edge/edge/internal/path"
+	"github.com/hv-edge/hv-edge/kernel"
+)
+
+// Watcher is safe for concurrent use.
+type Watcher struct {
+	guard   *guard.Guard
+	journal *journal.Journal
+
+	mu        sync.Mutex
+	byCookie  map[uint64]*watched
+	round     int
+	condemned uint64
+}
+
+type watched struct {
+	socket kernel.Socket
+	slot   guard.Slot
+	// refused means that only observing lets it live.
+	refused bool
+	opened  time.Time
+	round   int
+}
+
+// New returns a watcher that has seen no socket.
+func New(g *guard.Guard, j *journal.Journal) *Watcher {
+	return &Watcher{guard: g, journal: j, byCookie: map[uint64]*watched{}}
+}
+
+// Review takes every socket now open on the watched ports, and returns those to
+// destroy: all of a banned source's, and the newcomers that are over a cap.
+func (w *Watcher) Review(now time.Time, open []kernel.Socket) (doomed []kernel.Socket) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.round++
+	for _, socket := range open {
+		if s := w.byCookie[socket.Cookie]; s != nil && (!s.refused || w.guard.Observing()) {
+			s.socket, s.round = socket, w.round
+		}
+	}
+	// The closed go first, so that their places are free for the new.
+	for cookie, s := range w.byCookie {
+		if s.round != w.round || w.guard.Evicts(now, &s.slot) {
+			w.guard.Undo(now, &s.slot)
+			delete(w.byCookie, cookie)
+		}
+	}
+	for _, socket := range open {
+		if w.byCookie[socket.Cookie] == nil && !w.admit(now, socket) {
+			doomed = append(doomed, socket)
+		}
+	}
+	w.condemned += uint64(len(doomed))
+	return doomed
+}
+
+func (w *Watcher) admit(now time.Time, socket kernel.Socket) bool {
+	s := &watched{socket: socket, opened: now, round: w.round}
+	addr := socket.Remote.Addr()
+	verdict := w.guard.AdmitGuest(now, addr, false, &s.slot)
+	// Our own table being full is no reason to cut someone else's client.
+	if verdict == guard.TableFull {
+		return true
+	}
+	if s.refused = verdict != guard.Admit; s.refused {
+		w.journal.Record(now, w.guard.Source(s.slot.Addr()), journal.Refused, verdict.String()+" on a watched port")
+	}
+	if s.slot.Held() {
+		w.byCookie[socket.Cookie] = s
+	}
+	return s.slot.Held()
+}
+
+// Reports describes the sockets, as of the last review, whose peers are wanted.
+func (w *Watcher) Reports(wanted func(netip.Addr) bool) (reports []path.Report) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, s := range w.byCookie {
+		if wanted(s.slot.Addr()) {
+			sample := path.FromKernel(s.socket.Info)
+			reports = append(reports, path.Report{
+				Remote: s.socket.Remote, Local: s.socket.Local, Protocol: "tcp", State: "watched", Opened: s.opened,
+				Sample: sample, Verdict: sample.Judge(s.slot.Limits()),
+			})
+		}
+	}
+	return reports
+}
+
+// Usage returns how many sockets are watched, and how many have been condemned.
+func (w *Watcher) Usage() (open int, condemned uint64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.byCookie), w.condemned
+}

@@ -1,0 +1,34 @@
+package edge
+
+import (
+	"errors"
+	"time"
+)
+
+// Reload applies the limits, lists and certificate of config to the running
+// edge, and ignores the rest. Connections keep the limits that they were admitted
+// with. If a file cannot be read, nothing changes.
+// The settings that [HostLimits.KeepFixed] copies stay as they were.
+func (e *Edge) Reload(config Config) error {
+	e.reloading.Lock()
+	defer e.reloading.Unlock()
+	config.Host.KeepFixed(e.limits.Host())
+	notes, err := fitToMachine(&config.Host)
+	if err != nil {
+		return err
+	}
+	applyLists, err := e.lists.prepare(&config)
+	if err != nil {
+		return err
+	}
+	if err := e.certificates.Reload(config.TLS); err != nil {
+		return err
+	}
+	e.limits.Set(config.Host, config.Limits, config.Networks)
+	e.notes.Store(&notes)
+	applyLists(time.Now())
+
+	e.modes.mu.Lock()
+	defer e.modes.mu.Unlock()
+	return kernelFailure(errors.Join(e.applyAllowed(), e.mirror.syncBans(), e.mirror.setMode(e.limits.Host(), e.guard.Mode())))
+}

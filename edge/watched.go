@@ -1,0 +1,49 @@
+package edge
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/address"
+	"github.com/hv-edge/hv-edge/edge/internal/bans"
+	"github.com/hv-edge/hv-edge/kernel"
+)
+
+func (e *Edge) pollWatched(now time.Time) {
+	if e.config.Watch.FollowIpset {
+		e.problems.set("followed ipset", e.followIpset(now))
+	}
+	if len(e.config.Watch.Ports) > 0 {
+		e.reviewSockets(now)
+	}
+}
+
+func (e *Edge) reviewSockets(now time.Time) {
+	open, err := kernel.Sockets(e.config.Watch.Ports)
+	if e.problems.set("watched ports", err); err != nil {
+		return
+	}
+	if doomed := e.watcher.Review(now, open); len(doomed) > 0 {
+		if err = kernel.DestroySockets(doomed); err != nil {
+			err = fmt.Errorf("connections to watched ports cannot be closed: %w", err)
+		}
+		e.problems.set("destroying sockets", err)
+	}
+}
+
+// followIpset copies another program's set into the ban table. A set that does not exist is an empty one.
+func (e *Edge) followIpset(now time.Time) error {
+	name := e.config.Watch.Ipset
+	entries, err := kernel.ReadIpset(name, e.config.Host.ListEntries)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%w; the entries last read stay in force", err)
+	}
+	followed, reason := make([]bans.Ban, len(entries)), bans.CleanReason("in the ipset "+name)
+	for i, entry := range entries {
+		followed[i] = bans.Ban{Prefix: address.Masked(entry.Prefix), Reason: reason, Since: now, Expires: entry.Expires}
+	}
+	e.table.Replace(bans.Ipset, followed)
+	return nil
+}
