@@ -58,7 +58,7 @@ func (e *Edge) openMirror(now time.Time) (*mirror, error) {
 			running.add(b.Prefix, b.Expires)
 		}
 	}
-	capacity := host.AutoBans + host.ManualBans + host.ListEntries
+	capacity := 2*host.AutoBans + host.ManualBans + host.ListEntries
 	if config.Watch.FollowIpset {
 		capacity += host.ListEntries
 	}

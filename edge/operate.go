@@ -66,7 +66,7 @@ func (e *Edge) unban(now time.Time, req control.UnbanRequest) (result control.Un
 	if err != nil {
 		return result, err
 	}
-	if filter.byOrigin && !filter.origin.Own() {
+	if filter.byOrigin && !filter.origin.Liftable() {
 		return result, refusef("bans of origin %s are lifted by editing the %[1]s that they come from", req.Origin)
 	}
 	var named []netip.Prefix
@@ -80,7 +80,7 @@ func (e *Edge) unban(now time.Time, req control.UnbanRequest) (result control.Un
 	if filter.within.IsValid() || len(named) == 0 {
 		selected = append(selected, slices.DeleteFunc(e.table.All(), func(b bans.Ban) bool { return !filter.matches(&b) })...)
 	}
-	selected = slices.DeleteFunc(distinct(selected), func(b bans.Ban) bool { return !b.Origin.Own() })
+	selected = slices.DeleteFunc(distinct(selected), func(b bans.Ban) bool { return !b.Origin.Liftable() })
 
 	e.table.Remove(selected)
 	var touched []netip.Prefix
@@ -111,7 +111,7 @@ func (e *Edge) bansOn(prefixes []netip.Prefix) (found []bans.Ban) {
 	for _, prefix := range prefixes {
 		found = append(found, e.table.At(prefix)...)
 		if source := e.guard.Source(prefix.Addr()); address.Covers(source, prefix) {
-			found = append(found, slices.DeleteFunc(e.table.At(source), func(b bans.Ban) bool { return b.Origin != bans.Auto })...)
+			found = append(found, slices.DeleteFunc(e.table.At(source), func(b bans.Ban) bool { return b.Origin != bans.Auto && b.Origin != bans.Remote })...)
 		}
 	}
 	return found

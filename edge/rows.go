@@ -17,18 +17,22 @@ type banFilter struct {
 	within   netip.Prefix
 	byOrigin bool
 	origin   bans.Origin
+	// host, if set, selects the remote bans that it made.
+	host string
 }
 
 func newBanFilter(within netip.Prefix, origin string) (f banFilter, err error) {
 	if f.within = address.Masked(within); origin != "" {
 		if f.origin, f.byOrigin = bans.ParseOrigin(origin); !f.byOrigin {
-			return f, refusef("unknown origin %.40q: use auto, manual, list or ipset", origin)
+			return f, refusef("unknown origin %.40q: use auto, manual, list, ipset or remote", origin)
 		}
 	}
 	return f, nil
 }
 
-func (f banFilter) matchesOrigin(b *bans.Ban) bool { return !f.byOrigin || b.Origin == f.origin }
+func (f banFilter) matchesOrigin(b *bans.Ban) bool {
+	return (!f.byOrigin || b.Origin == f.origin) && (f.host == "" || b.Host == f.host)
+}
 
 func (f banFilter) matches(b *bans.Ban) bool {
 	return f.matchesOrigin(b) && (!f.within.IsValid() || address.Covers(f.within, b.Prefix))

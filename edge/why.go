@@ -58,6 +58,9 @@ func (e *Edge) why(now time.Time, addr netip.Addr) control.Why {
 
 func describeBan(b bans.Ban) string {
 	text := fmt.Sprintf("%s ban on %s", b.Origin, address.Text(b.Prefix))
+	if b.Host != "" {
+		text += " by " + b.Host
+	}
 	if b.Reason != "" {
 		text += ": " + b.Reason
 	}

@@ -18,10 +18,12 @@ const (
 	List
 	// Ipset bans are read from another program's set.
 	Ipset
+	// Remote bans were made by another host.
+	Remote
 	originCount
 )
 
-var originNames = [originCount]string{"auto", "manual", "list", "ipset"}
+var originNames = [originCount]string{"auto", "manual", "list", "ipset", "remote"}
 
 func (o Origin) String() string { return originNames[o] }
 
@@ -29,8 +31,11 @@ func (o Origin) String() string { return originNames[o] }
 // opposed to copied from a source that has the last word.
 func (o Origin) Own() bool { return o == Auto || o == Manual }
 
+// Liftable reports whether the operator can lift bans of this origin.
+func (o Origin) Liftable() bool { return o.Own() || o == Remote }
+
 // Origins lists every origin.
-func Origins() []Origin { return []Origin{Auto, Manual, List, Ipset} }
+func Origins() []Origin { return []Origin{Auto, Manual, List, Ipset, Remote} }
 
 // ParseOrigin is the inverse of String.
 func ParseOrigin(name string) (Origin, bool) {
@@ -47,6 +52,8 @@ func ParseOrigin(name string) (Origin, bool) {
 type Ban struct {
 	Prefix netip.Prefix
 	Origin Origin
+	// Host names who made a remote ban.
+	Host   string
 	Reason string
 	Since  time.Time
 	// Expires is zero for a permanent ban.

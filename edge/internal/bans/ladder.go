@@ -8,10 +8,10 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 )
 
-// Why Convict made no ban.
+// Why Convict or Put made no ban.
 var (
 	ErrAlreadyBanned = errors.New("already banned")
-	ErrFull          = errors.New("every automatic ban in the table is running")
+	ErrFull          = errors.New("every ban in the quota is running")
 )
 
 // Charge is the case for an automatic ban.

@@ -29,6 +29,7 @@ func NewTable(host limits.Host, stored []Ban) *Table {
 	t.shelves[Manual].quota = host.ManualBans
 	t.shelves[List].quota = host.ListEntries
 	t.shelves[Ipset].quota = host.ListEntries
+	t.shelves[Remote].quota = host.AutoBans
 	for _, b := range stored {
 		t.shelves[b.Origin].put(b)
 	}
@@ -62,6 +63,20 @@ func (t *Table) Add(now time.Time, bans []Ban) (made, kept []Ban, err error) {
 		made = append(made, b)
 	}
 	return made, kept, nil
+}
+
+// Put sets the remote ban on a prefix, in place of any other. It returns
+// ErrFull if the quota is taken by running bans.
+func (t *Table) Put(b Ban) error {
+	b.Origin = Remote
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := &t.shelves[Remote]
+	if s.get(b.Prefix) == nil && len(s.byExpiry) >= s.quota && !t.evictEnded(time.Now(), s) {
+		return ErrFull
+	}
+	t.put(b)
+	return nil
 }
 
 // Replace makes the bans of an origin that is not our own exactly these.
@@ -104,7 +119,7 @@ func (t *Table) Sweep(now time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var spent []*record
-	for _, origin := range []Origin{Auto, Manual} {
+	for _, origin := range []Origin{Auto, Manual, Remote} {
 		for _, r := range t.shelves[origin].byExpiry {
 			if !r.Running(now) && t.Count(now, &r.Ban) == 0 {
 				spent = append(spent, r)
@@ -124,7 +139,7 @@ func (t *Table) Blocks(now time.Time, addr netip.Addr) (banned, listed bool) {
 	single := address.Single(addr)
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	for _, origin := range [...]Origin{List, Auto, Manual, Ipset} {
+	for _, origin := range [...]Origin{List, Auto, Manual, Ipset, Remote} {
 		if t.blocks(now, origin, single) {
 			return true, origin == List
 		}

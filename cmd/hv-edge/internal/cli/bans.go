@@ -99,9 +99,13 @@ func (a *app) printBans(bans []control.Ban) {
 		if b.Spared {
 			reason = "(allowed, so not dropped) " + reason
 		}
-		t.add(units.Prefix(b.Prefix), b.Origin, rung, units.Rough(now.Sub(b.Since)), timeLeft(now, b.Expires), reason)
+		t.add(units.Prefix(b.Prefix), originOf(b), rung, units.Rough(now.Sub(b.Since)), timeLeft(now, b.Expires), reason)
 	}
 	t.write(a.out)
+}
+
+func originOf(b control.Ban) string {
+	return b.Origin
 }
 
 func (a *app) writeBansCSV(bans []control.Ban) error {
@@ -111,7 +115,7 @@ func (a *app) writeBansCSV(bans []control.Ban) error {
 		if b.Expires != nil {
 			expires = b.Expires.Format(time.RFC3339)
 		}
-		rows = append(rows, []string{b.Prefix.String(), b.Origin, notAFormula(b.Reason), b.Since.Format(time.RFC3339), expires, strconv.Itoa(b.Count)})
+		rows = append(rows, []string{b.Prefix.String(), originOf(b), notAFormula(b.Reason), b.Since.Format(time.RFC3339), expires, strconv.Itoa(b.Count)})
 	}
 	return csv.NewWriter(a.out).WriteAll(rows)
 }
