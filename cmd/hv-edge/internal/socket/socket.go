@@ -40,8 +40,8 @@ func through[T any](dir string, use func(path string) (T, error)) (zero T, err e
 	return use(fmt.Sprintf("/proc/self/fd/%d/%s", handle.Fd(), name))
 }
 
-// Listen replaces any socket in dir with one that only this user and root can
-// use. The caller must hold the directory's lock.
+// Listen replaces any socket in dir with one that this user, its group and root
+// can reach. Serve it through [Protect]. The caller must hold the directory's lock.
 func Listen(dir string) (net.Listener, error) {
 	path := filepath.Join(dir, name)
 	if err := Remove(dir); err != nil {
@@ -54,7 +54,7 @@ func Listen(dir string) (net.Listener, error) {
 		return nil, fmt.Errorf("control socket %s: %w", path, err)
 	}
 	l.SetUnlinkOnClose(false)
-	if err := os.Chmod(path, 0o600); err != nil {
+	if err := os.Chmod(path, 0o660); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil
@@ -66,6 +66,12 @@ func Remove(dir string) error {
 		return err
 	}
 	return nil
+}
+
+// MayBeIn reports whether dir has a socket, or is closed to this user.
+func MayBeIn(dir string) bool {
+	_, err := os.Lstat(filepath.Join(dir, name))
+	return err == nil || errors.Is(err, fs.ErrPermission)
 }
 
 // Get reads a route of the daemon in dir. The route is a pattern such as "GET /v1/bans".
@@ -99,7 +105,7 @@ func call[Out any](ctx context.Context, dir, route string, body []byte) (out Out
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
 		return out, fmt.Errorf("%w with the state directory %s; start one with \"hv-edge run\", or name another with --state-dir", ErrNoDaemon, dir)
 	case errors.Is(err, fs.ErrPermission):
-		return out, fmt.Errorf("no permission to use %s: run as root, or as the daemon's user", filepath.Join(dir, name))
+		return out, fmt.Errorf("no permission to use %s: run as root, or join the daemon's group to read", filepath.Join(dir, name))
 	case err != nil:
 		return out, fmt.Errorf("the daemon in %s did not answer: %w", dir, errors.Unwrap(err))
 	}
