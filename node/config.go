@@ -2,6 +2,7 @@ package node
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -38,6 +39,8 @@ type Config struct {
 	Address netip.AddrPort
 	// Bootstrap lists servers to ask for peers.
 	Bootstrap []netip.AddrPort
+	// Seeds finds more such servers, as by DNS, whenever some are needed. It may be nil.
+	Seeds func(context.Context) ([]netip.AddrPort, error)
 	// CertificateChain returns the TLS certificates now served at Address, in
 	// DER and leaf first. If they are publicly trusted, announces carry them as
 	// proof of the address. It may be nil.

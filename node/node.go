@@ -107,6 +107,7 @@ func (n *Node) become(own *identity.Identity) {
 		Profile:            n.config.profile(),
 		Logger:             n.config.Logger,
 		Seeds:              n.config.Bootstrap,
+		FindSeeds:          n.config.Seeds,
 		Version:            envelope.Version(n.config.ResponseVersion),
 		Chain:              n.config.CertificateChain,
 		PostCacheBytes:     n.config.PostCacheBytes,

@@ -27,11 +27,17 @@ type Config struct {
 	// Bootstrap lists the servers through which the client enters the network.
 	// Ping goes straight to its address, and needs none.
 	Bootstrap []netip.AddrPort
+	// Seeds finds more such servers, as by DNS, whenever some are needed. It may be nil.
+	Seeds func(context.Context) ([]netip.AddrPort, error)
 	// StateDir keeps the user's key, known peers and pacing, in its folder
 	// "client". Clients may share it. Without one, they last until Close.
 	StateDir string
 	// Dial opens connections. If nil, a net.Dialer does.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// HTTP3 tries QUIC first, and falls back to TCP for a server that lacks it.
+	HTTP3 bool
+	// ListenPacket opens the UDP socket for HTTP3, which Close closes. If nil, any port is used.
+	ListenPacket func() (net.PacketConn, error)
 	// Logger is told of failed calls, heals and uploads, at debug level. It may be nil.
 	Logger *slog.Logger
 }
@@ -44,10 +50,11 @@ type Client struct {
 
 // Pong is a server's answer to a ping. Its text is printable ASCII.
 type Pong struct {
-	ID      string        // hex
-	Address string        // as the server announces it
-	Version string        // as the server claims it
-	RTT     time.Duration // without the proof of work; with connecting, if that was needed
+	ID       string        // hex
+	Address  string        // as the server announces it
+	Version  string        // as the server claims it
+	Protocol string        // that carried the answer, such as "HTTP/2.0" or "HTTP/3.0"
+	RTT      time.Duration // without the proof of work; with connecting, if that was needed
 }
 
 // New returns a client. It contacts no one.
@@ -63,10 +70,15 @@ func New(config Config) (*Client, error) {
 	transport := rpc.NewHTTPS(config.Dial)
 	a, err := agent.New(agent.Config{
 		Network: string(cmp.Or(config.Network, node.Dev)), Clock: clock.Real{}, Transport: transport,
-		Bootstrap: slices.Clone(config.Bootstrap), Dir: config.StateDir, Logger: config.Logger,
+		Bootstrap: slices.Clone(config.Bootstrap), Seeds: config.Seeds, Dir: config.StateDir, Logger: config.Logger,
 	})
 	if err != nil {
 		return nil, err
+	}
+	if config.HTTP3 {
+		if err := transport.PreferHTTP3(config.ListenPacket); err != nil {
+			return nil, err
+		}
 	}
 	return &Client{agent: a, transport: transport}, nil
 }
@@ -76,11 +88,11 @@ func (c *Client) Ping(ctx context.Context, address netip.AddrPort) (Pong, error)
 	if !address.IsValid() {
 		return Pong{}, fmt.Errorf("ping %v: want ip:port", address)
 	}
-	record, rtt, err := c.agent.Ping(ctx, address)
+	record, rtt, protocol, err := c.agent.Ping(ctx, address)
 	if err != nil {
 		return Pong{}, fmt.Errorf("ping %v: %w", address, err)
 	}
-	return Pong{ID: record.ID.String(), Address: record.Address, Version: record.Version, RTT: rtt}, nil
+	return Pong{ID: record.ID.String(), Address: record.Address, Version: record.Version, Protocol: protocol, RTT: rtt}, nil
 }
 
 // ID returns the user's client id in hex. The key is made on first use.

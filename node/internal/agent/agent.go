@@ -37,6 +37,7 @@ type Config struct {
 	Clock     clock.Clock
 	Transport rpc.Transport
 	Bootstrap []netip.AddrPort
+	Seeds     func(context.Context) ([]netip.AddrPort, error) // finds more; may be nil
 	// Dir holds the key, known peers and pacing. Without one they live in memory.
 	Dir string
 	// Effort is how many salts a reaction tries, or 0 for feedback.Effort.

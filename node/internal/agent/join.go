@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net/http"
 	"net/netip"
 	"slices"
 	"time"
 
+	"github.com/hv-edge/hv-edge/node/internal/gauge"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/roster"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
@@ -67,8 +67,9 @@ func (a *Agent) join(ctx context.Context) error {
 		return nil
 	}
 	failures := []error{errors.New("no bootstrap server answered")}
-	for _, i := range rand.Perm(len(a.config.Bootstrap)) {
-		seed := a.config.Bootstrap[i]
+	seeds, err := rpc.Seeds(ctx, a.config.Bootstrap, a.config.Seeds)
+	failures = append(failures, err)
+	for _, seed := range seeds {
 		err := a.joinAt(ctx, seed)
 		if err == nil {
 			return nil
@@ -97,21 +98,22 @@ func (a *Agent) joinAt(ctx context.Context, seed netip.AddrPort) error {
 
 // Ping asks the server at address who it is. A ping's work is bound to the
 // server's key, so the first one is preceded by a Bootstrap call to learn it.
-func (a *Agent) Ping(ctx context.Context, address netip.AddrPort) (record peer.Record, rtt time.Duration, err error) {
+func (a *Agent) Ping(ctx context.Context, address netip.AddrPort) (record peer.Record, rtt time.Duration, protocol string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	target, known := a.servers.Get(address)
 	if !known {
 		if target, _, err = a.caller.Bootstrap(ctx, address); err != nil {
-			return record, 0, explain(err)
+			return record, 0, "", explain(err)
 		}
 		a.servers.Put(address, target, 1, time.Hour)
 	}
-	if record, rtt, err = a.caller.Ping(ctx, target); err != nil {
+	watch := new(gauge.Watch)
+	if record, rtt, err = a.caller.Ping(gauge.With(ctx, watch), target); err != nil {
 		// The server may have a new key, and work for its old one counts as abuse.
 		a.servers.Forget(address)
 	}
-	return record, rtt, explain(err)
+	return record, rtt, watch.Transfer().Protocol, explain(err)
 }
 
 // explain adds the likely causes of a refused envelope, since stock servers give none.

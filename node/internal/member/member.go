@@ -53,6 +53,7 @@ type Config struct {
 	Logger    *slog.Logger
 
 	Seeds              []netip.AddrPort
+	FindSeeds          rpc.SeedFunc
 	Version            envelope.Version
 	Chain              func() [][]byte // our TLS certificates, leaf first
 	Roots              *x509.CertPool  // for peers' certificates; nil for the system's
@@ -78,7 +79,7 @@ func New(config Config) *Member {
 
 	m := new(Member)
 	m.Overlay = overlay.New(overlay.Config{
-		Self: self, Table: table, Seeds: config.Seeds, Chain: config.Chain, Roots: config.Roots,
+		Self: self, Table: table, Seeds: config.Seeds, FindSeeds: config.FindSeeds, Chain: config.Chain, Roots: config.Roots,
 		Caller: &rpc.Caller{Rules: config.Rules, Clock: config.Clock, Transport: config.Transport, Sponsor: own.ID},
 		Round:  cmp.Or(config.Round, defaultRound), Logger: config.Logger,
 	})

@@ -2,13 +2,13 @@ package overlay
 
 import (
 	"context"
-	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/routing"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
 )
 
 const (
@@ -38,11 +38,14 @@ func (o *Overlay) Run(ctx context.Context) {
 
 func (o *Overlay) runSeeds(ctx context.Context) {
 	var asked time.Time
-	for wait := firstRetry; len(o.Seeds) > 0; wait = min(2*wait, lastRetry) {
-		for _, i := range rand.Perm(len(o.Seeds)) {
-			if o.Table.Len() < enoughPeers || o.now().Sub(asked) >= reseed {
-				asked = o.now()
-				o.learnFrom(ctx, o.Seeds[i])
+	needed := func() bool { return o.Table.Len() < enoughPeers || o.now().Sub(asked) >= reseed }
+	for wait := firstRetry; len(o.Seeds) > 0 || o.FindSeeds != nil; wait = min(2*wait, lastRetry) {
+		if needed() {
+			for _, seed := range o.seeds(ctx) {
+				if needed() {
+					asked = o.now()
+					o.learnFrom(ctx, seed)
+				}
 			}
 		}
 		if o.Table.Len() > 0 {
@@ -54,6 +57,15 @@ func (o *Overlay) runSeeds(ctx context.Context) {
 		case <-o.Caller.Clock.After(wait):
 		}
 	}
+}
+
+func (o *Overlay) seeds(ctx context.Context) []netip.AddrPort {
+	seeds, err := rpc.Seeds(ctx, o.Seeds, o.FindSeeds)
+	if err != nil && ctx.Err() == nil {
+		o.Logger.Warn("bootstrap failed", "error", err)
+	}
+	o.found.Store(&seeds)
+	return seeds
 }
 
 func (o *Overlay) learnFrom(ctx context.Context, seed netip.AddrPort) {
@@ -99,12 +111,15 @@ func (o *Overlay) runAnnounces(ctx context.Context) {
 // isUrgent picks peers that missed a call, and seeds and neighbours that may not
 // know us. Each names nearer ones, so greeting them is the search for our own id.
 func (o *Overlay) isUrgent() func(*routing.Entry, int) bool {
-	now := o.now()
+	now, seeds := o.now(), o.Seeds
+	if found := o.found.Load(); found != nil {
+		seeds = *found
+	}
 	return func(e *routing.Entry, nearer int) bool {
 		if e.Failures > 0 {
 			return now.Sub(e.Tried) >= recheck
 		}
-		return !e.Greeted && (nearer < neighbours || slices.Contains(o.Seeds, e.AddrPort()))
+		return !e.Greeted && (nearer < neighbours || slices.Contains(seeds, e.AddrPort()))
 	}
 }
 

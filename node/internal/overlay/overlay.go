@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"log/slog"
 	"net/netip"
+	"sync/atomic"
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
@@ -19,14 +20,15 @@ import (
 
 // Config is all that an Overlay needs.
 type Config struct {
-	Self   *peer.Self
-	Table  *routing.Table
-	Caller *rpc.Caller
-	Seeds  []netip.AddrPort
-	Chain  func() [][]byte // our TLS certificates, leaf first; may be nil
-	Roots  *x509.CertPool  // nil for the system's
-	Round  time.Duration   // between routine announces
-	Logger *slog.Logger
+	Self      *peer.Self
+	Table     *routing.Table
+	Caller    *rpc.Caller
+	Seeds     []netip.AddrPort
+	FindSeeds rpc.SeedFunc    // may be nil
+	Chain     func() [][]byte // our TLS certificates, leaf first; may be nil
+	Roots     *x509.CertPool  // nil for the system's
+	Round     time.Duration   // between routine announces
+	Logger    *slog.Logger
 }
 
 // Overlay is safe for concurrent use.
@@ -34,7 +36,8 @@ type Overlay struct {
 	Config
 	probes  *probes
 	lost    lostPeers
-	changed chan struct{} // the table gained a peer
+	found   atomic.Pointer[[]netip.AddrPort] // the seeds last asked
+	changed chan struct{}                    // the table gained a peer
 }
 
 // New returns an overlay, which calls no one before Run.

@@ -5,9 +5,11 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
-	"net"
+	"net/netip"
 	"sync"
 	"time"
+
+	"github.com/hv-edge/hv-edge/node/internal/gauge"
 )
 
 const (
@@ -26,27 +28,30 @@ type trust struct {
 	until map[string]time.Time
 }
 
-func (t *trust) connect(ctx context.Context, network, address string) (net.Conn, error) {
-	host, _, err := net.SplitHostPort(address)
-	if err != nil {
-		return nil, err
-	}
-	raw, err := t.dial(ctx, network, address)
-	if err != nil {
-		return nil, err
-	}
-	conn := tls.Client(raw, &tls.Config{
-		NextProtos:         []string{"h2", "http/1.1"},
+func (t *trust) config(to netip.AddrPort, protocols ...string) *tls.Config {
+	return &tls.Config{
+		NextProtos:         protocols,
 		InsecureSkipVerify: true,
-		VerifyConnection:   func(state tls.ConnectionState) error { return t.check(address, host, state.PeerCertificates) },
-	})
+		VerifyConnection: func(state tls.ConnectionState) error {
+			return t.check(to.String(), to.Addr().String(), state.PeerCertificates)
+		},
+	}
+}
+
+func (t *trust) connect(ctx context.Context, to netip.AddrPort, protocols ...string) (*tls.Conn, *gauge.Meter, error) {
+	raw, err := t.dial(ctx, "tcp", to.String())
+	if err != nil {
+		return nil, nil, err
+	}
+	meter := gauge.NewMeter(raw, to.String())
+	conn := tls.Client(meter, t.config(to, protocols...))
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	if err := conn.HandshakeContext(ctx); err != nil {
 		raw.Close()
-		return nil, err
+		return nil, nil, err
 	}
-	return conn, nil
+	return conn, meter, nil
 }
 
 func (t *trust) check(address, host string, chain []*x509.Certificate) error {

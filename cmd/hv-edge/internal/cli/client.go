@@ -21,13 +21,14 @@ const healTime = time.Minute
 
 // asClient gives a command the flags and the client that they all need.
 func (a *app) asClient(command *cobra.Command, run func(ctx context.Context, c *client.Client, servers []netip.AddrPort) error) *cobra.Command {
+	http3 := command.Flags().Bool("http3", false, "use HTTP/3 with the servers that speak it")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		settings, err := a.loadConfig(command)
 		if err != nil {
 			return err
 		}
 		servers := entryPoints(settings)
-		c, err := client.New(client.Config{Network: settings.Node.Network, Bootstrap: servers, StateDir: a.stateDir})
+		c, err := client.New(client.Config{Network: settings.Node.Network, Bootstrap: servers, StateDir: a.stateDir, HTTP3: *http3})
 		if err != nil {
 			return err
 		}
@@ -45,6 +46,7 @@ type pingResult struct {
 	ID        string         `json:"id"`
 	Address   string         `json:"address"`
 	Version   string         `json:"version"`
+	Protocol  string         `json:"protocol"`
 	RTTMillis float64        `json:"rtt_ms"`
 }
 
@@ -64,7 +66,7 @@ func (a *app) pingCommand() *cobra.Command {
 				failures = append(failures, err)
 				continue
 			}
-			results = append(results, pingResult{server, pong.ID, pong.Address, pong.Version, float64(pong.RTT) / float64(time.Millisecond)})
+			results = append(results, pingResult{server, pong.ID, pong.Address, pong.Version, pong.Protocol, float64(pong.RTT) / float64(time.Millisecond)})
 		}
 		return errors.Join(append(failures, show(a, results, func() {
 			for _, r := range results {

@@ -1,0 +1,44 @@
+package gauge
+
+import (
+	"sync"
+	"time"
+)
+
+const beat = 100 * time.Millisecond
+
+// pulse notices when our own process stands still, by a timer that fires late.
+type pulse struct {
+	mu      sync.Mutex
+	timer   *time.Timer // nil once stopped
+	last    time.Time
+	stalled bool
+}
+
+func startPulse() *pulse {
+	p := &pulse{last: time.Now()}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.timer = time.AfterFunc(beat, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.timer != nil {
+			p.check(time.Now())
+			p.timer.Reset(beat)
+		}
+	})
+	return p
+}
+
+func (p *pulse) check(now time.Time) {
+	p.stalled, p.last = p.stalled || now.Sub(p.last) > 2*beat, now
+}
+
+func (p *pulse) stop() (stalled bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.timer.Stop()
+	p.timer = nil
+	p.check(time.Now())
+	return p.stalled
+}
