@@ -3,71 +3,147 @@ package certs
 import (
 	"context"
 	"crypto/tls"
-	"errors"
+	"crypto/x509"
 	"fmt"
+	"log/slog"
 	"net/netip"
 	"path/filepath"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 )
 
-// Config says which certificate to serve.
-type Config struct {
-	// CertFile and KeyFile are PEM files. Without them the certificate is self-signed.
-	CertFile, KeyFile string
-}
+// Origin says where a certificate came from.
+type Origin string
 
-// Check reads what the configuration names, and changes nothing.
-func (c Config) Check() (err error) {
-	if c.CertFile != "" {
-		_, err = c.load()
-	}
-	return err
-}
+// The origins.
+const (
+	FromSelf      Origin = "self-signed"
+	FromFiles     Origin = "files"
+	FromAuthority Origin = "acme"
+)
 
-func (c Config) load() (tls.Certificate, error) {
-	certificate, err := tls.LoadX509KeyPair(c.CertFile, c.KeyFile)
-	if err != nil {
-		err = fmt.Errorf("certificate %s with key %s: %w", c.CertFile, c.KeyFile, err)
-	}
-	return certificate, err
-}
+const longestWarning = 14 * 24 * time.Hour
 
 // Source holds the certificate being served. It is safe for concurrent use.
 type Source struct {
+	// Logger and OnValidation may be replaced before Run. OnValidation hears true
+	// before an authority is asked to connect, and false once it has finished.
+	Logger       *slog.Logger
+	OnValidation func(pending bool)
+
+	challenges
 	stateDir string
 	addrs    []netip.Addr
 	current  atomic.Pointer[tls.Certificate]
+	wake     chan struct{}
+
+	mu     sync.Mutex
+	config Config
+	origin Origin
+	public netip.Addr
+	files  givenFiles
+	// account is nil until ACME is configured, and issued until it has succeeded.
+	account *account
+	issued  *issued
+	// nextOrder is zero when none is planned.
+	nextOrder time.Time
+	unsaved   error
 }
 
-// Open loads or makes the certificate for a host that listens on addrs.
+// Open loads or makes the certificate for a host that listens on addrs. It contacts no one.
 func Open(config Config, stateDir string, addrs []netip.Addr) (*Source, error) {
-	s := &Source{stateDir: stateDir, addrs: addrs}
-	return s, s.Reload(config)
+	s := &Source{
+		Logger: slog.New(slog.DiscardHandler), OnValidation: func(bool) {},
+		stateDir: stateDir, addrs: addrs, wake: make(chan struct{}, 1),
+	}
+	return s, s.apply(config)
 }
 
-// Reload reads the certificate again. On failure the old one stays.
-func (s *Source) Reload(config Config) (err error) {
-	var certificate tls.Certificate
-	if config.CertFile != "" {
-		certificate, err = config.load()
-	} else {
-		certificate, err = SelfSigned(filepath.Join(s.stateDir, "self-signed.pem"), time.Now(), s.addrs)
+// Reload reads the certificate again, and retries a failed order as soon as that is polite.
+// On failure the old certificate and settings stay.
+func (s *Source) Reload(config Config) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.apply(config); err != nil {
+		return err
 	}
-	if err == nil {
-		s.current.Store(&certificate)
+	if s.account != nil {
+		s.account.Attempts.hurry()
 	}
-	return err
+	s.rouse()
+	return nil
 }
 
-// Run watches over the certificate until ctx ends, and reports what is wrong with it, or nil.
-func (s *Source) Run(ctx context.Context, report func(error)) {
-	for ctx.Err() == nil {
-		var problem error
-		if expiry := s.Current().Leaf.NotAfter; time.Now().After(expiry) {
-			problem = fmt.Errorf("the certificate expired on %s", expiry.Format(time.DateOnly))
+func (s *Source) apply(config Config) error {
+	if config.ordersCertificate() {
+		if err := s.openACME(config.ACME); err != nil {
+			return err
 		}
-		report(problem)
+	}
+	versions := config.fileVersions()
+	certificate, origin, err := s.choose(config)
+	if err != nil {
+		return err
+	}
+	s.config, s.files = config, givenFiles{read: versions, seen: versions}
+	s.serve(certificate, origin)
+	return nil
+}
+
+func (s *Source) choose(config Config) (*tls.Certificate, Origin, error) {
+	switch {
+	case config.CertFile != "":
+		certificate, err := config.load()
+		return certificate, FromFiles, err
+	case config.ordersCertificate() && s.issued != nil:
+		return &s.issued.certificate, FromAuthority, nil
+	default:
+		certificate, err := SelfSigned(filepath.Join(s.stateDir, "self-signed.pem"), time.Now(), s.addrs)
+		return &certificate, FromSelf, err
+	}
+}
+
+func (s *Source) serve(certificate *tls.Certificate, origin Origin) {
+	s.origin = origin
+	s.current.Store(certificate)
+}
+
+// SetPublicAddress says what the name "public" stands for.
+func (s *Source) SetPublicAddress(addr netip.Addr) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.public = addr
+	s.rouse()
+}
+
+func (s *Source) rouse() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Current returns the certificate for ordinary clients.
+func (s *Source) Current() *tls.Certificate { return s.current.Load() }
+
+// Describe returns the certificate being served, and when the next will be ordered, if ever.
+func (s *Source) Describe() (leaf *x509.Certificate, origin Origin, nextOrder time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.Current().Leaf, s.origin, s.nextOrder
+}
+
+// Run keeps the certificate fresh until ctx ends. Each second it reports what is wrong, or nil.
+func (s *Source) Run(ctx context.Context, report func(error)) {
+	var renewing sync.WaitGroup
+	defer renewing.Wait()
+	renewing.Go(func() { s.keepRenewing(ctx) })
+	for ctx.Err() == nil {
+		s.followFiles()
+		s.retire(time.Now(), s.OnValidation)
+		report(s.problem(time.Now()))
 		select {
 		case <-ctx.Done():
 		case <-time.After(time.Second):
@@ -75,13 +151,49 @@ func (s *Source) Run(ctx context.Context, report func(error)) {
 	}
 }
 
-// Current returns the certificate for ordinary clients.
-func (s *Source) Current() *tls.Certificate { return s.current.Load() }
-
-// Challenged reports whether an authority is about to validate us.
-func (s *Source) Challenged() bool { return false }
-
-// Challenge answers a TLS-ALPN-01 hello.
-func (s *Source) Challenge(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-	return nil, errors.New("no validation is pending")
+func (s *Source) followFiles() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.origin != FromFiles {
+		return
+	}
+	if certificate := s.files.poll(s.config); certificate != nil {
+		s.serve(certificate, FromFiles)
+		s.Logger.Info("certificate read again", "file", s.config.CertFile, "expires", certificate.Leaf.NotAfter)
+	}
 }
+
+func (s *Source) problem(now time.Time) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var faults []string
+	if fault := validityFault(s.Current().Leaf, now); fault != "" {
+		faults = append(faults, fault)
+	}
+	if s.files.problem != nil {
+		faults = append(faults, s.files.problem.Error())
+	}
+	if s.config.ordersCertificate() {
+		faults = append(faults, s.orderFaults()...)
+	}
+	if faults == nil {
+		return nil
+	}
+	return fmt.Errorf("certificate: %s", strings.Join(faults, "; "))
+}
+
+func validityFault(leaf *x509.Certificate, now time.Time) string {
+	switch left := leaf.NotAfter.Sub(now); {
+	case left < 0:
+		return "it expired at " + stamp(leaf.NotAfter)
+	case left < min(lifetimeOf(leaf)/6, longestWarning):
+		return "it expires soon, at " + stamp(leaf.NotAfter)
+	case now.Add(time.Minute).Before(leaf.NotBefore):
+		return "it is not valid until " + stamp(leaf.NotBefore)
+	}
+	return ""
+}
+
+func lifetimeOf(leaf *x509.Certificate) time.Duration { return leaf.NotAfter.Sub(leaf.NotBefore) }
+
+func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }

@@ -1,0 +1,136 @@
+package certs
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/mholt/acmez/v3/acme"
+)
+
+const (
+	stateFormat     = 1
+	accountFile     = "account.json"
+	certificateFile = "certificate.json"
+)
+
+// account is our standing with the authority, which knows us by the key.
+type account struct {
+	Format   int      `json:"format"`
+	Key      []byte   `json:"key"`
+	Attempts attempts `json:"attempts"`
+
+	signer *ecdsa.PrivateKey
+}
+
+func newAccount() (a *account, err error) {
+	a = &account{Format: stateFormat}
+	if a.signer, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader); err == nil {
+		a.Key, err = x509.MarshalECPrivateKey(a.signer)
+	}
+	return a, err
+}
+
+func (a *account) parse() (err error) {
+	a.signer, err = x509.ParseECPrivateKey(a.Key)
+	return err
+}
+
+// issued is a certificate from the authority.
+type issued struct {
+	Format   int       `json:"format"`
+	Request  request   `json:"request"`
+	Obtained time.Time `json:"obtained"`
+	// Chain and Key are PEM.
+	Chain string `json:"chain"`
+	Key   string `json:"key"`
+
+	certificate tls.Certificate
+	// advice is when the authority wants it renewed, and adviceDue when to ask again.
+	advice    acme.RenewalInfo
+	adviceDue time.Time
+}
+
+func (c *issued) parse() (err error) {
+	c.certificate, err = tls.X509KeyPair([]byte(c.Chain), []byte(c.Key))
+	return err
+}
+
+func (s *Source) statePath(name string) string { return filepath.Join(s.stateDir, "acme", name) }
+
+// openACME checks the settings, and reads the stored account and certificate once.
+func (s *Source) openACME(config ACME) error {
+	if _, err := config.roots(); err != nil || s.account != nil {
+		return err
+	}
+	stored, certificate := new(account), new(issued)
+	found, err := readState(s.statePath(certificateFile), certificate)
+	if err != nil {
+		return err
+	}
+	if found {
+		s.issued = certificate
+	}
+	if found, err = readState(s.statePath(accountFile), stored); err == nil && !found {
+		stored, err = newAccount()
+	}
+	if err == nil {
+		s.account = stored
+	}
+	return err
+}
+
+// readState sets a damaged file aside, since the authority can replace whatever it held.
+func readState(path string, into interface{ parse() error }) (found bool, err error) {
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	if err != nil {
+		return false, fmt.Errorf("certificate state: %w", err)
+	}
+	var header struct{ Format int }
+	if json.Unmarshal(text, &header) == nil && header.Format > stateFormat {
+		return false, fmt.Errorf("%s has format %d, and this hv-edge reads only up to %d: upgrade it", path, header.Format, stateFormat)
+	}
+	if json.Unmarshal(text, into) == nil && into.parse() == nil {
+		return true, nil
+	}
+	return false, os.Rename(path, path+".damaged-"+time.Now().UTC().Format("20060102T150405"))
+}
+
+// save stores the account and the certificate. If it cannot, we work from memory and say so.
+func (s *Source) save() {
+	s.unsaved = writeState(s.statePath(accountFile), s.account)
+	if s.unsaved == nil && s.issued != nil {
+		s.unsaved = writeState(s.statePath(certificateFile), s.issued)
+	}
+}
+
+func writeState[T account | issued](path string, state *T) error {
+	text, err := json.MarshalIndent(state, "", "  ")
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	f, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_SYNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(text)
+	if err := errors.Join(err, f.Close()); err != nil {
+		return err
+	}
+	return os.Rename(f.Name(), path)
+}
