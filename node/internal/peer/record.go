@@ -81,23 +81,23 @@ func (r *Record) Verify(rules network.Rules, now time.Time) error {
 	if r.Identity.Bits < rules.IdentityBits {
 		return fmt.Errorf("identity claims %d bits of work, and this network needs %d", r.Identity.Bits, rules.IdentityBits)
 	}
-	hashes := r.workHashes()
+	d := r.derive()
 	for i, work := range r.works() {
-		if bits := pow.Bits(hashes[i]); bits != work.Bits {
+		if bits := pow.Bits(d.work[i]); bits != work.Bits {
 			return fmt.Errorf("record claims %d bits for work worth %d", work.Bits, bits)
 		}
 	}
-	if identity.IDOf(hashes[0]) != r.ID {
+	if identity.IDOf(d.work[0]) != r.ID {
 		return errors.New("record's work does not yield its id")
 	}
-	if !identity.Signed(r.Key, r.signedHash(hashes), r.Signature) {
+	if !d.signed {
 		return errors.New("record's signature is wrong")
 	}
 	return nil
 }
 
 // Hash is what the record's signature covers.
-func (r *Record) Hash() wire.Hash { return r.signedHash(r.workHashes()) }
+func (r *Record) Hash() wire.Hash { return r.derive().hash }
 
 func (r *Record) works() [3]Work { return [3]Work{r.Identity, r.BestOfDay, r.BestOfMonth} }
 

@@ -19,7 +19,7 @@ func (s *Store) Feedback(location wire.Hash, now time.Time) (votes []feedback.Re
 		for key, value := range rowsOf(t.feedback, location) {
 			content, err := checked(value)
 			if err != nil {
-				return err
+				return &rotError{location, err}
 			}
 			votes = append(votes, feedback.Record{
 				Key: feedback.Key{Post: wire.Hash(key[32:]), Type: key[64]}, Salt: wire.Salt(content), Bits: content[8],

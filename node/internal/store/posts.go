@@ -59,12 +59,12 @@ func (s *Store) Bundle(location wire.Hash, now time.Time) (bundle Bundle, err er
 		for _, value := range rowsOf(t.posts, location) {
 			post, err := unpackPost(bytes.Clone(value))
 			if err != nil {
-				return err
+				return &rotError{location, err}
 			}
 			bundle.Posts = append(bundle.Posts, post)
 		}
 		if len(bundle.Posts) != int(row.Posts) {
-			return fmt.Errorf("%w: posts are missing", ErrDamaged)
+			return &rotError{location, fmt.Errorf("%w: posts are missing", ErrDamaged)}
 		}
 		return nil
 	})

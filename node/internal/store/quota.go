@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -93,8 +94,10 @@ func (t *txn) shelf(location wire.Hash) (row shelf, held bool, err error) {
 	if value == nil {
 		return row, false, nil
 	}
-	err = unpack(value, &row)
-	return row, err == nil, err
+	if err := unpack(value, &row); err != nil {
+		return row, false, &rotError{location, err}
+	}
+	return row, true, nil
 }
 
 func orderKey(location wire.Hash, row shelf) []byte { return append(row.Used.Bytes(), location[:]...) }
@@ -137,7 +140,7 @@ func (t *txn) evict(quota int64, spared wire.Hash) error {
 		if location := wire.Hash(key[8:]); location != spared {
 			row, held, err := t.shelf(location)
 			if !held {
-				return errors.Join(fmt.Errorf("%w: a location is missing", ErrDamaged), err)
+				return cmp.Or[error](err, &rotError{location, fmt.Errorf("%w: its row is missing", ErrDamaged)})
 			}
 			victims[location] = row
 			excess -= row.cost()

@@ -155,7 +155,7 @@ func begin(tx *bolt.Tx) (*txn, error) {
 }
 
 func (s *Store) view(read func(*txn) error) error {
-	return guarded(func() error {
+	return s.dropRotten(guarded(func() error {
 		return s.db.View(func(tx *bolt.Tx) error {
 			t, err := begin(tx)
 			if err != nil {
@@ -163,13 +163,15 @@ func (s *Store) view(read func(*txn) error) error {
 			}
 			return read(t)
 		})
-	})
+	}))
 }
 
 // errUnchanged ends an update that has nothing to write, and so spares the disk.
 var errUnchanged = errors.New("nothing changed")
 
-func (s *Store) update(change func(*txn) error) error {
+func (s *Store) update(change func(*txn) error) error { return s.dropRotten(s.write(change)) }
+
+func (s *Store) write(change func(*txn) error) error {
 	err := guarded(func() error {
 		return s.db.Update(func(tx *bolt.Tx) error {
 			t, err := begin(tx)
