@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/address"
@@ -16,21 +18,24 @@ func (e *Edge) pollWatched(now time.Time) {
 		e.problems.set("followed ipset", e.followIpset(now))
 	}
 	if len(e.config.Watch.Ports) > 0 {
-		e.reviewSockets(now)
+		e.problems.set("watched ports", e.reviewSockets(now))
 	}
 }
 
-func (e *Edge) reviewSockets(now time.Time) {
+func (e *Edge) reviewSockets(now time.Time) error {
 	open, err := kernel.Sockets(e.config.Watch.Ports)
-	if e.problems.set("watched ports", err); err != nil {
-		return
+	if err != nil {
+		return err
 	}
-	if doomed := e.watcher.Review(now, open); len(doomed) > 0 {
-		if err = kernel.DestroySockets(doomed); err != nil {
-			err = fmt.Errorf("connections to watched ports cannot be closed: %w", err)
-		}
-		e.problems.set("destroying sockets", err)
-	}
+	return e.watcher.Review(now, slices.DeleteFunc(open, e.accepted), kernel.DestroySockets)
+}
+
+// accepted reports whether the socket is one of our own listeners', and so holds a slot already.
+func (e *Edge) accepted(s kernel.Socket) bool {
+	return slices.ContainsFunc(e.addrs, func(l netip.AddrPort) bool {
+		wildcard := l.Addr().IsUnspecified() && (l.Addr().Is6() || s.Local.Addr().Is4())
+		return l == s.Local || wildcard && l.Port() == s.Local.Port()
+	})
 }
 
 // followIpset copies another program's set into the ban table. A set that does not exist is an empty one.

@@ -15,8 +15,9 @@ import (
 // Info is one sample. What the kernel has not measured is zero.
 type Info struct {
 	RTT, MinRTT, RTTVar time.Duration
-	// Retransmits counts segments sent again, over the connection's life.
-	Retransmits uint32
+	// Retransmits counts segments sent again, over the connection's life, and
+	// Duplicates those of them that the peer says it already had.
+	Retransmits, Duplicates uint32
 	// Backoffs counts the retransmission timeouts, and Probes the keep-alive or
 	// window probes, that are unanswered now.
 	Backoffs, Probes uint32
@@ -58,7 +59,7 @@ func Decode(data []byte) Info {
 func infoOf(k *unix.TCPInfo) Info {
 	info := Info{
 		RTT: micros(k.Rtt), RTTVar: micros(k.Rttvar),
-		Retransmits: k.Total_retrans, Backoffs: uint32(k.Retransmits), Probes: uint32(k.Probes),
+		Retransmits: k.Total_retrans, Duplicates: k.Dsack_dups, Backoffs: uint32(k.Retransmits), Probes: uint32(k.Probes),
 		Lost: k.Lost, Unacked: k.Unacked,
 		OutOfOrder: k.Rcv_ooopack, SegmentsIn: k.Segs_in, SegmentsOut: k.Segs_out,
 		NotSent: k.Notsent_bytes, PeerWindow: k.Snd_wnd, MSS: k.Snd_mss, CongestionWindow: k.Snd_cwnd,

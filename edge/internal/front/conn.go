@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
@@ -36,6 +37,8 @@ type conn struct {
 	link          link
 	remote, local netip.AddrPort
 	opened        time.Time
+	// abandoned keeps two callers of close from both scoring.
+	abandoned atomic.Bool
 
 	mu sync.Mutex
 	// tls and protocol are set once, before the first request.
@@ -97,13 +100,17 @@ func (c *conn) judgeAbandonment(now time.Time) {
 	since, limit := c.headSince, l.HeaderTimeout
 	if !c.handshakeSince.IsZero() {
 		since, limit = c.handshakeSince, l.HandshakeTimeout
+	} else if since.IsZero() && len(c.exchanges) == 0 {
+		since = c.recordSince
 	}
 	c.mu.Unlock()
 	if since.IsZero() || now.Sub(since) < max(limit/2, stallAfter) || c.ended.Load() || c.server.stopping.Load() {
 		return
 	}
-	if !c.server.pulse.stalledSince(since, now) && c.link.sample().Excuse() == "" {
-		c.offend(now, "stalled, then left")
+	// While observing, a wait that ran out has been scored already.
+	scored := c.server.Guard.Observing() && now.Sub(since) >= limit
+	if !scored && !c.server.pulse.pausedSince(since, now) && !c.abandoned.Swap(true) {
+		c.offendUnless(now, "stalled, then left", c.link.sample().Excuse())
 	}
 }
 

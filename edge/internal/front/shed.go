@@ -34,6 +34,8 @@ type candidate struct {
 // makeRoom closes an idle or stalled connection of a heavier subnet, if a full host is all
 // that keeps addr out.
 func (s *Server) makeRoom(now time.Time, addr netip.Addr) {
+	// Accepting may wake before the watchdog does.
+	s.noticePause(now)
 	weight, ok := s.Guard.Contender(now, addr)
 	if !ok || s.Guard.Observing() {
 		return

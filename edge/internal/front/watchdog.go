@@ -2,7 +2,8 @@ package front
 
 import (
 	"context"
-	"sync/atomic"
+	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/journal"
@@ -12,10 +13,6 @@ const (
 	watchEvery = 100 * time.Millisecond
 	// A wait this long counts as a stall.
 	stallAfter = time.Second
-	// A round this late spoils round-trip samples.
-	lateAfter = watchEvery + 150*time.Millisecond
-	// A round this late means that we were paused, not that clients were slow.
-	pausedAfter = 2 * time.Second
 	// While observing, a connection is closed only after this many timeouts, as any server would.
 	observedTimeouts = 10
 	// A stalled connection's path is sampled every so many rounds.
@@ -27,25 +24,6 @@ const (
 	slowReader  = "response not read in time"
 )
 
-// pulse records when the watchdog last ran, and last ran late, which is how we
-// notice that our own process was held up.
-type pulse struct{ last, late atomic.Pointer[time.Time] }
-
-func (p *pulse) beat(now time.Time) (gap time.Duration) {
-	if last := p.last.Swap(&now); last != nil {
-		gap = now.Sub(*last)
-	}
-	if gap > lateAfter {
-		p.late.Store(&now)
-	}
-	return gap
-}
-
-func (p *pulse) stalledSince(since, now time.Time) bool {
-	last, late := p.last.Load(), p.late.Load()
-	return last != nil && now.Sub(*last) > lateAfter || late != nil && late.After(since)
-}
-
 // wait is something that the client owes us.
 type wait struct {
 	offence string
@@ -53,11 +31,14 @@ type wait struct {
 	limit   time.Duration
 }
 
-// watchdog enforces every timeout.
+// watchdog enforces every timeout. Most connections owe nothing, so it looks at
+// them all only often enough to find a wait before it is a stall or runs out,
+// and in the rounds between follows the busy ones.
 type watchdog struct {
-	round          int
-	now, resumedAt time.Time
-	waits          []wait
+	round                   int
+	now, resumedAt, sweptAt time.Time
+	busy                    []*conn
+	waits                   []wait
 }
 
 func (s *Server) watch(ctx context.Context) {
@@ -69,17 +50,20 @@ func (s *Server) watch(ctx context.Context) {
 			return
 		case <-ticker.C:
 		}
-		if w.now = time.Now(); s.pulse.beat(w.now) > pausedAfter {
-			w.resumedAt = w.now
-			continue
+		w.now = time.Now()
+		s.noticePause(w.now)
+		w.resumedAt = s.pulse.beat(w.now)
+		l := s.Limits.For(netip.Addr{})
+		soonest := min(stallAfter, l.HandshakeTimeout, l.HeaderTimeout, l.BodyTimeout, l.WriteTimeout, l.IdleTimeout)
+		if w.now.Sub(w.sweptAt) > soonest-watchEvery/2 {
+			w.busy, w.sweptAt = s.snapshot(), w.now
 		}
-		for _, c := range s.snapshot() {
-			w.inspect(c)
-		}
+		w.busy = slices.DeleteFunc(w.busy, func(c *conn) bool { return c.ended.Load() || !w.inspect(c) })
 	}
 }
 
-func (w *watchdog) inspect(c *conn) {
+// inspect reports whether the connection needs another look in the next round.
+func (w *watchdog) inspect(c *conn) (busy bool) {
 	if q, ok := c.link.(*quicLink); ok {
 		q.followMigration()
 	}
@@ -94,16 +78,24 @@ func (w *watchdog) inspect(c *conn) {
 
 	w.waits = c.appendWaits(w.waits[:0])
 	if overdue := w.overdue(&c.party, c.link); overdue != nil {
-		if w.timeOut(&c.party, *overdue, c.link.sample().Excuse()) {
+		sample := c.link.sample()
+		// Only observing lets a wait run out twice. A peer that is still dripping
+		// would have come back and done so, but not one that has fallen silent.
+		if c.reportedAt.After(overdue.since) && sample.Silent >= overdue.limit {
+			c.reportedAt = w.now
+		}
+		if w.timeOut(&c.party, *overdue, sample.Excuse()) {
 			c.cut(w.now, "timed out")
 		}
-		return
+		return true
 	}
+	l, idle := c.slot.Limits(), min(c.idleFor(w.now), w.now.Sub(w.resumedAt))
 	// A request that has begun to arrive gets its time, but dripping one control
 	// frame after another does not keep a connection for ever.
-	if l, idle := c.slot.Limits(), c.idleFor(w.now); idle >= l.IdleTimeout && (len(w.waits) == 0 || idle >= l.IdleTimeout+l.HeaderTimeout) {
+	if idle >= l.IdleTimeout && (len(w.waits) == 0 || idle >= l.IdleTimeout+l.HeaderTimeout) {
 		c.close()
 	}
+	return len(w.waits) > 0 || idle <= 0
 }
 
 // overdue tells the guard whether p is stalling, probes its link meanwhile if it
@@ -112,7 +104,8 @@ func (w *watchdog) overdue(p *party, l link) (overdue *wait) {
 	var oldest *wait
 	for i := range w.waits {
 		wait := &w.waits[i]
-		waited := w.now.Sub(wait.since)
+		// What the client sent during a pause of ours is still to be read.
+		waited := min(w.now.Sub(wait.since), w.now.Sub(w.resumedAt))
 		if waited >= min(stallAfter, wait.limit) && (oldest == nil || wait.since.Before(oldest.since)) {
 			oldest = wait
 		}
@@ -141,15 +134,20 @@ func (w *watchdog) timeOut(p *party, overdue wait, excuse string) (closes bool) 
 	g := p.server.Guard
 	if w.now.Sub(p.reportedAt) >= overdue.limit && overdue.since.After(w.resumedAt) {
 		p.reportedAt = w.now
-		if excuse == "" {
-			p.offend(w.now, overdue.offence)
-		} else {
-			p.server.Counters.Waived.Add(1)
-			p.record(w.now, journal.Waived, overdue.offence+" on a "+excuse)
-			g.Waive(w.now, &p.slot)
-		}
+		p.offendUnless(w.now, overdue.offence, excuse)
 	}
 	return !g.Observing() || w.now.Sub(overdue.since) >= observedTimeouts*overdue.limit
+}
+
+// offendUnless scores a stall, or waives it if the path gives an excuse.
+func (p *party) offendUnless(now time.Time, offence, excuse string) {
+	if excuse == "" {
+		p.offend(now, offence)
+	} else if !p.ended.Load() {
+		p.server.Counters.Waived.Add(1)
+		p.record(now, journal.Waived, offence+" on a "+excuse)
+		p.server.Guard.Waive(now, &p.slot)
+	}
 }
 
 func appendWait(waits []wait, offence string, since time.Time, limit time.Duration) []wait {

@@ -24,6 +24,8 @@ type Slot struct {
 	opened, sourceStamp, subnetStamp time.Duration
 	held, reserved, guest            bool
 	useful, refunded, stalled        bool
+	// unmetered means that it counts as no attempt, and tightened that its limits are attack mode's.
+	unmetered, tightened bool
 
 	errors      int
 	errorsSince time.Duration
@@ -57,11 +59,21 @@ func (g *Guard) AdmitGuest(now time.Time, addr netip.Addr, hearsay bool, slot *S
 	return g.judge(now, g.identify(now, addr, hearsay), true, slot)
 }
 
+// Resume notes that our own process was paused. The attempts that queued up
+// meanwhile now arrive together, so for a moment none is counted.
+func (g *Guard) Resume(now time.Time) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.backlogUntil = g.instant(now) + time.Second
+}
+
 func (g *Guard) judge(now time.Time, c caller, guest bool, s *Slot) Verdict {
-	*s = Slot{caller: c, opened: g.instant(now), guest: guest, useful: guest, refunded: guest}
+	*s = Slot{caller: c, opened: g.instant(now), guest: guest}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.applyMode(s)
+	s.unmetered = guest || s.opened < g.backlogUntil
+	s.useful, s.refunded = s.unmetered, s.unmetered
 	verdict := g.admit(now, s)
 	g.counts.Verdicts[verdict]++
 	// Even an observer must not run out of descriptors.
@@ -93,7 +105,7 @@ func (g *Guard) admit(now time.Time, s *Slot) Verdict {
 	if verdict == Admit {
 		g.take(s)
 	}
-	if s.guest {
+	if s.unmetered {
 		return verdict
 	}
 
@@ -151,7 +163,7 @@ func (g *Guard) mayUseReserve(s *Slot) bool {
 func (g *Guard) withinLimits(s *Slot) Verdict {
 	at, l := s.opened, s.limits
 	if e := s.source; e != nil {
-		if !s.guest && e.Value.attempts.count(at, l.AttemptWindow)+1 > s.attemptCeiling(e.Value.runAt(at, l)) {
+		if !s.unmetered && e.Value.attempts.count(at, l.AttemptWindow)+1 > s.attemptCeiling(e.Value.runAt(at, l)) {
 			return Rate
 		}
 		if e.Pins() >= g.connectionCap(s) {
@@ -159,7 +171,7 @@ func (g *Guard) withinLimits(s *Slot) Verdict {
 		}
 	}
 	if e := s.subnet; e != nil {
-		if !s.guest && e.Value.admissions.count(at, l.AttemptWindow) >= l.AttemptsPerSubnet {
+		if !s.unmetered && e.Value.admissions.count(at, l.AttemptWindow) >= l.AttemptsPerSubnet {
 			return SubnetRate
 		}
 		if e.Pins() >= l.ConnectionsPerSubnet {
@@ -211,7 +223,7 @@ func (g *Guard) take(s *Slot) {
 	}
 	if s.subnet != nil {
 		g.subnets(s.addr).Pin(s.subnet)
-		if !s.guest {
+		if !s.unmetered {
 			s.subnetStamp = s.subnet.Value.admissions.add(s.opened, s.limits.AttemptsPerSubnet)
 		}
 	}

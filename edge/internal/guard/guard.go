@@ -40,6 +40,7 @@ type Guard struct {
 	known              *bounded.Table[acquaintance]
 	live, liveReserved int
 	delayed, bodyBytes int
+	backlogUntil       time.Duration
 	counts             Counts
 }
 

@@ -1,5 +1,11 @@
 package guard
 
+import (
+	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/limits"
+)
+
 // Mode says how the guard's decisions are applied.
 type Mode uint32
 
@@ -24,7 +30,7 @@ func ParseMode(name string) (Mode, bool) {
 	return Normal, false
 }
 
-// SetMode takes effect at once, but a connection keeps the limits it was admitted with.
+// SetMode takes effect at once, but a connection keeps the timeouts that it was admitted with.
 func (g *Guard) SetMode(m Mode) { g.mode.Store(uint32(m)) }
 
 // Mode returns the mode in force.
@@ -34,7 +40,24 @@ func (g *Guard) Mode() Mode { return Mode(g.mode.Load()) }
 func (g *Guard) Observing() bool { return g.Mode() == Observe }
 
 func (g *Guard) applyMode(s *Slot) {
-	if g.Mode() == Attack && s.class == ordinary && !g.isKnown(s.opened, s.key(), s.limits) {
+	if s.tightened = g.tightens(s.opened, s); s.tightened {
 		s.limits = g.cfg.Limits.UnderAttack(s.addr)
+	}
+}
+
+func (g *Guard) tightens(at time.Duration, s *Slot) bool {
+	return g.Mode() == Attack && s.class == ordinary && !g.isKnown(at, s.key(), s.limits)
+}
+
+// limitsInMode follows the mode in force, since attack mode is meant above all
+// for those who are already connected.
+func (g *Guard) limitsInMode(at time.Duration, s *Slot) *limits.Limits {
+	switch tightens := g.tightens(at, s); {
+	case tightens == s.tightened:
+		return s.limits
+	case tightens:
+		return g.cfg.Limits.UnderAttack(s.addr)
+	default:
+		return g.cfg.Limits.For(s.addr)
 	}
 }

@@ -24,13 +24,13 @@ type Pace struct {
 
 // Request counts one request against the source's rate.
 func (g *Guard) Request(now time.Time, s *Slot) Pace {
-	at, l := g.instant(now), s.limits
+	at := g.instant(now)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if !s.judged() {
 		return Pace{}
 	}
-	requests := &s.source.Value.requests
+	l, requests := g.limitsInMode(at, s), &s.source.Value.requests
 	most := l.Requests + int(float64(l.Requests)*l.RequestSlack)
 	count := requests.count(at, l.RequestWindow)
 	if count < l.Requests {

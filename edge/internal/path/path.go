@@ -38,13 +38,17 @@ type Sample struct {
 	Lossy, Dead bool
 	// WindowStalled is how long the peer's full receive window has held us up.
 	WindowStalled time.Duration
+	// Silent is how long ago the peer last sent data.
+	Silent time.Duration
 }
 
 // FromKernel fills in the kernel's half of a sample.
 func FromKernel(info tcpinfo.Info) Sample {
+	// A late acknowledgement draws a second copy of a segment that was never lost.
+	missing := info.Retransmits - min(info.Duplicates, info.Retransmits)
 	return Sample{
-		KernelRTT: info.RTT, Retransmits: int(info.Retransmits), WindowStalled: info.WindowLimited,
-		Lossy: Losing(uint64(info.Retransmits+info.OutOfOrder), uint64(info.SegmentsIn+info.SegmentsOut)),
+		KernelRTT: info.RTT, Retransmits: int(info.Retransmits), WindowStalled: info.WindowLimited, Silent: info.SinceData,
+		Lossy: Losing(uint64(missing)+uint64(info.OutOfOrder), uint64(info.SegmentsIn)+uint64(info.SegmentsOut)),
 		// One probe may simply be on its way.
 		Dead: info.Backoffs > 0 || info.Probes > 1,
 	}

@@ -2,8 +2,10 @@
 package watch
 
 import (
+	"fmt"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
@@ -20,7 +22,7 @@ type Watcher struct {
 	mu        sync.Mutex
 	byCookie  map[uint64]*watched
 	round     int
-	condemned uint64
+	destroyed atomic.Uint64
 }
 
 type watched struct {
@@ -37,9 +39,21 @@ func New(g *guard.Guard, j *journal.Journal) *Watcher {
 	return &Watcher{guard: g, journal: j, byCookie: map[uint64]*watched{}}
 }
 
-// Review takes every socket now open on the watched ports, and returns those to
-// destroy: all of a banned source's, and the newcomers that are over a cap.
-func (w *Watcher) Review(now time.Time, open []kernel.Socket) (doomed []kernel.Socket) {
+// Review takes every socket now open on the watched ports, and destroys all of
+// a banned source's, and the newcomers that are over a cap.
+func (w *Watcher) Review(now time.Time, open []kernel.Socket, destroy func([]kernel.Socket) error) error {
+	doomed := w.judge(now, open)
+	if len(doomed) == 0 {
+		return nil
+	}
+	if err := destroy(doomed); err != nil {
+		return fmt.Errorf("connections to watched ports cannot be closed: %w", err)
+	}
+	w.destroyed.Add(uint64(len(doomed)))
+	return nil
+}
+
+func (w *Watcher) judge(now time.Time, open []kernel.Socket) (doomed []kernel.Socket) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.round++
@@ -60,7 +74,6 @@ func (w *Watcher) Review(now time.Time, open []kernel.Socket) (doomed []kernel.S
 			doomed = append(doomed, socket)
 		}
 	}
-	w.condemned += uint64(len(doomed))
 	return doomed
 }
 
@@ -97,9 +110,9 @@ func (w *Watcher) Reports(wanted func(netip.Addr) bool) (reports []path.Report) 
 	return reports
 }
 
-// Usage returns how many sockets are watched, and how many have been condemned.
-func (w *Watcher) Usage() (open int, condemned uint64) {
+// Usage returns how many sockets are watched, and how many have been destroyed.
+func (w *Watcher) Usage() (open int, destroyed uint64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return len(w.byCookie), w.condemned
+	return len(w.byCookie), w.destroyed.Load()
 }
