@@ -20,6 +20,8 @@ type Appliance struct {
 	Dir string
 	// As, if set, is the user and the capabilities that it runs with.
 	As *syscall.SysProcAttr
+	// Env is added to its environment.
+	Env []string
 
 	lab    *Lab
 	daemon *exec.Cmd
@@ -45,7 +47,7 @@ func (a *Appliance) Configure(settings string) error {
 func (a *Appliance) command(args ...string) *exec.Cmd {
 	cmd := exec.Command(a.lab.binary, args...)
 	cmd.Env = append(os.Environ(), "HV_EDGE_STATE_DIR="+filepath.Join(a.Dir, "state"), "HV_EDGE_CONFIG="+filepath.Join(a.Dir, "hv-edge.toml"))
-	cmd.SysProcAttr = a.As
+	cmd.Env, cmd.SysProcAttr = append(cmd.Env, a.Env...), a.As
 	return cmd
 }
 
