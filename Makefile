@@ -3,7 +3,7 @@ GO ?= $(firstword $(shell command -v go) /usr/local/go/bin/go)
 GOLANGCI_LINT := .tools/golangci-lint-v2.15.0
 export CGO_ENABLED = 0
 
-.PHONY: build run demo test race lint check-bpf clean
+.PHONY: build run demo test race lint check-bpf interop dist test-system clean
 
 build:
 	$(GO) build -trimpath -o bin/hv-edge ./cmd/hv-edge
@@ -36,9 +36,20 @@ lint: $(GOLANGCI_LINT)
 check-bpf:
 	scripts/check-bpf.sh
 
+# Runs the stock Hashiverse software against ours; see docs/interop.md.
+interop:
+	@$(call with-binaries,./cmd/hv-edge,scripts/interop/run.py $$dir/hv-edge)
+
+dist:
+	GO=$(GO) scripts/dist/build.sh
+
+# Boots Debian under qemu; needs root, debootstrap and qemu-system-x86.
+test-system:
+	GO=$(GO) scripts/system/run.sh
+
 $(GOLANGCI_LINT):
 	GOBIN=$(CURDIR)/.tools $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(subst .tools/golangci-lint-,,$@)
 	mv .tools/golangci-lint $@
 
 clean:
-	rm -rf bin .tools
+	rm -rf bin dist .tools

@@ -57,6 +57,7 @@ type Config struct {
 	ForwardedFor bool
 
 	Watch Watch
+	Share Share
 
 	// Layers must all work. Nil takes what the host offers, and an empty list uses none.
 	Layers []kernel.Layer
@@ -99,5 +100,5 @@ func NewProxy(upstream Upstream, log *slog.Logger) (http.Handler, error) {
 // CheckFiles reads the lists and the certificate as Open would, and changes nothing.
 func (c *Config) CheckFiles() error {
 	_, err := readLists(c)
-	return errors.Join(c.TLS.Check(), err)
+	return errors.Join(c.TLS.Check(), c.Share.Check(), err)
 }

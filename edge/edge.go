@@ -56,8 +56,10 @@ type Edge struct {
 	mirror    *mirror
 	datagrams *datagram.Guard
 	watcher   *watch.Watcher
-	modes     modes
-	rates     rates
+	// sharing is nil unless bans are shared with other hosts.
+	sharing *sharing
+	modes   modes
+	rates   rates
 }
 
 // Open binds the listeners, loads the stored bans and puts them in force. It
@@ -105,6 +107,9 @@ func Open(config Config) (_ *Edge, err error) {
 		Limits: e.limits, Bans: e.table, Allow: &e.lists.spared, Start: now, OnBan: e.recordBan,
 		OnKnown: func(source netip.Prefix, until time.Time) { e.mirror.addKnown(source, until) },
 	})
+	if e.sharing, err = e.openSharing(now, db); err != nil {
+		return nil, err
+	}
 	e.guard.SetMode(mode)
 	e.modes.standing = mode
 	e.datagrams, e.watcher = datagram.New(now, e.limits, e.guard), watch.New(e.guard, e.journal)
@@ -155,6 +160,9 @@ func (e *Edge) Serve(ctx context.Context, upstream http.Handler) {
 	if w := e.config.Watch; len(w.Ports) > 0 || w.FollowIpset {
 		tasks.Go(func() { every(ctx, w.Every, e.pollWatched) })
 	}
+	if e.sharing != nil {
+		tasks.Go(func() { e.sharing.run(ctx, e.config.Host.SweepEvery) })
+	}
 	_, streams := upstream.(*proxy.Proxy)
 	e.front.Serve(ctx, upstream, streams)
 	tasks.Wait()
@@ -192,6 +200,9 @@ func (e *Edge) Close() error {
 	}
 	if e.mirror != nil {
 		errs = append(errs, e.mirror.close())
+	}
+	if e.sharing != nil {
+		errs = append(errs, e.sharing.save())
 	}
 	if e.saver != nil {
 		errs = append(errs, e.saver.save(), e.saver.store.Close())

@@ -38,3 +38,9 @@ func (p *problems) list() []string {
 	defer p.mu.Unlock()
 	return slices.Sorted(maps.Values(p.bySubject))
 }
+
+func (p *problems) has(subject string) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.bySubject[subject] != ""
+}

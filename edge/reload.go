@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Reload applies the limits, lists and certificate of config to the running
+// Reload applies the limits, lists, certificate and caps on other hosts of config to the running
 // edge, and ignores the rest. Connections keep the limits that they were admitted
 // with. If a file cannot be read, nothing changes.
 // The settings that [HostLimits.KeepFixed] copies stay as they were.
@@ -25,6 +25,9 @@ func (e *Edge) Reload(config Config) error {
 		return err
 	}
 	e.limits.Set(config.Host, config.Limits, config.Networks)
+	if e.sharing != nil {
+		e.sharing.setCaps(config.Share.Caps)
+	}
 	e.notes.Store(&notes)
 	applyLists(time.Now())
 

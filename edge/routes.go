@@ -27,6 +27,7 @@ func (e *Edge) Mount(mux *http.ServeMux) {
 	mux.Handle(control.RouteAllowAdd, withBody(e.allowAdd))
 	mux.Handle(control.RouteAllowRemove, withBody(e.allowRemove))
 	mux.Handle(control.RouteSetMode, withBody(e.setMode))
+	mux.Handle(control.RouteBusiest, route(func(now time.Time, _ *http.Request) (control.Busiest, error) { return e.busiest(now), nil }))
 	mux.Handle(control.RouteConns, route(func(now time.Time, _ *http.Request) ([]control.Conn, error) {
 		return e.connections(now, func(netip.Addr) bool { return true }), nil
 	}))

@@ -20,6 +20,7 @@ func (e *Edge) Status() control.Status {
 	s := control.Status{
 		Problems: append([]string{}, e.problems.list()...), Notes: append([]string{}, *e.notes.Load()...),
 		EnforcedBy: e.enforcedBy(layers), Mode: e.mode(now), HTTP3: e.front.HTTP3, Watched: append([]uint16{}, e.config.Watch.Ports...), Since: date(now, e.started), Listen: e.Addrs(),
+		CertificateExpires: e.certificates.Current().Leaf.NotAfter, Share: e.sharing.status(),
 		Scope: "ports", Ports: append([]uint16{}, e.mirror.scope.Ports...),
 		Bans: map[string]int{},
 		Tables: map[string]control.Fill{
@@ -42,7 +43,7 @@ func (e *Edge) Status() control.Status {
 		s.Scope, s.Ports = "host", append([]uint16{}, e.config.KeepOpen...)
 	}
 	for _, origin := range bans.Origins() {
-		if origin == bans.Ipset && !e.config.Watch.FollowIpset {
+		if origin == bans.Ipset && !e.config.Watch.FollowIpset || origin == bans.Remote && e.sharing == nil {
 			continue
 		}
 		running, held, quota := e.table.Fill(now, origin)

@@ -19,13 +19,14 @@ const (
 	RouteAllowRemove = "POST /v1/allow/remove" // AllowRequest; []Allowed
 	RouteWhy         = "GET /v1/why"           // ?address=ADDR; Why
 	RouteConns       = "GET /v1/conns"         // []Conn
+	RouteBusiest     = "GET /v1/busiest"       // Busiest
 	RouteSetMode     = "POST /v1/mode"         // ModeRequest; Mode
 )
 
 // Ban is one row of the ban table.
 type Ban struct {
 	Prefix netip.Prefix `json:"prefix"`
-	// Origin is auto, manual, list or ipset.
+	// Origin is auto, manual, list, ipset or remote.
 	Origin string    `json:"origin"`
 	Reason string    `json:"reason"`
 	Since  time.Time `json:"since"`
@@ -34,6 +35,8 @@ type Ban struct {
 	// Count is the source's rung on the ladder.
 	Count int  `json:"count"`
 	Soft  bool `json:"soft"`
+	// Host made a remote ban.
+	Host string `json:"host,omitzero"`
 	// Spared reports that the allow list covers the whole prefix, so that the ban drops nothing.
 	Spared bool `json:"spared"`
 }
@@ -62,6 +65,8 @@ type UnbanRequest struct {
 	Prefixes []netip.Prefix `json:"prefixes"`
 	Within   netip.Prefix   `json:"within,omitzero"`
 	Origin   string         `json:"origin,omitzero"`
+	// Host narrows it to the remote bans of one host.
+	Host string `json:"host,omitzero"`
 }
 
 // UnbanResult says what was lifted, and which bans still cover what was named.
@@ -142,13 +147,16 @@ type Status struct {
 	Problems []string `json:"problems"`
 	Notes    []string `json:"notes"`
 	// EnforcedBy names the layers that drop whoever is banned: xdp, nftables, ipset, accept. None does while observing.
-	EnforcedBy []string         `json:"enforced_by"`
-	Layers     []Layer          `json:"layers"`
-	Since      time.Time        `json:"since"`
-	Listen     []netip.AddrPort `json:"listen"`
-	HTTP3      bool             `json:"http3"`
-	Watched    []uint16         `json:"watched_ports"`
-	Mode       Mode             `json:"mode"`
+	EnforcedBy         []string         `json:"enforced_by"`
+	Layers             []Layer          `json:"layers"`
+	Since              time.Time        `json:"since"`
+	Listen             []netip.AddrPort `json:"listen"`
+	HTTP3              bool             `json:"http3"`
+	Watched            []uint16         `json:"watched_ports"`
+	Mode               Mode             `json:"mode"`
+	CertificateExpires time.Time        `json:"certificate_expires"`
+	// Share is nil unless bans are shared with other hosts.
+	Share *Share `json:"share"`
 	// Scope is ports or host. Ports are the guarded ones, or those kept open, respectively.
 	Scope string   `json:"scope"`
 	Ports []uint16 `json:"ports"`

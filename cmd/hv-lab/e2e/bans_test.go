@@ -101,7 +101,7 @@ func TestHostScopeLocksNoOneOut(t *testing.T) {
 	r := started(t, "scope = \"host\"\nkeep_open = [2222]")
 	r.refuses("ban "+lab.Gateway4.String(), "gateway")
 	r.refuses("ban "+lab.Host6.String(), "address of this host")
-	r.do("ban 0.0.0.0/0 ::/0")
+	r.do("ban 0.0.0.0/0 ::/0 --force")
 	for _, addrs := range families {
 		v := r.visitor(addrs.bad)
 		if !v.Dropped(t.Context(), 8080) || v.Dropped(t.Context(), 2222) {

@@ -80,9 +80,9 @@ type Host struct {
 
 	Streams, HeaderBytes, BodyBytesInFlight, DelayedRequests int
 
-	Sources, KnownSources                int
-	AutoBans, ManualBans, ListEntries    int
-	LadderDecay, SweepEvery, ForgetAfter time.Duration
+	Sources, KnownSources                         int
+	AutoBans, ManualBans, RemoteBans, ListEntries int
+	LadderDecay, SweepEvery, ForgetAfter          time.Duration
 
 	Datagrams, ProvenDatagrams, SYNs, SYNCeiling int
 	DatagramSources4, DatagramSources6           int

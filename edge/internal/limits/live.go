@@ -44,6 +44,7 @@ func (h *Host) KeepFixed(old *Host) {
 	h.Sources, h.KnownSources = old.Sources, old.KnownSources
 	h.DatagramSources4, h.DatagramSources6 = old.DatagramSources4, old.DatagramSources6
 	h.AutoBans, h.ManualBans, h.ListEntries = old.AutoBans, old.ManualBans, old.ListEntries
+	h.RemoteBans = old.RemoteBans
 	h.LadderDecay, h.SweepEvery = old.LadderDecay, old.SweepEvery
 	h.LogEvery, h.LogLinesPerSecond = old.LogEvery, old.LogLinesPerSecond
 }

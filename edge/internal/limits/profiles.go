@@ -77,7 +77,7 @@ func Strict() (Limits, Host) {
 		Streams: 100, HeaderBytes: 32 << 10, BodyBytesInFlight: 1 << 30, DelayedRequests: 1024,
 
 		Sources: 50_000, KnownSources: 20_000,
-		AutoBans: 100_000, ManualBans: 100_000, ListEntries: 100_000,
+		AutoBans: 100_000, ManualBans: 100_000, RemoteBans: 100_000, ListEntries: 100_000,
 		LadderDecay: 7 * 24 * time.Hour, SweepEvery: time.Minute, ForgetAfter: 5 * time.Minute,
 
 		Datagrams: 128, ProvenDatagrams: 128, SYNs: 128, SYNCeiling: 100_000,

@@ -12,6 +12,7 @@ import (
 
 func (a *app) banCommand() *cobra.Command {
 	var term, reason string
+	var force bool
 	command := a.withJSON(&cobra.Command{
 		Use:   "ban PREFIX...",
 		Short: "Ban addresses or prefixes by hand",
@@ -30,6 +31,11 @@ another: to shorten one, unban it first.`,
 			if request.For, err = parseFor(term); err != nil {
 				return err
 			}
+			if !force {
+				if err := checkRisks(request.Prefixes); err != nil {
+					return err
+				}
+			}
 			result, err := socket.Post[control.BanResult](command.Context(), a.stateDir, control.RouteBan, request)
 			if err != nil {
 				return err
@@ -39,6 +45,7 @@ another: to shorten one, unban it first.`,
 	})
 	command.Flags().StringVar(&term, "for", "1d", "`duration`, such as 90s, 15m, 7d or forever")
 	command.Flags().StringVar(&reason, "reason", "", "`text` to show in the ban table, up to 200 characters")
+	command.Flags().BoolVar(&force, "force", false, "ban a huge prefix, or one that covers your own SSH connection")
 	return command
 }
 

@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -76,14 +75,15 @@ func (a *app) rootCommand() *cobra.Command {
 		Use:              "hv-edge",
 		Short:            "An edge firewall that drops abusers in the kernel and feeds a Hashiverse node",
 		Version:          version(),
+		Example:          "  sudo hv-edge install\n  hv-edge status\n  hv-edge bans",
 		SilenceErrors:    true,
 		SilenceUsage:     true,
-		PersistentPreRun: func(*cobra.Command, []string) { a.started = true },
+		PersistentPreRun: func(command *cobra.Command, _ []string) { a.started = true; a.findService(command) },
 	}
 	root.PersistentFlags().StringVar(&a.stateDir, "state-dir", defaultStateDir(), "`directory` of the stores and the control socket ($HV_EDGE_STATE_DIR)")
 	root.AddCommand(
 		a.runCommand(), a.statusCommand(), a.bansCommand(), a.banCommand(), a.unbanCommand(),
-		a.allowCommand(), a.whyCommand(), a.modeCommand(), a.connsCommand(), a.peersCommand(), a.reloadCommand(),
+		a.allowCommand(), a.whyCommand(), a.modeCommand(), a.connsCommand(), a.peersCommand(), a.reloadCommand(), a.topCommand(), a.versionCommand(), a.manCommand(),
 		a.cleanupCommand(), a.configCommand(), a.clientCommand(), a.identityCommand(),
 	)
 	return root
@@ -101,6 +101,12 @@ func group(use, short string, members ...*cobra.Command) *cobra.Command {
 		}
 		return usagef("%s takes a command: %s", use, strings.Join(names, ", "))
 	}}
+	var examples []string
+	for _, member := range members {
+		first, _, _ := strings.Cut(member.Example, "\n")
+		examples = append(examples, first)
+	}
+	command.Example = strings.Join(examples, "\n")
 	command.AddCommand(members...)
 	return command
 }
@@ -117,11 +123,4 @@ func defaultStateDir() string {
 		return filepath.Join(dir, "hv-edge")
 	}
 	return filepath.Join(home, ".local", "state", "hv-edge")
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && strings.HasPrefix(info.Main.Version, "v") {
-		return info.Main.Version
-	}
-	return "devel"
 }

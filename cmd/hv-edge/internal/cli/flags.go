@@ -130,7 +130,7 @@ func (s *selection) addFlags(command *cobra.Command) {
 		s.within, err = edge.ParsePrefix(text)
 		return err
 	})
-	command.Flags().Func("origin", "only bans of this `origin`: auto, manual, list or ipset", func(text string) error {
+	command.Flags().Func("origin", "only bans of this `origin`: auto, manual, list, ipset or remote", func(text string) error {
 		if s.origin = text; !slices.Contains(origins, text) {
 			return errors.New("use " + strings.Join(origins, ", "))
 		}
@@ -138,4 +138,4 @@ func (s *selection) addFlags(command *cobra.Command) {
 	})
 }
 
-var origins = []string{"auto", "manual", "list", "ipset"}
+var origins = []string{"auto", "manual", "list", "ipset", "remote"}

@@ -25,10 +25,14 @@ Bans stay in the kernel when it stops, and expire by themselves.`,
 			if err != nil {
 				return err
 			}
+			logs := slog.Handler(slog.NewTextHandler(a.errOut, nil))
+			if settings.LogFormat == "json" {
+				logs = slog.NewJSONHandler(a.errOut, nil)
+			}
 			return daemon.Run(command.Context(), daemon.Options{
 				Config: settings, StateDir: a.stateDir, Version: version(),
 				Load:   func() (*config.Config, error) { return a.loadConfig(command) },
-				Logger: slog.New(slog.NewTextHandler(a.errOut, nil)),
+				Logger: slog.New(logs),
 				Ready: func(status daemon.Status) {
 					a.printSummary(status)
 					a.say("")

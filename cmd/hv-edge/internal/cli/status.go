@@ -14,6 +14,7 @@ import (
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/daemon"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/socket"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/units"
+	"github.com/hv-edge/hv-edge/edge/control"
 )
 
 func (a *app) statusCommand() *cobra.Command {
@@ -78,10 +79,30 @@ func (a *app) printSummary(s daemon.Status) {
 	} else {
 		t.add("Node", fmt.Sprintf("mining its identity for %s; requests get 503 until then", n.Network))
 	}
+	if s.Share != nil {
+		t.add("Sharing", describeSharing(s.Share))
+	}
+	if s.Metrics.IsValid() {
+		t.add("Metrics", fmt.Sprintf("http://%v/metrics", s.Metrics))
+	}
 	for _, note := range s.Notes {
 		t.add("Note", note)
 	}
 	t.write(a.out)
+}
+
+func describeSharing(s *control.Share) string {
+	text := fmt.Sprintf("as %s in the bucket %s", s.Host, s.Bucket)
+	if !s.Connected {
+		text += ", but not connected"
+	}
+	if s.Waiting > 0 {
+		text += fmt.Sprintf("; %s waiting for rate or room", counted(s.Waiting, "ban"))
+	}
+	if s.Refused > 0 {
+		text += fmt.Sprintf("; %s refused, most lately the %s", figure(s.Refused), s.LastRefusal)
+	}
+	return text
 }
 
 func describeBans(s daemon.Status) string {

@@ -11,25 +11,29 @@ import (
 
 func (a *app) unbanCommand() *cobra.Command {
 	var only selection
+	var host string
 	command := a.withJSON(&cobra.Command{
 		Use:   "unban [PREFIX...]",
 		Short: "Lift bans, and clear the score and ladder behind them",
 		Long: `Lift the bans on exactly these prefixes, and on everything inside --within.
 
 An address also stands for its source, such as its IPv6 /64. Lifting nothing is
-no error, unless a wider ban or the block list still covers what was named.`,
+no error, unless a wider ban or the block list still covers what was named.
+
+Where bans are shared, other hosts' are lifted on every host, unless --origin or
+--host narrows the command.`,
 		Example: `  hv-edge unban 198.51.100.7
   hv-edge unban --within 198.51.100.0/24
   hv-edge unban --origin auto`,
 		RunE: func(command *cobra.Command, args []string) error {
-			if len(args) == 0 && only == (selection{}) {
-				return usagef("name at least one address or prefix, or use --within or --origin")
+			if len(args) == 0 && only == (selection{}) && host == "" {
+				return usagef("name at least one address or prefix, or use --within, --origin or --host")
 			}
 			prefixes, err := parsePrefixes(args)
 			if err != nil {
 				return err
 			}
-			request := control.UnbanRequest{Prefixes: prefixes, Within: only.within, Origin: only.origin}
+			request := control.UnbanRequest{Prefixes: prefixes, Within: only.within, Origin: only.origin, Host: host}
 			result, err := socket.Post[control.UnbanResult](command.Context(), a.stateDir, control.RouteUnban, request)
 			if err != nil {
 				return err
@@ -44,6 +48,7 @@ no error, unless a wider ban or the block list still covers what was named.`,
 		},
 	})
 	only.addFlags(command)
+	command.Flags().StringVar(&host, "host", "", "only the bans shared by the host of this `name`, and only here")
 	return command
 }
 

@@ -28,7 +28,9 @@ type Config struct {
 	Edge    edge.Config
 	Node    node.Config
 	// Upstream takes the node's place if its URL is set.
-	Upstream edge.Upstream
+	Upstream  edge.Upstream
+	Metrics   netip.AddrPort
+	LogFormat string
 }
 
 // Flag is a command-line flag that overrides the top-level key of the same name.
@@ -49,12 +51,14 @@ func Load(path string, flags ...Flag) (*Config, error) {
 	}
 	c := &Config{
 		Path: path, Upstream: edge.Upstream{Timeout: 2 * time.Minute},
+		Metrics: netip.MustParseAddrPort("127.0.0.1:9477"), LogFormat: "text",
 		Edge: edge.Config{
+			Share:  defaultShare(),
 			Listen: []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:8443")},
 			HTTP3:  true, Mode: "normal",
 			Watch:    edge.Watch{Every: 500 * time.Millisecond, Ipset: "hashiverse_ddos_blacklist"},
 			KeepOpen: []uint16{22},
-			PinDir:   "/sys/fs/bpf/hv-edge",
+			PinDir:   defaultPinDir(),
 			Networks: map[netip.Prefix]edge.Limits{},
 		},
 		Node: defaultNode(),

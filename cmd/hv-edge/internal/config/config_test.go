@@ -117,13 +117,21 @@ func TestEveryLimitHasAKey(t *testing.T) {
 }
 
 func TestEveryKeyIsDocumented(t *testing.T) {
-	page, err := os.ReadFile("../../../../docs/configuration.md")
+	pages, err := filepath.Glob("../../../../docs/*.md")
 	if err != nil {
 		t.Fatal(err)
 	}
+	var docs []byte
+	for _, page := range pages {
+		text, err := os.ReadFile(page)
+		if err != nil {
+			t.Fatal(err)
+		}
+		docs = append(docs, text...)
+	}
 	for _, sec := range new(Config).sections() {
 		for _, s := range sec.settings {
-			if !strings.Contains(string(page), "`"+s.key+"`") {
+			if !strings.Contains(string(docs), "`"+s.key+"`") {
 				t.Errorf("%s is missing", s.key)
 			}
 		}

@@ -40,15 +40,8 @@ var (
 		},
 		show: quote,
 	}
-	announced = kind[netip.AddrPort]{
-		parse: func(l literal) (netip.AddrPort, error) {
-			if l.text == "" {
-				return netip.AddrPort{}, nil
-			}
-			return units.ParsePeer(l.text)
-		},
-		show: func(addr netip.AddrPort) string { return quote(string(addr.AppendTo(nil))) },
-	}
+	announced      = optionalEndpoint(units.ParsePeer)
+	metricsAddress = optionalEndpoint(units.ParseEndpoint)
 )
 
 func parseBackend(l literal) ([]kernel.Layer, error) {
@@ -83,4 +76,16 @@ func showBackend(layers []kernel.Layer) string {
 		names[i] = string(layer)
 	}
 	return quote(strings.Join(names, ","))
+}
+
+func optionalEndpoint(parse func(string) (netip.AddrPort, error)) kind[netip.AddrPort] {
+	return kind[netip.AddrPort]{
+		parse: func(l literal) (netip.AddrPort, error) {
+			if l.text == "" {
+				return netip.AddrPort{}, nil
+			}
+			return parse(l.text)
+		},
+		show: func(addr netip.AddrPort) string { return quote(string(addr.AppendTo(nil))) },
+	}
 }

@@ -3,15 +3,15 @@ package daemon
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
 	"time"
+
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/socket"
 )
 
 func (d *daemon) serveControl(ctx context.Context, l net.Listener) error {
-	const patience = 10 * time.Second
 	mux := http.NewServeMux()
 	d.edge.Mount(mux)
 	mux.Handle(RouteStatus, answer(d.status))
@@ -24,12 +24,21 @@ func (d *daemon) serveControl(ctx context.Context, l net.Listener) error {
 		}
 		answer(func() Reloaded { return result }).ServeHTTP(w, r)
 	})
-	server := &http.Server{Handler: mux, ReadTimeout: patience, ErrorLog: slog.NewLogLogger(d.Logger.Handler(), slog.LevelWarn)}
+	server := &http.Server{Handler: mux}
+	socket.Protect(server)
+	return d.serve(ctx, l, server)
+}
+
+// serve runs one of the daemon's own servers until ctx ends.
+func (d *daemon) serve(ctx context.Context, l net.Listener, server *http.Server) error {
+	const patience = 10 * time.Second
+	server.ReadTimeout, server.WriteTimeout = patience, 2*time.Minute
+	server.ErrorLog = slog.NewLogLogger(d.Logger.Handler(), slog.LevelWarn)
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(l) }()
 	select {
 	case err := <-failed:
-		return fmt.Errorf("control socket: %w", err)
+		return err
 	case <-ctx.Done():
 		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
 		defer cancel()

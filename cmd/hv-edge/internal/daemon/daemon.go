@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"net/netip"
 	"os"
 	"slices"
 	"sync"
@@ -34,10 +35,11 @@ const (
 // Status is the whole appliance's.
 type Status struct {
 	control.Status
-	Version      string   `json:"version"`
-	PID          int      `json:"pid"`
-	Profile      string   `json:"profile"`
-	Capabilities []string `json:"capabilities"`
+	Version      string         `json:"version"`
+	PID          int            `json:"pid"`
+	Profile      string         `json:"profile"`
+	Capabilities []string       `json:"capabilities"`
+	Metrics      netip.AddrPort `json:"metrics,omitzero"`
 	// One of Node and Upstream is set.
 	Node     *node.Status `json:"node"`
 	Upstream string       `json:"upstream,omitzero"`
@@ -60,6 +62,9 @@ type daemon struct {
 	edge *edge.Edge
 	// node is nil with an outside upstream.
 	node *node.Node
+
+	metrics netip.AddrPort
+	notes   []string
 
 	reloading sync.Mutex
 	// settings are those in force.
@@ -104,6 +109,7 @@ func Run(ctx context.Context, o Options) (err error) {
 	}
 	defer func() { err = errors.Join(err, socket.Remove(o.StateDir)) }()
 	defer controlSocket.Close()
+	serveMetrics := d.listenMetrics()
 	if err := d.dropCapabilities(); err != nil {
 		return err
 	}
@@ -116,6 +122,8 @@ func Run(ctx context.Context, o Options) (err error) {
 	}
 	tasks.Go(func() error { reloadOnHangup(ctx); return nil })
 	tasks.Go(func() error { return d.serveControl(ctx, controlSocket) })
+	tasks.Go(func() error { return serveMetrics(ctx) })
+	tasks.Go(func() error { return d.notifySystemd(ctx) })
 	return tasks.Wait()
 }
 
@@ -170,6 +178,7 @@ func (d *daemon) dropCapabilities() error {
 
 func (d *daemon) status() Status {
 	s := Status{Status: d.edge.Status(), Version: d.Version, PID: os.Getpid(), Profile: d.settings.Load().Profile, Capabilities: capabilities.Held()}
+	s.Metrics, s.Notes = d.metrics, append(s.Notes, d.notes...)
 	if d.node != nil {
 		if s.Node = new(d.node.Status()); s.Node.Store.Problem != "" {
 			s.Healthy, s.Problems = false, append(s.Problems, "node: "+s.Node.Store.Problem)

@@ -32,7 +32,7 @@ func (d *daemon) reload() (result Reloaded, err error) {
 	next := *old
 	from, to := &wanted.Edge, &next.Edge
 	next.Profile, to.Limits, to.Networks, to.Host, to.TLS = wanted.Profile, from.Limits, from.Networks, from.Host, from.TLS
-	to.Lists = from.Lists
+	to.Lists, to.Share.Caps = from.Lists, from.Share.Caps
 	to.Host.KeepFixed(&old.Edge.Host)
 	if err := d.edge.Reload(*to); err != nil {
 		return result, err

@@ -1,0 +1,125 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/daemon"
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/screen"
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/socket"
+	"github.com/hv-edge/hv-edge/edge/control"
+)
+
+const (
+	enterScreen = "\x1b[?1049h\x1b[?25l"
+	leaveScreen = "\x1b[?25h\x1b[?1049l"
+	controlC    = 3
+)
+
+type topSample struct {
+	Status daemon.Status `json:"status"`
+	control.Busiest
+}
+
+func (a *app) topCommand() *cobra.Command {
+	return a.withJSON(&cobra.Command{
+		Use:   "top",
+		Short: "Watch traffic, the busiest sources and the newest bans, live",
+		Long: `Watch the appliance live, until q. Without a terminal, print one screen.
+
+CONNS are live connections. TRIES are connection attempts in the last 5 seconds,
+and REQS requests in the last 30, or whatever those windows are set to.`,
+		Example: "  hv-edge top",
+		Args:    cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			first, err := a.sampleTop(command.Context())
+			if err != nil {
+				return err
+			}
+			view := new(screen.Screen)
+			view.Add(time.Now(), first.Status, first.Busiest)
+			if !a.json && term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stdout.Fd())) {
+				return a.watch(command.Context(), view)
+			}
+			return show(a, first, func() {
+				for _, line := range view.Draw(80, 24) {
+					a.say("%s", line.Text)
+				}
+			})
+		},
+	})
+}
+
+func (a *app) sampleTop(ctx context.Context) (s topSample, err error) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	if s.Status, err = socket.Get[daemon.Status](ctx, a.stateDir, daemon.RouteStatus, nil); err == nil {
+		s.Busiest, err = socket.Get[control.Busiest](ctx, a.stateDir, control.RouteBusiest, nil)
+	}
+	return s, err
+}
+
+func (a *app) watch(ctx context.Context, view *screen.Screen) error {
+	before, err := term.MakeRaw(int(os.Stdin.Fd()))
+	if err != nil {
+		return err
+	}
+	defer func() {
+		fmt.Fprint(a.out, leaveScreen)
+		_ = term.Restore(int(os.Stdin.Fd()), before) // The terminal may have gone.
+	}()
+	fmt.Fprint(a.out, enterScreen)
+
+	ctx, quit := context.WithCancel(ctx)
+	defer quit()
+	go func() {
+		defer quit()
+		for key := make([]byte, 1); key[0] != 'q' && key[0] != controlC; {
+			if _, err := os.Stdin.Read(key); err != nil {
+				return
+			}
+		}
+	}()
+	resized, tick := make(chan os.Signal, 1), time.NewTicker(time.Second)
+	signal.Notify(resized, syscall.SIGWINCH)
+	defer tick.Stop()
+	for {
+		if err := a.draw(view); err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-resized:
+		case <-tick.C:
+			if s, err := a.sampleTop(ctx); err != nil {
+				view.Fail(err)
+			} else {
+				view.Add(time.Now(), s.Status, s.Busiest)
+			}
+		}
+	}
+}
+
+func (a *app) draw(view *screen.Screen) error {
+	width, height, err := term.GetSize(int(os.Stdout.Fd()))
+	if err != nil {
+		return err
+	}
+	// A serial console reports no size.
+	for row, line := range view.Draw(cmp.Or(width, 80), cmp.Or(height, 24)) {
+		if os.Getenv("NO_COLOR") != "" {
+			line.Style = ""
+		}
+		fmt.Fprintf(a.out, "\x1b[%d;1H\x1b[2K\x1b[%sm%s\x1b[m", row+1, line.Style, line.Text)
+	}
+	return a.out.Flush()
+}

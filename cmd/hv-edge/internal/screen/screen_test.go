@@ -1,0 +1,58 @@
+package screen
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/mattn/go-runewidth"
+
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/daemon"
+	"github.com/hv-edge/hv-edge/edge/control"
+	"github.com/hv-edge/hv-edge/node"
+)
+
+func busyScreen() *Screen {
+	s, start := new(Screen), time.Now()
+	prefix := netip.MustParsePrefix("2001:db8:aaaa:bbbb::/64")
+	busiest := control.Busiest{
+		Sources:    slices.Repeat([]control.Activity{{Prefix: prefix, Requests: 1_234_567}}, 32),
+		NewestBans: slices.Repeat([]control.Ban{{Prefix: prefix, Origin: "auto", Since: start, Reason: "\x1b[2J" + strings.Repeat("界", 100)}}, 32),
+	}
+	for second, total := range []uint64{0, 0, 1, 4001, 12_001} {
+		status := daemon.Status{PID: 1, Node: &node.Status{Ready: true, Peers: 7}}
+		status.Healthy, status.Since = true, start
+		status.Counters = map[string]control.Counter{"dropped_packets": {Total: total}}
+		s.Add(start.Add(time.Duration(second)*time.Second), status, busiest)
+	}
+	return s
+}
+
+func TestEverySizeFitsAndStaysText(t *testing.T) {
+	s := busyScreen()
+	for _, size := range [][2]int{{80, 24}, {200, 70}, {40, 10}, {1, 1}} {
+		lines := s.Draw(size[0], size[1])
+		if len(lines) != size[1] {
+			t.Errorf("%v: %d lines", size, len(lines))
+		}
+		for _, line := range lines {
+			if runewidth.StringWidth(line.Text) > size[0] || strings.Contains(line.Text, "\x1b") {
+				t.Errorf("%v: %q", size, line.Text)
+			}
+		}
+	}
+}
+
+func TestAt80By24(t *testing.T) {
+	s := busyScreen()
+	s.Fail(errors.New("gone"))
+	lines := s.Draw(80, 24)
+	for row, want := range map[int]string{1: "NO ANSWER: gone", 5: "··▁▄█ peak   8.0k", 8: "1234k", 23: "node: 7 peers"} {
+		if !strings.Contains(lines[row].Text, want) {
+			t.Errorf("row %d is %q, want %q in it", row, lines[row].Text, want)
+		}
+	}
+}

@@ -1,0 +1,55 @@
+groups:
+  - name: hv-edge
+    rules:
+      - alert: HvEdgeDown
+        expr: up{job="hv-edge"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "hv-edge on {{ $labels.instance }} does not answer. Its bans stay in the kernel until they expire."
+      - alert: HvEdgeDegraded
+        expr: hv_edge_healthy == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "hv-edge on {{ $labels.instance }} has a problem: see hv-edge status."
+      - alert: HvEdgeLayerFailing
+        expr: hv_edge_layer_active == 1 and hv_edge_layer_healthy == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.layer }} on {{ $labels.instance }} does not hold every ban."
+      - alert: HvEdgeLayerKeepsBeingRepaired
+        expr: increase(hv_edge_layer_repairs_total[30m]) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: "Another program on {{ $labels.instance }} keeps changing hv-edge's {{ $labels.layer }} state."
+      - alert: HvEdgeTurningClientsAway
+        expr: rate(hv_edge_refused_total{verdict=~"global-full|table-full"}[5m]) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is full, and refuses clients that did nothing wrong. Consider hv-edge mode attack."
+      - alert: HvEdgeTableNearlyFull
+        expr: hv_edge_table_used{table=~"connections|bans_manual|bans_remote|body_bytes"} / hv_edge_table_limit > 0.8
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.table }} on {{ $labels.instance }} is over 80% full."
+      - alert: HvEdgeBansUnrecorded
+        expr: increase(hv_edge_unrecorded_bans_total[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Offenders go unbanned on {{ $labels.instance }}: raise host.auto_bans."
+      - alert: HvEdgeCertificateExpiring
+        expr: hv_edge_certificate_expiry_timestamp_seconds - time() < 86400
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} expires within a day."
+      - alert: HvEdgeStillObserving
+        expr: hv_edge_mode{mode="observe"} == 1
+        for: 1d
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.instance }} has dropped nothing for a day, because its mode is observe."

@@ -1,0 +1,18 @@
+package control
+
+import "net/netip"
+
+// Busiest holds the first few of each list.
+type Busiest struct {
+	Sources    []Activity `json:"sources"`
+	Subnets    []Activity `json:"subnets"`
+	NewestBans []Ban      `json:"newest_bans"`
+}
+
+// Activity is the live connections of a source or subnet, and what it has done within its windows.
+type Activity struct {
+	Prefix      netip.Prefix `json:"prefix"`
+	Connections int          `json:"connections"`
+	Attempts    int          `json:"attempts"`
+	Requests    int          `json:"requests"`
+}

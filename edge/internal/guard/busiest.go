@@ -1,0 +1,47 @@
+package guard
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/bounded"
+)
+
+// Activity is what a source or a subnet holds now, and has done within its windows.
+type Activity struct {
+	Prefix                          netip.Prefix
+	Connections, Attempts, Requests int
+}
+
+func (a Activity) weight() int { return a.Connections + a.Attempts + a.Requests }
+
+// Busiest returns up to n sources and n subnets, the busiest first.
+func (g *Guard) Busiest(now time.Time, n int) (sources, subnets []Activity) {
+	at := g.instant(now)
+	g.mu.Lock()
+	for _, everyone := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
+		g.sources.Within(netip.PrefixFrom(everyone, 0), func(e *bounded.Entry[source]) {
+			l := g.cfg.Limits.For(e.Key.Addr())
+			a := Activity{e.Key, e.Pins(), e.Value.attempts.count(at, l.AttemptWindow), e.Value.requests.count(at, l.RequestWindow)}
+			if a.weight() > 0 {
+				sources = append(sources, a)
+			}
+		})
+	}
+	g.mu.Unlock()
+
+	bySubnet := map[netip.Prefix]Activity{}
+	for _, a := range sources {
+		prefix := g.cfg.Limits.For(a.Prefix.Addr()).Subnet(a.Prefix.Addr())
+		sum := bySubnet[prefix]
+		bySubnet[prefix] = Activity{prefix, sum.Connections + a.Connections, sum.Attempts + a.Attempts, sum.Requests + a.Requests}
+	}
+	top := func(list []Activity) []Activity {
+		slices.SortFunc(list, func(a, b Activity) int { return cmp.Or(b.weight()-a.weight(), a.Prefix.Compare(b.Prefix)) })
+		return list[:min(n, len(list))]
+	}
+	return top(sources), top(slices.Collect(maps.Values(bySubnet)))
+}

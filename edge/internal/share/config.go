@@ -1,0 +1,99 @@
+package share
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+// A silent server is given up after three of these.
+const pingEvery = 2 * time.Second
+
+// Config says where to share bans. Sharing is off while Servers is empty.
+type Config struct {
+	Servers []*url.URL
+	Bucket  string
+	// Host is this host's name among the others, and must be its alone.
+	Host string
+
+	CAFile, CertFile, KeyFile string
+	// CredentialsFile is a NATS .creds file. User and PasswordFile are the alternative.
+	CredentialsFile, User, PasswordFile string
+
+	Caps Caps
+}
+
+// ParseServer reads a server's address, which must use TLS unless it is on loopback.
+func ParseServer(text string) (*url.URL, error) {
+	u, err := url.Parse(text)
+	if err == nil && u.User != nil {
+		return nil, errors.New("credentials do not belong in the address: use share.user and share.password_file")
+	}
+	if err != nil || u.Hostname() == "" || u.Scheme != "tls" && u.Scheme != "nats" {
+		return nil, fmt.Errorf("%.80q is not a NATS server, such as tls://nats.example.org:4222", text)
+	}
+	if addr, _ := netip.ParseAddr(u.Hostname()); u.Scheme == "nats" && !addr.IsLoopback() && u.Hostname() != "localhost" {
+		return nil, fmt.Errorf("%.80q would let anyone on the path ban anyone: use tls://", text)
+	}
+	return u, nil
+}
+
+// Check reads the files that the configuration names.
+func (c *Config) Check() error {
+	if len(c.Servers) == 0 {
+		return nil
+	}
+	options, err := c.options()
+	for _, apply := range options {
+		err = errors.Join(err, apply(new(nats.Options)))
+	}
+	if err = errors.Join(err, CheckHost(c.Host)); err != nil {
+		return fmt.Errorf("share: %w", err)
+	}
+	return nil
+}
+
+func (c *Config) options() ([]nats.Option, error) {
+	options := []nats.Option{
+		nats.Name("hv-edge " + c.Host), nats.PingInterval(pingEvery), nats.Timeout(callTimeout),
+		// Each new connection starts by reading the whole bucket, which a quiet reconnection would skip.
+		nats.NoReconnect(),
+		// The default prints to standard error. What matters fails a call too.
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}),
+	}
+	if c.CAFile != "" {
+		options = append(options, nats.RootCAs(c.CAFile))
+	}
+	if c.CertFile != "" || c.KeyFile != "" {
+		options = append(options, nats.ClientCert(c.CertFile, c.KeyFile))
+	}
+	if c.CredentialsFile != "" {
+		options = append(options, nats.UserCredentials(c.CredentialsFile))
+	}
+	if c.PasswordFile != "" {
+		password, err := os.ReadFile(c.PasswordFile)
+		if err != nil {
+			return nil, err
+		}
+		options = append(options, nats.UserInfo(c.User, strings.Trim(string(password), "\ufeff\r\n")))
+	}
+	return options, nil
+}
+
+func (c *Config) connect() (*nats.Conn, error) {
+	options, err := c.options()
+	if err != nil {
+		return nil, err
+	}
+	var servers []string
+	for _, u := range c.Servers {
+		servers = append(servers, u.String())
+	}
+	return nats.Connect(strings.Join(servers, ","), options...)
+}

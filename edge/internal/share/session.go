@@ -1,0 +1,247 @@
+package share
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hv-edge/hv-edge/edge/internal/bans"
+)
+
+const (
+	callTimeout    = 5 * time.Second
+	reconnectAfter = time.Second
+	checkEvery     = 10 * time.Second
+	writesAtOnce   = 32
+	// Keys age out of a bucket that we create, so that it never fills with the
+	// leavings of deleted keys and retired hosts. Live ones are written again in time.
+	bucketTTL    = 48 * time.Hour
+	refreshEvery = time.Minute
+)
+
+var (
+	errDisconnected = errors.New("the connection was lost")
+	errRestart      = errors.New("restart")
+)
+
+// Run keeps the replica and the bucket in step until ctx ends. changes must
+// follow the ban table. It reports nil once it has caught up, and else why
+// it has not. A signal on restart makes it read the whole bucket again.
+func Run(ctx context.Context, config Config, r *Replica, changes *bans.Feed, restart <-chan struct{}, report func(error)) {
+	for {
+		s := &session{replica: r, changes: changes, restart: restart, written: map[key]written{}}
+		err := s.run(ctx, &config, func() { report(nil) })
+		if ctx.Err() != nil {
+			return
+		}
+		if errors.Is(err, errRestart) {
+			continue
+		}
+		report(err)
+		// The next session reads the whole table anyway.
+		changes.Take()
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(reconnectAfter):
+		}
+	}
+}
+
+// session is one connection's work.
+type session struct {
+	replica *Replica
+	changes *bans.Feed
+	restart <-chan struct{}
+	bucket  jetstream.KeyValue
+	created time.Time
+	ttl     time.Duration
+
+	mu sync.Mutex
+	// written is what the bucket holds under our name.
+	written map[key]written
+}
+
+type written struct {
+	value []byte
+	at    time.Time
+}
+
+func (s *session) run(ctx context.Context, config *Config, caughtUp func()) error {
+	conn, err := config.connect()
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	conn.SetClosedHandler(func(c *nats.Conn) { fail(cmp.Or(c.LastError(), errDisconnected)) })
+	if err := s.openBucket(ctx, conn, config.Bucket); err != nil {
+		return err
+	}
+	watcher, err := s.bucket.WatchAll(ctx)
+	if err != nil {
+		return err
+	}
+	// Reading comes first, so that a ban that was lifted in our absence is not published again.
+	if err := s.catchUp(ctx, watcher); err != nil {
+		return err
+	}
+	var reader sync.WaitGroup
+	defer reader.Wait()
+	reader.Go(func() {
+		for entry, err := next(ctx, watcher); err == nil; entry, err = next(ctx, watcher) {
+			if k, ok := parseKey(entry.Key()); ok && k.host != s.replica.host {
+				s.replica.receive(time.Now(), k, valueOf(entry))
+			}
+		}
+		fail(errDisconnected)
+	})
+	caughtUp()
+	fail(s.publishChanges(ctx))
+	return context.Cause(ctx)
+}
+
+func (s *session) openBucket(ctx context.Context, conn *nats.Conn, name string) error {
+	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(callTimeout))
+	if err != nil {
+		return err
+	}
+	if s.bucket, err = js.KeyValue(ctx, name); errors.Is(err, jetstream.ErrBucketNotFound) {
+		s.bucket, err = js.CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: name, TTL: bucketTTL, MaxValueSize: maxRecordBytes})
+	}
+	if err != nil {
+		return err
+	}
+	return s.checkBucket(ctx)
+}
+
+// checkBucket fails if the bucket has been deleted or replaced, which a watch does not notice.
+func (s *session) checkBucket(ctx context.Context) error {
+	status, err := s.bucket.Status(ctx)
+	if err != nil {
+		return err
+	}
+	created := status.(*jetstream.KeyValueBucketStatus).StreamInfo().Created
+	if !s.created.IsZero() && !created.Equal(s.created) {
+		return errors.New("the bucket was replaced")
+	}
+	s.created, s.ttl = created, status.TTL()
+	return nil
+}
+
+// next returns a nil entry, once, at the end of what the bucket already held.
+func next(ctx context.Context, watcher jetstream.KeyWatcher) (jetstream.KeyValueEntry, error) {
+	select {
+	case entry, open := <-watcher.Updates():
+		if !open {
+			return nil, errDisconnected
+		}
+		return entry, nil
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+func valueOf(entry jetstream.KeyValueEntry) []byte {
+	if entry.Operation() != jetstream.KeyValuePut {
+		return nil
+	}
+	return entry.Value()
+}
+
+func (s *session) catchUp(ctx context.Context, watcher jetstream.KeyWatcher) error {
+	present := map[key]struct{}{}
+	// Bans are applied last, so that none is enforced for a moment before its unban is read.
+	theirBans := map[key][]byte{}
+	for {
+		entry, err := next(ctx, watcher)
+		if err != nil {
+			return err
+		}
+		if entry == nil {
+			break
+		}
+		switch k, ok := parseKey(entry.Key()); {
+		case !ok || valueOf(entry) == nil:
+		case k.host == s.replica.host:
+			s.written[k] = written{entry.Value(), entry.Created()}
+			s.changes.Add(k.prefix)
+		case k.kind != banKind:
+			s.replica.receive(time.Now(), k, entry.Value())
+		case len(theirBans) < s.replica.capacity && len(entry.Value()) <= maxRecordBytes:
+			present[k], theirBans[k] = struct{}{}, entry.Value()
+		}
+	}
+	now := time.Now()
+	s.replica.keepOnly(now, present)
+	for k, value := range theirBans {
+		s.replica.receive(now, k, value)
+	}
+	s.changes.Add(s.replica.ownPrefixes(now)...)
+	return nil
+}
+
+func (s *session) publishChanges(ctx context.Context) (err error) {
+	check, refresh := time.NewTicker(checkEvery), time.NewTicker(refreshEvery)
+	defer check.Stop()
+	defer refresh.Stop()
+	for err == nil {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-s.changes.Wake():
+			err = s.publish(ctx, s.changes.Take())
+		case <-s.restart:
+			return errRestart
+		case <-check.C:
+			err = s.checkBucket(ctx)
+		case <-refresh.C:
+			// This deletes what has ended, and renews what the bucket would otherwise age out.
+			for k := range s.written {
+				s.changes.Add(k.prefix)
+			}
+		}
+	}
+	return err
+}
+
+func (s *session) publish(ctx context.Context, prefixes []netip.Prefix) error {
+	writes, ctx := errgroup.WithContext(ctx)
+	writes.SetLimit(writesAtOnce)
+	for _, prefix := range prefixes {
+		for _, kind := range []kind{banKind, unbanKind} {
+			k, now := key{s.replica.host, kind, prefix}, time.Now()
+			value := s.replica.ownValue(now, k)
+			s.mu.Lock()
+			old, exists := s.written[k]
+			s.mu.Unlock()
+			if ageing := exists && s.ttl > 0 && now.Sub(old.at) > s.ttl/2; ageing || !bytes.Equal(value, old.value) {
+				writes.Go(func() error { return s.write(ctx, k, value) })
+			}
+		}
+	}
+	return writes.Wait()
+}
+
+func (s *session) write(ctx context.Context, k key, value []byte) (err error) {
+	if value == nil {
+		err = s.bucket.Delete(ctx, k.String())
+	} else {
+		_, err = s.bucket.Put(ctx, k.String(), value)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.written[k] = (written{value, time.Now()}); value == nil {
+		delete(s.written, k)
+	}
+	return err
+}

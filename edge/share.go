@@ -1,0 +1,135 @@
+package edge
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hv-edge/hv-edge/edge/control"
+	"github.com/hv-edge/hv-edge/edge/internal/address"
+	"github.com/hv-edge/hv-edge/edge/internal/bans"
+	"github.com/hv-edge/hv-edge/edge/internal/share"
+	"github.com/hv-edge/hv-edge/edge/internal/store"
+)
+
+// Share says where bans are shared with other hosts, and what their word counts for.
+type Share = share.Config
+
+// ParseShareServer reads a NATS server's address, which must use TLS unless it is on loopback.
+func ParseShareServer(text string) (*url.URL, error) { return share.ParseServer(text) }
+
+// sharing ties the replica to the bucket and the store.
+type sharing struct {
+	config   Share
+	replica  *share.Replica
+	changes  *bans.Feed
+	store    *store.Store
+	problems *problems
+
+	restart   chan struct{}
+	connected atomic.Bool
+	saving    sync.Mutex
+}
+
+// openSharing returns nil if sharing is off.
+func (e *Edge) openSharing(now time.Time, db *store.Store) (*sharing, error) {
+	config := e.config.Share
+	if len(config.Servers) == 0 {
+		return nil, nil
+	}
+	if err := config.Check(); err != nil {
+		return nil, err
+	}
+	stored, err := db.LoadShared()
+	if err != nil {
+		return nil, fmt.Errorf("read the shared bans: %w", err)
+	}
+	s := &sharing{config: config, changes: e.table.Follow(), store: db, problems: e.problems, restart: make(chan struct{}, 1)}
+	// There is an unban for each ban, at worst.
+	s.replica, err = share.NewReplica(now, config.Host, config.Caps, 2*e.config.Host.RemoteBans, e.table, e.guard.Pardon, stored)
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *sharing) run(ctx context.Context, sweepEvery time.Duration) {
+	var tasks sync.WaitGroup
+	tasks.Go(func() { every(ctx, sweepEvery, s.replica.Sweep) })
+	tasks.Go(func() {
+		every(ctx, time.Second, func(now time.Time) {
+			s.replica.Retry(now)
+			_ = s.save() // A failure shows in status, and is retried.
+		})
+	})
+	share.Run(ctx, s.config, s.replica, s.changes, s.restart, func(err error) {
+		wasConnected := s.connected.Swap(err == nil)
+		if err != nil {
+			err = fmt.Errorf("not sharing bans, and carrying on alone: NATS: %w", err)
+		}
+		// Each failed attempt has its own wording, and one line for the outage is enough.
+		if err == nil || wasConnected || !s.problems.has("share") {
+			s.problems.set("share", err)
+		}
+	})
+	tasks.Wait()
+}
+
+func (s *sharing) setCaps(caps share.Caps) {
+	s.replica.SetCaps(time.Now(), caps)
+	// What the old caps refused was never kept, so the bucket is read again.
+	select {
+	case s.restart <- struct{}{}:
+	default:
+	}
+}
+
+func (s *sharing) save() error {
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	changes, failed := s.replica.Unsaved()
+	err := s.store.SaveShared(changes)
+	if err != nil {
+		failed()
+		err = fmt.Errorf("shared bans and unbans are in force but not saved: %w", err)
+	}
+	s.problems.set("shared store", err)
+	return err
+}
+
+func (s *sharing) status() *control.Share {
+	if s == nil {
+		return nil
+	}
+	waiting, refused, why := s.replica.Usage()
+	return &control.Share{Host: s.config.Host, Bucket: s.config.Bucket, Connected: s.connected.Load(), Waiting: waiting, Refused: refused, LastRefusal: why}
+}
+
+// shareUnban keeps the remote bans that an unban has lifted from coming back. It
+// lifts them on every host, unless the request singles out a host or an origin.
+func (e *Edge) shareUnban(now time.Time, lifted []bans.Ban, req control.UnbanRequest) error {
+	if e.sharing == nil {
+		return nil
+	}
+	var prefixes []netip.Prefix
+	for _, b := range lifted {
+		if b.Origin == bans.Remote {
+			prefixes = append(prefixes, b.Prefix)
+		}
+	}
+	// The table shows one host's ban for each prefix, and this host may have others behind it.
+	if req.Host != "" && len(req.Prefixes) == 0 {
+		prefixes = slices.DeleteFunc(e.sharing.replica.PrefixesOf(req.Host), func(p netip.Prefix) bool {
+			return req.Within.IsValid() && !address.Covers(req.Within, p)
+		})
+	}
+	e.sharing.replica.Lift(now, prefixes, req.Host, req.Host == "" && req.Origin == "")
+	e.sharing.changes.Add(prefixes...)
+	return errors.Join(e.sharing.save(), e.commit(prefixes))
+}
