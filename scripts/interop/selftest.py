@@ -13,7 +13,8 @@ LIKE = 1
 def check(what, got, want):
     if got != want:
         sys.exit(f"FAIL {what}: got {got!r}, want {want!r}")
-    print(f"ok   {what}", flush=True)
+    sys.stdout.write(f"ok   {what}\n")
+    sys.stdout.flush()
 
 
 def bodies(page):
@@ -29,7 +30,11 @@ def join(network, seed):
     return server
 
 
-def post_read_vote(network, server, pypi):
+def stored_votes(server, post):
+    return [(vote["post_id"], vote["feedback_type"], vote["bits"]) for vote in server("stored", location=post["location"])["feedback"]]
+
+
+def post_read_vote(network, server, pypi, votes=stored_votes):
     """Returns the post, as its author's timeline shows it."""
     alice, bob = (network.client(phrase, server, pypi) for phrase in ("alice", "bob"))
     alice_id, bob_id = alice.greeting["client_id"], bob.greeting["client_id"]
@@ -49,10 +54,10 @@ def post_read_vote(network, server, pypi):
 
     target = {"location": post["location"], "post_id": post["post_id"]}
     bob("vote", feedback_type=LIKE, **target)
-    (vote,) = server("stored", location=post["location"])["feedback"]
-    check("vote", (vote["post_id"], vote["feedback_type"]), (post["post_id"], LIKE))
+    ((post_id, feedback_type, bits),) = votes(server, post)
+    check("vote", (post_id, feedback_type), (post["post_id"], LIKE))
     bob("reset")
-    count = 2 ** vote["bits"] // 16384
+    count = 2 ** bits // 16384
     check("vote count", bob("feedback", **target)["counts"], {str(LIKE): count} if count else {})
     return post
 

@@ -25,7 +25,8 @@ def isolate():
     environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
     environment.update(assignment.split("=", 1) for assignment in shlex.split(paths))
     environment["RUST_BACKTRACE"] = "0"
-    command = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    # XDP needs the real root; nftables works in a user namespace too.
+    command = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else []), "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     command += ["timeout", "--foreground", TIME_LIMIT, sys.executable, sys.argv[0], "--isolated", *sys.argv[1:]]
     os.execvpe(command[0], command, environment)
 
@@ -40,6 +41,10 @@ def wait_for(what, condition, seconds=30):
 
 def keys(phrase):
     return json.loads(subprocess.check_output([os.environ["STOCK_DRIVER"], "keys", phrase]))
+
+
+def identity(path):
+    return json.loads(subprocess.check_output([os.environ["STOCK_DRIVER"], "identity", path]))
 
 
 class DriverError(Exception):

@@ -1,0 +1,153 @@
+"""Stock clients and servers against `hv-edge run`, through the edge with its default limits."""
+
+import lan
+import stock
+from selftest import LIKE, bodies, check, post_read_vote, stored_votes
+
+FOLLOWS = 200
+REFUSALS = ("refused", "shed", "requests_delayed", "requests_limited", "requests_over_budget", "offences", "bans", "dropped_packets", "over_budget")
+
+
+def counters(node):
+    return {name: counter["total"] for name, counter in node("status")["counters"].items()}
+
+
+def check_never_refused(node):
+    status, totals = node("status"), counters(node)
+    check(f"the kernel enforces, by {status['enforced_by']}", "nftables" in status["enforced_by"], True)
+    check("the edge limits the stock software's address", status["tables"]["sources"]["used"] > 0, True)
+    check(f"none of {totals['requests']} requests refused or delayed", {name: totals[name] for name in REFUSALS if totals[name]}, {})
+    check("every request paid", totals["requests_paid"], totals["requests"])
+
+
+def our_votes(node, post):
+    tallies = node("client", "feedback", post["client_id"], post["post_id"])["feedback"]
+    return [(post["post_id"], tally["type"], tally["bits"]) for tally in tallies]
+
+
+def stored(node):
+    store = node("status")["node"]["store"]
+    return store["posts"], store["feedback"]
+
+
+def join(network, seed):
+    """Starts one of our nodes, and waits for the seed to know it."""
+    node = lan.host(network).run("--bootstrap", seed.greeting["address"])
+    stock.wait_for("our node to join", lambda: node.address in str(seed("peers")))
+    return node
+
+
+def rust_client(network):
+    first = lan.host(network).run()
+    nodes = [first, join(network, first), join(network, first)]
+    stock.wait_for("full tables", lambda: all(len(node("peers")) == 2 for node in nodes))
+    post_read_vote(network, first, pypi=False, votes=our_votes)
+    # The post is in three timelines, and the reply in two.
+    check("each of three nodes holds every post and the vote", [stored(node) for node in nodes], [(5, 1)] * 3)
+    for node in nodes:
+        check_never_refused(node)
+
+
+def strangers_reply(network):
+    node = lan.host(network).run()
+    alice, carol = network.client("alice", node), network.client("carol", node)
+    alice("post", text="for anyone")
+    (parent,) = carol("read", timeline="user", id=alice.greeting["client_id"])["posts"]
+    reply = carol("post", html=stock.quoting("reply", parent, "from a stranger"))["html"]
+    check("a stranger's reply is kept", bodies(alice("read", timeline="replies", id=parent["post_id"])), [reply])
+    for n in range(25):
+        alice("post", text=f"#busy {n}")
+    page = carol("read", timeline="hashtag", id="busy")["posts"]
+    for _ in range(3):
+        page += carol("read", timeline="hashtag", id="busy", more=True)["posts"]
+    check("an overflowed bucket is read in full", len({post["post_id"] for post in page}), 25)
+    check_never_refused(node)
+
+
+def long_feed(network):
+    """One node takes every request, which is the worst case for its limits."""
+    node = lan.host(network).run()
+    alice, reader = network.client("alice", node), network.client("carol", node)
+    html = alice("post", text="followed")["html"]
+    before = counters(node)["requests"]
+    reader("follow", ids=[f"{n:064x}" for n in range(FOLLOWS - 1)] + [alice.greeting["client_id"]])
+    check(f"{FOLLOWS}-follow feed", bodies(reader("feed")), [html])
+    check("a request for each follow at least", counters(node)["requests"] - before >= FOLLOWS, True)
+    check_never_refused(node)
+
+
+def pypi_client(network):
+    node = lan.host(network, "main")
+    node("identity", "import", stock.MAIN_IDENTITY)
+    node.run("--bootstrap", node.address)
+    status = node("status")["node"]
+    check("the node is on main, with the 32-bit identity", (status["network"], status["id"]), ("main", stock.identity(stock.MAIN_IDENTITY)["id"]))
+    post_read_vote(network, node, pypi=True, votes=our_votes)
+    check_never_refused(node)
+
+
+def publish(network, server):
+    """Returns a post with a vote, both by a stock client."""
+    alice = network.client("alice", server)
+    alice("post", text="heal me")
+    bob = network.client("bob", server)
+    (post,) = bob("read", timeline="user", id=alice.greeting["client_id"])["posts"]
+    bob("vote", feedback_type=LIKE, location=post["location"], post_id=post["post_id"])
+    return post
+
+
+def stock_heals(network, server, post, has_post):
+    reader = network.client("carol", server)
+    reader("read", timeline="user", id=post["client_id"])
+    stock.wait_for("the post to heal", has_post)
+    reader("feedback", location=post["location"], post_id=post["post_id"])
+
+
+def ours_heals(network, server, post, _):
+    host, seed = lan.host(network), ("--bootstrap", server.greeting["address"])
+    host("client", "read", post["client_id"], *seed)
+    host("client", "feedback", post["client_id"], post["post_id"], *seed)
+
+
+def heals_stock_to_ours(network, heal):
+    server = network.server("--advertise", lan.STOCK)
+    post = publish(network, server)
+    node = join(network, server)
+    check("our late node starts empty", stored(node), (0, 0))
+    heal(network, server, post, lambda: stored(node)[0])
+    stock.wait_for("the vote to heal", lambda: stored(node)[1])
+    votes = stored_votes(server, post)
+    server.stop()
+    check(f"{heal.__name__}: our node alone serves the stock server's post", bodies(network.client("dave", node)("read", timeline="user", id=post["client_id"])), [post["html"]])
+    check(f"{heal.__name__}: and its vote", our_votes(node, post), votes)
+    check_never_refused(node)
+
+
+def heals_ours_to_stock(network, heal):
+    node = lan.host(network).run()
+    post = publish(network, node)
+    votes = our_votes(node, post)
+    server = network.server("--advertise", lan.STOCK, "--bootstrap", node.address)
+    stock.wait_for("the bootstrap", lambda: len(server("peers")["peers"]) > 1)
+    server("announce", id=node("status")["node"]["id"])
+    stock.wait_for("our node to know the stock server", lambda: node("peers"))
+
+    def header():
+        return server("stored", location=post["location"])["header"]
+
+    check("a late stock server starts empty", header(), None)
+    heal(network, node, post, header)
+    stock.wait_for("the vote to heal", lambda: stored_votes(server, post))
+    check(f"{heal.__name__}: the stock server has our node's post", header()["encoded_post_healed"], [post["post_id"]])
+    check(f"{heal.__name__}: and its vote", stored_votes(server, post), votes)
+    check_never_refused(node)
+
+
+def mixed_network(_):
+    for direction in (heals_stock_to_ours, heals_ours_to_stock):
+        for heal in (stock_heals, ours_heals):
+            with stock.network() as apart:
+                direction(apart, heal)
+
+
+SCENARIOS = (rust_client, strangers_reply, long_feed, pypi_client, mixed_network)
