@@ -52,6 +52,10 @@ func (s *Source) plan(now time.Time) (task func(context.Context), wait time.Dura
 		s.save()
 	}
 	tried := &s.account.Attempts
+	if tried.earliest().Sub(now) > longestRetryAfter {
+		// Only a clock that was wrong can have set that.
+		*tried = attempts{}
+	}
 	tried.aim(r)
 	s.nextOrder = later(now, tried.earliest())
 
@@ -147,7 +151,7 @@ func (s *Source) orderFaults() (faults []string) {
 
 // explain returns one short, printable line, since the words may be the authority's.
 func explain(err error) string {
-	text, remedy := err.Error(), ""
+	text, remedy := strings.TrimSpace(err.Error()), ""
 	if problem, ok := errors.AsType[acme.Problem](err); ok {
 		text = strings.TrimPrefix(problem.Type, acme.ProblemTypeNamespace) + ": " + problem.Detail
 		if _, validating := problem.Resource.(acme.Authorization); validating {
