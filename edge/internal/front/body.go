@@ -38,7 +38,7 @@ func (b *requestBody) Read(p []byte) (int, error) {
 		return 0, errOverBudget
 	}
 	x.bodyBytes, x.heldBytes, x.bodyDone = x.bodyBytes+n, x.heldBytes+held, err != nil
-	if l.MaxBodyBytes > 0 && x.bodyBytes > l.MaxBodyBytes {
+	if l.MaxBodyBytes > 0 && x.bodyBytes > l.MaxBodyBytes && !s.Guard.Observing() {
 		x.refusal = http.StatusRequestEntityTooLarge
 		return 0, &http.MaxBytesError{Limit: int64(l.MaxBodyBytes)}
 	}

@@ -99,7 +99,7 @@ func (l *lobby) divert(s *Server, tcp *net.TCPConn, peer netip.AddrPort) bool {
 		c, now := s.newConn(), time.Now()
 		s.makeRoom(now, peer.Addr())
 		if !c.admitted(now, s.Guard.Admit(now, peer.Addr(), &c.slot)) {
-			s.turnAway(sock)
+			reset(tcp)
 			return
 		}
 		admitted := c.openSocket(now, &socket{primed: sock, proxied: s.Guard.Trusts(now, peer.Addr())}, peer)
@@ -157,9 +157,6 @@ func (o *overheard) Write(b []byte) (int, error) {
 	return o.primed.Write(b)
 }
 
-// turnAway resets a refused connection.
-func (s *Server) turnAway(sock primed) { reset(sock.TCPConn) }
-
 // primed is a connection of which some bytes have already been read.
 type primed struct {
 	*net.TCPConn
@@ -174,5 +171,3 @@ func (p *primed) Read(b []byte) (int, error) {
 	p.early = p.early[n:]
 	return n, nil
 }
-
-const validatorsAtOnce = lobbySeats

@@ -30,6 +30,8 @@ type exchange struct {
 	bodyDone, finished   bool
 	// refusal is the status that replaces the upstream's answer when we cut the body short.
 	refusal int
+	// accused is when the upstream's verdict went against this request.
+	accused time.Time
 }
 
 func (x *exchange) isForwarded() bool { return x.who != &x.conn.party }
@@ -69,6 +71,10 @@ func (x *exchange) finish() {
 	if x.isForwarded() {
 		x.aborting.Lock()
 		defer x.aborting.Unlock()
+		if c.protocol == http2 && !x.who.ended.Load() {
+			// An unread end of the response must cost its stream before the watchdog cuts the proxy's connection.
+			_ = http.NewResponseController(x.response).SetWriteDeadline(now.Add(c.slot.Limits().WriteTimeout * 3 / 4)) // HTTP/2 has deadlines.
+		}
 		x.cancel()
 		x.cancel = nil
 		x.who.ended.Store(true)
@@ -88,6 +94,14 @@ func (c *conn) responseSent() {
 	defer c.mu.Unlock()
 	clear(c.exchanges)
 	c.exchanges, c.idleSince = c.exchanges[:0], time.Now()
+}
+
+// ending reports whether the request is over, or is being told of the verdict that
+// banned its client. Aborting it could hit the next request on the proxy's connection.
+func (x *exchange) ending(now time.Time) bool {
+	x.conn.mu.Lock()
+	defer x.conn.mu.Unlock()
+	return x.finished || now.Sub(x.accused) < stallAfter
 }
 
 // abort ends a forwarded request, and leaves the proxy's other requests alone.

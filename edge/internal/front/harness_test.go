@@ -3,6 +3,7 @@ package front
 import (
 	"context"
 	"crypto/tls"
+	"flag"
 	"io"
 	"log/slog"
 	"net"
@@ -30,11 +31,18 @@ const brief = 300 * time.Millisecond
 
 var visitor = netip.MustParseAddr("127.0.1.1")
 
+// The tests mostly wait, so more can run at once than there are processors.
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // The testing package defines it.
+	m.Run()
+}
+
 // rig is a server on loopback, which here earns no exemption.
 type rig struct {
 	*testing.T
 	*Server
-	addr string
+	addr   string
+	spared *allow.List
 }
 
 func check(t *testing.T, err error) {
@@ -50,7 +58,7 @@ func drain(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func newRig(t *testing.T, upstream http.HandlerFunc, change func(*limits.Limits, *limits.Host)) *rig {
+func newRig(t *testing.T, upstream http.HandlerFunc, change func(*limits.Limits, *limits.Host), options ...func(*Config)) *rig {
 	t.Helper()
 	t.Parallel()
 	l, host, err := limits.Profile("hashiverse")
@@ -63,17 +71,22 @@ func newRig(t *testing.T, upstream http.HandlerFunc, change func(*limits.Limits,
 	certificates, err := certs.Open(certs.Config{}, t.TempDir(), nil)
 	check(t, err)
 	events, live := journal.New(now, host), limits.NewLive(host, l, nil)
+	spared := new(allow.List)
 	g := guard.New(guard.Config{
-		Limits: live, Bans: bans.NewTable(host, nil), Allow: new(allow.List), Start: now,
+		Limits: live, Bans: bans.NewTable(host, nil), Allow: spared, Start: now,
 		OnKnown: func(netip.Prefix, time.Time) {},
 		OnBan: func(b bans.Ban) {
 			events.Record(b.Since, b.Prefix, journal.Banned, b.Expires.Sub(b.Since).String()+" for "+b.Reason)
 		},
 	})
-	server := New(Config{
+	config := Config{
 		Limits: live, Guard: g, Datagrams: datagram.New(now, live, g), Journal: events, Certificates: certificates,
 		Logger: slog.New(slog.DiscardHandler), HTTP3: true, OnFlow: func(datagram.Flow, bool) {},
-	})
+	}
+	for _, option := range options {
+		option(&config)
+	}
+	server := New(config)
 	bound, err := server.Listen([]netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:0")})
 	check(t, err)
 	ctx, stop := context.WithCancel(context.Background())
@@ -86,7 +99,7 @@ func newRig(t *testing.T, upstream http.HandlerFunc, change func(*limits.Limits,
 			t.Errorf("still held after shutdown: %+v", u)
 		}
 	})
-	return &rig{t, server, bound[0].String()}
+	return &rig{t, server, bound[0].String(), spared}
 }
 
 func (r *rig) dialFrom(addr netip.Addr) (net.Conn, error) {

@@ -97,10 +97,10 @@ func (w *frameWatch) sent(data []byte) {
 			}
 		case frameResetStream:
 			c.setStreamOpen(streamOf(start), false)
-			if clientsFault(payload) {
-				c.protocolError(time.Now())
-			} else if binary.BigEndian.Uint32(payload) == codeRefusedStream {
+			if fault := clientsFault(payload); binary.BigEndian.Uint32(payload) == codeRefusedStream || fault && c.atStreamLimit() {
 				c.countResets(time.Now(), 1)
+			} else if fault {
+				c.protocolError(time.Now())
 			}
 		case frameGoAway:
 			if clientsFault(payload[4:]) {
@@ -121,6 +121,13 @@ func (c *conn) setStreamOpen(id uint32, open bool) {
 		delete(c.openStreams, id)
 		c.unsentSince = time.Time{}
 	}
+}
+
+// atStreamLimit goes by frames, since handlers start too late to keep up with a flood.
+func (c *conn) atStreamLimit() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.openStreams) >= c.server.Limits.Host().Streams
 }
 
 func clientsFault(code []byte) bool {

@@ -44,17 +44,30 @@ func (s *Server) acceptFromProxy(now time.Time, tcp *net.TCPConn, peer netip.Add
 			refuse("no valid PROXY header")
 			return
 		}
-		c, admit, now := s.newConn(), s.Guard.AdmitProxied, time.Now()
-		if !client.IsValid() {
-			client, admit = peer, s.Guard.Admit
+		proceed := func(from primed) { s.admitProxied(from, peer, client) }
+		if from := (primed{tcp, early}); !s.lobby.screen(s, from, proceed) {
+			proceed(from)
 		}
-		s.makeRoom(now, client.Addr())
-		if s.stopping.Load() || !c.admitted(now, admit(now, client.Addr(), &c.slot)) {
-			s.turnAway(primed{tcp, early})
-			return
-		}
-		c.openSocket(now, &socket{primed: primed{tcp, early}, proxied: true}, client).handshake()
 	})
+}
+
+func (s *Server) admitProxied(from primed, peer, client netip.AddrPort) {
+	c, admit, now := s.newConn(), s.Guard.AdmitProxied, time.Now()
+	if !client.IsValid() {
+		client, admit = peer, s.Guard.Admit
+	}
+	s.makeRoom(now, client.Addr())
+	if !c.admitted(now, admit(now, client.Addr(), &c.slot)) {
+		reset(from.TCPConn)
+		return
+	}
+	sock := c.openSocket(now, &socket{primed: from, proxied: true}, client)
+	// Shutting down closes only what was registered by then.
+	if s.stopping.Load() {
+		c.end(s.Guard.Undo, true)
+		return
+	}
+	sock.handshake()
 }
 
 // readProxyHeader returns the client that the header names, which is the zero
@@ -68,8 +81,9 @@ func readProxyHeader(tcp *net.TCPConn, deadline time.Time) (client netip.AddrPor
 	if err != nil {
 		return client, nil, err
 	}
-	if source, _, ok := header.TCPAddrs(); ok && header.Command.IsProxy() {
-		client = endpoint(source)
+	// A client that reached the proxy over UDP has an address too; one on a unix socket has none.
+	if _, _, ok := header.IPs(); ok && header.Command.IsProxy() {
+		client = endpoint(header.SourceAddr)
 	}
 	early, err = reader.Peek(reader.Buffered())
 	return client, early, errors.Join(err, tcp.SetReadDeadline(time.Time{}))

@@ -16,6 +16,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/edge/internal/datagram"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
+	"github.com/hv-edge/hv-edge/edge/internal/journal"
 )
 
 const (
@@ -26,6 +27,10 @@ const (
 	controlStreams = 8
 	// A fast upload needs more room than HTTP/2 gets, since lost packets hold the window.
 	largestQUICWindow = 4 * receiveWindow
+	// A token proves an address, so whoever has left that address must not hold a valid one for long.
+	tokenLife = 10 * time.Minute
+	// This many datagrams dropped during a handshake mean a flood, which may have cost it packets.
+	floodDrops = 1000
 )
 
 var errRefused = errors.New("refused")
@@ -50,7 +55,7 @@ type quicListener struct {
 
 func (s *Server) listenQUIC(udp *net.UDPConn) (*quicListener, error) {
 	l := &quicListener{server: s, udp: s.Datagrams.Wrap(udp)}
-	l.transport = &quic.Transport{Conn: l.udp, VerifySourceAddress: l.demandsRetry, ConnContext: l.beginHandshake}
+	l.transport = &quic.Transport{Conn: l.udp, VerifySourceAddress: l.demandsRetry, ConnContext: l.beginHandshake, MaxTokenAge: tokenLife}
 	l.http = &http3.Server{
 		Handler: http.HandlerFunc(s.serveHTTP), MaxHeaderBytes: s.Limits.Host().HeaderBytes, Logger: s.Logger,
 		ConnContext: func(ctx context.Context, _ *quic.Conn) context.Context {
@@ -67,11 +72,14 @@ func (s *Server) listenQUIC(udp *net.UDPConn) (*quicListener, error) {
 
 func (l *quicListener) configFor(client *quic.ClientInfo) (*quic.Config, error) {
 	limits := l.server.Limits.For(endpoint(client.RemoteAddr).Addr())
+	// The watchdog's timeouts come first.
+	silence := max(limits.IdleTimeout, limits.HeaderTimeout, limits.BodyTimeout, limits.WriteTimeout) + time.Second
 	return &quic.Config{
 		// quic-go gives up after twice this in all.
 		HandshakeIdleTimeout: limits.HandshakeTimeout / 2,
-		// The watchdog's timeouts come first.
-		MaxIdleTimeout:             max(limits.IdleTimeout, limits.HeaderTimeout, limits.BodyTimeout, limits.WriteTimeout) + time.Second,
+		MaxIdleTimeout:       silence,
+		// A client that waits quietly for a slow upstream must not look gone.
+		KeepAlivePeriod:            silence / 2,
 		MaxIncomingStreams:         int64(l.server.Limits.Host().Streams),
 		MaxIncomingUniStreams:      controlStreams,
 		InitialStreamReceiveWindow: receiveWindow, InitialConnectionReceiveWindow: receiveWindow,
@@ -105,11 +113,16 @@ func (l *quicListener) beginHandshake(ctx context.Context, client *quic.ClientIn
 		done()
 		return nil, errRefused
 	}
+	if q.proven {
+		// Else forgeries in its name could starve the handshake, and get it scored.
+		q.setFlow(l.udp.Flow(client.RemoteAddr))
+	}
+	dropped := s.Datagrams.Usage().Dropped
 	q.handshakeDone = done
 	q.stopWaiting = context.AfterFunc(ctx, func() {
 		done()
 		if q.proven {
-			q.failedHandshake(context.Cause(ctx))
+			q.failedHandshake(context.Cause(ctx), s.Datagrams.Usage().Dropped-dropped >= floodDrops)
 		}
 	})
 	return context.WithValue(context.WithValue(ctx, connKey{}, q.conn), quicLinkKey{}, q), nil
@@ -142,13 +155,22 @@ func (h *handshakes) begin(source netip.Prefix, proven bool, mostProven int) (do
 }
 
 // failedHandshake frees the slot of a proven address whose handshake never finished.
-func (q *quicLink) failedHandshake(cause error) {
-	c, now := q.conn, time.Now()
-	if timeout, ok := errors.AsType[net.Error](cause); ok && timeout.Timeout() && !c.server.pulse.stalledSince(now.Add(-time.Second), now) {
-		c.offend(now, "QUIC handshake timed out")
+func (q *quicLink) failedHandshake(cause error, flooded bool) {
+	const offence = "QUIC handshake timed out"
+	c, s, now := q.conn, q.conn.server, time.Now()
+	// A browser whose network loses large datagrams looks just the same.
+	s.Guard.MaybeBrowser(now, &c.slot)
+	switch timeout, ok := errors.AsType[net.Error](cause); {
+	case !ok || !timeout.Timeout() || s.pulse.stalledSince(now.Add(-time.Second), now):
+	case flooded:
+		s.Counters.Waived.Add(1)
+		c.record(now, journal.Waived, offence+" during a flood")
+		s.Guard.Waive(now, &c.slot)
+	default:
+		c.offend(now, offence)
 	}
-	c.server.Guard.MaybeBrowser(now, &c.slot)
-	c.server.Guard.Release(now, &c.slot)
+	s.Guard.Release(now, &c.slot)
+	q.setFlow(datagram.Flow{})
 }
 
 func (l *quicListener) accept() {

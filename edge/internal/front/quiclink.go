@@ -10,8 +10,10 @@ import (
 
 	"github.com/quic-go/quic-go"
 	"github.com/quic-go/quic-go/http3"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/hv-edge/hv-edge/edge/internal/datagram"
+	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/path"
 )
 
@@ -32,6 +34,8 @@ type quicLink struct {
 	streams map[quic.StreamID]*requestStream
 	// probed is nil unless a probe has gone out during this stall.
 	probed atomic.Pointer[quicProbe]
+	// abandoned keeps many streams that stall together from being many offences.
+	abandoned sync.Once
 
 	flowMu sync.Mutex
 	flow   datagram.Flow
@@ -85,22 +89,37 @@ func (q *quicLink) serve() {
 	}()
 	var requests sync.WaitGroup
 	defer requests.Wait()
+	// QUIC lets a client replace a cancelled stream at once, while its handler may still be running.
+	handlers, alive := semaphore.NewWeighted(int64(c.server.Limits.Host().Streams)), q.quic.Context()
 	for {
+		if handlers.Acquire(alive, 1) != nil {
+			q.judgeEnd(context.Cause(alive))
+			return
+		}
 		str, err := q.quic.AcceptStream(context.Background())
 		if err != nil {
 			q.judgeEnd(err)
 			return
 		}
-		q.track(str.StreamID(), &requestStream{opened: time.Now()})
+		request := &requestStream{opened: time.Now()}
+		q.track(str.StreamID(), request)
 		requests.Go(func() {
+			defer handlers.Release(1)
 			session.HandleRequestStream(str)
-			q.streamEnded(str)
+			q.streamEnded(str, request)
 		})
 	}
 }
 
-// judgeEnd scores a connection that HTTP/3 closed for breaking the protocol.
+// judgeEnd scores a connection that was closed for breaking a protocol. Its
+// packets are authenticated by now, so no forger can have done it.
 func (q *quicLink) judgeEnd(err error) {
+	if broken, ok := errors.AsType[*quic.TransportError](err); ok && !broken.Remote {
+		switch broken.ErrorCode {
+		case quic.StreamLimitError, quic.FlowControlError, quic.StreamStateError, quic.FinalSizeError, quic.FrameEncodingError:
+			q.conn.offend(time.Now(), "malformed QUIC")
+		}
+	}
 	if closed, ok := errors.AsType[*quic.ApplicationError](err); ok && !closed.Remote {
 		if code := http3.ErrCode(closed.ErrorCode); code != http3.ErrCodeNoError && code != http3.ErrCodeClosedCriticalStream {
 			q.conn.offend(time.Now(), "malformed HTTP")
@@ -108,19 +127,19 @@ func (q *quicLink) judgeEnd(err error) {
 	}
 }
 
-// track adds a stream, or with nil removes it and returns it.
-func (q *quicLink) track(id quic.StreamID, s *requestStream) (old *requestStream) {
+// track adds a stream, or with nil removes it.
+func (q *quicLink) track(id quic.StreamID, s *requestStream) {
 	c := q.conn
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if old, q.streams[id] = q.streams[id], s; s == nil {
+	old := q.streams[id]
+	if q.streams[id] = s; s == nil {
 		delete(q.streams, id)
 		if old.exchange != nil {
 			c.forget(time.Now(), old.exchange)
 		}
 	}
 	q.findOldestHead()
-	return old
 }
 
 // headersArrived and findOldestHead need the conn's lock.
@@ -139,15 +158,23 @@ func (q *quicLink) findOldestHead() {
 	q.conn.headSince = oldest
 }
 
-func (q *quicLink) streamEnded(str *quic.Stream) {
-	c, now := q.conn, time.Now()
-	served := q.track(str.StreamID(), nil).exchange != nil
+func (q *quicLink) streamEnded(str *quic.Stream, request *requestStream) {
+	c, now, served := q.conn, time.Now(), request.exchange != nil
+	if !served && now.Sub(request.opened) >= max(stallAfter, c.slot.Limits().HeaderTimeout/2) {
+		q.abandoned.Do(func() { c.judgeAbandonment(now) })
+	}
+	q.track(str.StreamID(), nil)
 	reset, wasReset := errors.AsType[*quic.StreamError](context.Cause(str.Context()))
 	switch {
 	case q.quic.Context().Err() != nil:
 	case wasReset && !reset.Remote && http3.ErrCode(reset.ErrorCode) == http3.ErrCodeMessageError:
 		c.protocolError(now)
-	case wasReset || !served:
+	case !wasReset && !served:
+		// It was answered with 431, and any page can make a browser send an overlong URL.
+		c.server.Guard.MaybeBrowser(now, &c.slot)
+		c.countResets(now, 1)
+	// A served stream that we reset is the upstream's failure.
+	case !served || wasReset && reset.Remote:
 		c.countResets(now, 1)
 	}
 }
@@ -160,6 +187,13 @@ func (q *quicLink) followMigration() {
 	if flow := q.listener.udp.Flow(q.quic.RemoteAddr()); q.flow.Remote.IsValid() && flow != q.flow {
 		q.moveFlow(flow)
 	}
+}
+
+// movedToBarred reports whether the client now sends from an address that is banned.
+func (q *quicLink) movedToBarred(now time.Time) bool {
+	g := q.conn.server.Guard
+	sender, _ := g.Screen(now, endpoint(q.quic.RemoteAddr()).Addr())
+	return sender == guard.Barred && !g.Observing()
 }
 
 func (q *quicLink) setFlow(flow datagram.Flow) {

@@ -22,6 +22,14 @@ func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request) {
 	// net/http goes on using the original, and decides by the type of its body.
 	inner := *r
 	inner.TLS = &c.tls
+	if r.ProtoMajor == 3 {
+		// After a migration, the first address is still the one that answers.
+		inner.RemoteAddr = c.remote.String()
+		// HTTP/3 does not say that there is no body, and only a request without one can be retried upstream.
+		if r.ContentLength < 0 && (r.Method == http.MethodGet || r.Method == http.MethodHead) {
+			inner.ContentLength = 0
+		}
+	}
 	refusal := s.findClient(now, x, &inner)
 	x.begin()
 	defer x.finish()
@@ -42,10 +50,15 @@ func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if most := int64(x.who.slot.Limits().MaxBodyBytes); most > 0 && r.ContentLength > most {
-		w.WriteHeader(http.StatusRequestEntityTooLarge)
-		return
+		x.who.record(now, journal.Refused, "body-size")
+		if !s.Guard.Observing() {
+			w.WriteHeader(http.StatusRequestEntityTooLarge)
+			return
+		}
 	}
-	if r.ContentLength != 0 {
+	// A stream that declares no body can still be held open, and reading it would then wait unwatched.
+	inner.Body = http.NoBody
+	if inner.ContentLength != 0 {
 		inner.Body = (*requestBody)(x)
 	}
 	delete(r.Header, verdictHeader)

@@ -68,14 +68,15 @@ type Server struct {
 	upstream                 http.Handler
 	upstreamStreams          bool
 
-	tasks                    sync.WaitGroup
-	stopping                 atomic.Bool
-	pulse                    pulse
-	shedder                  shedder
-	handshakes               handshakes
-	proxyHeaders, validators *semaphore.Weighted
-	acceptLog                rate.Sometimes
-	flowsMu                  sync.Mutex
+	tasks        sync.WaitGroup
+	stopping     atomic.Bool
+	pulse        pulse
+	shedder      shedder
+	handshakes   handshakes
+	lobby        lobby
+	proxyHeaders *semaphore.Weighted
+	acceptLog    rate.Sometimes
+	flowsMu      sync.Mutex
 
 	mu    sync.Mutex
 	conns map[*conn]struct{}
@@ -84,9 +85,8 @@ type Server struct {
 // New returns a server that has no listeners yet.
 func New(cfg Config) *Server {
 	s := &Server{
-		Config:     cfg,
-		validators: semaphore.NewWeighted(validatorsAtOnce),
-		http1:      newHandoff(), http2: newHandoff(),
+		Config: cfg,
+		http1:  newHandoff(), http2: newHandoff(),
 		handshakes:   handshakes{bySource: map[netip.Prefix]int{}, starts: rate.NewLimiter(unprovenPerSecond, unprovenPerSecond)},
 		proxyHeaders: semaphore.NewWeighted(int64(cfg.Limits.Host().ProxyHeaders)),
 		acceptLog:    rate.Sometimes{Interval: cfg.Limits.Host().LogEvery},
@@ -183,11 +183,11 @@ func (s *Server) CloseBarred() {
 	const why = "source is banned"
 	now := time.Now()
 	for _, c := range s.snapshot() {
-		if s.Guard.Evicts(now, &c.slot) {
+		if q, overQUIC := c.link.(*quicLink); s.Guard.Evicts(now, &c.slot) || overQUIC && q.movedToBarred(now) {
 			c.cut(now, why)
 		}
 		for _, x := range c.forwarded() {
-			if s.Guard.Evicts(now, &x.who.slot) {
+			if s.Guard.Evicts(now, &x.who.slot) && !x.ending(now) {
 				x.abort(now, why)
 			}
 		}

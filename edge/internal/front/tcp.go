@@ -29,9 +29,12 @@ func (s *Server) acceptTCP(l *net.TCPListener) {
 			s.acceptFromProxy(now, tcp, peer)
 			continue
 		}
+		if s.lobby.divert(s, tcp, peer) {
+			continue
+		}
 		s.makeRoom(now, peer.Addr())
 		if !c.admitted(now, s.Guard.Admit(now, peer.Addr(), &c.slot)) {
-			s.turnAway(primed{TCPConn: tcp})
+			reset(tcp)
 			continue
 		}
 		s.tasks.Go(c.openSocket(now, &socket{primed: primed{TCPConn: tcp}, proxied: s.Guard.Trusts(now, peer.Addr())}, peer).handshake)

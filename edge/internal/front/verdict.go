@@ -16,7 +16,13 @@ const longestVerdict = 1 << 10
 
 func (x *exchange) applyVerdict(header string, status int) {
 	now, who, g := time.Now(), x.who, x.who.server.Guard
-	switch verdict, reason := parseVerdict(header); verdict {
+	verdict, reason := parseVerdict(header)
+	if verdict == "bad" || verdict == "ban" {
+		x.conn.mu.Lock()
+		x.accused = now
+		x.conn.mu.Unlock()
+	}
+	switch verdict {
 	case "paid":
 		who.server.Counters.Paid.Add(1)
 		g.Paid(now, &who.slot)

@@ -21,8 +21,12 @@ import (
 )
 
 const (
-	verdictHeader   = "Hv-Verdict"
-	pooled          = 256
+	verdictHeader = "Hv-Verdict"
+	pooled        = 256
+	// Further requests wait for a connection.
+	mostConnections = 8192
+	// A response of known length is otherwise held until a buffer fills.
+	flushEvery      = 50 * time.Millisecond
 	copyBufferBytes = 32 << 10
 	connectTimeout  = 5 * time.Second
 	// Below the usual servers' keep-alive timeouts, so that we are the side that closes.
@@ -66,9 +70,10 @@ func New(cfg Config, log *slog.Logger) (*Proxy, error) {
 	}
 	failures := &rate.Sometimes{Interval: logEvery}
 	return &Proxy{&httputil.ReverseProxy{
-		Transport:  transport,
-		BufferPool: new(buffers),
-		ErrorLog:   slog.NewLogLogger(log.Handler(), slog.LevelDebug),
+		Transport:     transport,
+		FlushInterval: flushEvery,
+		BufferPool:    new(buffers),
+		ErrorLog:      slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.SetURL(target)
 			r.Out.Host, r.Out.URL.RawQuery = r.In.Host, r.In.URL.RawQuery
@@ -77,10 +82,16 @@ func New(cfg Config, log *slog.Logger) (*Proxy, error) {
 					delete(r.Out.Header, name)
 				}
 			}
+			if switchesToHTTP(r.Out.Header.Get("Upgrade")) {
+				delete(r.Out.Header, "Upgrade")
+				delete(r.Out.Header, "Connection")
+			}
 			r.SetXForwarded()
 			r.Out.Header["X-Real-Ip"] = r.Out.Header["X-Forwarded-For"]
 		},
 		ModifyResponse: func(r *http.Response) error {
+			// It would lead clients round the edge.
+			delete(r.Header, "Alt-Svc")
 			// The headers of a protocol switch go straight to the client.
 			if !cfg.TrustVerdicts || r.StatusCode == http.StatusSwitchingProtocols {
 				delete(r.Header, verdictHeader)
@@ -105,7 +116,7 @@ func connect(cfg Config) (*http.Transport, *url.URL, error) {
 	dialer, target := &net.Dialer{Timeout: connectTimeout}, cfg.URL
 	transport := &http.Transport{
 		DialContext: dialer.DialContext, TLSHandshakeTimeout: connectTimeout, ResponseHeaderTimeout: cfg.Timeout,
-		MaxIdleConnsPerHost: pooled, IdleConnTimeout: poolIdleTimeout, DisableCompression: true,
+		MaxConnsPerHost: mostConnections, MaxIdleConnsPerHost: pooled, IdleConnTimeout: poolIdleTimeout, DisableCompression: true,
 	}
 	if cfg.URL.Scheme == "unix" {
 		target = &url.URL{Scheme: "http", Host: "upstream"}
@@ -136,6 +147,18 @@ func namesTheClient(name string) bool {
 		return true
 	}
 	return strings.HasPrefix(name, "x-forwarded-") || strings.HasSuffix(name, "client-ip")
+}
+
+// switchesToHTTP reports whether an Upgrade header asks for a tunnel that carries
+// requests. Those would be uncounted, and could name any client.
+func switchesToHTTP(upgrade string) bool {
+	for protocol := range strings.SplitSeq(strings.ToLower(upgrade), ",") {
+		switch name, _, _ := strings.Cut(strings.TrimSpace(protocol), "/"); name {
+		case "h2c", "h2", "http", "tls":
+			return true
+		}
+	}
+	return false
 }
 
 type buffers struct{ pool sync.Pool }
