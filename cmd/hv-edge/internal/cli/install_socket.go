@@ -4,6 +4,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -17,12 +18,14 @@ var keepOwnFiles = []string{"run", "cleanup", "identity", "client"}
 // findService points a command at the installed service, unless the user named
 // a state directory or has a daemon of their own.
 func (a *app) findService(command *cobra.Command) {
-	named := command.Flags().Changed("state-dir") || os.Getenv("HV_EDGE_STATE_DIR") != ""
 	words := strings.Fields(command.CommandPath())
-	if named || len(words) < 2 || slices.Contains(keepOwnFiles, words[1]) {
+	if command.Flags().Changed("state-dir") || os.Getenv("HV_EDGE_STATE_DIR") != "" || len(words) < 2 {
 		return
 	}
-	if !socket.MayBeIn(a.stateDir) && socket.MayBeIn(service.StateDir) {
+	var dir syscall.Stat_t
+	isServiceUser := syscall.Stat(service.StateDir, &dir) == nil && int(dir.Uid) == os.Geteuid()
+	onlyCalls := !slices.Contains(keepOwnFiles, words[1])
+	if isServiceUser || onlyCalls && !socket.MayBeIn(a.stateDir) && socket.MayBeIn(service.StateDir) {
 		a.stateDir = service.StateDir
 	}
 }

@@ -1,0 +1,69 @@
+package service
+
+import (
+	"bytes"
+	"embed"
+	"encoding/json"
+	"errors"
+	"os"
+	"strings"
+	"text/template"
+
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
+)
+
+// Terms is where the default certificate authority publishes its terms.
+const Terms = "https://letsencrypt.org/repository/"
+
+// Settings are the choices in a new configuration.
+type Settings struct {
+	Listen   []string
+	Network  string
+	Upstream string
+	KeepOpen []uint16
+	// Certificates are ordered for Names only if AgreeTerms is set.
+	Names      []string
+	AgreeTerms bool
+	Email      string
+}
+
+//go:embed files
+var files embed.FS
+
+var templates = template.Must(template.New("").Funcs(template.FuncMap{
+	"terms": func() string { return Terms },
+	// JSON's strings and arrays are also TOML's.
+	"toml": func(value any) (string, error) {
+		text, err := json.Marshal(value)
+		return string(text), err
+	},
+}).ParseFS(files, "files/*"))
+
+func render[T any](name string, data T) []byte {
+	var text bytes.Buffer
+	if err := templates.ExecuteTemplate(&text, name, data); err != nil {
+		panic(err) // The templates and their data's types are fixed.
+	}
+	return text.Bytes()
+}
+
+// TOML is the commented configuration file.
+func (s Settings) TOML() []byte { return render("hv-edge.toml", s) }
+
+// Load reads the settings as the daemon would.
+func (s Settings) Load() (*config.Config, error) {
+	file, err := os.CreateTemp("", "hv-edge-*.toml")
+	if err != nil {
+		return nil, err
+	}
+	defer os.Remove(file.Name())
+	_, err = file.Write(s.TOML())
+	if err := errors.Join(err, file.Close()); err != nil {
+		return nil, err
+	}
+	loaded, err := config.Load(file.Name())
+	if err != nil {
+		return nil, errors.New(strings.ReplaceAll(err.Error(), file.Name(), "the new configuration"))
+	}
+	return loaded, nil
+}

@@ -1,0 +1,88 @@
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/daemon"
+)
+
+const (
+	healthTimeout = 30 * time.Second
+	// steadyFor catches a version that starts, and then crashes.
+	steadyFor  = 3 * time.Second
+	healthPoll = 250 * time.Millisecond
+)
+
+// outsideProblems depend on other people's servers, and are retried by the daemon.
+var outsideProblems = []string{"certificate", "public address"}
+
+// awaitHealth waits until one process has stayed healthy for a while.
+func (s *System) awaitHealth(ctx context.Context, version string, before *daemon.Status) error {
+	var pid int
+	var since time.Time
+	for deadline := time.Now().Add(healthTimeout); ctx.Err() == nil; time.Sleep(healthPoll) {
+		status, err := s.Status(ctx)
+		if err == nil {
+			err = judge(status, version, before)
+		}
+		switch {
+		case err != nil:
+			pid = 0
+		case status.PID != pid:
+			pid, since = status.PID, time.Now()
+		case time.Since(since) >= steadyFor:
+			return nil
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("the service is not healthy after %v: %w", healthTimeout, cmp.Or(err, errors.New("it does not stay up")))
+		}
+	}
+	return nil // Apply reports the interruption.
+}
+
+// judge blames the new version only for what the old one did better.
+func judge(now daemon.Status, version string, before *daemon.Status) error {
+	if now.Version != version {
+		return fmt.Errorf("version %s runs instead of %s: see \"systemctl cat hv-edge\"", now.Version, version)
+	}
+	excused := slices.Clone(outsideProblems)
+	if before != nil {
+		for _, problem := range before.Problems {
+			excused = append(excused, subject(problem))
+		}
+		for _, layer := range now.Layers {
+			wanted := layer.Detail != "not selected" && !strings.HasPrefix(layer.Detail, "not needed")
+			if !layer.Active && wanted && slices.Contains(before.EnforcedBy, layer.Name) && slices.Equal(now.Listen, before.Listen) {
+				return fmt.Errorf("%s no longer enforces: %s", layer.Name, layer.Detail)
+			}
+		}
+	}
+	for _, problem := range now.Problems {
+		if !slices.Contains(excused, subject(problem)) {
+			return errors.New(problem)
+		}
+	}
+	return nil
+}
+
+func subject(problem string) string {
+	subject, _, _ := strings.Cut(problem, ":")
+	return subject
+}
+
+// withLog adds the service's last words to a failure.
+func (s *System) withLog(ctx context.Context, failure error) error {
+	if failure == nil {
+		return nil
+	}
+	if log, err := s.Run(ctx, "journalctl", "--unit", unit, "--lines=12", "--output=cat", "--quiet", "--no-pager"); err == nil && log != "" {
+		return fmt.Errorf("%w\nits log ends:\n%s", failure, log)
+	}
+	return failure
+}

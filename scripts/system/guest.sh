@@ -1,0 +1,221 @@
+#!/bin/bash
+# Runs in the virtual machine that run.sh boots, once per boot. Visitors live in a
+# network namespace behind a veth pair. Any command that fails ends the test.
+set -eEuo pipefail
+[ -e /etc/systemd/system/system-test.service ] || { echo "run this through run.sh" >&2; exit 1; }
+cd /opt/test
+host=192.0.2.1 abuser=198.51.100.7 bystander=203.0.113.9
+config=/etc/hv-edge/hv-edge.toml
+
+fail() {
+	echo "FAILED: $*"
+	journalctl -u hv-edge -n 30 --no-pager
+	systemctl poweroff
+	exit 1
+}
+trap '[ $BASH_SUBSHELL != 0 ] || fail "line $LINENO: $BASH_COMMAND"' ERR
+step() { echo "=== ${SECONDS}s: $*"; }
+refused() { if "$@"; then fail "this should have failed: $*"; fi; }
+status_is() { hv-edge status --json | jq -e "$1" >/dev/null; }
+outside() { ip netns exec outside "$@"; }
+visit() { outside curl -sk -o /dev/null --interface "$1" --connect-timeout "$2" "https://$host/"; }
+
+connect() {
+	ip netns add outside
+	ip link add eth0 type veth peer eth0 netns outside
+	ip addr add $host/24 dev eth0
+	ip link set eth0 up
+	for address in 192.0.2.2/24 $abuser/32 $bystander/32; do outside ip addr add "$address" dev eth0; done
+	outside ip link set eth0 up
+	ip route add default via 192.0.2.2
+}
+
+# A dropped packet is a timeout (28), where a closed port is a refusal (7).
+dropped() {
+	local code=0
+	visit $abuser 1 || code=$?
+	[ $code = 28 ] || fail "the abuser got curl's status $code, not a timeout"
+}
+
+banned() {
+	status_is '.healthy and .enforced_by == ["xdp", "nftables", "accept"]'
+	hv-edge bans --json | jq -e "any(.prefix == \"$abuser/32\" and .origin == \"auto\")" >/dev/null
+	dropped
+	visit $bystander 30
+}
+
+# without_leak runs a command while the abuser sends datagrams to the guarded port.
+# A counter behind all of hv-edge's layers must see none, and then must see a bystander.
+without_leak() {
+	nft -f - <<-NFT
+		table ip witness {
+			counter abuser {}
+			counter bystander {}
+			chain behind {
+				type filter hook input priority 100
+				ip saddr $abuser counter name abuser
+				ip saddr $bystander counter name bystander
+			}
+		}
+	NFT
+	outside ip route replace $host dev eth0 src $abuser
+	local before after
+	before=$(outside cat /sys/class/net/eth0/statistics/tx_packets)
+	ip netns exec outside timeout 300 bash -c "exec 3<> <(:); while :; do echo >/dev/udp/$host/443; read -rt 0.02 -u 3; done" &
+	"$@"
+	kill $!
+	after=$(outside cat /sys/class/net/eth0/statistics/tx_packets)
+	visit $bystander 30
+	echo "$((after - before)) packets were sent meanwhile"
+	[ $((after - before)) -gt 20 ]
+	[ "$(witnessed abuser)" = 0 ]
+	[ "$(witnessed bystander)" -gt 0 ]
+	nft delete table ip witness
+}
+witnessed() { nft -j list counter ip witness "$1" | jq '.nftables[1].counter.packets'; }
+
+# snapshot lists what an install may touch, leaving out the account files' backups.
+snapshot() {
+	find /etc /usr/local /var/lib/hv-edge /run/hv-edge ! -name '*-' ! -name .pwd.lock 2>/dev/null | sort || true
+	cat /etc/passwd /etc/group
+	nft list ruleset
+	ip link show eth0 | grep -c xdp || true
+}
+
+before_reboot() {
+	step "a failed install leaves no trace"
+	echo 'Port 2222' >/etc/ssh/sshd_config.d/port.conf
+	systemctl restart ssh
+	mkdir /etc/systemd/system/hv-edge.service.d
+	printf '[Service]\nExecStartPost=/bin/false\n' >/etc/systemd/system/hv-edge.service.d/broken.conf
+	snapshot >broken
+	refused 1.0.0/hv-edge-linux-amd64 install --network dev --accept-terms=false
+	snapshot | diff broken -
+	rm -r /etc/systemd/system/hv-edge.service.d
+	snapshot >pristine
+
+	step "install the package"
+	dpkg -i 1.0.0/*.deb
+	refused hv-edge install </dev/null
+	printf 'n\nn\n' | hv-edge install
+	grep -qx 'keep_open = \[2222\]' $config
+	[ ! -e /usr/local/bin/hv-edge ]
+	status_is '.capabilities == ["CAP_NET_ADMIN"]'
+	systemd-analyze security --threshold=25 hv-edge | tail -n 1
+	hv-edge doctor
+
+	step "an abuser is banned"
+	sed -i 's/^\[limits\]/&\nattempts_per_source = 10\nattempt_window = "1m"\nsoft_ban = "1h"\nladder = ["1h"]/' $config
+	cp $config edited.toml
+	systemctl reload hv-edge
+	outside ip route replace $host dev eth0 src $abuser
+	outside timeout 5 bash -c "for _ in {1..30}; do : </dev/tcp/$host/443; done" 2>/dev/null || true
+	banned
+
+	step "the group reads, and cannot change"
+	useradd -M -G hv-edge reader
+	runuser -u reader -- hv-edge bans | grep $abuser
+	refused runuser -u reader -- hv-edge unban $abuser
+	refused runuser -u reader -- cat /var/lib/hv-edge/bans.db
+	refused runuser -u nobody -- hv-edge bans
+	userdel reader
+
+	step "restart"
+	without_leak systemctl restart hv-edge
+	banned
+
+	step "the pins alone drop while it is stopped"
+	systemctl stop hv-edge
+	nft flush ruleset
+	dropped
+	systemctl start hv-edge
+
+	step "upgrade the package"
+	without_leak dpkg -i 1.0.1/*.deb
+	status_is '.version == "v1.0.1"'
+	cmp edited.toml $config
+	banned
+
+	step "a package that does not work is rolled back"
+	# Only the packaged binary fails this check, whatever its version.
+	mkdir /etc/systemd/system/hv-edge.service.d
+	cat >/etc/systemd/system/hv-edge.service.d/broken.conf <<-'UNIT'
+		[Service]
+		ExecStartPost=+sh -c '! test /proc/$MAINPID/exe -ef /usr/bin/hv-edge'
+	UNIT
+	without_leak refused dpkg -i 1.0.0/*.deb
+	status_is '.version == "v1.0.1"'
+	rm /etc/systemd/system/hv-edge.service.d/broken.conf
+	dpkg --configure hv-edge
+	status_is '.version == "v1.0.0"'
+	[ ! -e /usr/local/lib/hv-edge ]
+	banned
+
+	step "reboot"
+	touch rebooted
+	systemctl reboot
+	exit
+}
+
+after_reboot() {
+	step "the ban is back after the reboot"
+	for _ in {1..30}; do if status_is '.enforced_by[0] == "xdp"'; then break; fi; sleep 1; done
+	banned
+
+	step "the watchdog spares a live daemon, and replaces a frozen one"
+	mkdir -p /run/systemd/system/hv-edge.service.d
+	printf '[Service]\nWatchdogSec=6s\nTimeoutAbortSec=1s\n' >/run/systemd/system/hv-edge.service.d/watchdog.conf
+	systemctl daemon-reload
+	systemctl restart hv-edge
+	local pid
+	pid=$(systemctl show -P MainPID hv-edge)
+	sleep 8
+	status_is ".pid == $pid"
+	kill -STOP "$pid"
+	timeout 60 tail --pid="$pid" -f /dev/null
+	rm -r /run/systemd/system/hv-edge.service.d
+	systemctl daemon-reload
+
+	step "ipset works under the unit"
+	sed -i '1i backend = "ipset"' $config
+	systemctl restart hv-edge
+	status_is '.healthy and .enforced_by == ["ipset", "accept"]'
+	dropped
+	cp edited.toml $config
+
+	step "remove the package: the ban leaves the kernel, and the data stays"
+	local identity code=0
+	identity=$(sha256sum /var/lib/hv-edge/dev/identity)
+	dpkg -r hv-edge
+	hash -r
+	visit $abuser 10 || code=$?
+	[ $code = 7 ]
+	refused id hv-edge
+
+	step "the bare binary takes the data up, upgrades and purges"
+	1.0.0/hv-edge-linux-amd64 install
+	sha256sum --check <<<"$identity"
+	banned
+	without_leak 1.0.1/hv-edge-linux-amd64 install
+	status_is '.version == "v1.0.1"'
+	hv-edge uninstall --purge
+	snapshot | diff pristine -
+}
+
+conformance() {
+	1.0.0/hv-edge-linux-amd64 install --root /run/unit >/dev/null
+	local capabilities mask
+	capabilities=$(grep ^AmbientCapabilities= /run/unit/etc/systemd/system/hv-edge.service)
+	mask=$(systemd-run -qP -p User=nobody -p "$capabilities" sed -n 's/^CapEff:\t//p' /proc/self/status)
+	step "the kernel suite on $(uname -r), with $capabilities ($mask)"
+	CI=1 HV_TEST_CAPABILITIES=$mask ./kernel.test -test.v -test.parallel 2 -test.timeout 20m | grep -v '^ *=== \|^ \+--- PASS'
+}
+
+if [[ $* == *service* ]]; then
+	connect
+	[ -e rebooted ] || before_reboot
+	after_reboot
+fi
+if [[ $* == *conformance* ]]; then conformance; fi
+echo PASSED
+systemctl poweroff
