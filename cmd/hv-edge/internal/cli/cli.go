@@ -84,6 +84,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.AddCommand(
 		a.runCommand(), a.statusCommand(), a.bansCommand(), a.banCommand(), a.unbanCommand(),
 		a.allowCommand(), a.whyCommand(), a.modeCommand(), a.connsCommand(), a.peersCommand(), a.reloadCommand(), a.topCommand(), a.versionCommand(), a.manCommand(),
+		a.installCommand(), a.uninstallCommand(), a.doctorCommand(),
 		a.cleanupCommand(), a.configCommand(), a.clientCommand(), a.identityCommand(),
 	)
 	return root
