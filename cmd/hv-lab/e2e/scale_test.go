@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -48,9 +49,14 @@ func benchmarkIdle(b *testing.B, settings string, connect func(*lab.Visitor) (ne
 	l, err := lab.New(path)
 	must(err)
 	defer func() { must(l.Close()) }()
-	server, err := holdPort(l)
+	server, err := listenOnWatchedPort(l)
 	must(err)
 	defer server.Close()
+	// Its connections stay in the accept queue, where they cost this process no descriptors.
+	must(l.Host.Sysctl("core/somaxconn", fmt.Sprint(sources*each)))
+	raw, err := server.SyscallConn()
+	must(err)
+	must(raw.Control(func(fd uintptr) { must(syscall.Listen(int(fd), sources*each)) }))
 	a, err := l.Install(public + "[limits]\nidle_timeout = \"1h\"\ntighten = false\n[host]\nreserve = 0\n" + settings)
 	must(err)
 	must(a.Start())

@@ -178,21 +178,11 @@ func (s scene) stayOpen(conns ...net.Conn) {
 	}
 }
 
+// ownPort starts a server on watchedPort that holds whatever connects to it.
 func (r *rig) ownPort() {
-	listener, err := holdPort(r.lab)
+	listener, err := listenOnWatchedPort(r.lab)
 	check(r.T, err)
 	r.Cleanup(func() { listener.Close() })
-}
-
-// holdPort starts a server on watchedPort that holds whatever connects to it.
-func holdPort(l *lab.Lab) (listener net.Listener, err error) {
-	err = l.Host.Do(func() (err error) {
-		listener, err = net.Listen("tcp", fmt.Sprint(":", watchedPort))
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			go func() {
@@ -201,7 +191,14 @@ func holdPort(l *lab.Lab) (listener net.Listener, err error) {
 			}()
 		}
 	}()
-	return listener, nil
+}
+
+func listenOnWatchedPort(l *lab.Lab) (listener *net.TCPListener, err error) {
+	err = l.Host.Do(func() (err error) {
+		listener, err = net.ListenTCP("tcp", &net.TCPAddr{Port: watchedPort})
+		return err
+	})
+	return listener, err
 }
 
 // watched opens a connection to that server, and waits until the daemon has counted it.
