@@ -150,7 +150,7 @@ func (e *Edge) CertificateChain() [][]byte { return e.certificates.Current().Cer
 func (e *Edge) Serve(ctx context.Context, upstream http.Handler) {
 	var tasks sync.WaitGroup
 	tasks.Go(func() { e.journal.Run(ctx, e.config.Logger) })
-	tasks.Go(func() { e.certificates.Run(ctx, func(err error) { e.problems.set("certificate", err) }) })
+	tasks.Go(func() { e.keepCertificate(ctx) })
 	tasks.Go(func() { e.saver.run(ctx) })
 	tasks.Go(func() { e.mirror.repair(ctx) })
 	tasks.Go(func() { e.mirror.follow(ctx, e.front.CloseBarred) })

@@ -21,7 +21,8 @@ func (e *Edge) Status() control.Status {
 		Problems: append([]string{}, e.problems.list()...), Notes: append([]string{}, *e.notes.Load()...),
 		EnforcedBy: e.enforcedBy(layers), Mode: e.mode(now), HTTP3: e.front.HTTP3, Watched: append([]uint16{}, e.config.Watch.Ports...), Since: date(now, e.started), Listen: e.Addrs(),
 		CertificateExpires: e.certificates.Current().Leaf.NotAfter, Share: e.sharing.status(),
-		Scope: "ports", Ports: append([]uint16{}, e.mirror.scope.Ports...),
+		Certificate: e.certificate(),
+		Scope:       "ports", Ports: append([]uint16{}, e.mirror.scope.Ports...),
 		Bans: map[string]int{},
 		Tables: map[string]control.Fill{
 			"connections":           {Used: usage.Connections, Limit: host.Connections},

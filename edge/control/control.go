@@ -154,6 +154,7 @@ type Status struct {
 	HTTP3              bool             `json:"http3"`
 	Watched            []uint16         `json:"watched_ports"`
 	Mode               Mode             `json:"mode"`
+	Certificate        Certificate      `json:"certificate"`
 	CertificateExpires time.Time        `json:"certificate_expires"`
 	// Share is nil unless bans are shared with other hosts.
 	Share *Share `json:"share"`

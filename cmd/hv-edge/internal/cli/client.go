@@ -27,8 +27,16 @@ func (a *app) asClient(command *cobra.Command, run func(ctx context.Context, c *
 		if err != nil {
 			return err
 		}
-		servers := entryPoints(settings)
-		c, err := client.New(client.Config{Network: settings.Node.Network, Bootstrap: servers, StateDir: a.stateDir, HTTP3: *http3})
+		servers, seeds := settings.Node.Bootstrap, settings.Seeds()
+		switch pinging := command.Name() == "ping"; {
+		case seeds == nil, pinging && !command.Flags().Changed("network"):
+			servers = entryPoints(settings)
+		case pinging:
+			if servers, err = seeds(command.Context()); err != nil {
+				return err
+			}
+		}
+		c, err := client.New(client.Config{Network: settings.Node.Network, Bootstrap: servers, Seeds: seeds, StateDir: a.stateDir, HTTP3: *http3})
 		if err != nil {
 			return err
 		}
@@ -55,6 +63,7 @@ func (a *app) pingCommand() *cobra.Command {
 		Use:   "ping",
 		Short: "Ping each bootstrap server, or else this host's own node",
 		Example: `  hv-edge client ping
+  hv-edge client ping --network main    # the public seeds
   hv-edge client ping --bootstrap 192.0.2.1:443`,
 		Args: cobra.NoArgs,
 	}, func(ctx context.Context, c *client.Client, servers []netip.AddrPort) error {

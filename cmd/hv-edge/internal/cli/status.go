@@ -66,6 +66,7 @@ func (a *app) printSummary(s daemon.Status) {
 		t.add("Mode", describeMode(s.Mode))
 	}
 	t.add("Listening on", list(s.Listen, "")+map[bool]string{true: ", TCP and QUIC"}[s.HTTP3])
+	t.add("Certificate", describeCertificate(s.Certificate))
 	if len(s.Watched) > 0 {
 		t.add("Watching", "port "+list(s.Watched, ""))
 	}

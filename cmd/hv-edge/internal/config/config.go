@@ -13,6 +13,7 @@ import (
 
 	"github.com/agnivade/levenshtein"
 
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/discover"
 	"github.com/hv-edge/hv-edge/edge"
 	"github.com/hv-edge/hv-edge/node"
 )
@@ -27,6 +28,8 @@ type Config struct {
 	Profile string
 	Edge    edge.Config
 	Node    node.Config
+	// Discover names the services that the main network needs.
+	Discover discover.Config
 	// Upstream takes the node's place if its URL is set.
 	Upstream  edge.Upstream
 	Metrics   netip.AddrPort
@@ -55,13 +58,13 @@ func Load(path string, flags ...Flag) (*Config, error) {
 		Edge: edge.Config{
 			Share:  defaultShare(),
 			Listen: []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:8443")},
-			HTTP3:  true, Mode: "normal",
+			HTTP3:  true, Mode: "normal", TLS: defaultTLS(),
 			Watch:    edge.Watch{Every: 500 * time.Millisecond, Ipset: "hashiverse_ddos_blacklist"},
 			KeepOpen: []uint16{22},
 			PinDir:   defaultPinDir(),
 			Networks: map[netip.Prefix]edge.Limits{},
 		},
-		Node: defaultNode(),
+		Node: defaultNode(), Discover: discover.Defaults(),
 	}
 	// The profile comes before the limits that it presets, and those before the networks that inherit them.
 	var mistakes []error

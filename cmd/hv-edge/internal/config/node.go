@@ -1,11 +1,14 @@
 package config
 
 import (
+	"context"
 	"fmt"
+	"net/netip"
 	"strings"
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/hv-edge/hv-edge/edge"
 	"github.com/hv-edge/hv-edge/node"
 )
 
@@ -22,12 +25,23 @@ func (c *Config) nodeSection() section {
 	n := &c.Node
 	return section{"node", []setting{
 		{"address", announced.at(&n.Address), "where peers are told to find us; from listen if empty"},
+		{"address_services", text(parseHTTPS).listAt(&c.Discover.AddressServices), "on main, behind NAT: services that tell us our address"},
+		{"seeds", spelt(edge.ParseCertificateName).listAt(&c.Discover.Seeds), "on main, without bootstrap: DNS names of servers"},
+		{"seed_resolvers", text(parseHTTPS).listAt(&c.Discover.SeedResolvers), "DNS over HTTPS for them; the system's resolver if empty"},
 		{"response_version", integer(1, 2).at(&n.ResponseVersion), "the response envelope that we send"},
 		{"quota", size.at(&n.QuotaBytes), "posts and feedback on disk"},
 		{"post_cache", size.at(&n.PostCacheBytes), "others' busy posts in memory"},
 		{"feedback_cache", size.at(&n.FeedbackCacheBytes), "their feedback in memory"},
 		{"previews", negated.at(&n.DisablePreviews), "fetch public web pages for clients' link previews"},
 	}}
+}
+
+// Seeds returns the lookup of the public network's servers, or nil where none is wanted.
+func (c *Config) Seeds() func(context.Context) ([]netip.AddrPort, error) {
+	if c.Node.Network != node.Main || len(c.Node.Bootstrap) > 0 || len(c.Discover.Seeds) == 0 {
+		return nil
+	}
+	return c.Discover.LookUpSeeds
 }
 
 var (

@@ -2,20 +2,120 @@ package daemon
 
 import (
 	"cmp"
+	"context"
+	"fmt"
 	"net/netip"
 	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
 
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/discover"
 	"github.com/hv-edge/hv-edge/kernel"
+	"github.com/hv-edge/hv-edge/node"
 )
 
-// guessAddress picks the address that the node announces: of those that it
-// listens on, the one that most peers can reach.
-func guessAddress(listen []netip.AddrPort) (netip.AddrPort, error) {
+const (
+	firstAddressRetry = 2 * time.Second
+	// A home connection's address changes without notice.
+	addressRecheck = 15 * time.Minute
+)
+
+// publicAddress is where the world reaches this host.
+type publicAddress struct {
+	// guess comes from the settings or the interfaces.
+	guess netip.AddrPort
+	// behindNAT means that a service may know better.
+	behindNAT bool
+	// settled is closed once there is an address worth announcing.
+	settled chan struct{}
+	problem atomic.Pointer[string]
+}
+
+// guessAddress sets d.address, and contacts no one.
+func (d *daemon) guessAddress() error {
+	a, c := &d.address, d.Config
+	a.guess, a.settled = c.Node.Address, make(chan struct{})
+	if a.guess.IsValid() {
+		return nil
+	}
+	candidates, err := reachableAt(d.edge.Addrs())
+	if err != nil {
+		return err
+	}
+	a.guess = slices.MaxFunc(candidates, func(a, b netip.AddrPort) int { return cmp.Compare(reachOf(a), reachOf(b)) })
+	// At boot there may be no address yet, but for loopback.
+	facesOut := slices.ContainsFunc(d.edge.Addrs(), func(l netip.AddrPort) bool { return !l.Addr().IsLoopback() })
+	a.behindNAT = c.Node.Network == node.Main && len(c.Discover.AddressServices) > 0 && facesOut && reachOf(a.guess) < publicIPv4
+	return nil
+}
+
+// followAddress tells the edge and the node the public address, and every change of it, until ctx ends.
+func (d *daemon) followAddress(ctx context.Context) {
+	a := &d.address
+	settle := sync.OnceFunc(func() { close(a.settled) })
+	var current netip.AddrPort
+	adopt := func(addr netip.AddrPort) {
+		if addr != current {
+			d.Logger.Info("public address", "address", addr)
+			d.edge.SetPublicAddress(addr.Addr())
+			if current = addr; d.node != nil {
+				d.node.SetAddress(addr)
+			}
+		}
+		a.problem.Store(nil)
+		settle()
+	}
+	if !a.behindNAT {
+		adopt(a.guess)
+		return
+	}
+	for wait := firstAddressRetry; ; wait = min(2*wait, addressRecheck) {
+		switch addr, err := d.Config.Discover.Address(ctx); {
+		case ctx.Err() != nil:
+			return
+		case err == nil && (addr.Is6() || d.takesIPv4()):
+			adopt(netip.AddrPortFrom(addr, a.guess.Port()))
+			wait = addressRecheck
+		case current.IsValid():
+			// An outage of the services says nothing about our address.
+		case reachOf(a.guess) == publicIPv6:
+			adopt(a.guess)
+		default:
+			err = cmp.Or(err, fmt.Errorf("it is %v, but no listener takes IPv4", addr))
+			problem := fmt.Sprintf("public address: %v; node.address can name it", err)
+			if a.problem.Swap(&problem) == nil {
+				d.Logger.Error("problem", "error", problem)
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(wait):
+		}
+	}
+}
+
+func (d *daemon) takesIPv4() bool {
+	return slices.ContainsFunc(d.edge.Addrs(), func(l netip.AddrPort) bool { return l.Addr().Is4() || l.Addr().IsUnspecified() })
+}
+
+// runNode holds the node back until it has an address, since stock servers are slow to forget a wrong one.
+func (d *daemon) runNode(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-d.address.settled:
+		return d.node.Run(ctx)
+	}
+}
+
+// reachableAt lists the addresses that the listeners answer on.
+func reachableAt(listen []netip.AddrPort) (candidates []netip.AddrPort, err error) {
 	host, err := kernel.HostAddresses()
 	if err != nil {
-		return netip.AddrPort{}, err
+		return nil, err
 	}
-	var candidates []netip.AddrPort
 	for _, l := range listen {
 		if !l.Addr().IsUnspecified() {
 			candidates = append(candidates, l)
@@ -28,19 +128,28 @@ func guessAddress(listen []netip.AddrPort) (netip.AddrPort, error) {
 			}
 		}
 	}
-	return slices.MaxFunc(candidates, func(a, b netip.AddrPort) int { return cmp.Compare(reach(a.Addr()), reach(b.Addr())) }), nil
+	return candidates, nil
 }
 
-func reach(addr netip.Addr) int {
-	switch {
+// reach ranks addresses by how many peers can dial them. Stock servers speak IPv4 only.
+type reach int
+
+const (
+	thisHost reach = iota
+	thisSite
+	publicIPv6
+	publicIPv4
+)
+
+func reachOf(endpoint netip.AddrPort) reach {
+	switch addr := endpoint.Addr(); {
 	case !addr.IsGlobalUnicast():
-		return 0
-	case addr.IsPrivate():
-		return 1
+		return thisHost
+	case !discover.Routable(addr):
+		return thisSite
 	case addr.Is6():
-		// Stock servers speak IPv4 only.
-		return 2
+		return publicIPv6
 	default:
-		return 3
+		return publicIPv4
 	}
 }

@@ -61,7 +61,8 @@ type daemon struct {
 	Options
 	edge *edge.Edge
 	// node is nil with an outside upstream.
-	node *node.Node
+	node    *node.Node
+	address publicAddress
 
 	metrics netip.AddrPort
 	notes   []string
@@ -96,6 +97,9 @@ func Run(ctx context.Context, o Options) (err error) {
 	if err := d.markKernel(); err != nil {
 		return err
 	}
+	if err := d.guessAddress(); err != nil {
+		return err
+	}
 	if upstream == nil {
 		if err := d.openNode(); err != nil {
 			return err
@@ -118,8 +122,9 @@ func Run(ctx context.Context, o Options) (err error) {
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error { d.edge.Serve(ctx, upstream); return nil })
 	if d.node != nil {
-		tasks.Go(func() error { return d.node.Run(ctx) })
+		tasks.Go(func() error { return d.runNode(ctx) })
 	}
+	tasks.Go(func() error { d.followAddress(ctx); return nil })
 	tasks.Go(func() error { reloadOnHangup(ctx); return nil })
 	tasks.Go(func() error { return d.serveControl(ctx, controlSocket) })
 	tasks.Go(func() error { return serveMetrics(ctx) })
@@ -131,11 +136,7 @@ func (d *daemon) openNode() (err error) {
 	c := d.Config.Node
 	c.StateDir, c.Version, c.Logger = d.StateDir, "hv-edge "+d.Version, d.Logger
 	c.CertificateChain = d.edge.CertificateChain
-	if !c.Address.IsValid() {
-		if c.Address, err = guessAddress(d.edge.Addrs()); err != nil {
-			return err
-		}
-	}
+	c.Address, c.Seeds = d.address.guess, d.Config.Seeds()
 	if d.node, err = node.Open(c); err != nil {
 		return fmt.Errorf("node: %w", err)
 	}
@@ -185,6 +186,9 @@ func (d *daemon) status() Status {
 		}
 	} else {
 		s.Upstream = d.Config.Upstream.URL.String()
+	}
+	if problem := d.address.problem.Load(); problem != nil {
+		s.Healthy, s.Problems = false, append(s.Problems, *problem)
 	}
 	if len(activeLayers(s.Status)) == 0 && d.hasLeftovers() {
 		s.Healthy, s.Problems = false, append(s.Problems, Leftovers)
