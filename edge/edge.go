@@ -121,6 +121,9 @@ func Open(config Config) (_ *Edge, err error) {
 	if e.addrs, err = e.front.Listen(config.Listen); err != nil {
 		return nil, err
 	}
+	if config.Watch.FollowIpset {
+		e.problems.set("followed ipset", e.followIpset(now))
+	}
 	// Last, so that a start that fails for another reason leaves the kernel as it was.
 	if e.mirror, err = e.openMirror(now); err != nil {
 		return nil, err

@@ -112,7 +112,7 @@ func (s *sharing) status() *control.Share {
 }
 
 // shareUnban keeps the remote bans that an unban has lifted from coming back. It
-// lifts them on every host, unless the request singles out a host or an origin.
+// lifts them on every host, unless the request singles out a host, an origin or a reason.
 func (e *Edge) shareUnban(now time.Time, lifted []bans.Ban, req control.UnbanRequest) error {
 	if e.sharing == nil {
 		return nil
@@ -124,12 +124,12 @@ func (e *Edge) shareUnban(now time.Time, lifted []bans.Ban, req control.UnbanReq
 		}
 	}
 	// The table shows one host's ban for each prefix, and this host may have others behind it.
-	if req.Host != "" && len(req.Prefixes) == 0 {
+	if req.Host != "" && len(req.Prefixes) == 0 && req.Reason == "" {
 		prefixes = slices.DeleteFunc(e.sharing.replica.PrefixesOf(req.Host), func(p netip.Prefix) bool {
 			return req.Within.IsValid() && !address.Covers(req.Within, p)
 		})
 	}
-	e.sharing.replica.Lift(now, prefixes, req.Host, req.Host == "" && req.Origin == "")
+	e.sharing.replica.Lift(now, prefixes, req.Host, req.Host == "" && req.Origin == "" && req.Reason == "")
 	e.sharing.changes.Add(prefixes...)
 	return errors.Join(e.sharing.save(), e.commit(prefixes))
 }

@@ -20,7 +20,7 @@ func (e *Edge) Status() control.Status {
 	s := control.Status{
 		Problems: append([]string{}, e.problems.list()...), Notes: append([]string{}, *e.notes.Load()...),
 		EnforcedBy: e.enforcedBy(layers), Mode: e.mode(now), HTTP3: e.front.HTTP3, Watched: append([]uint16{}, e.config.Watch.Ports...), Since: date(now, e.started), Listen: e.Addrs(),
-		CertificateExpires: e.certificates.Current().Leaf.NotAfter, Share: e.sharing.status(),
+		Share:       e.sharing.status(),
 		Certificate: e.certificate(),
 		Scope:       "ports", Ports: append([]uint16{}, e.mirror.scope.Ports...),
 		Bans: map[string]int{},

@@ -65,6 +65,8 @@ type UnbanRequest struct {
 	Prefixes []netip.Prefix `json:"prefixes"`
 	Within   netip.Prefix   `json:"within,omitzero"`
 	Origin   string         `json:"origin,omitzero"`
+	// Reason narrows it to the bans with exactly this reason.
+	Reason string `json:"reason,omitzero"`
 	// Host narrows it to the remote bans of one host.
 	Host string `json:"host,omitzero"`
 }
@@ -147,15 +149,14 @@ type Status struct {
 	Problems []string `json:"problems"`
 	Notes    []string `json:"notes"`
 	// EnforcedBy names the layers that drop whoever is banned: xdp, nftables, ipset, accept. None does while observing.
-	EnforcedBy         []string         `json:"enforced_by"`
-	Layers             []Layer          `json:"layers"`
-	Since              time.Time        `json:"since"`
-	Listen             []netip.AddrPort `json:"listen"`
-	HTTP3              bool             `json:"http3"`
-	Watched            []uint16         `json:"watched_ports"`
-	Mode               Mode             `json:"mode"`
-	Certificate        Certificate      `json:"certificate"`
-	CertificateExpires time.Time        `json:"certificate_expires"`
+	EnforcedBy  []string         `json:"enforced_by"`
+	Layers      []Layer          `json:"layers"`
+	Since       time.Time        `json:"since"`
+	Listen      []netip.AddrPort `json:"listen"`
+	HTTP3       bool             `json:"http3"`
+	Watched     []uint16         `json:"watched_ports"`
+	Mode        Mode             `json:"mode"`
+	Certificate Certificate      `json:"certificate"`
 	// Share is nil unless bans are shared with other hosts.
 	Share *Share `json:"share"`
 	// Scope is ports or host. Ports are the guarded ones, or those kept open, respectively.

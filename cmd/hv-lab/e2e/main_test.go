@@ -2,6 +2,7 @@
 package e2e
 
 import (
+	"flag"
 	"fmt"
 	"net/netip"
 	"os"
@@ -25,7 +26,13 @@ func (m removingBinary) Run() int {
 	return m.M.Run()
 }
 
-func TestMain(m *testing.M) { testnet.Main(removingBinary{m}) }
+func TestMain(m *testing.M) {
+	// These tests mostly wait, so more can run at once than there are cores. The command line still overrides it.
+	if err := flag.Set("test.parallel", "6"); err != nil {
+		panic(err)
+	}
+	testnet.Main(removingBinary{m})
+}
 
 var binary = sync.OnceValues(func() (path string, err error) {
 	if binaryDir, err = os.MkdirTemp("", "hv-edge-e2e"); err != nil {

@@ -11,7 +11,7 @@ import (
 
 func (a *app) unbanCommand() *cobra.Command {
 	var only selection
-	var host string
+	var host, reason string
 	command := a.withJSON(&cobra.Command{
 		Use:   "unban [PREFIX...]",
 		Short: "Lift bans, and clear the score and ladder behind them",
@@ -20,8 +20,8 @@ func (a *app) unbanCommand() *cobra.Command {
 An address also stands for its source, such as its IPv6 /64. Lifting nothing is
 no error, unless a wider ban or the block list still covers what was named.
 
-Where bans are shared, other hosts' are lifted on every host, unless --origin or
---host narrows the command.`,
+Where bans are shared, other hosts' are lifted on every host, unless --origin,
+--host or --reason narrows the command.`,
 		Example: `  hv-edge unban 198.51.100.7
   hv-edge unban --within 198.51.100.0/24
   hv-edge unban --origin auto`,
@@ -33,7 +33,7 @@ Where bans are shared, other hosts' are lifted on every host, unless --origin or
 			if err != nil {
 				return err
 			}
-			request := control.UnbanRequest{Prefixes: prefixes, Within: only.within, Origin: only.origin, Host: host}
+			request := control.UnbanRequest{Prefixes: prefixes, Within: only.within, Origin: only.origin, Host: host, Reason: reason}
 			result, err := socket.Post[control.UnbanResult](command.Context(), a.stateDir, control.RouteUnban, request)
 			if err != nil {
 				return err
@@ -49,6 +49,7 @@ Where bans are shared, other hosts' are lifted on every host, unless --origin or
 	})
 	only.addFlags(command)
 	command.Flags().StringVar(&host, "host", "", "only the bans shared by the host of this `name`, and only here")
+	command.Flags().StringVar(&reason, "reason", "", "only bans whose reason is exactly this `text`")
 	return command
 }
 

@@ -58,7 +58,7 @@ func one(yes bool) float64 {
 
 func (e emitter) edge(s control.Status) {
 	e.gauge("healthy", "1 unless status reports a problem.", one(s.Healthy))
-	e.gauge("certificate_expiry_timestamp_seconds", "When the certificate being served expires.", float64(s.CertificateExpires.Unix()))
+	e.gauge("certificate_expiry_timestamp_seconds", "When the certificate being served expires.", float64(s.Certificate.Expires.Unix()))
 	for _, mode := range []string{"normal", "observe", "attack"} {
 		e.gauge("mode", "1 for the mode in force.", one(s.Mode.Name == mode), "mode", mode)
 	}
