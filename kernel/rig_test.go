@@ -145,7 +145,7 @@ func (r *rig) must(err error) {
 }
 
 func (r *rig) tryOpen(bans, allowed []Entry) (fw *Firewall, err error) {
-	err = r.host.Do(func() error {
+	err = r.confined(func() error {
 		fw, err = Open(r.options, bans, slices.Concat(allowed, gateways.forever()))
 		return err
 	})
@@ -163,7 +163,7 @@ func (r *rig) open(bans ...Entry) {
 }
 
 func (r *rig) update(put []Entry, remove []netip.Prefix) error {
-	return r.host.Do(func() error { return r.fw.Update(put, remove) })
+	return r.confined(func() error { return r.fw.Update(put, remove) })
 }
 
 func (r *rig) ban(bans []Entry) { r.Helper(); r.must(r.update(bans, nil)) }
@@ -171,7 +171,7 @@ func (r *rig) unban(g group)    { r.Helper(); r.must(r.update(nil, g)) }
 
 func (r *rig) allow(allowed []Entry) {
 	r.Helper()
-	r.must(r.host.Do(func() error { return r.fw.SetAllowed(slices.Concat(allowed, gateways.forever())) }))
+	r.must(r.confined(func() error { return r.fw.SetAllowed(slices.Concat(allowed, gateways.forever())) }))
 }
 
 func (r *rig) cleanup() (removed []string, err error) {
@@ -185,7 +185,7 @@ func (r *rig) cleanup() (removed []string, err error) {
 // run keeps the firewall's upkeep going until the test ends.
 func (r *rig) run() {
 	r.background(func(ctx context.Context) {
-		if err := r.host.Do(func() error { r.fw.Run(ctx); return nil }); err != nil {
+		if err := r.confined(func() error { r.fw.Run(ctx); return nil }); err != nil {
 			r.Error(err)
 		}
 	})
@@ -225,7 +225,7 @@ func (r *rig) held() map[netip.Prefix]time.Time {
 
 func (r *rig) upkeep() {
 	r.Helper()
-	r.must(r.host.Do(func() error { return r.fw.modify(r.fw.upkeep) }))
+	r.must(r.confined(func() error { return r.fw.modify(r.fw.upkeep) }))
 }
 
 // expectNoRepair catches a write that only worked because the layer was then
