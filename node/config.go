@@ -9,9 +9,11 @@ import (
 	"net/netip"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
+	"github.com/hv-edge/hv-edge/node/internal/rank"
 )
 
 // Network names a Hashiverse network.
@@ -27,6 +29,18 @@ const (
 // DefaultResponseVersion is the response envelope that the newest published
 // stock client reads.
 const DefaultResponseVersion = 1
+
+// Ranking tunes how peers are ranked by what they deliver. A zero field has its default.
+type Ranking struct {
+	// Persistence is how many offences demote a peer: 3, and at most 16.
+	Persistence int
+	// RateFloor is the rate below which a fetch is hedged: 32 KiB a second.
+	RateFloor int64
+	// Patience is how long a read waits for a late server once two others have delivered: 1 s.
+	Patience time.Duration
+	// ChurnEvery is how often the preferred peers are renewed, and how long a demotion lasts: 1 h.
+	ChurnEvery time.Duration
+}
 
 // Config describes a node.
 type Config struct {
@@ -56,6 +70,8 @@ type Config struct {
 	ResponseVersion int
 	// Version is the software version shown to peers: printable ASCII, up to 128 bytes.
 	Version string
+	// Ranking may be left zero.
+	Ranking Ranking
 	// Logger may be nil, for silence.
 	Logger *slog.Logger
 }
@@ -84,7 +100,7 @@ func (c Config) check() error {
 			return fmt.Errorf("cannot bootstrap from %q: want ip:port", seed)
 		}
 	}
-	return c.profile().Check()
+	return cmp.Or(rank.Tuning(c.Ranking).Check(), c.profile().Check())
 }
 
 func (c Config) profile() peer.Profile { return peer.Profile{Address: c.Address, Version: c.Version} }

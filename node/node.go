@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"net/http"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,6 +22,7 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/member"
 	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/pow"
+	"github.com/hv-edge/hv-edge/node/internal/rank"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/server"
 )
@@ -30,8 +32,12 @@ type Node struct {
 	config    Config
 	rules     network.Rules
 	transport *rpc.HTTPS
+	ranks     *rank.Book
 	state     *member.State
 	member    atomic.Pointer[member.Member] // nil until there is an identity
+
+	// moving guards config.Address.
+	moving sync.Mutex
 }
 
 // Open loads the node's state, and returns quickly: a missing identity is made
@@ -51,6 +57,7 @@ func open(config Config, rules network.Rules) (*Node, error) {
 		return nil, fmt.Errorf("making the node's folder: %w", err)
 	}
 	n := &Node{config: config, rules: rules, transport: rpc.NewHTTPS(nil)}
+	n.ranks = rank.New(rank.Settings{Tuning: rank.Tuning(config.Ranking)}, clock.Real{})
 
 	own, err := identity.Load(config.identityPath(), rules.IdentityBits)
 	if errors.Is(err, fs.ErrNotExist) && config.Network == Dev {
@@ -63,8 +70,8 @@ func open(config Config, rules network.Rules) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !rules.Admits(config.Address) {
-		config.Logger.Warn("peers will not accept the announced address", "address", config.Address, "network", config.Network)
+	if err := n.ranks.Sync(config.dir()); err != nil {
+		config.Logger.Warn("starting without the peers' ranks", "error", err)
 	}
 	if own != nil {
 		n.become(own)
@@ -76,6 +83,9 @@ func open(config Config, rules network.Rules) (*Node, error) {
 // an identity if there is none, at low priority, and then joins the network.
 // Call it once.
 func (n *Node) Run(ctx context.Context) error {
+	if address := n.address(); !n.rules.Admits(address) {
+		n.config.Logger.Warn("peers will not accept the announced address", "address", address, "network", n.config.Network)
+	}
 	if n.member.Load() == nil {
 		n.config.Logger.Info("mining an identity; requests get 503 until then", "bits", n.rules.IdentityBits)
 		own, err := n.mine(ctx, pow.Searcher{Background: true})
@@ -98,6 +108,8 @@ func (n *Node) mine(ctx context.Context, searcher pow.Searcher) (*identity.Ident
 
 // become starts serving under an identity.
 func (n *Node) become(own *identity.Identity) {
+	n.moving.Lock()
+	defer n.moving.Unlock()
 	n.member.Store(member.New(member.Config{
 		Rules:              n.rules,
 		Clock:              clock.Real{},
@@ -107,6 +119,8 @@ func (n *Node) become(own *identity.Identity) {
 		Profile:            n.config.profile(),
 		Logger:             n.config.Logger,
 		Seeds:              n.config.Bootstrap,
+		Ranks:              n.ranks,
+		RanksDir:           n.config.dir(),
 		FindSeeds:          n.config.Seeds,
 		Version:            envelope.Version(n.config.ResponseVersion),
 		Chain:              n.config.CertificateChain,

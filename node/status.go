@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/demand"
+	"github.com/hv-edge/hv-edge/node/internal/routing"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 // Status is a snapshot of a node.
@@ -46,11 +48,25 @@ type Peer struct {
 	Score    float64        `json:"score"`   // grows with the work that callers lately spent on it
 	LastSeen time.Time      `json:"last_seen"`
 	Failures int            `json:"failures"` // calls missed since then
+
+	Rank int `json:"rank"` // by what it delivers; 1 is the best
+	// Verdict sets the two RTTs against each other: clean, far, lossy, holding or unknown.
+	Verdict string `json:"verdict"`
+	// Times are nil until known. The first two are running means over the same Calls.
+	MeasuredMillis  *float64 `json:"measured_ms"`
+	PredictedMillis *float64 `json:"predicted_ms"`
+	KernelRTTMillis *float64 `json:"kernel_rtt_ms"`
+	AppRTTMillis    *float64 `json:"app_rtt_ms"`
+	Calls           int      `json:"calls"`
+	Confidence      float64  `json:"confidence"` // in its transfer rate, from 0 to 1
+	Preferred       bool     `json:"preferred"`
+	Demoted         bool     `json:"demoted"`
+	Reason          string   `json:"reason,omitempty"` // for the demotion
 }
 
 // Status reports on the node.
 func (n *Node) Status() Status {
-	status := Status{Network: n.config.Network, Address: n.config.Address}
+	status := Status{Network: n.config.Network, Address: n.address()}
 	usage, err := n.state.Store.Usage()
 	status.Store = StoreStatus{
 		Bytes: usage.Bytes, QuotaBytes: n.state.Quota, Buckets: usage.Locations, Posts: usage.Posts, Feedback: usage.Feedback,
@@ -73,17 +89,35 @@ func cacheStatus(cache *demand.Cache) CacheStatus {
 	return CacheStatus{Bytes: stats.Bytes, Buckets: stats.Locations, Hits: stats.Hits, Misses: stats.Misses, Tokens: stats.Invites}
 }
 
-// Peers lists the routing table, those nearest to this node first. It is never nil.
+// Peers lists the routing table, best rank first. It is never nil.
 func (n *Node) Peers() []Peer {
-	peers := []Peer{}
-	if m := n.member.Load(); m != nil {
-		now := time.Now()
-		for _, entry := range m.Overlay.Table.Entries() {
-			peers = append(peers, Peer{
-				ID: entry.ID.String(), Address: entry.AddrPort(), Version: entry.Version,
-				Score: entry.Score(now), LastSeen: entry.Seen, Failures: entry.Failures,
-			})
-		}
+	peers, m := []Peer{}, n.member.Load()
+	if m == nil {
+		return peers
+	}
+	var ids []wire.Hash
+	entries := map[wire.Hash]routing.Entry{}
+	for _, entry := range m.Overlay.Table.Entries() {
+		ids, entries[entry.ID] = append(ids, entry.ID), entry
+	}
+	now := time.Now()
+	for _, s := range n.ranks.Standings(ids) {
+		entry := entries[s.ID]
+		peers = append(peers, Peer{
+			ID: entry.ID.String(), Address: entry.AddrPort(), Version: entry.Version,
+			Score: entry.Score(now), LastSeen: entry.Seen, Failures: entry.Failures,
+			Rank: s.Rank, Verdict: string(s.Verdict), Calls: s.Fetches, Confidence: s.Confidence,
+			MeasuredMillis: millis(s.Measured), PredictedMillis: millis(s.Predicted),
+			KernelRTTMillis: millis(s.KernelRTT), AppRTTMillis: millis(s.AppRTT),
+			Preferred: s.Preferred, Demoted: s.Demotion != "", Reason: s.Demotion,
+		})
 	}
 	return peers
+}
+
+func millis(d time.Duration) *float64 {
+	if d == 0 {
+		return nil
+	}
+	return new(float64(d) / float64(time.Millisecond))
 }

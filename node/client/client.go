@@ -17,6 +17,7 @@ import (
 	"github.com/hv-edge/hv-edge/node"
 	"github.com/hv-edge/hv-edge/node/internal/agent"
 	"github.com/hv-edge/hv-edge/node/internal/clock"
+	"github.com/hv-edge/hv-edge/node/internal/rank"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 )
 
@@ -29,7 +30,7 @@ type Config struct {
 	Bootstrap []netip.AddrPort
 	// Seeds finds more such servers, as by DNS, whenever some are needed. It may be nil.
 	Seeds func(context.Context) ([]netip.AddrPort, error)
-	// StateDir keeps the user's key, known peers and pacing, in its folder
+	// StateDir keeps the user's key, known peers, ranks and pacing, in its folder
 	// "client". Clients may share it. Without one, they last until Close.
 	StateDir string
 	// Dial opens connections. If nil, a net.Dialer does.
@@ -38,6 +39,8 @@ type Config struct {
 	HTTP3 bool
 	// ListenPacket opens the UDP socket for HTTP3, which Close closes. If nil, any port is used.
 	ListenPacket func() (net.PacketConn, error)
+	// Ranking may be left zero.
+	Ranking node.Ranking
 	// Logger is told of failed calls, heals and uploads, at debug level. It may be nil.
 	Logger *slog.Logger
 }
@@ -71,6 +74,7 @@ func New(config Config) (*Client, error) {
 	a, err := agent.New(agent.Config{
 		Network: string(cmp.Or(config.Network, node.Dev)), Clock: clock.Real{}, Transport: transport,
 		Bootstrap: slices.Clone(config.Bootstrap), Seeds: config.Seeds, Dir: config.StateDir, Logger: config.Logger,
+		Ranking: rank.Settings{Tuning: rank.Tuning(config.Ranking)},
 	})
 	if err != nil {
 		return nil, err

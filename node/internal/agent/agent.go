@@ -19,6 +19,7 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/pace"
 	"github.com/hv-edge/hv-edge/node/internal/post"
+	"github.com/hv-edge/hv-edge/node/internal/rank"
 	"github.com/hv-edge/hv-edge/node/internal/roster"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
@@ -41,18 +42,22 @@ type Config struct {
 	// Dir holds the key, known peers and pacing. Without one they live in memory.
 	Dir string
 	// Effort is how many salts a reaction tries, or 0 for feedback.Effort.
-	Effort int
-	Logger *slog.Logger // may be nil
+	Effort  int
+	Ranking rank.Settings
+	Logger  *slog.Logger // may be nil
 }
 
 // Agent is safe for concurrent use.
 type Agent struct {
-	config Config
-	rules  network.Rules
-	caller *rpc.Caller
-	pacer  *pace.Pacer
-	roster *roster.Roster
-	chores *chores
+	config  Config
+	rules   network.Rules
+	caller  *rpc.Caller
+	pacer   *pace.Pacer
+	roster  *roster.Roster
+	chores  *chores
+	ranks   *rank.Book
+	hedging chan struct{} // a slot for each hedge in flight
+	dir     string        // of this network
 
 	author     func() (*post.Author, error)
 	savedPeers *ledger.Ledger[savedPeers]
@@ -71,6 +76,9 @@ func New(config Config) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := config.Ranking.Check(); err != nil {
+		return nil, err
+	}
 	config.Effort = cmp.Or(config.Effort, feedback.Effort)
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 	// A server scores our address whichever network we believe it is on.
@@ -78,9 +86,11 @@ func New(config Config) (*Agent, error) {
 	if config.Dir != "" {
 		dir = filepath.Join(config.Dir, config.Network)
 	}
+	ranks := rank.New(config.Ranking, config.Clock)
 	a := &Agent{
-		config: config, rules: rules, pacer: pacer,
-		caller:     &rpc.Caller{Rules: rules, Clock: config.Clock, Transport: config.Transport, Pacer: pacer},
+		config: config, rules: rules, pacer: pacer, dir: dir,
+		ranks: ranks, hedging: make(chan struct{}, ranks.Hedges),
+		caller:     &rpc.Caller{Rules: rules, Clock: config.Clock, Transport: config.Transport, Pacer: pacer, Ranks: ranks},
 		roster:     roster.New(rules, config.Clock),
 		chores:     newChores(),
 		author:     sync.OnceValues(func() (*post.Author, error) { return loadAuthor(dir) }),
@@ -121,7 +131,7 @@ func (a *Agent) ID() (wire.Hash, error) {
 // first, it abandons them.
 func (a *Agent) Wait(ctx context.Context) error { return a.chores.wait(ctx) }
 
-// Close waits for them a minute at most, and saves the known peers.
+// Close waits for them a minute at most, and saves the known peers and their ranks.
 func (a *Agent) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), closeGrace)
 	defer cancel()

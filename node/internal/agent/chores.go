@@ -27,11 +27,11 @@ func newChores() *chores {
 }
 
 // start drops the chore if too many run. The next reader will find it again.
-func (c *chores) start(chore func(context.Context)) {
+func (c *chores) start(chore func(context.Context)) (started bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.running >= maxChores {
-		return
+		return false
 	}
 	if c.running++; c.running == 1 {
 		c.idle = make(chan struct{})
@@ -43,6 +43,7 @@ func (c *chores) start(chore func(context.Context)) {
 		defer cancel()
 		chore(ctx)
 	}()
+	return true
 }
 
 func (c *chores) finish() {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
@@ -38,12 +39,14 @@ func (a *Agent) Feedback(ctx context.Context, l bucket.Location) (feedback.Best,
 		return cmp.Compare(len(y.bundle.Records), len(x.bundle.Records))
 	})
 	a.feedback.copies.Put(l.ID, best, entryWeight+4*feedback.RecordSize*len(best), liveCopyLife)
-	if len(best) > 0 {
-		a.chores.start(func(ctx context.Context) {
-			h.upload(ctx)
-			a.healFeedback(ctx, l, best, h.replicas)
-		})
-	}
+
+	late := maps.Clone(best)
+	h.afterwards(func(encoded []byte) (*replica[*feedback.Bundle], error) { return a.verifyFeedback(encoded, l, late) }, func(ctx context.Context) {
+		if !maps.Equal(late, best) {
+			a.feedback.copies.Forget(l.ID)
+		}
+		a.healFeedback(ctx, l, late, h.replicas)
+	})
 	return best, nil
 }
 
@@ -71,7 +74,7 @@ func (a *Agent) verifyFeedback(encoded []byte, l bucket.Location, best feedback.
 
 // healFeedback sends each server that sent its own bundle the records that beat it.
 func (a *Agent) healFeedback(ctx context.Context, l bucket.Location, best feedback.Best, replicas []*replica[*feedback.Bundle]) {
-	for _, target := range replicas {
+	for _, target := range bestFirst(a, replicas) {
 		has := map[feedback.Key]uint8{}
 		for _, record := range target.bundle.Records {
 			has[record.Key] = record.Bits
@@ -81,7 +84,7 @@ func (a *Agent) healFeedback(ctx context.Context, l bucket.Location, best feedba
 			continue
 		}
 		heal := message.HealFeedback{Location: l.ID, Records: better}
-		answer, err := ask(ctx, a, target.holder, rpc.Request{Kind: envelope.HealFeedback, Payload: heal.Bytes()}, message.ParseHealFeedbackAnswer)
+		answer, err := ask(ctx, a, target.holder, rpc.Request{Kind: envelope.HealFeedback, Payload: heal.Bytes(), Item: l.ID}, message.ParseHealFeedbackAnswer)
 		a.config.Logger.Debug("feedback heal", "server", target.holder.Address, "records", answer.Accepted, "error", err)
 	}
 }

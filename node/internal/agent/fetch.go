@@ -9,6 +9,7 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
+	"github.com/hv-edge/hv-edge/node/internal/gauge"
 	"github.com/hv-edge/hv-edge/node/internal/memo"
 	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
@@ -35,7 +36,8 @@ const (
 	// maxCached is how many of one answer's cached bundles are looked at.
 	maxCached = 5
 	// maxHaul ends a walk whose answers hold this many bytes.
-	maxHaul = 64 << 20
+	maxHaul  = 64 << 20
+	sizeLife = 24 * time.Hour
 )
 
 // shelf remembers what was fetched, and how far out its caches reached.
@@ -44,10 +46,14 @@ type shelf[T any] struct {
 	copies     *memo.Memo[wire.Hash, T]
 	radius     *memo.Memo[wire.Hash, int]
 	radiusLife time.Duration
+	sizes      *memo.Memo[wire.Hash, int]
 }
 
 func newShelf[T any](c clock.Clock, radiusLife time.Duration) *shelf[T] {
-	return &shelf[T]{copies: memo.New[wire.Hash, T](c, shelfBytes), radius: memo.New[wire.Hash, int](c, maxRemembered), radiusLife: radiusLife}
+	return &shelf[T]{
+		copies: memo.New[wire.Hash, T](c, shelfBytes), radius: memo.New[wire.Hash, int](c, maxRemembered), radiusLife: radiusLife,
+		sizes: memo.New[wire.Hash, int](c, maxRemembered),
+	}
 }
 
 // replica is one originator's bundle, of posts or of feedback, with a verified header.
@@ -82,44 +88,72 @@ type haul[B any] struct {
 	origins     []wire.Hash // those that count towards the end of the walk
 	reach       int         // the least agreement of a server that supplied one
 	bytes       int
+
+	flights    []*flight
+	advertised []int // the sizes of the answers that held a server's own bundle
+	lastSize   int   // from an earlier haul
 }
 
-// gather walks until it holds the bundles of three originators.
+// gather walks until it holds the bundles of three originators, or enough to do
+// without the late ones. If it succeeds, call afterwards or abandon.
 func gather[B, T any](ctx context.Context, h *haul[B], s *shelf[T]) error {
 	radius, known := s.radius.Get(h.location.ID)
 	if !known || h.direct {
 		radius = roster.NoRadius
 	}
-	if err := h.walk(ctx, h.location.ID, radius, h.visit); err != nil {
+	h.lastSize, _ = s.sizes.Get(h.location.ID)
+	err := h.travel(ctx, func(ctx context.Context) (bool, error) {
+		w := h.roster.Walk(h.location.ID, radius)
+		w.Ranks = h.ranks
+		return h.race(ctx, w)
+	})
+	if err != nil {
+		h.abandon()
 		return err
 	}
+	s.sizes.Put(h.location.ID, h.size(), 1, sizeLife)
 	if len(h.origins) > 0 && !h.direct {
 		s.radius.Put(h.location.ID, h.reach, 1, s.radiusLife)
 	}
 	return nil
 }
 
-func (h *haul[B]) visit(ctx context.Context, p *roster.Peer) (done bool, err error) {
-	if slices.Contains(h.origins, p.Record.ID) {
-		return false, errSkipped
-	}
-	answer, err := h.fetch(ctx, p)
-	if err != nil {
-		return false, err
-	}
-	if answer.Own != nil {
-		own, err := h.verify(answer.Own)
-		if err != nil {
-			return false, err
+// fetch is the one place where a server is asked for bundles. The flight may outlive ctx.
+func (h *haul[B]) fetch(ctx context.Context, p *roster.Peer, landing chan<- struct{}) *flight {
+	f := &flight{peer: p, started: time.Now(), done: make(chan struct{})}
+	ctx, f.cancel = context.WithCancel(gauge.With(context.WithoutCancel(ctx), &f.watch))
+	get := message.Get{Location: h.location, Visited: h.visited, Held: h.origins}
+	request := rpc.Request{Kind: h.kind, Payload: get.Bytes(), Item: h.location.ID}
+	go func() {
+		defer f.cancel()
+		f.answer, f.err = ask(ctx, h.Agent, p, request, message.ParseGetAnswer)
+		close(f.done)
+		select {
+		case landing <- struct{}{}:
+		default:
 		}
-		if own.origin != p.Record.ID {
-			return false, errors.New("server sent another's bundle as its own")
-		}
-		own.holder = p
-		h.keep(own, p)
+	}()
+	return f
+}
+
+// receive takes in the answer of a flight that has landed.
+func (h *haul[B]) receive(f *flight) error {
+	if f.err != nil {
+		return f.err
 	}
-	for _, encoded := range answer.Cached[:min(len(answer.Cached), maxCached)] {
-		if cached, err := h.verify(encoded); err == nil && cached.intact && !cached.empty && !h.direct {
+	p, answer := f.peer, f.answer
+	h.roster.Offer(answer.Nearer...)
+	if h.bytes += len(answer.Own); answer.Own != nil {
+		if err := h.receiveOwn(p, answer.Own); err != nil {
+			return err
+		}
+		h.advertised = append(h.advertised, f.watch.Transfer().Received)
+	}
+	for i, encoded := range answer.Cached {
+		if h.bytes += len(encoded); i >= maxCached || h.direct {
+			continue
+		}
+		if cached, err := h.verify(encoded); err == nil && cached.intact && !cached.empty {
 			h.keep(cached, p)
 		}
 	}
@@ -127,22 +161,23 @@ func (h *haul[B]) visit(ctx context.Context, p *roster.Peer) (done bool, err err
 		h.invitations = append(h.invitations, invitation{p, t, safeUntil(t, h.now())})
 	}
 	h.visited = append(h.visited, p.Record)
-	return len(h.origins) >= roster.Copies || h.bytes >= maxHaul, nil
+	return nil
 }
 
-// fetch is the one place where a server is asked for bundles.
-func (h *haul[B]) fetch(ctx context.Context, p *roster.Peer) (message.GetAnswer, error) {
-	get := message.Get{Location: h.location, Visited: h.visited, Held: h.origins}
-	answer, err := ask(ctx, h.Agent, p, rpc.Request{Kind: h.kind, Payload: get.Bytes()}, message.ParseGetAnswer)
+func (h *haul[B]) receiveOwn(p *roster.Peer, encoded []byte) error {
+	own, err := h.verify(encoded)
+	if lie, ok := errors.AsType[*sizeLie](err); ok && lie.signer == p.Record.ID {
+		h.ranks.Lied(lie.signer, lie.Error())
+	}
 	if err != nil {
-		return answer, err
+		return err
 	}
-	h.roster.Offer(answer.Nearer...)
-	h.bytes += len(answer.Own)
-	for _, cached := range answer.Cached {
-		h.bytes += len(cached)
+	if own.origin != p.Record.ID {
+		return errors.New("server sent another's bundle as its own")
 	}
-	return answer, nil
+	own.holder = p
+	h.keep(own, p)
+	return nil
 }
 
 func (h *haul[B]) keep(r *replica[B], from *roster.Peer) {

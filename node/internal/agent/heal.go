@@ -9,6 +9,7 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/bundle"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/message"
+	"github.com/hv-edge/hv-edge/node/internal/rank"
 	"github.com/hv-edge/hv-edge/node/internal/roster"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/token"
@@ -18,7 +19,7 @@ import (
 // healPosts offers each server that sent its own bundle the posts that others
 // have, fullest donor first, and each post once.
 func (a *Agent) healPosts(ctx context.Context, l bucket.Location, replicas []*replica[*bundle.Bundle]) {
-	for _, target := range replicas {
+	for _, target := range bestFirst(a, replicas) {
 		has := slices.Clone(target.bundle.IDs)
 		for _, donor := range replicas {
 			// A server may ask for only as much as one request can carry.
@@ -31,6 +32,13 @@ func (a *Agent) healPosts(ctx context.Context, l bucket.Location, replicas []*re
 			}
 		}
 	}
+}
+
+// bestFirst orders the targets of heals, so that a slow one delays no other. None is left out.
+func bestFirst[B any](a *Agent, replicas []*replica[B]) []*replica[B] {
+	targets := slices.Clone(replicas)
+	rank.Sort(a.ranks, targets, rank.UsualSize, func(r *replica[B]) wire.Hash { return r.origin })
+	return targets
 }
 
 // canGive reports whether the donor lists posts beyond those, all of them
@@ -54,7 +62,7 @@ func (a *Agent) canGive(l bucket.Location, donor *bundle.Bundle, has []wire.Hash
 
 func (a *Agent) heal(ctx context.Context, l bucket.Location, donor *bundle.Bundle, target *roster.Peer, has []wire.Hash) (sent []wire.Hash, err error) {
 	claim := message.HealClaim{Location: l, Donor: donor.Header}
-	answer, err := ask(ctx, a, target, rpc.Request{Kind: envelope.HealPostClaim, Payload: claim.Bytes()}, message.ParseHealClaimAnswer)
+	answer, err := ask(ctx, a, target, rpc.Request{Kind: envelope.HealPostClaim, Payload: claim.Bytes(), Item: l.ID}, message.ParseHealClaimAnswer)
 	if err != nil || answer.Token == nil {
 		return nil, err
 	}
@@ -73,7 +81,7 @@ func (a *Agent) heal(ctx context.Context, l bucket.Location, donor *bundle.Bundl
 		}
 		commit.Posts, sent = append(commit.Posts, donor.Posts[i]...), append(sent, id)
 	}
-	if _, err := ask(ctx, a, target, rpc.Request{Kind: envelope.HealPostCommit, Payload: commit.Bytes()}, message.ParseAccepted); err != nil {
+	if _, err := ask(ctx, a, target, rpc.Request{Kind: envelope.HealPostCommit, Payload: commit.Bytes(), Item: l.ID}, message.ParseAccepted); err != nil {
 		return nil, err
 	}
 	return sent, nil

@@ -11,6 +11,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/node/internal/gauge"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
+	"github.com/hv-edge/hv-edge/node/internal/rank"
 	"github.com/hv-edge/hv-edge/node/internal/roster"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 )
@@ -26,7 +27,16 @@ func (a *Agent) seeds() []netip.AddrPort {
 	return slices.SortedFunc(slices.Values(a.config.Bootstrap), netip.AddrPort.Compare)
 }
 
-func (a *Agent) restorePeers() error { return a.savedPeers.Update(a.takeIn) }
+func (a *Agent) restorePeers() error {
+	return errors.Join(a.savedPeers.Update(a.takeIn), a.ranks.Sync(a.dir))
+}
+
+func (a *Agent) rankedPeers() (peers []rank.Peer) {
+	for _, p := range a.roster.Peers() {
+		peers = append(peers, p.Ranked())
+	}
+	return peers
+}
 
 func (a *Agent) takeIn(saved *savedPeers) {
 	if !slices.Equal(saved.Bootstrap, a.seeds()) {
@@ -46,13 +56,13 @@ func (a *Agent) savePeers() error {
 	if len(a.roster.Peers()) == 0 {
 		return nil
 	}
-	return a.savedPeers.Update(func(saved *savedPeers) {
+	return errors.Join(a.ranks.Sync(a.dir), a.savedPeers.Update(func(saved *savedPeers) {
 		a.takeIn(saved)
 		*saved = savedPeers{Bootstrap: a.seeds()}
 		for _, p := range a.roster.Peers() {
 			saved.Peers = append(saved.Peers, *p)
 		}
-	})
+	}))
 }
 
 // join asks the bootstrap servers for peers, until one answers.

@@ -187,7 +187,7 @@ func TestUploadsNeedALiveTokenAndSomethingToGive(t *testing.T) {
 func TestLargeUploadsAreSplit(t *testing.T) {
 	h := &haul[*bundle.Bundle]{kind: envelope.GetPostBundle}
 	large := make([]byte, 3<<20)
-	if requests := h.uploads(invitation{token: new(token.Cache)}, [][]byte{large, {1}, large}); len(requests) != 2 {
+	if requests := h.uploads(invitation{token: new(token.Cache)}, [][]byte{large, {1}, large}, 4<<20); len(requests) != 2 {
 		t.Errorf("%d requests", len(requests))
 	}
 }

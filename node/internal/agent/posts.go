@@ -5,10 +5,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/bundle"
+	"github.com/hv-edge/hv-edge/node/internal/codec"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/post"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
@@ -42,9 +45,10 @@ func (a *Agent) open(ctx context.Context, l bucket.Location, direct bool) (*cont
 		return nil, err
 	}
 	if len(h.replicas) == 0 {
+		h.abandon()
 		return nil, errors.New("no server that answered is responsible for the bucket")
 	}
-	slices.SortStableFunc(h.replicas, func(x, y *replica[*bundle.Bundle]) int { return cmp.Compare(y.bundle.Count, x.bundle.Count) })
+	fullestFirst(h.replicas)
 	for _, r := range h.replicas {
 		c.mayOverflow = c.mayOverflow || r.bundle.Overflowed
 	}
@@ -55,13 +59,47 @@ func (a *Agent) open(ctx context.Context, l bucket.Location, direct bool) (*cont
 		life = endedCopyLife
 	}
 	a.posts.copies.Put(l.ID, c, entryWeight+h.bytes, life)
-	if len(c.posts) > 0 {
-		a.chores.start(func(ctx context.Context) {
-			h.upload(ctx)
-			a.healPosts(ctx, l, h.replicas)
-		})
-	}
+
+	late := &contents{posts: maps.Clone(c.posts)}
+	h.afterwards(func(encoded []byte) (*replica[*bundle.Bundle], error) { return a.verifyPosts(encoded, l, late) }, func(ctx context.Context) {
+		if len(late.posts) > len(c.posts) {
+			a.posts.copies.Forget(l.ID)
+		}
+		fullestFirst(h.replicas)
+		a.healPosts(ctx, l, h.replicas)
+	})
 	return c, nil
+}
+
+func fullestFirst(replicas []*replica[*bundle.Bundle]) {
+	slices.SortStableFunc(replicas, func(x, y *replica[*bundle.Bundle]) int { return cmp.Compare(y.bundle.Count, x.bundle.Count) })
+}
+
+// sizeLie is a bundle whose posts are not as long as its signer says.
+type sizeLie struct {
+	signer       wire.Hash
+	signed, sent int
+}
+
+func (l *sizeLie) Error() string {
+	return fmt.Sprintf("signed for %d bytes of posts, and sent %d", l.signed, l.sent)
+}
+
+// findSizeLie looks into a bundle that does not parse. It returns a *sizeLie or nil.
+func (a *Agent) findSizeLie(encoded []byte, l bucket.Location) error {
+	var header bundle.Header
+	r := codec.NewReader(encoded)
+	r.Version()
+	headerSize, _ := r.Uint(8), r.Uint(8)
+	r.JSON(headerSize, &header)
+	lie := &sizeLie{signer: header.Peer.ID, sent: len(r.Rest())}
+	for _, length := range header.Lengths {
+		lie.signed += int(length)
+	}
+	if lie.signed != lie.sent && r.End() == nil && header.Verify(a.rules, l, a.now()) == nil {
+		return lie
+	}
+	return nil
 }
 
 // verifyPosts adds a bundle's good posts to c. A stock server can be led to
@@ -69,7 +107,7 @@ func (a *Agent) open(ctx context.Context, l bucket.Location, direct bool) (*cont
 func (a *Agent) verifyPosts(encoded []byte, l bucket.Location, c *contents) (*replica[*bundle.Bundle], error) {
 	b, err := bundle.Parse(encoded)
 	if err != nil {
-		return nil, err
+		return nil, cmp.Or(a.findSizeLie(encoded, l), err)
 	}
 	if err := b.Header.Verify(a.rules, l, a.now()); err != nil {
 		return nil, err

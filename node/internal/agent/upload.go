@@ -7,6 +7,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/message"
+	"github.com/hv-edge/hv-edge/node/internal/rank"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/token"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
@@ -16,6 +17,8 @@ const (
 	tokenLife = 30 * time.Second
 	// A stock server scores a token that expires on the way as abuse.
 	tokenMargin = 5 * time.Second
+	// batchTime is what one upload should take, well within a call's limit.
+	batchTime = rpc.ExchangeTimeout / 3
 )
 
 // safeUntil does not rely on the issuer's clock being no later than ours.
@@ -26,6 +29,7 @@ func safeUntil(t *token.Cache, received time.Time) time.Time {
 
 // upload gives each token's issuer the bundles that it lacks, as they were signed.
 func (h *haul[B]) upload(ctx context.Context) {
+	rank.Sort(h.ranks, h.invitations, rank.UsualSize, func(i invitation) wire.Hash { return i.issuer.Record.ID })
 	for _, invited := range h.invitations {
 		var wanted [][]byte
 		for _, r := range h.replicas {
@@ -35,7 +39,8 @@ func (h *haul[B]) upload(ctx context.Context) {
 		}
 		if left := invited.until.Sub(h.now()); left > 0 && len(wanted) > 0 {
 			ctx, cancel := context.WithTimeout(ctx, left)
-			for _, request := range h.uploads(invited, wanted[:min(len(wanted), maxCached)]) {
+			batch := min(rpc.MaxPayload, h.ranks.Batch(invited.issuer.Record.ID, batchTime))
+			for _, request := range h.uploads(invited, wanted[:min(len(wanted), maxCached)], batch) {
 				answer, err := ask(ctx, h.Agent, invited.issuer, request, message.ParseAccepted)
 				h.config.Logger.Debug("cache upload", "server", invited.issuer.Address, "accepted", answer.Accepted, "error", err)
 			}
@@ -44,7 +49,7 @@ func (h *haul[B]) upload(ctx context.Context) {
 	}
 }
 
-func (h *haul[B]) uploads(invited invitation, bundles [][]byte) (requests []rpc.Request) {
+func (h *haul[B]) uploads(invited invitation, bundles [][]byte, batch int) (requests []rpc.Request) {
 	if h.kind == envelope.GetFeedback {
 		if lenient, _ := h.pacer.Lenient(invited.issuer.Address); !lenient {
 			bundles = bundles[:1] // all that a stock cache holds
@@ -56,7 +61,7 @@ func (h *haul[B]) uploads(invited invitation, bundles [][]byte) (requests []rpc.
 	}
 	for len(bundles) > 0 {
 		upload := message.CachePosts{Token: *invited.token, Bundles: bundles}
-		for len(upload.Bundles) > 1 && len(upload.Bytes()) > rpc.MaxPayload {
+		for len(upload.Bundles) > 1 && len(upload.Bytes()) > batch {
 			upload.Bundles = upload.Bundles[:len(upload.Bundles)-1]
 		}
 		requests = append(requests, rpc.Request{Kind: envelope.CachePostBundle, Payload: upload.Bytes()})

@@ -28,15 +28,21 @@ var errSkipped = errors.New("skipped")
 // step asks one server, and says whether the walk has what it came for.
 type step func(ctx context.Context, p *roster.Peer) (done bool, err error)
 
-// walk takes steps toward a location. It fails only if no server answers.
+// walk takes steps toward a location, one at a time and in the order of stock
+// clients. It fails only if no server answers.
 func (a *Agent) walk(ctx context.Context, location wire.Hash, radius int, visit step) error {
+	return a.travel(ctx, func(ctx context.Context) (bool, error) { return a.follow(ctx, a.roster.Walk(location, radius), visit) })
+}
+
+// travel makes an attempt, and another with fresh peers if every server failed or lied.
+func (a *Agent) travel(ctx context.Context, attempt func(context.Context) (answered bool, failure error)) error {
 	ctx, cancel := context.WithTimeout(ctx, walkTimeout)
 	defer cancel()
 	if err := a.loadPeers(); err != nil {
 		return err
 	}
-	w := a.roster.Walk(location, radius)
-	answered, failure := a.follow(ctx, w, visit)
+	a.ranks.Churn(a.rankedPeers)
+	answered, failure := attempt(ctx)
 	if _, refused := errors.AsType[*rpc.Failure](failure); answered {
 		return nil
 	} else if refused || ctx.Err() != nil || errors.Is(failure, pace.ErrHeldBack) {
@@ -45,36 +51,54 @@ func (a *Agent) walk(ctx context.Context, location wire.Hash, radius int, visit 
 	if err := a.join(ctx); err != nil {
 		return err
 	}
-	if answered, failure = a.follow(ctx, a.roster.Walk(location, radius), visit); !answered {
+	if answered, failure = attempt(ctx); !answered {
 		return failure
 	}
 	return nil
 }
 
 func (a *Agent) follow(ctx context.Context, w *roster.Walk, visit step) (answered bool, failure error) {
-	failure = errors.New("no server is known")
+	so := newProgress(w)
 	for p := w.Next(); p != nil; p = w.Next() {
 		done, err := visit(ctx, p)
-		if err == nil || errors.Is(err, errSkipped) {
-			w.Answered(p)
-			if answered = true; done {
-				break
-			}
-			continue
+		if err != nil && ctx.Err() != nil {
+			return false, fmt.Errorf("%v: %w", p.Address, err)
 		}
-		failure = fmt.Errorf("%v: %w", p.Address, explain(err))
-		a.config.Logger.Debug("call failed", "server", p.Address, "error", err)
-		if ctx.Err() != nil {
-			return false, failure
-		}
-		// A signed refusal, such as of a full disk, comes from a working server.
-		if _, refused := errors.AsType[*rpc.Failure](err); refused {
+		if so.note(a, p, err) {
 			w.Answered(p)
-		} else if !errors.Is(err, pace.ErrHeldBack) {
-			a.roster.Drop(p)
+		}
+		if done && err == nil {
+			break
 		}
 	}
-	return answered, failure
+	return so.answered, so.failure
+}
+
+// progress is how a walk has gone so far.
+type progress struct {
+	route    *roster.Walk
+	answered bool
+	failure  error // the latest
+}
+
+func newProgress(w *roster.Walk) progress {
+	return progress{route: w, failure: errors.New("no server is known")}
+}
+
+// note takes a step's outcome, and drops a server that failed hard.
+func (so *progress) note(a *Agent, p *roster.Peer, err error) (alive bool) {
+	if err == nil || errors.Is(err, errSkipped) {
+		so.answered = true
+		return true
+	}
+	so.failure = fmt.Errorf("%v: %w", p.Address, explain(err))
+	a.config.Logger.Debug("call failed", "server", p.Address, "error", err)
+	// A signed refusal, such as of a full disk, comes from a working server.
+	_, refused := errors.AsType[*rpc.Failure](err)
+	if !refused && !errors.Is(err, pace.ErrHeldBack) {
+		a.roster.Drop(p)
+	}
+	return refused
 }
 
 // ask makes one call, and decodes its answer.

@@ -15,7 +15,9 @@ const (
 	// cookieLife ends before an idle connection does.
 	cookieLife = 4 * time.Second
 	// An echo may fairly queue behind this many bytes of answers, or more.
-	queueBytes = 16 << 10
+	queueBytes = 1 << 10
+	// A cookie would queue behind a request of this size, which is no fault of the server.
+	uploadBytes = 4 << 10
 )
 
 // Path is the kernel's view of a connection. It is zero where there is none.
@@ -42,6 +44,7 @@ type Echo struct {
 
 type cookie struct {
 	sent    time.Time
+	before  Path
 	bytes   int           // read while it was open
 	silence time.Duration // the longest meanwhile
 }
@@ -58,6 +61,7 @@ type Meter struct {
 	cookies    []*cookie // open ones, oldest first
 	lastRead   time.Time
 	nextCookie time.Time
+	lastPath   Path // at the last cookie
 	pinging    bool
 	kernelRTT  time.Duration
 }
@@ -126,9 +130,12 @@ func (m *Meter) sendCookies() {
 		return
 	}
 	if now := time.Now(); !now.Before(m.nextCookie) {
-		c := &cookie{sent: now}
-		m.cookies, m.nextCookie = append(m.cookies, c), now.Add(cookieEvery)
-		go m.await(c, m.watches[0].Heard)
+		if m.nextCookie = now.Add(cookieEvery); !slices.ContainsFunc(m.watches, (*Watch).uploading) {
+			// A loss just before a cookie can still hold up its echo.
+			c := &cookie{sent: now, before: m.lastPath}
+			m.cookies, m.lastPath = append(m.cookies, c), m.path()
+			go m.await(c, m.watches[0].Heard)
+		}
 	}
 	time.AfterFunc(time.Until(m.nextCookie), func() {
 		m.mu.Lock()
@@ -140,13 +147,13 @@ func (m *Meter) sendCookies() {
 func (m *Meter) await(c *cookie, heard func(Echo)) {
 	ctx, cancel := context.WithTimeout(context.Background(), cookieLife)
 	defer cancel()
-	before, pulse := m.path(), startPulse()
+	pulse := startPulse()
 	err := m.Ping(ctx)
 	now, after, stalled := time.Now(), m.path(), pulse.stop()
 
 	m.mu.Lock()
 	m.cookies = slices.DeleteFunc(m.cookies, func(other *cookie) bool { return other == c })
-	echo := Echo{Sent: c.sent, RTT: now.Sub(c.sent), Idle: now.Sub(c.sent), KernelRTT: after.RTT, Lossy: after.lossySince(before)}
+	echo := Echo{Sent: c.sent, RTT: now.Sub(c.sent), Idle: now.Sub(c.sent), KernelRTT: after.RTT, Lossy: after.lossySince(c.before)}
 	if c.bytes >= queueBytes {
 		echo.Idle = max(c.silence, m.silence(c, now))
 	}

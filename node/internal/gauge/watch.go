@@ -61,6 +61,11 @@ func (w *Watch) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+func (w *Watch) uploading() bool {
+	t := w.Transfer()
+	return t.Uploaded >= uploadBytes && t.First.IsZero()
+}
+
 // read takes in one read from the connection, whichever stream it was for.
 func (w *Watch) read(r read) {
 	w.Note(func(t *Transfer) {

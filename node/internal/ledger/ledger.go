@@ -42,7 +42,7 @@ func (l *Ledger[T]) Update(change func(*T)) error {
 		return nil
 	}
 	if err := l.updateFile(change); err != nil {
-		return fmt.Errorf("client state: %w", err)
+		return fmt.Errorf("saved state: %w", err)
 	}
 	return nil
 }

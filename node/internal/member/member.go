@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/x509"
+	"errors"
 	"log/slog"
 	"maps"
 	"net/netip"
@@ -22,6 +23,7 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/overlay"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/preview"
+	"github.com/hv-edge/hv-edge/node/internal/rank"
 	"github.com/hv-edge/hv-edge/node/internal/routing"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/server"
@@ -61,6 +63,8 @@ type Config struct {
 	PostCacheBytes     int64
 	FeedbackCacheBytes int64
 	DisablePreviews    bool
+	Ranks              *rank.Book // nil for an empty one
+	RanksDir           string     // where it is saved, if anywhere
 }
 
 // Member is a server with an identity. It is safe for concurrent use.
@@ -69,6 +73,9 @@ type Member struct {
 	Overlay *overlay.Overlay
 	Keeper  *content.Keeper
 	Stats   *stats.Reporter
+	Ranks   *rank.Book
+
+	ranksDir string
 }
 
 // New returns a member that serves at once, and calls no one before Run.
@@ -77,10 +84,13 @@ func New(config Config) *Member {
 	self := peer.NewSelf(own, config.Profile, config.Clock.Now())
 	table := routing.NewTable(own.ID, config.Rules)
 
-	m := new(Member)
+	m := &Member{Ranks: config.Ranks, ranksDir: config.RanksDir}
+	if m.Ranks == nil {
+		m.Ranks = rank.New(rank.Settings{}, config.Clock)
+	}
 	m.Overlay = overlay.New(overlay.Config{
 		Self: self, Table: table, Seeds: config.Seeds, FindSeeds: config.FindSeeds, Chain: config.Chain, Roots: config.Roots,
-		Caller: &rpc.Caller{Rules: config.Rules, Clock: config.Clock, Transport: config.Transport, Sponsor: own.ID},
+		Caller: &rpc.Caller{Rules: config.Rules, Clock: config.Clock, Transport: config.Transport, Sponsor: own.ID, Ranks: m.Ranks},
 		Round:  cmp.Or(config.Round, defaultRound), Logger: config.Logger,
 	})
 	m.Keeper = content.New(content.Config{
@@ -150,7 +160,7 @@ func (m *Member) savePeers() {
 	if err == nil {
 		err = m.Keeper.Store.SavePeers(snapshot)
 	}
-	if err != nil {
+	if err := errors.Join(err, m.Ranks.Sync(m.ranksDir)); err != nil {
 		m.Server.Logger.Warn("cannot save the peers", "error", err)
 	}
 }

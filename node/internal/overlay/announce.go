@@ -64,6 +64,7 @@ func (o *Overlay) announce(ctx context.Context, to peer.Record) {
 		if ctx.Err() == nil && o.Table.Failed(to.ID, o.now()) {
 			o.Logger.Debug("peer evicted", "peer", to.Address, "error", err)
 			o.lost.add(to, o.now())
+			o.doubt(to.ID)
 		}
 		return
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/pow"
+	"github.com/hv-edge/hv-edge/node/internal/rank"
 	"github.com/hv-edge/hv-edge/node/internal/routing"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/server"
@@ -27,7 +28,7 @@ func newOverlay(t testing.TB) *Overlay {
 	return New(Config{
 		Self:  peer.NewSelf(own, peer.Profile{Address: netip.MustParseAddrPort("10.0.0.1:443")}, time.Now()),
 		Table: routing.NewTable(own.ID, network.Dev), Roots: x509.NewCertPool(),
-		Caller: &rpc.Caller{Rules: network.Dev, Clock: clock.Real{}},
+		Caller: &rpc.Caller{Rules: network.Dev, Clock: clock.Real{}, Ranks: rank.New(rank.Settings{}, clock.Real{})},
 	})
 }
 

@@ -2,6 +2,7 @@ package overlay
 
 import (
 	"context"
+	"math"
 	"net/netip"
 	"slices"
 	"sync"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/node/internal/routing"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 const (
@@ -92,7 +94,7 @@ func (o *Overlay) runAnnounces(ctx context.Context) {
 			o.makeRound(ctx)
 			round = o.now().Add(o.Round)
 		}
-		if entry, ok := o.Table.Stalest(o.isUrgent()); ok {
+		if entry, ok := o.mostUrgent(); ok {
 			o.announce(ctx, entry.Record)
 			continue
 		}
@@ -108,6 +110,29 @@ func (o *Overlay) runAnnounces(ctx context.Context) {
 	}
 }
 
+// mostUrgent takes the best tier first. Announces go one at a time, so a slow
+// peer at the front would keep us unknown to all the others.
+func (o *Overlay) mostUrgent() (routing.Entry, bool) {
+	urgent, best := o.isUrgent(), math.MaxInt
+	_, some := o.Table.Stalest(func(e *routing.Entry, nearer int) bool {
+		if !urgent(e, nearer) {
+			return false
+		}
+		best = min(best, o.Caller.Ranks.Tier(e.ID, 0))
+		return true
+	})
+	if !some {
+		return routing.Entry{}, false
+	}
+	entry, ok := o.Table.Stalest(func(e *routing.Entry, nearer int) bool {
+		return urgent(e, nearer) && o.Caller.Ranks.Tier(e.ID, 0) <= best
+	})
+	if !ok { // its tier has just changed
+		return o.Table.Stalest(urgent)
+	}
+	return entry, true
+}
+
 // isUrgent picks peers that missed a call, and seeds and neighbours that may not
 // know us. Each names nearer ones, so greeting them is the search for our own id.
 func (o *Overlay) isUrgent() func(*routing.Entry, int) bool {
@@ -119,16 +144,32 @@ func (o *Overlay) isUrgent() func(*routing.Entry, int) bool {
 		if e.Failures > 0 {
 			return now.Sub(e.Tried) >= recheck
 		}
+		if nearer < neighbours && e.Tried.Before(o.doubted) {
+			return true
+		}
 		return !e.Greeted && (nearer < neighbours || slices.Contains(seeds, e.AddrPort()))
 	}
 }
 
+// doubt has every neighbour called, at most once a round, if the evicted peer was
+// one. Servers fail together, and dead ones keep us from taking over their buckets.
+func (o *Overlay) doubt(evicted wire.Hash) {
+	own, now := o.Self.Record(), o.now()
+	nearest := o.Table.Nearest(own.ID, neighbours, own)
+	if now.Sub(o.doubted) >= o.Round && wire.Agreement(own.ID, evicted) >= wire.Agreement(own.ID, nearest[len(nearest)-1].ID) {
+		o.doubted = now
+	}
+}
+
 // makeRound calls a neighbour, whose presence decides what we are responsible
-// for, then any peer, then a lost one.
+// for, then any peer that is not demoted, then a lost one.
 func (o *Overlay) makeRound(ctx context.Context) {
 	began := o.now()
+	o.Caller.Ranks.Churn(o.rankedPeers)
 	for _, within := range []int{enoughPeers, o.Table.Len()} {
-		entry, ok := o.Table.Stalest(func(e *routing.Entry, nearer int) bool { return nearer < within && e.Tried.Before(began) })
+		entry, ok := o.Table.Stalest(func(e *routing.Entry, nearer int) bool {
+			return nearer < within && e.Tried.Before(began) && (nearer < enoughPeers || !o.Caller.Ranks.Demoted(e.ID))
+		})
 		if ok {
 			o.announce(ctx, entry.Record)
 		}

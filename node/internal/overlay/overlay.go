@@ -8,11 +8,13 @@ import (
 	"encoding/json"
 	"log/slog"
 	"net/netip"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
+	"github.com/hv-edge/hv-edge/node/internal/rank"
 	"github.com/hv-edge/hv-edge/node/internal/routing"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/server"
@@ -22,7 +24,7 @@ import (
 type Config struct {
 	Self      *peer.Self
 	Table     *routing.Table
-	Caller    *rpc.Caller
+	Caller    *rpc.Caller // with Ranks
 	Seeds     []netip.AddrPort
 	FindSeeds rpc.SeedFunc    // may be nil
 	Chain     func() [][]byte // our TLS certificates, leaf first; may be nil
@@ -37,6 +39,7 @@ type Overlay struct {
 	probes  *probes
 	lost    lostPeers
 	found   atomic.Pointer[[]netip.AddrPort] // the seeds last asked
+	doubted time.Time                        // when a neighbour was last evicted; only the announcing goroutine uses it
 	changed chan struct{}                    // the table gained a peer
 }
 
@@ -68,5 +71,13 @@ func (o *Overlay) bootstrap(_ context.Context, request *server.Request) ([]byte,
 	if err := request.ExpectNothing(); err != nil {
 		return nil, err
 	}
-	return json.Marshal(rpc.BootstrapAnswer{Peers: append(o.Table.Sample(rpc.BootstrapPeers-1), o.Self.Record())})
+	sample := slices.DeleteFunc(o.Table.Sample(rpc.BootstrapPeers-1), func(r peer.Record) bool { return o.Caller.Ranks.Demoted(r.ID) })
+	return json.Marshal(rpc.BootstrapAnswer{Peers: append(sample, o.Self.Record())})
+}
+
+func (o *Overlay) rankedPeers() (peers []rank.Peer) {
+	for _, entry := range o.Table.Entries() {
+		peers = append(peers, rank.Peer{ID: entry.ID, Address: entry.AddrPort()})
+	}
+	return peers
 }

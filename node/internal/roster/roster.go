@@ -2,6 +2,8 @@
 package roster
 
 import (
+	"bytes"
+	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -12,6 +14,7 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/memo"
 	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
+	"github.com/hv-edge/hv-edge/node/internal/rank"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
@@ -36,6 +39,9 @@ type Peer struct {
 func (p *Peer) Target() rpc.Target {
 	return rpc.Target{Address: p.Address, ID: p.Record.ID, Server: p.Record.Server()}
 }
+
+// Ranked returns what the ranking needs.
+func (p *Peer) Ranked() rank.Peer { return rank.Peer{ID: p.Record.ID, Address: p.Address} }
 
 // Roster is safe for concurrent use. A Peer that it returns never changes.
 type Roster struct {
@@ -120,6 +126,22 @@ func (r *Roster) Peers() []*Peer {
 // Frontier is the least agreement with the location that makes a server
 // responsible for it, as far as the roster knows.
 func (r *Roster) Frontier(location wire.Hash) int { return frontier(r.Peers(), location) }
+
+// Keepers returns the servers that a location's posts are written to: the
+// nearest Copies, and among ties the highest ids, as stock clients choose.
+func (r *Roster) Keepers(location wire.Hash) []wire.Hash {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	keepers := make([]wire.Hash, 0, Copies+1)
+	for id := range r.peers {
+		i, _ := slices.BinarySearchFunc(keepers, id, func(a, b wire.Hash) int {
+			return cmp.Or(cmp.Compare(wire.Agreement(b, location), wire.Agreement(a, location)), bytes.Compare(b[:], a[:]))
+		})
+		keepers = slices.Insert(keepers, i, id)
+		keepers = keepers[:min(len(keepers), Copies)]
+	}
+	return keepers
+}
 
 func frontier(peers []*Peer, location wire.Hash) int {
 	if len(peers) < Copies {

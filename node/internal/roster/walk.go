@@ -2,8 +2,11 @@ package roster
 
 import (
 	"bytes"
+	"cmp"
+	"encoding/binary"
 	"slices"
 
+	"github.com/hv-edge/hv-edge/node/internal/rank"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -19,6 +22,11 @@ const (
 // Walk picks the servers to ask about one location, each once. It sees those
 // that the roster learns of on the way. It is for one goroutine.
 type Walk struct {
+	// Ranks orders a reader's ties, for an item of that Size. A writer leaves it
+	// nil, and goes where stock readers will look.
+	Ranks *rank.Book
+	Size  int
+
 	roster   *Roster
 	location wire.Hash
 	radius   int
@@ -52,7 +60,7 @@ func (w *Walk) Next() *Peer {
 	if w.last = w.ring(agreements); w.last < frontier(w.answered, w.location) {
 		return nil
 	}
-	next := preferred(rings[w.last])
+	next := w.preferred(rings[w.last])
 	w.asked[next.Record.ID] = true
 	return next
 }
@@ -71,10 +79,27 @@ func (w *Walk) ring(agreements []int) int {
 	return agreements[len(agreements)-1]
 }
 
-// preferred picks among servers of equal agreement. Stock clients take the
-// highest id, so where more than Copies tie, that is where their posts are.
-func preferred(tied []*Peer) *Peer {
-	return slices.MaxFunc(tied, func(a, b *Peer) int { return bytes.Compare(a.Record.ID[:], b.Record.ID[:]) })
+// preferred picks among servers of equal agreement. Where more tie than hold a
+// post, its keepers come first, so that no ranking can lead a reader past it.
+func (w *Walk) preferred(tied []*Peer) *Peer {
+	if w.Ranks == nil || w.Ranks.Off || len(tied) == 1 {
+		return slices.MaxFunc(tied, func(a, b *Peer) int { return bytes.Compare(a.Record.ID[:], b.Record.ID[:]) })
+	}
+	keepers := w.roster.Keepers(w.location)
+	if kept := slices.DeleteFunc(slices.Clone(tied), func(p *Peer) bool { return !slices.Contains(keepers, p.Record.ID) }); len(kept) > 0 {
+		tied = kept
+	}
+	return slices.MinFunc(tied, func(a, b *Peer) int {
+		x, y := a.Record.ID, b.Record.ID
+		return cmp.Or(cmp.Compare(w.Ranks.Tier(x, w.Size), w.Ranks.Tier(y, w.Size)), cmp.Compare(w.lot(x), w.lot(y)))
+	})
+}
+
+// lot breaks ties evenly across locations, and alike for all readers of one, so
+// that their demand meets at the same caches. Leading bytes would not do: they tie.
+func (w *Walk) lot(id wire.Hash) uint64 {
+	const tail = len(id) - 8
+	return binary.BigEndian.Uint64(id[tail:]) ^ binary.BigEndian.Uint64(w.location[tail:])
 }
 
 // Answered records that a server did. One that failed costs the walk no

@@ -3,6 +3,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,8 +14,10 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/compression"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
+	"github.com/hv-edge/hv-edge/node/internal/gauge"
 	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/pow"
+	"github.com/hv-edge/hv-edge/node/internal/rank"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -31,8 +34,9 @@ type Caller struct {
 	Rules     network.Rules
 	Clock     clock.Clock
 	Transport Transport
-	Sponsor   wire.Hash // the caller's own id, if it has one
-	Pacer     Pacer     // may be nil
+	Sponsor   wire.Hash  // the caller's own id, if it has one
+	Pacer     Pacer      // may be nil
+	Ranks     *rank.Book // told of every exchange; may be nil
 }
 
 // Pacer holds a request back, once its work is done, until its server will take it.
@@ -55,8 +59,9 @@ func (t Target) known() bool { return t.Server != pow.Server{} }
 type Request struct {
 	Kind    envelope.Kind
 	Payload []byte
-	Bits    uint8 // work, where the kind needs more than the network's minimum
-	Limit   int   // on the response, both as sent and as expanded
+	Bits    uint8     // work, where the kind needs more than the network's minimum
+	Limit   int       // on the response, both as sent and as expanded
+	Item    wire.Hash // the location that it is about, if any
 }
 
 // Reply is a verified answer.
@@ -85,10 +90,13 @@ func (c *Caller) Call(ctx context.Context, to Target, request Request) (reply Re
 		defer func() { settle(reply, err) }()
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, ExchangeTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, ExchangeTimeout, errTooSlow)
 	defer cancel()
+	watch := c.watch(ctx, to, len(payload))
+	defer func() { c.record(ctx, cmp.Or(reply.From, to), request.Item, watch.Transfer(), err) }()
 	sent := c.Clock.Now()
-	answer, lenient, err := c.exchange(ctx, to.Address, append(header.Bytes(), payload...), min(request.Limit, envelope.MaxResponse))
+	answer, lenient, err := c.exchange(gauge.With(ctx, watch), to.Address, append(header.Bytes(), payload...), min(request.Limit, envelope.MaxResponse))
+	watch.Note(func(t *gauge.Transfer) { t.Ended, t.Received = time.Now(), max(t.Received, len(answer)) })
 	if err != nil {
 		return Reply{Lenient: lenient}, err
 	}

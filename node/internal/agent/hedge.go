@@ -1,0 +1,258 @@
+package agent
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/hv-edge/hv-edge/node/internal/gauge"
+	"github.com/hv-edge/hv-edge/node/internal/message"
+	"github.com/hv-edge/hv-edge/node/internal/rank"
+	"github.com/hv-edge/hv-edge/node/internal/roster"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
+)
+
+// glance is how often a haul looks at the progress of its fetches.
+const glance = 20 * time.Millisecond
+
+// flight is a fetch under way.
+type flight struct {
+	peer    *roster.Peer
+	watch   gauge.Watch
+	cancel  context.CancelFunc
+	started time.Time
+	late    bool // the walk has gone on without it
+	overdue bool // by measurement, and not for its server's past
+	counted bool // toward the walk's frontier
+
+	done   chan struct{} // closed once answer or err is set
+	answer message.GetAnswer
+	err    error
+}
+
+func (f *flight) landed() bool {
+	select {
+	case <-f.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// race is one walk of a haul. It asks a server at a time, and goes on to the
+// next without waiting when a fetch is late.
+type race[B any] struct {
+	*haul[B]
+	progress
+	landing chan struct{}
+	hedges  int // slots held of the agent's
+	// A critical fetch is late at half the time that its caller has left.
+	critical bool
+	limit    time.Duration
+}
+
+func (h *haul[B]) race(ctx context.Context, w *roster.Walk) (answered bool, failure error) {
+	r := &race[B]{haul: h, progress: newProgress(w), landing: make(chan struct{}, 1)}
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= h.ranks.CriticalWithin && !h.ranks.Off {
+		r.critical, r.limit = true, time.Until(deadline)/2
+	}
+	defer r.end()
+	ticker := time.NewTicker(glance)
+	defer ticker.Stop()
+	for ctx.Err() == nil {
+		r.collect()
+		r.markLate()
+		r.launch(ctx)
+		if !slices.ContainsFunc(h.flights, r.awaits) {
+			return r.answered, r.failure
+		}
+		select {
+		case <-r.landing:
+		case <-ticker.C:
+		case <-ctx.Done():
+		}
+	}
+	return false, ctx.Err()
+}
+
+func (r *race[B]) collect() {
+	r.flights = slices.DeleteFunc(r.flights, func(f *flight) bool {
+		if !f.landed() {
+			return false
+		}
+		if alive := r.note(r.Agent, f.peer, r.receive(f)); alive && !f.counted {
+			r.route.Answered(f.peer)
+		}
+		return true
+	})
+	r.holdHedges(len(r.flights) - 1)
+}
+
+func (r *race[B]) markLate() {
+	now := time.Now()
+	for _, f := range r.flights {
+		if !f.overdue {
+			t := f.watch.Transfer()
+			f.overdue = r.ranks.Overdue(f.peer.Ranked(), r.size(), t, now) || r.critical && !t.Began.IsZero() && now.Sub(t.Began) > r.limit
+		}
+		f.late = f.overdue || r.ranks.Demoted(f.peer.Record.ID)
+	}
+}
+
+// launch starts as many fetches as are called for.
+func (r *race[B]) launch(ctx context.Context) {
+	for r.wantsMore() && r.holdHedges(len(r.flights)) {
+		r.route.Size = r.size()
+		p := r.route.Next()
+		if p == nil {
+			break
+		}
+		if slices.Contains(r.origins, p.Record.ID) {
+			r.answered = true
+			r.route.Answered(p)
+			continue
+		}
+		r.flights = append(r.flights, r.fetch(ctx, p, r.landing))
+		r.markLate()
+	}
+	r.holdHedges(len(r.flights) - 1)
+}
+
+func (r *race[B]) wantsMore() bool {
+	expected := len(r.origins)
+	for _, f := range r.flights {
+		switch {
+		case !f.late && !r.critical:
+			return false
+		case !f.late:
+			expected++
+		case r.settled() && r.keeps(f.peer.Record.ID):
+			// Its fellows have delivered, so a farther server would add nothing.
+			if expected++; !f.counted {
+				f.counted = true
+				r.route.Answered(f.peer)
+			}
+		}
+	}
+	return expected < roster.Copies && r.bytes < maxHaul
+}
+
+// holdHedges takes or returns slots until it holds n, and reports whether it does.
+func (r *race[B]) holdHedges(n int) bool {
+	for ; r.hedges > max(0, n); r.hedges-- {
+		<-r.hedging
+	}
+	for ; r.hedges < n; r.hedges++ {
+		select {
+		case r.hedging <- struct{}{}:
+		default:
+			return false
+		}
+	}
+	return true
+}
+
+// awaits reports whether the reader must still wait for a fetch.
+func (r *race[B]) awaits(f *flight) bool {
+	id := f.peer.Record.ID
+	switch {
+	case !r.settled():
+		return true
+	case !r.keeps(id) || slices.Contains(r.origins, id):
+		return !f.late && len(r.origins) < roster.Copies
+	case !f.late:
+		return true
+	case r.ranks.Demoted(id), r.critical && time.Since(f.started) > r.limit:
+		return false
+	}
+	// It may hold a post that the others lack, the likelier the fewer they are.
+	missing := max(1, roster.Copies-len(r.origins))
+	return time.Since(f.started) < time.Duration(missing)*r.ranks.Patience
+}
+
+// end cancels the losers. A keeper's fetch is no duplicate, and is left to
+// finish: its bundle shows what to heal, and may add posts.
+func (r *race[B]) end() {
+	r.holdHedges(0)
+	r.flights = slices.DeleteFunc(r.flights, func(f *flight) bool {
+		id := f.peer.Record.ID
+		if r.critical && f.overdue {
+			r.ranks.Missed(id)
+		}
+		if r.keeps(id) && !slices.Contains(r.origins, id) {
+			return false
+		}
+		f.cancel()
+		return true
+	})
+}
+
+func (h *haul[B]) keeps(id wire.Hash) bool {
+	return slices.Contains(h.roster.Keepers(h.location.ID), id)
+}
+
+// settled reports whether a reader could go by what the haul holds: content from
+// a responsible server, or two keepers' word that there is none.
+func (h *haul[B]) settled() bool {
+	frontier, keepers := h.roster.Frontier(h.location.ID), 0
+	for _, r := range h.replicas {
+		if !r.empty && r.intact && wire.Agreement(r.origin, h.location.ID) >= frontier {
+			return true
+		}
+		if h.keeps(r.origin) {
+			keepers++
+		}
+	}
+	return keepers >= 2
+}
+
+// size is the one by which every server of this location is judged.
+func (h *haul[B]) size() int {
+	advertised := slices.Clone(h.advertised)
+	for _, f := range h.flights {
+		if size := f.watch.Transfer().Advertised; size > 0 {
+			advertised = append(advertised, size)
+		}
+	}
+	return rank.CommonSize(advertised, h.lastSize)
+}
+
+func (h *haul[B]) abandon() {
+	for _, f := range h.flights {
+		f.cancel()
+	}
+}
+
+// afterwards does, in the background, what a haul leaves: uploads, the wait for
+// late keepers, and then heal. From here on, verify checks their bundles.
+func (h *haul[B]) afterwards(verify func([]byte) (*replica[B], error), heal func(context.Context)) {
+	if len(h.flights) == 0 && !slices.ContainsFunc(h.replicas, func(r *replica[B]) bool { return !r.empty }) {
+		return
+	}
+	h.verify = verify
+	started := h.chores.start(func(ctx context.Context) {
+		defer context.AfterFunc(ctx, h.abandon)()
+		h.upload(ctx)
+		for _, f := range h.flights {
+			<-f.done
+			if err := h.receive(f); ctx.Err() == nil {
+				new(progress).note(h.Agent, f.peer, err)
+			}
+		}
+		h.noteGaps()
+		heal(ctx)
+	})
+	if !started {
+		h.abandon()
+	}
+}
+
+// noteGaps ranks down a keeper that was empty while two others were not.
+func (h *haul[B]) noteGaps() {
+	empty := slices.DeleteFunc(slices.Clone(h.replicas), func(r *replica[B]) bool { return !r.empty })
+	for _, r := range empty {
+		if len(h.replicas)-len(empty) >= 2 && r.holder != nil && h.keeps(r.origin) {
+			h.ranks.Lacked(r.origin)
+		}
+	}
+}
