@@ -36,7 +36,7 @@ func (a *app) asClient(command *cobra.Command, run func(ctx context.Context, c *
 				return err
 			}
 		}
-		c, err := client.New(client.Config{Network: settings.Node.Network, Bootstrap: servers, Seeds: seeds, StateDir: a.stateDir, HTTP3: *http3})
+		c, err := client.New(client.Config{Network: settings.Node.Network, Bootstrap: servers, Seeds: seeds, StateDir: a.stateDir, HTTP3: *http3, Ranking: settings.Node.Ranking})
 		if err != nil {
 			return err
 		}

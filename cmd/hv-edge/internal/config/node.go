@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 
@@ -17,6 +18,7 @@ const mebibyte = 1 << 20
 func defaultNode() node.Config {
 	return node.Config{
 		Network: node.Dev, ResponseVersion: node.DefaultResponseVersion,
+		Ranking:    node.Ranking{Persistence: 3, RateFloor: 32 << 10, Patience: time.Second, ChurnEvery: time.Hour},
 		QuotaBytes: 20 << 30, PostCacheBytes: 128 * mebibyte, FeedbackCacheBytes: 32 * mebibyte,
 	}
 }
@@ -32,6 +34,9 @@ func (c *Config) nodeSection() section {
 		{"quota", size.at(&n.QuotaBytes), "posts and feedback on disk"},
 		{"post_cache", size.at(&n.PostCacheBytes), "others' busy posts in memory"},
 		{"feedback_cache", size.at(&n.FeedbackCacheBytes), "their feedback in memory"},
+		{"demote_after", integer(1, 16).at(&n.Ranking.Persistence), "offences that demote a peer"},
+		{"hedge_patience", timeout.at(&n.Ranking.Patience), "how long a read waits for a late server"},
+		{"churn_every", duration(time.Minute).at(&n.Ranking.ChurnEvery), "renewal of the preferred peers, and the length of a demotion"},
 		{"previews", negated.at(&n.DisablePreviews), "fetch public web pages for clients' link previews"},
 	}}
 }
