@@ -177,12 +177,10 @@ func (w *world) partitionHeals() {
 	}
 	w.net.Partition(nil)
 	settle(w, "the reunion", locations, len(locations), func(l bucket.Location) bool { return routed(w.hosts, l) })
-	for _, p := range posts {
-		if !slices.Contains(w.read(w.anyClient(), p.location), p.id) {
-			w.Error("a reader misses a post from one side of the partition")
-		}
-		w.equal("responsible holders after the partition", len(w.holders(w.responsible(p.location), p)), copies)
-	}
+	// A stand-in from one half may still answer for a bucket and end a walk early, so one read need not do.
+	settle(w, "the first read", posts, len(posts), func(p published) bool {
+		return slices.Contains(w.read(w.anyClient(), p.location), p.id) && len(w.holders(w.responsible(p.location), p)) == copies
+	})
 }
 
 // authorIn finds a user whose own timeline that half can take.

@@ -125,12 +125,12 @@ func routed(among []host, l bucket.Location) bool {
 func settle[T any](w *world, after string, items []T, enough int, ready func(T) bool) []T {
 	for rounds := range maxRounds {
 		if found := slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !ready(item) }); len(found) >= enough {
-			w.Logf("%d rounds after %s, %d of %d buckets are routed", rounds, after, len(found), len(items))
+			w.Logf("%d rounds after %s, %d of %d are ready", rounds, after, len(found), len(items))
 			return found
 		}
 		time.Sleep(round)
 	}
-	w.Fatalf("routing has not settled %d rounds after %s", maxRounds, after)
+	w.Fatalf("too few are ready %d rounds after %s", maxRounds, after)
 	return nil
 }
 
