@@ -161,11 +161,14 @@ func TestOf200ClientsOnABadLinkNoneIsBannedWhileEveryLorisIs(t *testing.T) {
 		}
 		var calling sync.WaitGroup
 		var answered atomic.Int32
-		for i, v := range clients[s.ipv6] {
+		// On a busy machine the crowd slows down, instead of starving the link's relay.
+		inFlight := make(chan struct{}, 90)
+		for _, v := range clients[s.ipv6] {
 			// A client's calls overlap, so that their offences would add up before they drain.
 			for range calls {
+				inFlight <- struct{}{}
 				calling.Go(func() {
-					time.Sleep(time.Duration(i) * 20 * time.Millisecond)
+					defer func() { <-inFlight }()
 					if err := v.Ping(s.Context()); err != nil {
 						s.T.Log(err)
 					} else {

@@ -116,18 +116,11 @@ func (s scene) misbehave(abuse func(context.Context)) (stop func()) {
 	return stop
 }
 
-// bannedFor abuses until the source is banned, and returns the ban.
-func (s scene) bannedFor(v *lab.Visitor, abuse func(context.Context)) (ban control.Ban) {
+// bannedFor abuses until the source is banned.
+func (s scene) bannedFor(v *lab.Visitor, abuse func(context.Context)) {
 	s.Helper()
 	defer s.misbehave(abuse)()
-	s.until(v.Addr.String()+" is banned", func() bool {
-		bans := s.why(v).Bans
-		if len(bans) > 0 {
-			ban = bans[0]
-		}
-		return len(bans) > 0
-	})
-	return ban
+	s.until(v.Addr.String()+" is banned", func() bool { return s.why(v).Banned })
 }
 
 func (s scene) open(v *lab.Visitor, port uint16) net.Conn {

@@ -1,10 +1,12 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
@@ -13,6 +15,18 @@ import (
 )
 
 const watchSettings = "[watch]\nports = [2222]\nevery = \"100ms\"\n"
+
+// isOneTooMany expects a new socket to be destroyed, which may happen before the dial returns.
+func (s scene) isOneTooMany(v *lab.Visitor) {
+	s.Helper()
+	conn, err := v.Dial(s.Context(), "tcp", netip.AddrPortFrom(v.Target.Addr(), watchedPort).String())
+	if errors.Is(err, syscall.ECONNRESET) {
+		return
+	}
+	check(s.T, err)
+	defer conn.Close()
+	s.isCut(conn)
+}
 
 func TestAServerThatOwnsItsPortIsGuarded(t *testing.T) {
 	r := install(t, newLab(t), watchSettings+`
@@ -30,9 +44,9 @@ syns = 10`)
 	r.inBothFamilies(func(s scene) {
 		greedy, neighbour, allowed := s.at(1, 1), s.at(1, 2), s.at(1, 9)
 		first, second := s.watched(greedy), s.watched(greedy)
-		s.isCut(s.open(greedy, watchedPort))
+		s.isOneTooMany(greedy)
 		kept := []net.Conn{s.watched(neighbour)}
-		s.isCut(s.open(neighbour, watchedPort))
+		s.isOneTooMany(neighbour)
 		for range 4 {
 			kept = append(kept, s.watched(allowed))
 		}
