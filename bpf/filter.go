@@ -32,7 +32,12 @@ var errNotPermitted = fmt.Errorf("%w: loading an XDP program needs CAP_BPF, CAP_
 type Options struct {
 	// Capacity is the number of bans that fit, up to 16,777,216. Zero means 262,144.
 	Capacity int
-	Sizes    Sizes
+	// Overflow is how many more fit, up to as many again. They take memory only
+	// when present, and those that find the flat tables full are slower to look up.
+	Overflow int
+	// Hosts4 is how many of those are expected to be /32s, for which the flat table makes room.
+	Hosts4 int
+	Sizes  Sizes
 	// PinDir is a folder of a BPF file system, for [Filter.Pin]. The counters carry
 	// on from those already pinned there. Empty means no pinning.
 	PinDir string
@@ -64,15 +69,19 @@ func Load(opts Options) (*Filter, error) {
 	if opts.Capacity < 0 || opts.Capacity > maxCapacity {
 		return nil, fmt.Errorf("XDP capacity %d is not between 1 and %d", opts.Capacity, maxCapacity)
 	}
+	if opts.Hosts4 < 0 || opts.Hosts4 > opts.Overflow || opts.Overflow > maxCapacity {
+		return nil, fmt.Errorf("XDP overflow %d is not between %d and %d", opts.Overflow, max(0, opts.Hosts4), maxCapacity)
+	}
 	if err := opts.Sizes.Validate(); err != nil {
 		return nil, err
 	}
 	if err := checkCapabilities(); err != nil {
 		return nil, err
 	}
-	f := &Filter{capacity: cmp.Or(opts.Capacity, defaultCapacity), pinDir: opts.PinDir, soonest: never}
+	opts.Capacity = cmp.Or(opts.Capacity, defaultCapacity)
+	f := &Filter{capacity: opts.Capacity + opts.Overflow, pinDir: opts.PinDir, soonest: never}
 	key := newHashKey()
-	if err := f.loadObjects(key, opts.Sizes); err != nil {
+	if err := f.loadObjects(key, opts); err != nil {
 		return nil, err
 	}
 	if err := f.openTables(key); err != nil {
@@ -95,12 +104,12 @@ func checkCapabilities() error {
 	return errNotPermitted
 }
 
-func (f *Filter) loadObjects(key hashKey, sizes Sizes) error {
+func (f *Filter) loadObjects(key hashKey, o Options) error {
 	spec, err := loadFilter()
 	if err != nil {
 		return err
 	}
-	buckets4, buckets6 := bucketsFor(f.capacity, slotWords4), bucketsFor(f.capacity, slotWords6)
+	buckets4, buckets6 := bucketsFor(o.Capacity+o.Hosts4, slotWords4), bucketsFor(o.Capacity, slotWords6)
 	spec.Maps[filterMapHosts4].MaxEntries = buckets4
 	spec.Maps[filterMapHosts6].MaxEntries = buckets6
 	// Tries take memory only for what they hold. One entry is spare, because older
@@ -109,7 +118,7 @@ func (f *Filter) loadObjects(key hashKey, sizes Sizes) error {
 	spec.Maps[filterMapPrefixes].MaxEntries = uint32(f.capacity) + 1
 	spec.Maps[filterMapAllowed].MaxEntries = 2*maxAllowed + 1 // old and new list together
 	err = errors.Join(
-		sizes.apply(spec),
+		o.Sizes.apply(spec),
 		spec.Variables[filterVarHashKey].Set(key),
 		spec.Variables[filterVarBucketMask].Set([2]uint32{buckets4 - 1, buckets6 - 1}),
 	)

@@ -26,7 +26,7 @@ var drivers = []driver{
 		name: XDP,
 		open: func(o Options) (mirror.Mirror, error) {
 			return xdp.Open(xdp.Options{
-				PinDir: o.PinDir, Addrs: o.Addrs, Capacity: o.Capacity,
+				PinDir: o.PinDir, Addrs: o.Addrs, Capacity: o.Capacity, Overflow: listRoom, Hosts4: o.listedHosts4,
 				Sizes: o.budgetSizes(), Rates: bpf.Rates(o.Budgets), Observe: o.Observe,
 			})
 		},
@@ -39,7 +39,7 @@ var drivers = []driver{
 	},
 	{
 		name:        Ipset,
-		open:        func(o Options) (mirror.Mirror, error) { return ipset.Open(o.Capacity) },
+		open:        func(o Options) (mirror.Mirror, error) { return ipset.Open(o.Capacity + MaxListed) },
 		cleanup:     func(string) ([]string, error) { return ipset.Cleanup() },
 		standsInFor: Nftables,
 		checkPause:  900 * time.Millisecond, // every fourth upkeep

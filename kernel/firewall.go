@@ -28,6 +28,8 @@ type Firewall struct {
 	status atomic.Pointer[[]LayerStatus]
 	// budgets is nil without XDP. It is set by Open, and has a lock of its own.
 	budgets *bpf.Budgets
+	// listing lets one list be written at a time.
+	listing sync.Mutex
 
 	mu      sync.Mutex // guards the rest, and every call to a mirror
 	table   *table
@@ -90,7 +92,7 @@ func (f *Firewall) allowedIn(l *layer) []mirror.Entry {
 }
 
 func (f *Firewall) stateOf(l *layer) mirror.State {
-	return mirror.State{Scope: f.table.scope, Bans: running(f.table.bans, time.Now()), Allowed: f.allowedIn(l)}
+	return mirror.State{Scope: f.table.scope, Bans: f.table.dropped(time.Now()), Allowed: f.allowedIn(l)}
 }
 
 // Run checks and repairs the layers until ctx ends or the Firewall is closed.
@@ -215,7 +217,7 @@ func (f *Firewall) publish() {
 		if l.mirror == nil {
 			continue
 		}
-		s.Active, s.Entries, s.Capacity = true, len(f.table.bans), f.table.capacity
+		s.Active, s.Entries, s.Capacity = true, len(f.table.bans)+f.table.listed, f.table.capacity+f.table.listed
 		switch {
 		case l.fault != nil:
 			s.Detail = l.fault.Error()

@@ -47,7 +47,9 @@ type Options struct {
 	PinDir string
 	// Capacity is the most bans that the kernel holds. Zero means 262,144.
 	Capacity int
-	Budgets  Budgets
+	// List, if set, is in force from the start, as after [Firewall.SetList].
+	List    List
+	Budgets Budgets
 	// Observe starts the firewall as after [Firewall.SetObserve].
 	Observe bool
 	// BudgetSources4 and BudgetSources6 are how many strangers the budgets tell
@@ -57,6 +59,8 @@ type Options struct {
 	KnownSources, Flows int
 	// Logger hears of damage and repairs. Nil discards.
 	Logger *slog.Logger
+
+	listedHosts4 int
 }
 
 const (
@@ -73,7 +77,8 @@ type LayerStatus struct {
 	// Healthy reports that it is in use and holds every ban.
 	Healthy bool
 	// Detail says where it is hooked in, why it is not in use, or what is wrong.
-	Detail            string
+	Detail string
+	// Both count the list's entries too, since it takes none of the bans' room.
 	Entries, Capacity int
 	// The counters never fall while the Firewall is open.
 	DroppedPackets, DroppedBytes, Repairs uint64

@@ -38,6 +38,12 @@ func open(drivers []driver, o Options, bans, allowed []Entry) (*Firewall, error)
 	defer f.publish()
 
 	var err error
+	if o.List != nil {
+		f.table.list = o.List
+		if f.table.listed, o.listedHosts4, err = measure(o.List); err != nil {
+			return nil, err
+		}
+	}
 	if f.claim, err = claim.Take(); err != nil {
 		if len(o.Layers) > 0 {
 			return nil, fmt.Errorf("%s: %w", o.Layers[0], err)

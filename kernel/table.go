@@ -20,6 +20,9 @@ type table struct {
 	capacity int
 	// bans are in the kernel; waiting ones found no room. Neither outgrows capacity.
 	bans, waiting map[netip.Prefix]time.Time
+	// list has listed entries. While it is being written, the list before it is leaving.
+	list, leaving List
+	listed        int
 	// No ban expires before firstExpiry. It is zero when none expires.
 	firstExpiry, swept time.Time
 }
@@ -34,6 +37,8 @@ func newTable(scope Scope, capacity int) *table {
 	return &table{
 		scope:    mirror.Scope{WholeHost: scope.WholeHost, Ports: distinct(scope.Ports), KeepOpen: distinct(scope.KeepOpen)},
 		capacity: capacity,
+		list:     emptyList{},
+		leaving:  emptyList{},
 		bans:     map[netip.Prefix]time.Time{},
 		waiting:  map[netip.Prefix]time.Time{},
 	}
@@ -72,11 +77,7 @@ func (t *table) update(put []Entry, remove []netip.Prefix, now time.Time) (c cha
 		}
 	}
 	for prefix := range touched {
-		if expires, ok := t.bans[prefix]; ok {
-			c.put = append(c.put, mirror.Entry{Prefix: prefix, Expires: expires})
-		} else {
-			c.remove = append(c.remove, prefix)
-		}
+		t.include(&c, prefix, now)
 	}
 	return c, refused
 }
@@ -119,7 +120,7 @@ func (t *table) admitWaiting() (c change) {
 			break
 		}
 		delete(t.waiting, prefix)
-		c.put = append(c.put, mirror.Entry{Prefix: prefix, Expires: expires})
+		t.include(&c, prefix, time.Now())
 	}
 	return c
 }

@@ -99,7 +99,7 @@ func TestReadIpset(t *testing.T) {
 	for _, command := range []string{
 		"create hosts hash:ip timeout 300 counters comment", "add hosts 192.0.2.7 comment x", "add hosts 192.0.2.8 timeout 0",
 		"create masked hash:ip family inet6 netmask 64", "add masked 2001:db8::7",
-		"create nets hash:net", "add nets 10.0.0.0/8", "add nets 10.1.0.0/16 nomatch", "add nets 192.0.2.1",
+		"create nets hash:net", "add nets 10.0.0.0/8", "add nets 10.0.0.0/9 nomatch", "add nets 192.0.2.1",
 		"create pairs hash:ip,port", "create empty hash:ip",
 	} {
 		r.exec("ipset", strings.Fields(command)...)
@@ -112,7 +112,7 @@ func TestReadIpset(t *testing.T) {
 	for name, want := range map[string][]Entry{
 		"hosts":  {{prefix("192.0.2.7/32"), time.Now().Add(300 * time.Second)}, {Prefix: prefix("192.0.2.8/32")}},
 		"masked": {{Prefix: prefix("2001:db8::/64")}},
-		"nets":   {{Prefix: prefix("10.0.0.0/8")}, {Prefix: prefix("192.0.2.1/32")}},
+		"nets":   {{Prefix: prefix("10.128.0.0/9")}, {Prefix: prefix("192.0.2.1/32")}},
 		"empty":  nil,
 	} {
 		got, err := read(name, 2)

@@ -9,8 +9,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gaissmai/bart"
 	"github.com/mdlayher/netlink"
 	"github.com/vishvananda/netlink/nl"
+	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
 	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
@@ -77,22 +79,44 @@ func (c conn) readForeign(name string, most int) ([]mirror.Entry, error) {
 	if err != nil {
 		return nil, err
 	}
+	var holes bart.Lite
+	for _, el := range found {
+		if el.noMatch && el.prefix.IsValid() {
+			holes.Insert(el.prefix)
+		}
+	}
 	entries, now := make([]mirror.Entry, 0, len(found)), time.Now()
 	for _, el := range found {
 		if el.noMatch || !el.prefix.IsValid() {
 			continue
 		}
 		addr := el.prefix.Addr()
-		entry := mirror.Entry{Prefix: netip.PrefixFrom(addr, cmp.Or(el.prefix.Bits(), h.netmask, addr.BitLen()))}
+		var expires time.Time
 		if el.seconds > 0 {
-			entry.Expires = now.Add(time.Duration(el.seconds) * time.Second)
+			expires = now.Add(time.Duration(el.seconds) * time.Second)
 		}
-		entries = append(entries, entry)
+		for _, prefix := range around(netip.PrefixFrom(addr, cmp.Or(el.prefix.Bits(), h.netmask, addr.BitLen())), &holes) {
+			entries = append(entries, mirror.Entry{Prefix: prefix, Expires: expires})
+		}
 	}
 	if len(entries) > most {
 		return nil, tooMany(len(entries))
 	}
 	return entries, nil
+}
+
+// around returns what the holes inside prefix leave of it.
+func around(prefix netip.Prefix, holes *bart.Lite) []netip.Prefix {
+	if !holes.OverlapsPrefix(prefix) {
+		return []netip.Prefix{prefix}
+	}
+	var left netipx.IPSetBuilder
+	left.AddPrefix(prefix)
+	for hole := range holes.Subnets(prefix) {
+		left.RemovePrefix(hole)
+	}
+	rest, _ := left.IPSet() // It fails only for an invalid prefix.
+	return rest.Prefixes()
 }
 
 func (c conn) header(set string) (h header, err error) {

@@ -77,10 +77,16 @@ func generationSuffix(generation int) string { return fmt.Sprintf("_g%d", genera
 // load fills new sets, which no rule uses yet.
 func (l *list) load(entries []mirror.Entry) error {
 	l.sets = map[shape]*nftables.Set{}
-	for s, elements := range batch(entries) {
-		l.sets[s] = l.newSet(s)
-		if err := l.conn.createSet(l.sets[s], elements); err != nil {
-			return err
+	// In parts, because the library's elements are large.
+	for part := range slices.Chunk(entries, 16*chunk) {
+		for s, elements := range batch(part) {
+			write := l.conn.fillSet
+			if l.sets[s] == nil {
+				l.sets[s], write = l.newSet(s), l.conn.createSet
+			}
+			if err := write(l.sets[s], elements); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
@@ -90,6 +96,10 @@ func (c *conn) createSet(set *nftables.Set, elements []nftables.SetElement) erro
 	if err := errors.Join(c.AddSet(set, nil), c.commit()); err != nil {
 		return fmt.Errorf("create set %s: %w", set.Name, err)
 	}
+	return c.fillSet(set, elements)
+}
+
+func (c *conn) fillSet(set *nftables.Set, elements []nftables.SetElement) error {
 	for part := range slices.Chunk(elements, chunk) {
 		if err := errors.Join(c.SetAddElements(set, part), c.commit()); err != nil {
 			return fmt.Errorf("fill set %s: %w", set.Name, err)

@@ -29,7 +29,9 @@ type Options struct {
 	Addrs []netip.Addr
 	// Capacity is the number of bans that fit. Zero means 262,144.
 	Capacity int
-	Sizes    bpf.Sizes
+	// Overflow and Hosts4 are as in [bpf.Options].
+	Overflow, Hosts4 int
+	Sizes            bpf.Sizes
 	// Rates and Observe are in force from the first Sync.
 	Rates   bpf.Rates
 	Observe bool
@@ -53,7 +55,7 @@ func Open(opts Options) (*Mirror, error) {
 		return nil, err
 	}
 	m := &Mirror{pins: makePinFolder(opts.PinDir, namespace)}
-	m.filter, err = bpf.Load(bpf.Options{Capacity: opts.Capacity, Sizes: opts.Sizes, PinDir: m.pins.path})
+	m.filter, err = bpf.Load(bpf.Options{Capacity: opts.Capacity, Overflow: opts.Overflow, Hosts4: opts.Hosts4, Sizes: opts.Sizes, PinDir: m.pins.path})
 	if err != nil {
 		m.pins.removeIfEmpty()
 		return nil, err
