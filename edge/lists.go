@@ -2,10 +2,10 @@ package edge
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -13,100 +13,36 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/address"
 	"github.com/hv-edge/hv-edge/edge/internal/allow"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
+	"github.com/hv-edge/hv-edge/edge/internal/catalog"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
-	"github.com/hv-edge/hv-edge/edge/internal/listfile"
 	"github.com/hv-edge/hv-edge/edge/internal/store"
 	"github.com/hv-edge/hv-edge/kernel"
 )
 
-const pollFilesEvery = 500 * time.Millisecond
-
 var loopbackPrefixes = []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::1/128")}
 
-// Lists are the address lists of a configuration.
-type Lists struct{ Allow, Block, TrustedProxies List }
-
-// List is a set of prefixes, given directly or in a file that is followed as it changes.
-type List struct {
-	Prefixes []netip.Prefix
-	File     string
-}
-
-// lists derives who is spared, and the block list's bans, from the
-// configuration, its files, the operator's commands and the host's addresses.
+// lists derives who is spared, and the ban table's block lists, from the
+// catalog, the operator's commands and the host's addresses.
 type lists struct {
 	spared   allow.List
+	catalog  *catalog.Catalog
 	limits   *limits.Live
 	table    *bans.Table
 	store    *store.Store
 	problems *problems
 
-	mu sync.Mutex
-	configured
+	mu     sync.Mutex
 	manual map[netip.Prefix]allow.Entry
 	host   []kernel.HostAddress
 }
 
-type configured struct{ allow, block, proxies listSource }
-
-func readLists(config *Config) (c configured, err error) {
-	most := config.Host.ListEntries
-	err = errors.Join(c.allow.open(config.Lists.Allow, most), c.block.open(config.Lists.Block, most), c.proxies.open(config.Lists.TrustedProxies, most))
-	return c, err
-}
-
-// prepare reads a configuration's lists, and returns the step that puts them in force.
-func (l *lists) prepare(config *Config) (apply func(now time.Time), err error) {
-	next, err := readLists(config)
-	return func(now time.Time) {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		for _, old := range []*listfile.File{l.allow.file, l.block.file, l.proxies.file} {
-			if old != nil {
-				l.problems.set(old.Path, nil)
-			}
-		}
-		l.configured = next
-		l.publishSpared()
-		l.publishBlocked(now)
-	}, err
-}
-
-type listSource struct {
-	inline []netip.Prefix
-	file   *listfile.File
-}
-
-func (s *listSource) open(list List, maxEntries int) (err error) {
-	if len(list.Prefixes) > maxEntries {
-		return fmt.Errorf("a list has %d entries, more than %d (host.list_entries)", len(list.Prefixes), maxEntries)
-	}
-	if s.inline = list.Prefixes; list.File != "" {
-		s.file, err = listfile.Open(list.File, maxEntries-len(list.Prefixes))
-	}
-	return err
-}
-
-// all yields each prefix with the place that it comes from.
-func (s *listSource) all(yield func(netip.Prefix, string) bool) {
-	for _, prefix := range s.inline {
-		if !yield(address.Masked(prefix), "config") {
-			return
-		}
-	}
-	if s.file != nil {
-		for _, prefix := range s.file.Prefixes {
-			if !yield(prefix, s.file.Path) {
-				return
-			}
-		}
-	}
-}
-
-func (e *Edge) openLists(now time.Time, db *store.Store, manual []allow.Entry) (*lists, error) {
+func (e *Edge) openLists(now time.Time, db *store.Store, manual []allow.Entry) (_ *lists, err error) {
 	l := &lists{limits: e.limits, table: e.table, store: db, problems: e.problems, manual: map[netip.Prefix]allow.Entry{}}
-	apply, err := l.prepare(&e.config)
-	if err != nil {
+	l.catalog = catalog.New(catalog.Config{
+		Dir: filepath.Join(e.config.StateDir, "lists"), MostBlocked: bans.MaxListed, MostSpared: e.config.Host.ListEntries,
+		OnChange: e.enforceLists, OnProblem: e.problems.set, Logger: e.config.Logger,
+	})
+	if err := l.catalog.Open(now, e.config.Lists.wanted(now)); err != nil {
 		return nil, err
 	}
 	for _, e := range manual {
@@ -115,17 +51,46 @@ func (e *Edge) openLists(now time.Time, db *store.Store, manual []allow.Entry) (
 	if l.host, err = kernel.HostAddresses(); err != nil {
 		return nil, err
 	}
-	apply(now)
+	l.publishSpared()
+	l.publishBlocked()
 	return l, nil
+}
+
+// prepare reads a configuration's lists, and returns the step that puts them in force.
+func (l *lists) prepare(config *Config) (apply func(time.Time), err error) {
+	now := time.Now()
+	enforce, err := l.catalog.Prepare(now, config.Lists.wanted(now))
+	return func(time.Time) { _ = enforce() }, err // The kernel's failure shows at its next write.
+}
+
+func (l *lists) respare() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.publishSpared()
+}
+
+// describeList names a list, and its source if it has one.
+func describeList(l *catalog.List) string {
+	if source := l.Source(); source != "" {
+		return l.Name + ", " + source
+	}
+	return l.Name
 }
 
 func (l *lists) publishSpared() {
 	entries := slices.Collect(maps.Values(l.manual))
-	for prefix, from := range l.allow.all {
-		entries = append(entries, allow.Entry{Prefix: prefix, Kind: allow.Allowed, From: from})
-	}
-	for prefix, from := range l.proxies.all {
-		entries = append(entries, allow.Entry{Prefix: prefix, Kind: allow.Proxy, From: from})
+	kinds := map[catalog.Kind]allow.Kind{catalog.Allow: allow.Allowed, catalog.Proxies: allow.Proxy}
+	for _, list := range l.catalog.Lists() {
+		if list.Kind == catalog.Block {
+			continue
+		}
+		from := "list " + list.Name
+		if list.Inline() {
+			from = "config"
+		}
+		for prefix, expires := range list.Set.All() {
+			entries = append(entries, allow.Entry{Prefix: prefix, Kind: kinds[list.Kind], From: from, Expires: expires})
+		}
 	}
 	if l.limits.Host().ExemptLoopback {
 		for _, prefix := range loopbackPrefixes {
@@ -144,29 +109,29 @@ func (l *lists) publishSpared() {
 	l.spared.Set(entries)
 }
 
-func (l *lists) publishBlocked(now time.Time) {
-	var blocked []bans.Ban
-	reasons := map[string]string{}
-	for prefix, from := range l.block.all {
-		if reasons[from] == "" {
-			reasons[from] = bans.CleanReason("block list: " + from)
+func (l *lists) publishBlocked() {
+	var blocked []bans.BlockList
+	for _, list := range l.catalog.Lists() {
+		if list.Kind == catalog.Block {
+			reason := bans.CleanReason("block list: " + describeList(list))
+			blocked = append(blocked, bans.BlockList{Reason: reason, Since: list.Updated, Set: list.Set, Typed: list.Inline()})
 		}
-		blocked = append(blocked, bans.Ban{Prefix: prefix, Reason: reasons[from], Since: now})
 	}
-	l.table.Replace(bans.List, blocked)
+	l.table.SetLists(blocked)
 }
 
-// follow tracks the files and the host's addresses until ctx ends, and calls
-// apply after each change to who is spared.
+// follow tracks the lists' sources and the host's addresses until ctx ends, and
+// calls apply after each change to those addresses.
 func (l *lists) follow(ctx context.Context, apply func() error) {
-	applyIf := func(changed bool) {
-		if changed {
-			_ = apply() // The firewall shows a failure in its status, and retries.
-		}
-	}
 	var watcher sync.WaitGroup
-	watcher.Go(func() { kernel.WatchHost(ctx, func() { applyIf(l.refreshHost()) }) })
-	every(ctx, pollFilesEvery, func(now time.Time) { applyIf(l.pollFiles(now)) })
+	watcher.Go(func() {
+		kernel.WatchHost(ctx, func() {
+			if l.refreshHost() {
+				_ = apply() // The firewall shows a failure in its status, and retries.
+			}
+		})
+	})
+	l.catalog.Follow(ctx)
 	watcher.Wait()
 }
 
@@ -180,32 +145,6 @@ func (l *lists) refreshHost() (changed bool) {
 		l.publishSpared()
 	}
 	return changed
-}
-
-func (l *lists) pollFiles(now time.Time) (sparedChanged bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	allowChanged, proxiesChanged := l.poll(l.allow.file), l.poll(l.proxies.file)
-	if sparedChanged = allowChanged || proxiesChanged; sparedChanged {
-		l.publishSpared()
-	}
-	if l.poll(l.block.file) {
-		l.publishBlocked(now)
-	}
-	return sparedChanged
-}
-
-func (l *lists) poll(f *listfile.File) (replaced bool) {
-	if f == nil {
-		return false
-	}
-	replaced = f.Poll()
-	var problem error
-	if f.Err != nil {
-		problem = fmt.Errorf("%w; its last good copy stays in force", f.Err)
-	}
-	l.problems.set(f.Path, problem)
-	return replaced
 }
 
 // addManual stores the entries, then spares them. An earlier entry that lasts

@@ -12,6 +12,7 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
+	"github.com/hv-edge/hv-edge/edge/internal/prefixset"
 	"github.com/hv-edge/hv-edge/kernel"
 )
 
@@ -58,20 +59,21 @@ func (e *Edge) openMirror(now time.Time) (*mirror, error) {
 			running.add(b.Prefix, b.Expires)
 		}
 	}
-	capacity := 2*host.AutoBans + host.ManualBans + host.ListEntries
+	capacity := host.AutoBans + host.ManualBans + host.RemoteBans
 	if config.Watch.FollowIpset {
 		capacity += host.ListEntries
 	}
 	var err error
 	m.firewall, err = kernel.Open(kernel.Options{
 		Layers: config.Layers, Addrs: guarded, Scope: m.scope, PinDir: config.PinDir, Logger: config.Logger,
-		Capacity: capacity, Budgets: budgets(host, e.guard.Mode()), Observe: e.guard.Observing(),
+		Capacity: capacity, List: m.listed(), Budgets: budgets(host, e.guard.Mode()), Observe: e.guard.Observing(),
 		BudgetSources4: host.DatagramSources4, BudgetSources6: host.DatagramSources6,
 		KnownSources: host.KnownSources, Flows: host.Connections,
 	}, running.entries(), m.allowed(now))
 	if err != nil {
 		return nil, err
 	}
+	e.releaseListGarbage(now)
 	return m, nil
 }
 
@@ -140,6 +142,21 @@ func (m *mirror) syncBans(also ...netip.Prefix) error {
 	err := m.firewall.Update(running.entries(), lifted)
 	m.failed = err != nil
 	return err
+}
+
+func (m *mirror) listed() (sets prefixset.Union) {
+	for _, l := range m.table.Lists() {
+		sets = append(sets, l.Set)
+	}
+	return sets
+}
+
+// syncListed does not take mu: bans must not wait for a long list.
+func (m *mirror) syncListed() error {
+	if m.firewall == nil {
+		return nil
+	}
+	return m.firewall.SetList(m.listed())
 }
 
 func (m *mirror) syncAllowed() error {

@@ -66,6 +66,7 @@ func (e *Edge) unban(now time.Time, req control.UnbanRequest) (result control.Un
 	if err != nil {
 		return result, err
 	}
+	filter.host, filter.reason = req.Host, bans.CleanReason(req.Reason)
 	if filter.byOrigin && !filter.origin.Liftable() {
 		return result, refusef("bans of origin %s are lifted by editing the %[1]s that they come from", req.Origin)
 	}
@@ -75,7 +76,7 @@ func (e *Edge) unban(now time.Time, req control.UnbanRequest) (result control.Un
 		if named, _, err = readTerms(now, req.Prefixes, 0); err != nil {
 			return result, err
 		}
-		selected = slices.DeleteFunc(e.bansOn(named), func(b bans.Ban) bool { return !filter.matchesOrigin(&b) })
+		selected = slices.DeleteFunc(e.bansOn(named), func(b bans.Ban) bool { return !filter.matchesMaker(&b) })
 	}
 	if filter.within.IsValid() || len(named) == 0 {
 		selected = append(selected, slices.DeleteFunc(e.table.All(), func(b bans.Ban) bool { return !filter.matches(&b) })...)
@@ -90,13 +91,20 @@ func (e *Edge) unban(now time.Time, req control.UnbanRequest) (result control.Un
 	if filter.within.IsValid() {
 		named = append(named, filter.within)
 	}
+	// Whoever lifts only the bans with their own reason has no say over the rest.
+	if filter.reason != "" {
+		named = nil
+	}
 	var remaining []bans.Ban
 	for _, prefix := range named {
 		e.guard.Pardon(prefix)
-		remaining = append(remaining, e.table.Covering(prefix)...)
+		remaining = append(remaining, e.covering(now, prefix)...)
 	}
 	e.config.Logger.Info("unbanned by hand", "count", len(selected))
 	if err := e.commit(touched); err != nil {
+		return result, err
+	}
+	if err := e.shareUnban(now, selected, req); err != nil {
 		return result, err
 	}
 	return control.UnbanResult{

@@ -19,6 +19,8 @@ type banFilter struct {
 	origin   bans.Origin
 	// host, if set, selects the remote bans that it made.
 	host string
+	// reason, if set, must be the ban's.
+	reason string
 }
 
 func newBanFilter(within netip.Prefix, origin string) (f banFilter, err error) {
@@ -30,21 +32,40 @@ func newBanFilter(within netip.Prefix, origin string) (f banFilter, err error) {
 	return f, nil
 }
 
-func (f banFilter) matchesOrigin(b *bans.Ban) bool {
-	return (!f.byOrigin || b.Origin == f.origin) && (f.host == "" || b.Host == f.host)
+func (f banFilter) matchesMaker(b *bans.Ban) bool {
+	return (!f.byOrigin || b.Origin == f.origin) && (f.host == "" || b.Host == f.host) && (f.reason == "" || b.Reason == f.reason)
 }
 
 func (f banFilter) matches(b *bans.Ban) bool {
-	return f.matchesOrigin(b) && (!f.within.IsValid() || address.Covers(f.within, b.Prefix))
+	return f.matchesMaker(b) && (!f.within.IsValid() || address.Covers(f.within, b.Prefix))
 }
 
-func (e *Edge) listBans(now time.Time, f banFilter) []control.Ban {
-	return e.banRows(now, distinct(slices.DeleteFunc(e.table.All(), func(b bans.Ban) bool { return !b.Running(now) || !f.matches(&b) })))
+// mostListedRows bounds the memory that one answer takes.
+const mostListedRows = 250_000
+
+// selectBans includes the block lists only if the filter asks for them, or names a prefix.
+func (e *Edge) selectBans(now time.Time, f banFilter) ([]control.Ban, error) {
+	found := slices.DeleteFunc(e.table.All(), func(b bans.Ban) bool { return !b.Running(now) || !f.matches(&b) })
+	if f != (banFilter{}) && f.matchesMaker(&bans.Ban{Origin: bans.List}) {
+		listed, ok := e.table.ListedWithin(now, f.within, mostListedRows)
+		if !ok {
+			return nil, refusef("more than %d list entries match: ask for a narrower prefix, or another origin", mostListedRows)
+		}
+		found = append(found, listed...)
+	}
+	return e.banRows(now, distinct(found)), nil
+}
+
+// covering returns the bans, ended ones included, and the list entries that cover the whole prefix.
+func (e *Edge) covering(now time.Time, prefix netip.Prefix) []bans.Ban {
+	return distinct(append(e.table.Covering(prefix), e.table.ListedOver(now, prefix)...))
 }
 
 // distinct sorts list by address and drops repeats, in place.
 func distinct(list []bans.Ban) []bans.Ban {
-	order := func(a, b bans.Ban) int { return cmp.Or(a.Prefix.Compare(b.Prefix), cmp.Compare(a.Origin, b.Origin)) }
+	order := func(a, b bans.Ban) int {
+		return cmp.Or(a.Prefix.Compare(b.Prefix), cmp.Compare(a.Origin, b.Origin), cmp.Compare(a.Reason, b.Reason))
+	}
 	slices.SortFunc(list, order)
 	return slices.CompactFunc(list, func(a, b bans.Ban) bool { return order(a, b) == 0 })
 }
@@ -58,7 +79,7 @@ func (e *Edge) banRows(now time.Time, list []bans.Ban) []control.Ban {
 	rows := make([]control.Ban, len(list))
 	for i, b := range list {
 		rows[i] = control.Ban{
-			Prefix: b.Prefix, Origin: b.Origin.String(), Reason: b.Reason,
+			Prefix: b.Prefix, Origin: b.Origin.String(), Host: b.Host, Reason: b.Reason,
 			Since: date(now, b.Since), Expires: expiry(now, b.Expires),
 			Count: e.table.Count(now, &b), Soft: b.Soft,
 			Spared: e.lists.spared.Match(now, b.Prefix).Kind != allow.None,

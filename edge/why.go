@@ -24,7 +24,7 @@ func (e *Edge) why(now time.Time, addr netip.Addr) control.Why {
 		why.Reasons = append(why.Reasons, "never banned: it is "+describeSpared(entry))
 	}
 	var current, past []bans.Ban
-	for _, b := range distinct(e.table.Covering(address.Single(addr))) {
+	for _, b := range e.covering(now, address.Single(addr)) {
 		switch {
 		case b.Running(now):
 			current = append(current, b)

@@ -48,7 +48,7 @@ func (t *Table) sentence(now time.Time, c Charge, l *limits.Limits) (Ban, error)
 	ban := Ban{Prefix: c.Source, Origin: Auto, Reason: c.Reason, Since: now, Soft: c.Soft}
 	if old := s.get(c.Source); old != nil {
 		ban.Count, ban.LastOffence = old.Count, old.LastOffence
-	} else if len(s.byExpiry) >= s.quota && !t.evictEnded(now, s) {
+	} else if s.held() >= s.quota && !t.evictEnded(now, s) {
 		return Ban{}, ErrFull
 	}
 	if c.Soft {

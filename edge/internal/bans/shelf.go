@@ -3,6 +3,7 @@ package bans
 import (
 	"container/heap"
 	"net/netip"
+	"time"
 
 	"github.com/gaissmai/bart"
 )
@@ -11,12 +12,26 @@ import (
 type shelf struct {
 	quota    int
 	byPrefix bart.Table[*record]
-	byExpiry expiryHeap
+	// A ban moves from current to ended once it is seen to have ended, so that counting takes no search.
+	current, ended expiryHeap
 }
 
 type record struct {
 	Ban
+	heap      *expiryHeap
 	heapIndex int
+}
+
+func (s *shelf) held() int { return len(s.current) + len(s.ended) }
+
+func (s *shelf) all(yield func(*record) bool) {
+	for _, h := range [...]expiryHeap{s.current, s.ended} {
+		for _, r := range h {
+			if !yield(r) {
+				return
+			}
+		}
+	}
 }
 
 func (s *shelf) get(prefix netip.Prefix) *record {
@@ -25,19 +40,27 @@ func (s *shelf) get(prefix netip.Prefix) *record {
 }
 
 func (s *shelf) put(b Ban) {
-	if r := s.get(b.Prefix); r != nil {
-		r.Ban = b
-		heap.Fix(&s.byExpiry, r.heapIndex)
-		return
+	r := s.get(b.Prefix)
+	if r == nil {
+		r = new(record)
+		s.byPrefix.Insert(b.Prefix, r)
+	} else {
+		heap.Remove(r.heap, r.heapIndex)
 	}
-	r := &record{Ban: b}
-	s.byPrefix.Insert(b.Prefix, r)
-	heap.Push(&s.byExpiry, r)
+	r.Ban = b
+	heap.Push(&s.current, r)
 }
 
 func (s *shelf) remove(r *record) {
 	s.byPrefix.Delete(r.Prefix)
-	heap.Remove(&s.byExpiry, r.heapIndex)
+	heap.Remove(r.heap, r.heapIndex)
+}
+
+// retire moves the bans that have ended out of current.
+func (s *shelf) retire(now time.Time) {
+	for len(s.current) > 0 && !s.current[0].Running(now) {
+		heap.Push(&s.ended, heap.Pop(&s.current))
+	}
 }
 
 // expiryHeap keeps the ban that ends first on top.
@@ -53,7 +76,7 @@ func (h expiryHeap) Swap(i, j int) {
 
 func (h *expiryHeap) Push(x any) {
 	r := x.(*record)
-	r.heapIndex = len(*h)
+	r.heap, r.heapIndex = h, len(*h)
 	*h = append(*h, r)
 }
 

@@ -24,6 +24,9 @@ func (t *Table) judgeSubnet(now time.Time, ban Ban, l *limits.Limits) (Ban, bool
 		return Ban{}, false
 	}
 	subnet := l.Subnet(ban.Prefix.Addr())
+	if subnet.Bits() >= ban.Prefix.Bits() {
+		return Ban{}, false
+	}
 	n := t.neighbours[subnet]
 	if n == nil {
 		n = &neighbourhood{window: l.SubnetBanWindow}

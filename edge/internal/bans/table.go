@@ -5,15 +5,17 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/address"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 )
 
-// Table is safe for concurrent use.
+// Table is safe for concurrent use. At, Covering and All leave out the block lists.
 type Table struct {
 	decay time.Duration
+	lists atomic.Pointer[[]BlockList]
 
 	mu         sync.RWMutex
 	shelves    [originCount]shelf
@@ -27,9 +29,9 @@ func NewTable(host limits.Host, stored []Ban) *Table {
 	t := &Table{decay: host.LadderDecay, neighbours: map[netip.Prefix]*neighbourhood{}}
 	t.shelves[Auto].quota = host.AutoBans
 	t.shelves[Manual].quota = host.ManualBans
-	t.shelves[List].quota = host.ListEntries
 	t.shelves[Ipset].quota = host.ListEntries
-	t.shelves[Remote].quota = host.AutoBans
+	t.shelves[Remote].quota = host.RemoteBans
+	t.SetLists(nil)
 	for _, b := range stored {
 		t.shelves[b.Origin].put(b)
 	}
@@ -50,8 +52,8 @@ func (t *Table) Add(now time.Time, bans []Ban) (made, kept []Ban, err error) {
 			fresh[b.Prefix] = struct{}{}
 		}
 	}
-	if len(fresh) > 0 && len(s.byExpiry)+len(fresh) > s.quota {
-		return nil, nil, fmt.Errorf("no room for %d more manual bans: %d of %d are in use (host.manual_bans)", len(fresh), len(s.byExpiry), s.quota)
+	if len(fresh) > 0 && s.held()+len(fresh) > s.quota {
+		return nil, nil, fmt.Errorf("no room for %d more manual bans: %d of %d are in use (host.manual_bans)", len(fresh), s.held(), s.quota)
 	}
 	for _, b := range bans {
 		b.Origin = Manual
@@ -72,7 +74,7 @@ func (t *Table) Put(b Ban) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	s := &t.shelves[Remote]
-	if s.get(b.Prefix) == nil && len(s.byExpiry) >= s.quota && !t.evictEnded(time.Now(), s) {
+	if s.get(b.Prefix) == nil && s.held() >= s.quota && !t.evictEnded(time.Now(), s) {
 		return ErrFull
 	}
 	t.put(b)
@@ -90,7 +92,7 @@ func (t *Table) Replace(origin Origin, bans []Ban) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	s := &t.shelves[origin]
-	for _, r := range slices.Clone(s.byExpiry) {
+	for _, r := range slices.Collect(s.all) {
 		if _, ok := wanted[r.Prefix]; !ok {
 			t.remove(r)
 		}
@@ -120,7 +122,7 @@ func (t *Table) Sweep(now time.Time) {
 	defer t.mu.Unlock()
 	var spent []*record
 	for _, origin := range []Origin{Auto, Manual, Remote} {
-		for _, r := range t.shelves[origin].byExpiry {
+		for r := range t.shelves[origin].all {
 			if !r.Running(now) && t.Count(now, &r.Ban) == 0 {
 				spent = append(spent, r)
 			}
@@ -137,11 +139,14 @@ func (t *Table) Sweep(now time.Time) {
 // Blocks reports whether a running ban covers addr, and if so whether the block list does.
 func (t *Table) Blocks(now time.Time, addr netip.Addr) (banned, listed bool) {
 	single := address.Single(addr)
+	if t.listed(now, single) {
+		return true, true
+	}
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	for _, origin := range [...]Origin{List, Auto, Manual, Ipset, Remote} {
+	for _, origin := range [...]Origin{Auto, Manual, Ipset, Remote} {
 		if t.blocks(now, origin, single) {
-			return true, origin == List
+			return true, false
 		}
 	}
 	return false, false
@@ -186,11 +191,11 @@ func (t *Table) All() []Ban {
 	defer t.mu.RUnlock()
 	size := 0
 	for i := range t.shelves {
-		size += len(t.shelves[i].byExpiry)
+		size += t.shelves[i].held()
 	}
 	all := make([]Ban, 0, size)
 	for i := range t.shelves {
-		for _, r := range t.shelves[i].byExpiry {
+		for r := range t.shelves[i].all {
 			all = append(all, r.Ban)
 		}
 	}
@@ -200,15 +205,14 @@ func (t *Table) All() []Ban {
 // Fill returns how many of an origin's bans are running, how many records it
 // holds with the ended ones, and its quota.
 func (t *Table) Fill(now time.Time, origin Origin) (running, held, quota int) {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	s := &t.shelves[origin]
-	for _, r := range s.byExpiry {
-		if r.Running(now) {
-			running++
-		}
+	if origin == List {
+		return t.listFill(now)
 	}
-	return running, len(s.byExpiry), s.quota
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := &t.shelves[origin]
+	s.retire(now)
+	return len(s.current), s.held(), s.quota
 }
 
 // Count returns b's rung on the ladder after decay.
@@ -216,10 +220,10 @@ func (t *Table) Count(now time.Time, b *Ban) int { return b.countAt(now, t.decay
 
 // evictEnded removes the ban that ended first, if any has.
 func (t *Table) evictEnded(now time.Time, s *shelf) bool {
-	if len(s.byExpiry) == 0 || s.byExpiry[0].Running(now) {
+	if s.retire(now); len(s.ended) == 0 || s.ended[0].Running(now) {
 		return false
 	}
-	t.remove(s.byExpiry[0])
+	t.remove(s.ended[0])
 	return true
 }
 

@@ -10,14 +10,15 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/allow"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
+	"github.com/hv-edge/hv-edge/edge/internal/prefixset"
 )
 
 func (s *scene) blockList(prefixes ...string) {
-	var list []bans.Ban
+	var list []netip.Prefix
 	for _, p := range prefixes {
-		list = append(list, bans.Ban{Prefix: netip.MustParsePrefix(p)})
+		list = append(list, netip.MustParsePrefix(p))
 	}
-	s.table.Replace(bans.List, list)
+	s.table.SetLists([]bans.BlockList{{Set: prefixset.Of(list...), Typed: true}})
 }
 
 func TestTheFirstFailingCheckNamesTheVerdict(t *testing.T) {

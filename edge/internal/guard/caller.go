@@ -2,12 +2,10 @@ package guard
 
 import (
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/address"
 	"github.com/hv-edge/hv-edge/edge/internal/allow"
-	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 )
 
@@ -58,9 +56,9 @@ func (g *Guard) identify(now time.Time, addr netip.Addr, hearsay bool) caller {
 		if c.class = relay; kind == allow.Loopback {
 			c.class = exempt
 		}
-		// Public block lists cover loopback and the private ranges wholesale, so
-		// only an entry for this very address shows that the operator means it.
-		if slices.ContainsFunc(g.cfg.Bans.At(address.Single(addr)), func(b bans.Ban) bool { return b.Origin == bans.List }) {
+		// Public block lists name loopback and private addresses, so only an entry
+		// that the operator typed for this very address shows that they mean it.
+		if g.cfg.Bans.Singles(addr) {
 			c.barred = Blacklisted
 		}
 	}

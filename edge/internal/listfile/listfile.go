@@ -1,114 +1,166 @@
-// Package listfile reads a file of addresses and prefixes, and follows its changes.
+// Package listfile reads the address lists that operators have, recognising each format by its content.
 package listfile
 
 import (
-	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
+	"iter"
 	"net/netip"
-	"os"
+	"regexp"
 	"strings"
+	"time"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/hv-edge/hv-edge/edge/internal/address"
+	"github.com/hv-edge/hv-edge/edge/internal/prefixset"
 )
 
-const (
-	maxFileBytes = 64 << 20
-	maxLineBytes = 64 << 10
+// Parsed is what a list means.
+type Parsed struct {
+	Format string
+	Set    *prefixset.Set
+	// Skipped counts the entries that have ended, or never were bans.
+	Skipped int
+	// Warnings are about the way that the file was read.
+	Warnings []string
+}
+
+// parser is the state that every format's reader shares.
+type parser struct {
+	Parsed
+	// text is in lower case, with lines that end in \n.
+	text string
+	now  time.Time
+	// line is where an error would be. Zero leaves that to be found from its text.
+	line    int
+	entries prefixset.Builder
+	added   int
+	most    int
+	// sets names the sets of an export that gave entries.
+	sets []string
+}
+
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
+// Parse reads a whole list of at most maxEntries, or says which line is wrong
+// and why. Timeouts count from now.
+func Parse(data []byte, now time.Time, maxEntries int) (Parsed, error) {
+	decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return Parsed{}, fmt.Errorf("line 1: %w", err)
+	}
+	p := &parser{text: strings.ToLower(lineEnds.Replace(string(decoded))), now: now, most: maxEntries}
+	if err := p.read(); err != nil {
+		if bad, ok := errors.AsType[entryError](err); ok && p.line == 0 {
+			p.line = p.lineAt(strings.Index(p.text, `"`+bad.text+`"`))
+		}
+		return Parsed{}, fmt.Errorf("line %d: %w", max(p.line, 1), err)
+	}
+	if len(p.sets) > 1 {
+		p.Warnings = append(p.Warnings, fmt.Sprintf("it joins %d sets into one list: %.200q", len(p.sets), strings.Join(p.sets, ", ")))
+	}
+	p.Set = p.entries.Set()
+	return p.Parsed, nil
+}
+
+var (
+	pythonList = regexp.MustCompile(`^\[[\s{]*u?'`)
+	jsonStart  = regexp.MustCompile(`^(\{|\[\s*([\[\]{"]|$)|null$)`)
+	nftStart   = regexp.MustCompile(`^table\s.*\{`)
+	ipsetStart = regexp.MustCompile(`^(create\s+\S+\s+\w+:|add\s+\S+\s+[0-9a-f]*[.:])`)
 )
 
-// Parse reads one address or prefix per line. A # or ; starts a comment.
-func Parse(r io.Reader, maxEntries int) ([]netip.Prefix, error) {
-	lines := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
-	lines.Buffer(nil, maxLineBytes)
-	var prefixes []netip.Prefix
-	number := 1
-	for ; lines.Scan(); number++ {
-		text := lines.Text()
-		if i := strings.IndexAny(text, "#;"); i >= 0 {
-			text = text[:i]
+// read chooses a reader by the first line that is not a comment.
+func (p *parser) read() error {
+	if at := strings.IndexByte(p.text, 0); at >= 0 {
+		p.line = p.lineAt(at)
+		return errors.New("this is not text; unpack a compressed list first")
+	}
+	first := ""
+	for first = range p.lines() {
+		break
+	}
+	switch {
+	case strings.HasPrefix(first, "<"):
+		return errors.New("this is a web page, not a list; it may be a server's error page")
+	case pythonList.MatchString(first):
+		return p.readFail2banBanned()
+	case jsonStart.MatchString(first):
+		return p.readJSON()
+	case nftStart.MatchString(first):
+		return p.readNftText()
+	case ipsetStart.MatchString(first):
+		return p.readIpset("ipset-save", p.ipsetSaveMembers)
+	case strings.HasPrefix(first, "name: ") && strings.Contains(p.text, "\nmembers:"):
+		return p.readIpset("ipset-list", p.ipsetListMembers)
+	case strings.HasPrefix(first, "status for the jail"):
+		return p.readFail2banStatus()
+	}
+	for _, f := range lineFormats {
+		if f.shape.MatchString(first) {
+			return p.readLines(f)
 		}
-		if text = strings.TrimSpace(text); text == "" {
-			continue
+	}
+	if table, ok := p.findTable(); ok {
+		return p.readTable(table)
+	}
+	return p.readPlain()
+}
+
+// lines yields the lines that are neither blank nor comments, trimmed, and keeps p.line.
+func (p *parser) lines() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		number := 0
+		for line := range strings.Lines(p.text) {
+			number++
+			// Joining two files leaves a byte-order mark inside.
+			line = strings.TrimSpace(strings.TrimPrefix(line, "\ufeff"))
+			if line == "" || line[0] == '#' || line[0] == ';' || strings.HasPrefix(line, `"#`) || strings.HasPrefix(line, "//") {
+				continue
+			}
+			if p.line = number; !yield(line) {
+				return
+			}
 		}
-		prefix, err := address.ParsePrefix(text)
-		if err != nil {
-			return nil, fmt.Errorf("line %d: %w", number, err)
-		}
-		if len(prefixes) == maxEntries {
-			return nil, fmt.Errorf("line %d: more than %d entries (host.list_entries)", number, maxEntries)
-		}
-		prefixes = append(prefixes, prefix)
 	}
-	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return nil, fmt.Errorf("line %d: longer than %d bytes", number, maxLineBytes)
-	}
-	return prefixes, lines.Err()
 }
 
-// File is a list file and its last good contents. It is not safe for concurrent use.
-type File struct {
-	Path     string
-	Prefixes []netip.Prefix
-	// Err says why the file as it stands was refused.
-	Err error
-
-	maxEntries   int
-	read, polled fs.FileInfo
+func (p *parser) lineAt(offset int) int {
+	return 1 + strings.Count(p.text[:min(max(offset, 0), len(p.text))], "\n")
 }
 
-// Open reads the file for the first time.
-func Open(path string, maxEntries int) (*File, error) {
-	f := &File{Path: path, maxEntries: maxEntries}
-	info, err := os.Stat(path)
-	if err != nil {
-		return nil, err
-	}
-	return f, f.load(info)
-}
-
-// Poll reads the file again if it has changed, and reports whether Prefixes
-// was replaced. It waits until two polls agree, so as not to catch a file half written.
-func (f *File) Poll() (replaced bool) {
-	info, err := os.Stat(f.Path)
-	if err != nil {
-		f.Err, f.read = err, nil
-		return false
-	}
-	settled := same(info, f.polled)
-	if f.polled = info; !settled || same(info, f.read) {
-		return false
-	}
-	f.Err = f.load(info)
-	return f.Err == nil
-}
-
-func same(a, b fs.FileInfo) bool {
-	return b != nil && os.SameFile(a, b) && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime())
-}
-
-func (f *File) load(info fs.FileInfo) error {
-	if !info.Mode().IsRegular() {
-		return fmt.Errorf("%s: not a regular file", f.Path)
-	}
-	if info.Size() > maxFileBytes {
-		return fmt.Errorf("%s: larger than %d MiB", f.Path, maxFileBytes>>20)
-	}
-	file, err := os.Open(f.Path)
+// add takes an address, a prefix or a range. The zero expires means never.
+func (p *parser) add(text string, expires time.Time) error {
+	prefixes, err := parseEntry(make([]netip.Prefix, 0, 1), text)
 	if err != nil {
 		return err
 	}
-	defer file.Close()
-	f.read = info
-	prefixes, err := Parse(file, f.maxEntries)
-	if err != nil {
-		return fmt.Errorf("%s: %w", f.Path, err)
+	return p.addPrefixes(prefixes, expires)
+}
+
+func (p *parser) addPrefixes(prefixes []netip.Prefix, expires time.Time) error {
+	if !expires.IsZero() && !expires.After(p.now) {
+		p.Skipped++
+		return nil
 	}
-	f.Prefixes = prefixes
+	if p.added += len(prefixes); p.added > p.most {
+		return fmt.Errorf("more than %d entries", p.most)
+	}
+	for _, prefix := range prefixes {
+		p.entries.Add(prefix, expires)
+	}
 	return nil
+}
+
+// after returns the time that a number of seconds from now stands for.
+func (p *parser) after(seconds uint64) time.Time {
+	return p.now.Add(time.Duration(min(seconds, 1<<32)) * time.Second)
+}
+
+func (p *parser) enterSet(name string) {
+	if name = cmp.Or(name, "?"); len(p.sets) == 0 || p.sets[len(p.sets)-1] != name {
+		p.sets = append(p.sets, name)
+	}
 }

@@ -1,11 +1,9 @@
 package cli
 
 import (
-	"encoding/csv"
 	"net/url"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -20,7 +18,6 @@ var banOrders = map[string]func(a, b control.Ban) int{
 	// The newest come last, where a terminal leaves them in view.
 	"age": func(a, b control.Ban) int { return a.Since.Compare(b.Since) },
 	"left": func(a, b control.Ban) int {
-		never := time.Unix(1<<40, 0)
 		return valueOr(a.Expires, never).Compare(valueOr(b.Expires, never))
 	},
 }
@@ -34,20 +31,28 @@ func valueOr[T any](p *T, fallback T) T {
 
 func (a *app) bansCommand() *cobra.Command {
 	var only selection
-	var order string
+	var order, format string
 	var asCSV bool
 	command := a.withJSON(&cobra.Command{
 		Use:   "bans",
 		Short: "Show the ban table",
+		Long:  "Show the ban table. The block lists' entries appear with --origin list or --within.",
 		Example: `  hv-edge bans --sort age | tail
-  hv-edge bans --within 198.51.100.0/24 --origin auto`,
+  hv-edge bans --within 198.51.100.0/24 --origin auto
+  hv-edge bans --format ipset | ipset restore`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if banOrders[order] == nil {
 				return usagef("--sort: %q is not address, age or left", order)
 			}
-			if asCSV && a.json {
-				return usagef("choose one of --csv and --json")
+			if asCSV && format != "" || a.json && (asCSV || format != "") {
+				return usagef("choose one of --format, --csv and --json")
+			}
+			if asCSV {
+				format = "csv"
+			}
+			if format != "" && banFormats[format] == nil {
+				return usagef("--format: %q is not csv, plain, ipset or nft", format)
 			}
 			query := url.Values{"within": {string(only.within.AppendTo(nil))}, "origin": {only.origin}}
 			bans, err := socket.Get[[]control.Ban](command.Context(), a.stateDir, control.RouteBans, query)
@@ -55,12 +60,17 @@ func (a *app) bansCommand() *cobra.Command {
 				return err
 			}
 			slices.SortStableFunc(bans, banOrders[order])
-			if asCSV {
-				return a.writeBansCSV(bans)
+			if format != "" {
+				banFormats[format](a.out, time.Now(), bans)
+				return nil
 			}
 			return show(a, bans, func() {
 				a.printBansWithTotal(bans)
-				if status, err := a.status(command); err == nil && status.Mode.Name == "observe" {
+				status, err := a.status(command)
+				if listed := status.Bans["list"]; listed > 0 && only == (selection{}) {
+					a.say("The block lists hold %s more: see \"hv-edge lists show\".", figure(listed))
+				}
+				if err == nil && status.Mode.Name == "observe" {
 					a.say("%s", observingNote)
 				}
 			})
@@ -68,7 +78,8 @@ func (a *app) bansCommand() *cobra.Command {
 	})
 	only.addFlags(command)
 	command.Flags().StringVar(&order, "sort", "address", "sort by `column`: address, age (newest last) or left")
-	command.Flags().BoolVar(&asCSV, "csv", false, "print CSV")
+	command.Flags().BoolVar(&asCSV, "csv", false, "the same as --format csv")
+	command.Flags().StringVar(&format, "format", "", "export in this `format`: csv, plain, ipset (for ipset restore) or nft (for nft -f)")
 	return command
 }
 
@@ -105,25 +116,8 @@ func (a *app) printBans(bans []control.Ban) {
 }
 
 func originOf(b control.Ban) string {
-	return b.Origin
-}
-
-func (a *app) writeBansCSV(bans []control.Ban) error {
-	rows := [][]string{{"prefix", "origin", "reason", "since", "expires", "count"}}
-	for _, b := range bans {
-		expires := ""
-		if b.Expires != nil {
-			expires = b.Expires.Format(time.RFC3339)
-		}
-		rows = append(rows, []string{b.Prefix.String(), originOf(b), notAFormula(b.Reason), b.Since.Format(time.RFC3339), expires, strconv.Itoa(b.Count)})
+	if b.Host == "" {
+		return b.Origin
 	}
-	return csv.NewWriter(a.out).WriteAll(rows)
-}
-
-// notAFormula makes a spreadsheet take the cell as text.
-func notAFormula(cell string) string {
-	if cell = printable(cell); strings.IndexAny(cell, "=+-@") == 0 {
-		return "'" + cell
-	}
-	return cell
+	return b.Origin + ":" + b.Host
 }

@@ -1,0 +1,68 @@
+package prefixset
+
+import (
+	"bytes"
+	"encoding/binary"
+	"net/netip"
+	"slices"
+	"sort"
+	"time"
+)
+
+// Builder collects the entries of a Set. The zero Builder is ready for use.
+type Builder struct{ groups map[shape]*group }
+
+// Add takes a valid, masked prefix. Of two entries for one prefix, the longer-lived
+// counts. An expiry is rounded up to a second, and one after 2106 never comes.
+func (b *Builder) Add(p netip.Prefix, expires time.Time) {
+	g := b.groups[shapeOf(p)]
+	if g == nil {
+		if b.groups == nil {
+			b.groups = map[shape]*group{}
+		}
+		g = &group{shape: shapeOf(p)}
+		b.groups[g.shape] = g
+	}
+	end := int64(never)
+	if !expires.IsZero() {
+		end = min(max(expires.Add(time.Second-1).Unix(), 0), never)
+	}
+	wide := p.Addr().As16()
+	g.records = binary.BigEndian.AppendUint32(append(g.records, wide[len(wide)-g.addrBytes:]...), uint32(end))
+}
+
+// Set returns what has been added.
+func (b *Builder) Set() *Set {
+	var groups []group
+	for _, g := range b.groups {
+		sort.Sort(g)
+		kept := make([]byte, 0, len(g.records))
+		for i := range g.Len() {
+			// The expiry is part of the order, so the last of a run lives longest.
+			if i+1 == g.Len() || !bytes.Equal(g.key(i), g.key(i+1)) {
+				kept = append(kept, g.record(i)...)
+			}
+		}
+		groups = append(groups, group{g.shape, kept})
+	}
+	slices.SortFunc(groups, func(a, b group) int { return a.compare(b.shape) })
+	return newSet(groups)
+}
+
+// Of returns the set of these masked prefixes, which never end.
+func Of(prefixes ...netip.Prefix) *Set {
+	var b Builder
+	for _, p := range prefixes {
+		b.Add(p, time.Time{})
+	}
+	return b.Set()
+}
+
+func (g *group) Less(i, j int) bool { return bytes.Compare(g.record(i), g.record(j)) < 0 }
+
+func (g *group) Swap(i, j int) {
+	var spare [16 + expiryBytes]byte
+	copy(spare[:], g.record(i))
+	copy(g.record(i), g.record(j))
+	copy(g.record(j), spare[:])
+}
