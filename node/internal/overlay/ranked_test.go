@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
@@ -27,10 +28,10 @@ func TestBestPeersAreGreetedFirstAndDemotedOnesNotRecommended(t *testing.T) {
 		records = append(records, record)
 	}
 	o.Caller.Ranks.Lied(records[0].ID, "a test")
-	for i := len(records) - 1; i >= 0; i-- {
+	for _, want := range slices.Backward(records) {
 		entry, _ := o.mostUrgent()
-		if entry.ID != records[i].ID {
-			t.Fatalf("greeted %v before %v", entry.Address, records[i].Address)
+		if entry.ID != want.ID {
+			t.Fatalf("greeted %v before %v", entry.Address, want.Address)
 		}
 		o.Table.Greeted(entry.ID, now)
 	}
