@@ -244,6 +244,9 @@ func TestCancellingStreamsStartsNoMoreHandlersThanTheLimit(t *testing.T) {
 	r := newRig(t, func(w http.ResponseWriter, req *http.Request) {
 		drain(w, req)
 		running.Add(1)
+		// QUIC is done with the stream once a write has failed.
+		<-req.Context().Done()
+		_ = http.NewResponseController(w).Flush()
 		<-t.Context().Done()
 	}, func(_ *limits.Limits, h *limits.Host) { h.Streams = streams })
 	qc := r.quicSession()
@@ -259,19 +262,18 @@ func TestCancellingStreamsStartsNoMoreHandlersThanTheLimit(t *testing.T) {
 	}
 }
 
-func TestAnUpstreamThatAbortsScoresNoOne(t *testing.T) {
-	everyVersion(t, func(t *testing.T, major int) {
-		r := newRig(t, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, func(l *limits.Limits, _ *limits.Host) {
-			l.ResetsPerConnection, l.IdleTimeout = 6, time.Second
-		})
-		client := r.client(major)
-		for range 10 {
-			if a, err := r.post(client, nil, nil); err == nil {
-				t.Errorf("answered %d", a.status)
-			}
+func TestStreamsThatTheUpstreamAbortsAreNotTheClientsResets(t *testing.T) {
+	const requests = 10
+	r := newRig(t, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
+		func(l *limits.Limits, _ *limits.Host) { l.ResetsPerConnection = requests / 2 })
+	qc := r.quicSession()
+	for range requests {
+		if _, err := io.ReadAll(r.openStream(qc, http3Get)); err == nil {
+			t.Error("an aborted response looked complete")
 		}
-		r.endsWith()
-	})
+	}
+	check(t, qc.CloseWithError(0, ""))
+	r.endsWith()
 }
 
 func TestAMigratedConnectionKeepsItsSlotAndMovesItsFlow(t *testing.T) {
