@@ -208,22 +208,32 @@ func (w *world) replacementHeals() {
 	w.grow(replaced)
 	posts = settle(w, "the replacement", posts, len(posts)*3/4, func(p published) bool { return routed(w.hosts, p.location) })
 
-	var whole, healed, lost int
+	before := map[published]int{}
 	for _, p := range posts {
+		before[p] = len(w.holders(w.responsible(p.location), p))
+	}
+	var whole, healed, lost int
+	done := map[published]bool{}
+	// A host that has yet to hear of nearer ones can end a walk early, so one read need not do.
+	settle(w, "the first read", posts, len(posts), func(p published) bool {
+		if done[p] {
+			return true
+		}
 		responsible := w.responsible(p.location)
-		before := len(w.holders(responsible, p))
 		found := slices.Contains(w.read(w.anyClient(), p.location), p.id)
-		switch after := len(w.holders(responsible, p)); {
-		case found && before >= copies:
+		switch {
+		case found && before[p] >= copies:
 			whole++
-		case found && after >= copies:
+		case found && len(w.holders(responsible, p)) >= copies:
 			healed++
-		case !found && len(responsible)-before >= copies:
+		case !found && len(responsible)-before[p] >= copies:
 			lost++ // the walk can end at three responsible hosts that never had it
 		default:
-			w.Errorf("found %v, with %d copies before and %d after, on %d responsible hosts", found, before, after, len(responsible))
+			return false
 		}
-	}
+		done[p] = true
+		return true
+	})
 	w.Logf("a third replaced at once: %d posts untouched, %d healed, %d not found", whole, healed, lost)
 	if healed < len(posts)/4 {
 		w.Error("too few posts were healed")
