@@ -20,6 +20,7 @@ contents:
   - {src: "${STAGE}/completion.fish", dst: /usr/share/fish/vendor_completions.d/hv-edge.fish, expand: true}
   - {src: "${STAGE}/completion.zsh", dst: /usr/share/zsh/vendor-completions/_hv-edge, expand: true, packager: deb}
   - {src: "${STAGE}/completion.zsh", dst: /usr/share/zsh/site-functions/_hv-edge, expand: true, packager: rpm}
+  - {src: scripts/fail2ban/hv-edge.conf, dst: /etc/fail2ban/action.d/hv-edge.conf, type: "config|noreplace"}
   - {src: docs, dst: /usr/share/doc/hv-edge, type: tree}
   - {src: LICENSE, dst: /usr/share/doc/hv-edge/copyright}
 scripts:

@@ -78,7 +78,9 @@ witnessed() { nft -j list counter ip witness "$1" | jq '.nftables[1].counter.pac
 snapshot() {
 	find /etc /usr/local /var/lib/hv-edge /run/hv-edge ! -name '*-' ! -name .pwd.lock 2>/dev/null | sort || true
 	cat /etc/passwd /etc/group
-	nft list ruleset
+	# iptables keeps its own empty tables once it has been used.
+	nft list ruleset | grep -i 'hv.edge' || true
+	ipset list -name
 	ip link show eth0 | grep -c xdp || true
 }
 
@@ -199,6 +201,7 @@ after_reboot() {
 	without_leak 1.0.1/hv-edge-linux-amd64 install
 	status_is '.version == "v1.0.1"'
 	hv-edge uninstall --purge
+	dpkg --purge hv-edge
 	snapshot | diff pristine -
 }
 

@@ -54,11 +54,16 @@ StandardOutput=append:/dev/ttyS1
 UNIT
 mkdir -p "$work/root/etc/systemd/system/multi-user.target.wants"
 ln -s ../system-test.service "$work/root/etc/systemd/system/multi-user.target.wants/"
+# The machine has no devices to discover and no one to log in, and emulation is slow.
+for unit in getty.target systemd-udevd.service systemd-udevd-control.socket systemd-udevd-kernel.socket \
+	systemd-udev-trigger.service systemd-logind.service e2scrub_reap.service timers.target; do
+	ln -sf /dev/null "$work/root/etc/systemd/system/$unit"
+done
 mke2fs -q -t ext4 -d "$work/root" "$work/disk" 3G >/dev/null
 
 timeout --foreground 30m qemu-system-x86_64 -accel "${ACCEL:-tcg}" -nic none -smp 2 -m 2048 -display none -monitor none \
 	-drive "file=$work/disk,format=raw,if=none,id=disk,cache=unsafe" -device nvme,drive=disk,serial=disk \
 	-kernel "$cache"/root/boot/vmlinuz-* \
-	-append 'root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet mitigations=off systemd.mask=getty.target' \
+	-append 'root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet mitigations=off' \
 	-serial "file:$cache/console.log" -serial stdio </dev/null | tee "$work/log"
 grep -q '^PASSED' "$work/log" || { echo "the system test failed; the console is in $cache/console.log" >&2; exit 1; }

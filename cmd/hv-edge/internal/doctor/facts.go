@@ -157,8 +157,11 @@ func interfaces() (found []iface, all []netip.Addr) {
 }
 
 func driverOf(link netlink.Link) string {
-	if driver, err := os.Readlink("/sys/class/net/" + link.Attrs().Name + "/device/driver"); err == nil {
-		return filepath.Base(driver)
+	if socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0); err == nil {
+		defer unix.Close(socket)
+		if info, err := unix.IoctlGetEthtoolDrvinfo(socket, link.Attrs().Name); err == nil {
+			return unix.ByteSliceToString(info.Driver[:])
+		}
 	}
 	return link.Type()
 }

@@ -12,8 +12,8 @@ import (
 var oldestTested = []int{6, 1}
 
 // nativeDrivers are the common ones with XDP support of their own.
-var nativeDrivers = strings.Fields(`bnxt_en bond ena gve hv_netvsc i40e ice igb igc ixgbe ixgbevf mana mlx4_core
-	mlx5_core mvneta mvpp2 nfp qede sfc tuntap veth vif virtio_net vmxnet3`)
+var nativeDrivers = strings.Fields(`bnxt_en bonding ena gve hv_netvsc i40e ice igb igc ixgbe ixgbevf mana mlx4_core
+	mlx5_core mvneta mvpp2 nfp qede sfc tun veth vif virtio_net vmxnet3`)
 
 func (e *exam) checkKernel() {
 	var major, minor int

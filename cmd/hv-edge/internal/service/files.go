@@ -6,7 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"os"
-	"strings"
+	"regexp"
 	"text/template"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
@@ -63,7 +63,9 @@ func (s Settings) Load() (*config.Config, error) {
 	}
 	loaded, err := config.Load(file.Name())
 	if err != nil {
-		return nil, errors.New(strings.ReplaceAll(err.Error(), file.Name(), "the new configuration"))
+		// The file and its line mean nothing to someone who typed a flag.
+		place := regexp.MustCompile(regexp.QuoteMeta(file.Name()) + `(:\d+)*: `)
+		return nil, errors.New(place.ReplaceAllString(err.Error(), ""))
 	}
 	return loaded, nil
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/daemon"
@@ -49,6 +50,8 @@ func (h Host) Install(ctx context.Context, release Release) (*Plan, error) {
 	i.planFiles()
 	if h.System != nil {
 		i.planAccount(ctx)
+	} else if users, _ := os.ReadFile(h.Path("/etc/passwd")); !strings.Contains("\n"+string(users), "\n"+Account+":") {
+		i.receipt.MadeAccount = true // when the image boots
 	}
 	if err := i.planReceipt(); err != nil {
 		return nil, err
