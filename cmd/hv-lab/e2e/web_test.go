@@ -65,9 +65,9 @@ func hostSite(t *testing.T, l *lab.Lab) {
 	t.Cleanup(func() { server.Close() })
 }
 
-func beforeSite(t *testing.T, settings string, programs ...string) *rig {
+func beforeSite(t *testing.T, settings string) *rig {
 	t.Helper()
-	r := started(t, siteSettings+settings, programs...)
+	r := started(t, siteSettings+settings)
 	hostSite(t, r.lab)
 	return r
 }

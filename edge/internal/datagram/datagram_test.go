@@ -39,11 +39,11 @@ func newRig(t *testing.T, change func(*limits.Host)) rig {
 
 func flow(remote string) Flow { return Flow{netip.MustParseAddrPort(remote), 443} }
 
-func (r rig) expect(t *testing.T, remote string, ms time.Duration, sent, want int) {
+func (r rig) expect(t *testing.T, remote string, ms, sent, want int) {
 	t.Helper()
 	passed := 0
 	for range sent {
-		if r.Pass(r.start.Add(ms*time.Millisecond), flow(remote)) {
+		if r.Pass(r.start.Add(time.Duration(ms)*time.Millisecond), flow(remote)) {
 			passed++
 		}
 	}

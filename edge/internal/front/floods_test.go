@@ -39,7 +39,10 @@ func TestHTTP2FloodsAreCutAndScored(t *testing.T) {
 			r := newRig(t, hold, func(l *limits.Limits, _ *limits.Host) { l.ResetsPerConnection = 100 })
 			session, framer := r.http2Session()
 			go func() { _, _ = io.Copy(io.Discard, session) }()
-			for n := uint32(0); n < 3000 && step(framer, n) == nil; n++ {
+			for n := range uint32(3000) {
+				if step(framer, n) != nil {
+					break
+				}
 			}
 			r.eventually("it is cut", func() bool { return r.events(journal.Closed) != nil })
 			if scored := r.events(journal.Scored); len(scored) == 0 || !strings.Contains(scored[0], "flood") {
