@@ -90,7 +90,7 @@ func (c *Config) sections() []section {
 			{"auto_bans", quota.at(&h.AutoBans), "automatic bans, with their history"},
 			{"manual_bans", quota.at(&h.ManualBans), "bans made by hand"},
 			{"remote_bans", quota.at(&h.RemoteBans), "bans shared by other hosts"},
-			{"list_entries", quota.at(&h.ListEntries), "entries in each list"},
+			{"list_entries", quota.at(&h.ListEntries), "entries of the allow lists, the proxy lists, and a followed ipset"},
 			{"ladder_decay", period.at(&h.LadderDecay), "good conduct that takes a source down one rung"},
 			{"sweep_every", period.at(&h.SweepEvery), "how often to forget quiet sources and spent bans"},
 			{"forget_after", period.at(&h.ForgetAfter), "how long a source must be quiet for that"},
