@@ -23,6 +23,9 @@ const small, large = 4 << 10, 96 << 10
 
 // against runs a client that has measured honest peers before it meets the suspect.
 func against(t *testing.T, l line, c conduct, play func(s *stage, a *Agent, suspect *actor)) {
+	if testing.Short() {
+		t.Skip("moves megabytes")
+	}
 	perform(t, 5, func(s *stage) {
 		a := s.client(Config{})
 		s.read(a, s.publish(8, large)...)
