@@ -61,6 +61,7 @@ func (a *Agent) verifyFeedback(encoded []byte, l bucket.Location, best feedback.
 		return nil, err
 	}
 	r := &replica[*feedback.Bundle]{bundle: b, encoded: encoded, origin: b.Peer.ID, empty: len(b.Records) == 0, intact: true}
+	r.stale = a.outlived(b.Time)
 	for _, record := range b.Records {
 		if held, ok := best[record.Key]; ok && held == record {
 			continue

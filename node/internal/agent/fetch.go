@@ -33,6 +33,8 @@ const (
 	// originSlack is how many bits farther than the responsible servers a cached
 	// bundle's originator may be, and still count as one of them.
 	originSlack = 2
+	// cachedLife is how long caches keep a bundle that may still change.
+	cachedLife = 5 * time.Minute
 	// maxCached is how many of one answer's cached bundles are looked at.
 	maxCached = 5
 	// maxHaul ends a walk whose answers hold this many bytes.
@@ -63,6 +65,7 @@ type replica[B any] struct {
 	origin  wire.Hash
 	empty   bool
 	intact  bool         // every item verified, so it may be passed on
+	stale   bool         // no honest cache still has it
 	holder  *roster.Peer // the originator, if it sent the bundle itself
 }
 
@@ -175,7 +178,7 @@ func (h *haul[B]) receiveOwn(p *roster.Peer, encoded []byte) error {
 	if own.origin != p.Record.ID {
 		return errors.New("server sent another's bundle as its own")
 	}
-	own.holder = p
+	own.holder, own.stale = p, false
 	h.keep(own, p)
 	return nil
 }
@@ -186,12 +189,29 @@ func (h *haul[B]) keep(r *replica[B], from *roster.Peer) {
 	}
 	h.replicas = slices.DeleteFunc(h.replicas, func(held *replica[B]) bool { return held.origin == r.origin })
 	h.replicas = append(h.replicas, r)
-	// Any server can sign a bundle, so those of far ones must not end the walk.
-	if wire.Agreement(r.origin, h.location.ID) < h.roster.Frontier(h.location.ID)-originSlack && r.holder == nil {
+	// Any server can sign a bundle or replay an old one, so those must not end the walk.
+	if r.stale || r.holder == nil && wire.Agreement(r.origin, h.location.ID) < h.roster.Frontier(h.location.ID)-originSlack {
 		return
 	}
 	if agreement := wire.Agreement(from.Record.ID, h.location.ID); len(h.origins) == 0 || agreement < h.reach {
 		h.reach = agreement
 	}
 	h.origins = append(h.origins, r.origin)
+}
+
+// delivered counts the origins, less any server that answered for the bucket
+// although the roster now knows of three nearer ones.
+func (h *haul[B]) delivered() int {
+	count, frontier := len(h.origins), h.roster.Frontier(h.location.ID)
+	for _, r := range h.replicas {
+		if r.holder != nil && wire.Agreement(r.origin, h.location.ID) < frontier {
+			count--
+		}
+	}
+	return count
+}
+
+// outlived reports whether caches have dropped a live bundle signed then, even by a wrong clock.
+func (a *Agent) outlived(signed wire.Millis) bool {
+	return signed < wire.MillisOf(a.now()).Add(-cachedLife-a.rules.FutureLimit)
 }

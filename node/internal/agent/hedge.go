@@ -119,7 +119,7 @@ func (r *race[B]) launch(ctx context.Context) {
 }
 
 func (r *race[B]) wantsMore() bool {
-	expected := len(r.origins)
+	expected := r.delivered()
 	for _, f := range r.flights {
 		switch {
 		case !f.late && !r.critical:
@@ -159,14 +159,14 @@ func (r *race[B]) awaits(f *flight) bool {
 	case !r.settled():
 		return true
 	case !r.keeps(id) || slices.Contains(r.origins, id):
-		return !f.late && len(r.origins) < roster.Copies
+		return !f.late && r.delivered() < roster.Copies
 	case !f.late:
 		return true
 	case r.ranks.Demoted(id), r.critical && time.Since(f.started) > r.limit:
 		return false
 	}
 	// It may hold a post that the others lack, the likelier the fewer they are.
-	missing := max(1, roster.Copies-len(r.origins))
+	missing := max(1, roster.Copies-r.delivered())
 	return time.Since(f.started) < time.Duration(missing)*r.ranks.Patience
 }
 
@@ -196,6 +196,9 @@ func (h *haul[B]) keeps(id wire.Hash) bool {
 func (h *haul[B]) settled() bool {
 	frontier, keepers := h.roster.Frontier(h.location.ID), 0
 	for _, r := range h.replicas {
+		if r.stale {
+			continue
+		}
 		if !r.empty && r.intact && wire.Agreement(r.origin, h.location.ID) >= frontier {
 			return true
 		}

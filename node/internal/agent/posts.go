@@ -113,6 +113,7 @@ func (a *Agent) verifyPosts(encoded []byte, l bucket.Location, c *contents) (*re
 		return nil, err
 	}
 	r := &replica[*bundle.Bundle]{bundle: b, encoded: encoded, origin: b.Peer.ID, empty: b.Count == 0, intact: true}
+	r.stale = !b.Sealed && a.outlived(b.Time)
 	for i, id := range b.IDs {
 		if known := c.posts[id]; known != nil && bytes.Equal(known.Bytes(), b.Posts[i]) {
 			continue

@@ -1,0 +1,64 @@
+package agent
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/hv-edge/hv-edge/node/internal/envelope"
+	"github.com/hv-edge/hv-edge/node/internal/membertest"
+	"github.com/hv-edge/hv-edge/node/internal/message"
+	"github.com/hv-edge/hv-edge/node/internal/peer"
+	"github.com/hv-edge/hv-edge/node/internal/posttest"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
+)
+
+// Servers that have yet to hear of nearer ones answer for a bucket that is not theirs.
+func TestStandInsDoNotEndAWalk(t *testing.T) {
+	simulate(t, 12, func(r *rig) {
+		var tag string
+		var hosts []*membertest.Host // farthest first
+		nearness := func(h *membertest.Host) int { return wire.Agreement(h.Target.ID, tagged(tag).ID) }
+		for tag == "" || nearness(hosts[2]) == nearness(hosts[9]) {
+			tag += "x"
+			hosts = slices.SortedFunc(slices.Values(r.hosts), func(a, b *membertest.Host) int { return nearness(a) - nearness(b) })
+		}
+		r.post(r.agent(), "#"+tag)
+
+		// Each stand-in names the next, and only the last knows the responsible servers.
+		standIns, reader := hosts[:3], r.agent()
+		r.alterGets(envelope.GetPostBundle, func(h *membertest.Host, answer *message.GetAnswer) {
+			i := slices.Index(standIns, h)
+			if i < 0 {
+				return
+			}
+			empty := posttest.Bundle(tagged(tag))
+			empty.Sign(h.Options.Identity, h.Overlay.Self.Record(), time.Now())
+			if answer.Own = empty.Bytes(); i < 2 {
+				answer.Nearer = []peer.Record{standIns[i+1].Overlay.Self.Record()}
+			}
+		})
+		reader.roster.Offer(standIns[0].Overlay.Self.Record())
+		r.want(r.read(reader, tagged(tag)), "#"+tag)
+	})
+}
+
+func TestReplayedBundlesCannotHideNewerPosts(t *testing.T) {
+	simulate(t, 3, func(r *rig) {
+		r.post(r.agent(), "#x old")
+		var recorded [][]byte
+		r.alterGets(envelope.GetPostBundle, func(_ *membertest.Host, answer *message.GetAnswer) { recorded = append(recorded, answer.Own) })
+		r.read(r.agent(), tagged("x"))
+		r.tamper = nil
+		time.Sleep(2 * time.Hour)
+		r.post(r.agent(), "#x new")
+
+		replayed := false
+		r.alterGets(envelope.GetPostBundle, func(_ *membertest.Host, answer *message.GetAnswer) {
+			if !replayed {
+				answer.Own, answer.Cached, replayed = nil, recorded, true
+			}
+		})
+		r.want(r.read(r.agent(), tagged("x")), "#x new", "#x old")
+	})
+}
