@@ -201,7 +201,7 @@ func TestHonestPeersAreNeverDemoted(t *testing.T) {
 		"narrow":             {line: line{rtt: 30 * time.Millisecond, rate: 48 << 10}, verdict: rank.Clean},
 		"cold cache":         {line: nearLine, conduct: conduct{send: func(r *reply) { r.wait(2 * time.Second); r.all() }}, verdict: rank.Clean},
 		"one GC pause":       {line: nearLine, conduct: conduct{echo: pause, send: func(r *reply) { r.next(8 << 10); r.wait(pause()); r.all() }}, verdict: rank.Clean},
-		"one large transfer": {line: line{rtt: 20 * time.Millisecond, rate: 256 << 10}, first: 2 << 20, verdict: rank.Clean},
+		"one large transfer": {line: line{rtt: 20 * time.Millisecond, rate: 96 << 10}, first: 2 << 20, verdict: rank.Clean},
 	} {
 		t.Run(name, func(t *testing.T) {
 			against(t, c.line, c.conduct, func(s *stage, a *Agent, honest *actor) {

@@ -22,8 +22,10 @@ import (
 )
 
 const (
-	// ExchangeTimeout bounds a call from the moment that it is sent.
+	// ExchangeTimeout bounds a call from the moment that it is sent, unless its
+	// bytes average steadyRate a second. Size limits bound such a call.
 	ExchangeTimeout = 15 * time.Second
+	steadyRate      = 32 << 10
 	// MaxPayload is the longest request payload. Stock servers count the header
 	// and the compression frame's first byte against their limit.
 	MaxPayload = envelope.MaxRequestPayload - envelope.HeaderSize - 1
@@ -90,14 +92,17 @@ func (c *Caller) Call(ctx context.Context, to Target, request Request) (reply Re
 		defer func() { settle(reply, err) }()
 	}
 
-	ctx, cancel := context.WithTimeoutCause(ctx, ExchangeTimeout, errTooSlow)
-	defer cancel()
 	watch := c.watch(ctx, to, len(payload))
+	ctx, cancel := whileSteady(ctx, watch)
+	defer cancel()
 	defer func() { c.record(ctx, cmp.Or(reply.From, to), request.Item, watch.Transfer(), err) }()
 	sent := c.Clock.Now()
 	answer, lenient, err := c.exchange(gauge.With(ctx, watch), to.Address, append(header.Bytes(), payload...), min(request.Limit, envelope.MaxResponse))
 	watch.Note(func(t *gauge.Transfer) { t.Ended, t.Received = time.Now(), max(t.Received, len(answer)) })
 	if err != nil {
+		if errors.Is(context.Cause(ctx), errTooSlow) {
+			err = errTooSlow
+		}
 		return Reply{Lenient: lenient}, err
 	}
 	rtt := c.Clock.Now().Sub(sent)

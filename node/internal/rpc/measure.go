@@ -12,7 +12,25 @@ import (
 )
 
 // errTooSlow tells a server's timeout from one of the caller's own.
-var errTooSlow = fmt.Errorf("no whole answer in %v: %w", ExchangeTimeout, context.DeadlineExceeded)
+var errTooSlow = fmt.Errorf("no whole answer in %v, and under %d KiB a second: %w", ExchangeTimeout, steadyRate>>10, context.DeadlineExceeded)
+
+// whileSteady ends an exchange with errTooSlow once it has used up the time that its bytes earn.
+func whileSteady(parent context.Context, watch *gauge.Watch) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(parent)
+	go func() {
+		for left := ExchangeTimeout; left > 0; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(left):
+			}
+			t := watch.Transfer()
+			left = time.Duration(t.Uploaded+t.Received)*time.Second/steadyRate - time.Since(t.Began)
+		}
+		cancel(errTooSlow)
+	}()
+	return ctx, func() { cancel(nil) }
+}
 
 func (t Target) ranked() rank.Peer { return rank.Peer{ID: t.ID, Address: t.Address} }
 
