@@ -29,11 +29,8 @@ func (e *Edge) keepCertificate(ctx context.Context) {
 func (e *Edge) suspendSYNBudgets(suspend bool) {
 	e.modes.mu.Lock()
 	defer e.modes.mu.Unlock()
-	host := *e.limits.Host()
-	if suspend {
-		host.SYNs, host.SYNCeiling = 0, 0
-	}
-	_ = e.mirror.setMode(&host, e.guard.Mode()) // The firewall shows a failure in its status, and retries.
+	e.modes.validating = suspend
+	_ = e.mirrorMode() // The firewall shows a failure in its status, and retries.
 }
 
 func (e *Edge) certificate() control.Certificate {

@@ -55,6 +55,8 @@ type Config struct {
 	ProxyProtocol bool
 	// ForwardedFor takes each request's client from a trusted proxy's X-Forwarded-For.
 	ForwardedFor bool
+	// Proxying sets descriptors aside for the sockets of [NewProxy]'s handler.
+	Proxying bool
 
 	Watch Watch
 	Share Share
@@ -90,7 +92,7 @@ func ParseUpstream(text string) (*url.URL, error) { return proxy.ParseURL(text) 
 
 // NewProxy returns a handler, for [Edge.Serve], that passes requests to an upstream.
 func NewProxy(upstream Upstream, log *slog.Logger) (http.Handler, error) {
-	p, err := proxy.New(upstream, log)
+	p, err := proxy.New(upstream, int(limits.UpstreamSockets(descriptorLimit())), log)
 	if err != nil {
 		return nil, fmt.Errorf("upstream: %w", err)
 	}

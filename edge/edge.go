@@ -75,7 +75,7 @@ func Open(config Config) (_ *Edge, err error) {
 			err = errors.Join(err, e.Close())
 		}
 	}()
-	notes, err := fitToMachine(&e.config.Host)
+	notes, err := fitToMachine(&e.config.Host, config.Proxying)
 	if err != nil {
 		return nil, err
 	}

@@ -14,6 +14,8 @@ type modes struct {
 	standing guard.Mode
 	// until is zero while the standing mode is in force.
 	until time.Time
+	// validating is set while a certificate authority is due to connect.
+	validating bool
 }
 
 func parseMode(name string) (guard.Mode, error) {
@@ -56,7 +58,16 @@ func (e *Edge) applyMode(mode guard.Mode) error {
 	e.config.Logger.Info("mode changed", "from", e.guard.Mode(), "to", mode)
 	e.guard.SetMode(mode)
 	defer e.front.CloseBarred()
-	return e.mirror.setMode(e.limits.Host(), mode)
+	return e.mirrorMode()
+}
+
+// mirrorMode writes the mode and its budgets to the kernel. The caller holds modes.mu.
+func (e *Edge) mirrorMode() error {
+	host := *e.limits.Host()
+	if e.modes.validating {
+		host.SYNs, host.SYNCeiling = 0, 0
+	}
+	return e.mirror.setMode(&host, e.guard.Mode())
 }
 
 func (e *Edge) mode(now time.Time) control.Mode {

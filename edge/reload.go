@@ -2,6 +2,7 @@ package edge
 
 import (
 	"errors"
+	"fmt"
 	"time"
 )
 
@@ -13,16 +14,16 @@ func (e *Edge) Reload(config Config) error {
 	e.reloading.Lock()
 	defer e.reloading.Unlock()
 	config.Host.KeepFixed(e.limits.Host())
-	notes, err := fitToMachine(&config.Host)
+	notes, err := fitToMachine(&config.Host, e.config.Proxying)
 	if err != nil {
 		return err
 	}
 	applyLists, err := e.lists.prepare(&config)
-	if err != nil {
-		return err
+	if err == nil {
+		err = e.certificates.Reload(config.TLS)
 	}
-	if err := e.certificates.Reload(config.TLS); err != nil {
-		return err
+	if err != nil {
+		return fmt.Errorf("%w\nthe old settings stay in force", err)
 	}
 	e.limits.Set(config.Host, config.Limits, config.Networks)
 	if e.sharing != nil {
@@ -33,5 +34,5 @@ func (e *Edge) Reload(config Config) error {
 
 	e.modes.mu.Lock()
 	defer e.modes.mu.Unlock()
-	return kernelFailure(errors.Join(e.applyAllowed(), e.mirror.syncBans(), e.mirror.setMode(e.limits.Host(), e.guard.Mode())))
+	return kernelFailure(errors.Join(e.applyAllowed(), e.mirror.syncBans(), e.mirrorMode()))
 }

@@ -205,6 +205,30 @@ func TestValidatorsPassEveryLimitAndEarnNoBan(t *testing.T) {
 	})
 }
 
+func TestReloadAndModeLeaveTheSYNBudgetsSuspended(t *testing.T) {
+	r, ca := withAuthority(t, sixDays)
+	var pending atomic.Bool
+	ca.intercept(validating, func(http.ResponseWriter, *http.Request) bool {
+		pending.Store(true)
+		<-t.Context().Done()
+		return true
+	})
+	r.startWith("[host]\nsyns = 1\nsyn_ceiling = 1\n" + ca.settings("public"))
+	r.eventually("a validation is pending", pending.Load)
+	stranger := r.visitor("198.51.100.10")
+	for _, command := range []string{"reload", "mode attack"} {
+		r.do(command)
+		for range 5 {
+			conn, err := stranger.Connect(t.Context())
+			check(t, err)
+			defer conn.Close()
+		}
+		if dropped := r.report().Counters["over_budget_syns"].Total; dropped != 0 {
+			t.Fatalf("after %s, %d SYNs were dropped", command, dropped)
+		}
+	}
+}
+
 func TestValidatorsPassBehindAProxy(t *testing.T) {
 	r, ca := withAuthority(t, sixDays)
 	proxy := listenIn(t, r.lab.Host, "0.0.0.0:443")

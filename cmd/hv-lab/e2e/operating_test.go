@@ -47,7 +47,7 @@ func TestReloadKeepsConnectionsAndCounters(t *testing.T) {
 	check(t, r.Configure(public+"[limits]\nconnections_per_source = 'many'"))
 	r.refuses("reload", "hv-edge.toml:4: limits.connections_per_source")
 	check(t, r.Configure(public+"[tls]\ncert_file = 'missing'\nkey_file = 'missing'"))
-	r.refuses("reload", "no such file")
+	r.refuses("reload", "no such file or directory\nhv-edge: the old settings stay")
 	if r.dropped(listed); limit() != 7 {
 		t.Error("a failed reload changed the limits")
 	}

@@ -23,8 +23,6 @@ import (
 const (
 	verdictHeader = "Hv-Verdict"
 	pooled        = 256
-	// Further requests wait for a connection.
-	mostConnections = 8192
 	// A response of known length is otherwise held until a buffer fills.
 	flushEvery      = 50 * time.Millisecond
 	copyBufferBytes = 32 << 10
@@ -62,9 +60,9 @@ func ParseURL(text string) (*url.URL, error) {
 	return nil, fmt.Errorf("%.80q is not an upstream, such as http://127.0.0.1:8080, https://app.internal or unix:/run/app.sock", text)
 }
 
-// New contacts no one.
-func New(cfg Config, log *slog.Logger) (*Proxy, error) {
-	transport, target, err := connect(cfg)
+// New contacts no one. With mostConnections in use, further requests wait for one.
+func New(cfg Config, mostConnections int, log *slog.Logger) (*Proxy, error) {
+	transport, target, err := connect(cfg, mostConnections)
 	if err != nil {
 		return nil, err
 	}
@@ -112,7 +110,7 @@ func New(cfg Config, log *slog.Logger) (*Proxy, error) {
 	}}, nil
 }
 
-func connect(cfg Config) (*http.Transport, *url.URL, error) {
+func connect(cfg Config, mostConnections int) (*http.Transport, *url.URL, error) {
 	dialer, target := &net.Dialer{Timeout: connectTimeout}, cfg.URL
 	transport := &http.Transport{
 		DialContext: dialer.DialContext, TLSHandshakeTimeout: connectTimeout, ResponseHeaderTimeout: cfg.Timeout,

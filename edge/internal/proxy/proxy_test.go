@@ -25,7 +25,7 @@ func proxyTo(t *testing.T, address string, cfg Config) *Proxy {
 	var err error
 	cfg.URL, err = ParseURL(address)
 	check(t, err)
-	p, err := New(cfg, slog.New(slog.DiscardHandler))
+	p, err := New(cfg, 16, slog.New(slog.DiscardHandler))
 	check(t, err)
 	return p
 }

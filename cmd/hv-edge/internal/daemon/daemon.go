@@ -89,7 +89,7 @@ func Run(ctx context.Context, o Options) (err error) {
 
 	// The edge opens first, because its store is what locks the state directory.
 	edgeConfig := o.Config.Edge
-	edgeConfig.StateDir, edgeConfig.Logger = o.StateDir, o.Logger
+	edgeConfig.StateDir, edgeConfig.Logger, edgeConfig.Proxying = o.StateDir, o.Logger, upstream != nil
 	if d.edge, err = edge.Open(edgeConfig); err != nil {
 		return err
 	}
