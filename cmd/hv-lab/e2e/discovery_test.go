@@ -83,6 +83,17 @@ func TestAnUntrustedAddressServiceIsNotBelieved(t *testing.T) {
 	check(t, r.Stop())
 }
 
+func TestAnUpstreamBehindNATIsCertifiedForItsPublicAddress(t *testing.T) {
+	r, listen := behindNAT(t)
+	ca := newAuthority(t, r.lab, sixDays)
+	service := standIn(t, r.lab, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, lab.Host4) })
+	r.trust(service.Certificate())
+	check(t, r.Configure(listen+fmt.Sprintf("upstream = \"http://127.0.0.1:8080\"\n[node]\naddress_services = %q\n", service.URL)+ca.settings("public")))
+	check(t, r.Start())
+	// The lab translates nothing, so the validation fails.
+	r.awaitProblem("the order for 192.0.2.1 failed")
+}
+
 func TestDevAsksNoService(t *testing.T) {
 	r, listen := behindNAT(t)
 	var asked atomic.Bool

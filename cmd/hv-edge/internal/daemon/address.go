@@ -46,7 +46,9 @@ func (d *daemon) guessAddress() error {
 	a.guess = slices.MaxFunc(candidates, func(a, b netip.AddrPort) int { return cmp.Compare(reachOf(a), reachOf(b)) })
 	// At boot there may be no address yet, but for loopback.
 	facesOut := slices.ContainsFunc(d.edge.Addrs(), func(l netip.AddrPort) bool { return !l.Addr().IsLoopback() })
-	a.behindNAT = c.Node.Network == node.Main && len(c.Discover.AddressServices) > 0 && facesOut && reachOf(a.guess) < publicIPv4
+	// No public authority certifies a private address.
+	certified := c.Upstream.URL != nil && slices.Contains(c.Edge.TLS.ACME.For, "public")
+	a.behindNAT = (c.Node.Network == node.Main || certified) && len(c.Discover.AddressServices) > 0 && facesOut && reachOf(a.guess) < publicIPv4
 	return nil
 }
 
