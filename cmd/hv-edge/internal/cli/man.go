@@ -24,7 +24,7 @@ func (a *app) manCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		Run: func(command *cobra.Command, _ []string) {
 			root := command.Root()
-			fmt.Fprintf(a.out, ".TH HV-EDGE 8 \"\" %q\n.SH NAME\nhv\\-edge \\- %s\n", "hv-edge "+version(), roff(root.Short))
+			fmt.Fprintf(a.out, ".TH HV-EDGE 1 \"\" %q\n.SH NAME\nhv\\-edge \\- %s\n", "hv-edge "+version(), roff(root.Short))
 			fmt.Fprint(a.out, ".SH SYNOPSIS\n.B hv\\-edge\n.I command\n.RI [ flags ]\n.SH OPTIONS\n")
 			a.manFlags(root.PersistentFlags())
 			fmt.Fprint(a.out, ".SH COMMANDS\n")
