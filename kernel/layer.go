@@ -66,6 +66,9 @@ func (c change) apply(l *layer) error {
 			return err
 		}
 	}
+	if adder, ok := l.mirror.(mirror.Adder); ok && c.fresh {
+		return adder.Add(c.put)
+	}
 	if len(c.put) > 0 {
 		return l.mirror.Put(c.put)
 	}

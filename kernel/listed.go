@@ -17,6 +17,7 @@ const (
 	listRoom = 2 * MaxListed
 	// listPiece is how many entries are written at a time, and so what a ban can wait for.
 	listPiece = 250
+	lingering = time.Second
 )
 
 // List is an unchanging set of masked prefixes to drop beside the bans. It has
@@ -70,12 +71,12 @@ func (f *Firewall) SetList(next List) error {
 		return err
 	}
 	// A failure stays with its layer until a repair, so the last write reports any that is left.
-	f.rewrite(next, func(prefix netip.Prefix, expires time.Time) bool {
+	f.rewrite(next, true, func(prefix netip.Prefix, expires time.Time) bool {
 		before, found := old.Expiry(prefix)
 		return !found || outlasts(expires, before)
 	})
 	_ = f.modify(func() error { f.table.leaving = emptyList{}; return nil })
-	f.rewrite(old, func(prefix netip.Prefix, expires time.Time) bool {
+	f.rewrite(old, false, func(prefix netip.Prefix, expires time.Time) bool {
 		after, found := next.Expiry(prefix)
 		return !found || outlasts(expires, after)
 	})
@@ -83,12 +84,17 @@ func (f *Firewall) SetList(next List) error {
 }
 
 // rewrite tells the layers what the table now says of the list's changed prefixes.
-func (f *Firewall) rewrite(list List, changed func(netip.Prefix, time.Time) bool) {
+func (f *Firewall) rewrite(list List, adding bool, changed func(netip.Prefix, time.Time) bool) {
 	piece := make([]netip.Prefix, 0, listPiece)
 	flush := func() {
 		_ = f.modify(func() error {
-			c, now := change{}, time.Now()
+			now := time.Now()
+			// A ban that has just been swept may linger in a layer.
+			c := change{fresh: adding && now.Sub(f.table.swept) > lingering}
 			for _, prefix := range piece {
+				_, banned := f.table.bans[prefix]
+				_, listed := f.table.leaving.Expiry(prefix)
+				c.fresh = c.fresh && !banned && !listed
 				f.table.include(&c, prefix, now)
 			}
 			return f.write(c.apply)

@@ -31,6 +31,8 @@ type table struct {
 type change struct {
 	put    []mirror.Entry
 	remove []netip.Prefix
+	// fresh means that no layer holds any of put.
+	fresh bool
 }
 
 func newTable(scope Scope, capacity int) *table {

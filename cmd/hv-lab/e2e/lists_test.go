@@ -196,7 +196,7 @@ func scattered(size int) string {
 }
 
 func TestAListTakesNoneOfTheBansRoom(t *testing.T) {
-	r := started(t, "[host]\nauto_bans = 1\nmanual_bans = 1")
+	r := started(t, "[host]\nauto_bans = 2\nmanual_bans = 1")
 	r.do("lists import --name many " + r.saveList("many", scattered(20_000)+"203.0.113.1"))
 	flooder := r.visitor("198.51.100.66")
 	r.getBanned(flooder)
@@ -226,7 +226,7 @@ func TestMeasureAMillionEntries(t *testing.T) {
 			start := time.Now()
 			r.do(fmt.Sprintf("ban 2001:db8:9::%x", len(took)))
 			took = append(took, time.Since(start))
-			time.Sleep(100 * time.Millisecond)
+			time.Sleep(250 * time.Millisecond)
 		}
 		slices.Sort(took)
 		t.Logf("%s: %d ban commands, median %v, longest %v", when, len(took), took[len(took)/2], took[len(took)-1])

@@ -17,7 +17,6 @@ import (
 )
 
 const (
-	// Shorter than a command waits for the daemon.
 	fetchTimeout = 40 * time.Second
 	maxRedirects = 5
 )

@@ -147,6 +147,9 @@ func (p *parser) readArray(value json.RawMessage) error {
 }
 
 func (p *parser) addDecision(d decision) error {
+	if d.Type != "ban" && d.Type != "captcha" {
+		p.oddType = d.Type
+	}
 	left, err := time.ParseDuration(d.Duration)
 	switch {
 	case err != nil:

@@ -20,13 +20,15 @@ type lineFormat struct {
 
 const (
 	dotted = `(\d+\.\d+\.\d+\.\d+)`
+	// gap parts two cells, also after a spreadsheet has saved them.
+	gap = `"?(?:\s+|[,;])"?`
 	// eMule blocks the ranges below this level.
 	emuleAllowedLevel = 128
 )
 
 var lineFormats = []lineFormat{
 	{
-		"dshield", regexp.MustCompile(`^(?:start\s+end\s+net\w+|` + dotted + `\s+` + dotted + `\s+(\d+)\s+\d+)(?:\s|$)`),
+		"dshield", regexp.MustCompile(`^"?(?:start` + gap + `end` + gap + `net|` + dotted + gap + dotted + gap + `\d\d?` + gap + `\d)`),
 		"192.0.2.0 192.0.2.255 24 315 ...", (*parser).addDShield,
 	},
 	{

@@ -40,9 +40,11 @@ type parser struct {
 	most    int
 	// sets names the sets of an export that gave entries.
 	sets []string
+	// oddType is a type of decision that CrowdSec does not have of its own.
+	oddType string
 }
 
-var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+var spacing = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ")
 
 // Parse reads a whole list of at most maxEntries, or says which line is wrong
 // and why. Timeouts count from now.
@@ -51,7 +53,7 @@ func Parse(data []byte, now time.Time, maxEntries int) (Parsed, error) {
 	if err != nil {
 		return Parsed{}, fmt.Errorf("line 1: %w", err)
 	}
-	p := &parser{text: strings.ToLower(lineEnds.Replace(string(decoded))), now: now, most: maxEntries}
+	p := &parser{text: strings.ToLower(spacing.Replace(string(decoded))), now: now, most: maxEntries}
 	if err := p.read(); err != nil {
 		if bad, ok := errors.AsType[entryError](err); ok && p.line == 0 {
 			p.line = p.lineAt(strings.Index(p.text, `"`+bad.text+`"`))
@@ -60,6 +62,9 @@ func Parse(data []byte, now time.Time, maxEntries int) (Parsed, error) {
 	}
 	if len(p.sets) > 1 {
 		p.Warnings = append(p.Warnings, fmt.Sprintf("it joins %d sets into one list: %.200q", len(p.sets), strings.Join(p.sets, ", ")))
+	}
+	if p.oddType != "" {
+		p.Warnings = append(p.Warnings, fmt.Sprintf("decisions of the type %.40q are left out", p.oddType))
 	}
 	p.Set = p.entries.Set()
 	return p.Parsed, nil

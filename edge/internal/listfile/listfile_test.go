@@ -77,7 +77,9 @@ func TestEverySampleMeansTheSameHoweverItIsSaved(t *testing.T) {
 
 func TestOtherFormsAndTheirExpiries(t *testing.T) {
 	for text, want := range map[string]string{
-		"":                                      "",
+		"": "",
+		"Start;End;Netblock\n\"192.0.2.0\";\"192.0.2.255\";24;4.120": "192.0.2.0/24",
+		"add\u00a0a ::2":                        "::2/128",
 		"null":                                  "",
 		"192.0.2.0/255.255.255.0":               "192.0.2.0/24",
 		"192.000.002.010":                       "192.0.2.10/32",
@@ -140,6 +142,17 @@ func TestRefusalsNameTheLineAndTheCause(t *testing.T) {
 	} {
 		if _, err := Parse([]byte(text), now, 100); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.60q: %v, want %q", text, err, want)
+		}
+	}
+}
+
+func TestWhatIsLeftOutOrJoinedIsSaid(t *testing.T) {
+	for text, want := range map[string]string{
+		"add foes ::2\nadd friends ::3":                                `2 sets into one list: "foes, friends"`,
+		`[{"scope":"Ip","value":"::2","type":"bann","duration":"2h"}]`: `"bann" are left out`,
+	} {
+		if got := must(Parse([]byte(text), now, 9)).Warnings; len(got) != 1 || !strings.Contains(got[0], want) {
+			t.Errorf("%q: %q, want %q", text, got, want)
 		}
 	}
 }

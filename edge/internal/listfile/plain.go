@@ -12,7 +12,7 @@ import (
 var (
 	fireholHeader = regexp.MustCompile(`(?m)^#\s*ipv4 hash:(ip|net) ipset`)
 	fireholCount  = regexp.MustCompile(`(?m)^#\s*entries\s*:.*?(\d+) unique ips`)
-	spacedDash    = regexp.MustCompile(`[\s\x{a0}]*[-–][\s\x{a0}]*`)
+	spacedDash    = regexp.MustCompile(`\s*[-–]\s*`)
 )
 
 // headerBytes is how far into a file its header is looked for.

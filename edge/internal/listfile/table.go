@@ -44,7 +44,7 @@ func (p *parser) findTable() (t table, found bool) {
 		}
 		for _, comma := range ",;\t|" {
 			titles := strings.Split(strings.Map(func(r rune) rune {
-				if r != comma && strings.ContainsRune("\"_- \t\u00a0", r) {
+				if r != comma && strings.ContainsRune("\"_- \t", r) {
 					return -1
 				}
 				return r

@@ -44,6 +44,11 @@ type Stats struct {
 	Unhooked, Refused bool
 }
 
+// Adder is a [Mirror] that is quicker with bans that it is sure not to hold.
+type Adder interface {
+	Add([]Entry) error
+}
+
 // Mirror is one kernel layer. Its methods are not called concurrently.
 type Mirror interface {
 	// Sync makes the kernel hold exactly this state, whatever it held before.

@@ -118,6 +118,10 @@ func (l *list) rules() (rules []*nftables.Rule) {
 }
 
 func (l *list) put(entries []mirror.Entry) error {
+	return l.write(entries, func(set *nftables.Set, elements []nftables.SetElement) error { return l.rewrite(set, elements, true) })
+}
+
+func (l *list) write(entries []mirror.Entry, into func(*nftables.Set, []nftables.SetElement) error) error {
 	for s, elements := range batch(entries) {
 		if l.sets[s] == nil {
 			set := l.newSet(s)
@@ -130,7 +134,7 @@ func (l *list) put(entries []mirror.Entry) error {
 			}
 			l.sets[s] = set
 		}
-		if err := l.rewrite(l.sets[s], elements, true); err != nil {
+		if err := into(l.sets[s], elements); err != nil {
 			return err
 		}
 	}

@@ -138,6 +138,9 @@ func (m *Mirror) deleteSets(unwanted func(*nftables.Set) bool) error {
 // Put implements [mirror.Mirror].
 func (m *Mirror) Put(bans []mirror.Entry) error { return m.bans.put(bans) }
 
+// Add implements [mirror.Adder].
+func (m *Mirror) Add(bans []mirror.Entry) error { return m.bans.write(bans, m.conn.fillSet) }
+
 // Delete implements [mirror.Mirror].
 func (m *Mirror) Delete(prefixes []netip.Prefix) error { return m.bans.remove(prefixes) }
 

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -97,7 +98,12 @@ func (a *app) listsRemoveCommand() *cobra.Command {
 		Example: "  hv-edge lists remove firehol",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
-			removed, err := socket.Post[control.List](command.Context(), a.stateDir, control.RouteListRemove, control.ListRemoveRequest{Name: args[0]})
+			request, err := json.Marshal(control.ListRemoveRequest{Name: args[0]})
+			if err != nil {
+				return err
+			}
+			// Removing a long list takes as long as uploading one.
+			removed, err := socket.Upload[control.List](command.Context(), a.stateDir, control.RouteListRemove, nil, request)
 			if err != nil {
 				return err
 			}
