@@ -51,8 +51,7 @@ func (e *Edge) openSharing(now time.Time, db *store.Store) (*sharing, error) {
 		return nil, fmt.Errorf("read the shared bans: %w", err)
 	}
 	s := &sharing{config: config, changes: e.table.Follow(), store: db, problems: e.problems, restart: make(chan struct{}, 1)}
-	// There is an unban for each ban, at worst.
-	s.replica, err = share.NewReplica(now, config.Host, config.Caps, 2*e.config.Host.RemoteBans, e.table, e.guard.Pardon, stored)
+	s.replica, err = share.NewReplica(now, config.Host, config.Caps, e.config.Host.RemoteBans, e.table, e.guard.Pardon, stored)
 	if err != nil {
 		return nil, err
 	}
@@ -65,6 +64,7 @@ func (s *sharing) run(ctx context.Context, sweepEvery time.Duration) {
 	tasks.Go(func() {
 		every(ctx, time.Second, func(now time.Time) {
 			s.replica.Retry(now)
+			s.problems.set("share name", s.replica.CheckName(now))
 			_ = s.save() // A failure shows in status, and is retried.
 		})
 	})
@@ -123,13 +123,28 @@ func (e *Edge) shareUnban(now time.Time, lifted []bans.Ban, req control.UnbanReq
 			prefixes = append(prefixes, b.Prefix)
 		}
 	}
-	// The table shows one host's ban for each prefix, and this host may have others behind it.
-	if req.Host != "" && len(req.Prefixes) == 0 && req.Reason == "" {
-		prefixes = slices.DeleteFunc(e.sharing.replica.PrefixesOf(req.Host), func(p netip.Prefix) bool {
-			return req.Within.IsValid() && !address.Covers(req.Within, p)
-		})
+	if req.Reason == "" && (req.Origin == "" || req.Origin == bans.Remote.String()) {
+		prefixes = append(prefixes, e.sharedTargets(req)...)
 	}
 	e.sharing.replica.Lift(now, prefixes, req.Host, req.Host == "" && req.Origin == "" && req.Reason == "")
 	e.sharing.changes.Add(prefixes...)
 	return errors.Join(e.sharing.save(), e.commit(prefixes))
+}
+
+// sharedTargets returns the prefixes that an unban is aimed at. The table is no
+// guide to those: it lacks the bans that wait their turn, and shows one host's for each prefix.
+func (e *Edge) sharedTargets(req control.UnbanRequest) (prefixes []netip.Prefix) {
+	for _, named := range req.Prefixes {
+		named = address.Masked(named)
+		prefixes = append(prefixes, named)
+		if source := e.guard.Source(named.Addr()); source != named && address.Covers(source, named) {
+			prefixes = append(prefixes, source)
+		}
+	}
+	if len(req.Prefixes) > 0 && !req.Within.IsValid() {
+		return prefixes
+	}
+	return append(prefixes, slices.DeleteFunc(e.sharing.replica.PrefixesOf(req.Host), func(p netip.Prefix) bool {
+		return req.Within.IsValid() && !address.Covers(address.Masked(req.Within), p)
+	})...)
 }

@@ -59,12 +59,16 @@ func newFleet(t testing.TB) *fleet {
 			testnet.End{Namespace: f.hub, Name: "to-" + name, Addrs: []netip.Prefix{netip.PrefixFrom(hubAddr(i), 24)}},
 			testnet.End{Namespace: l.Host, Name: "to-hub", Addrs: []netip.Prefix{netip.PrefixFrom(hubAddr(i).Next(), 24)}},
 		))
-		host, err := l.Install(fmt.Sprintf("%s[share]\nservers = 'tls://%v:4222'\nname = %q\nuser = 'edge'\nca_file = '%[4]s/cert.pem'\npassword_file = '%[4]s/password'\n", public, hubAddr(i), name, f.dir))
+		host, err := l.Install(f.config(i, name))
 		f.must(err)
 		f.must(host.Start())
 		f.labs, f.hosts = append(f.labs, l), append(f.hosts, host)
 	}
 	return f
+}
+
+func (f *fleet) config(cable int, name string) string {
+	return fmt.Sprintf("%s[share]\nservers = 'tls://%v:4222'\nname = %q\nuser = 'edge'\nca_file = '%[4]s/cert.pem'\npassword_file = '%[4]s/password'\n", public, hubAddr(cable), name, f.dir)
 }
 
 func (f *fleet) writeSecrets() {
@@ -194,6 +198,19 @@ func TestThreeHostsShareOneBanTable(t *testing.T) {
 	a.comesToHold("203.0.113.3/32=c")
 	a.do("ban 203.0.113.6")
 	b.comesToHold("203.0.113.3/32=c 203.0.113.4/32=manual 203.0.113.6/32=a")
+
+	// An unban reaches a ban that this host's table does not show.
+	a.do("unban 203.0.113.4")
+	b.comesToHold("203.0.113.3/32=c 203.0.113.6/32=a")
+
+	// A clone that kept its name is noticed.
+	c.Kill()
+	clone, err := f.labs[2].Install(f.config(2, "b"))
+	check(t, err)
+	check(t, clone.Start())
+	b.eventually("the clone is reported", func() bool {
+		return strings.Contains(fmt.Sprint(query[control.Status](b, "status").Problems), "share.name")
+	})
 }
 
 // BenchmarkBanSpread times a ban from the request on one host until both others hold it.

@@ -53,7 +53,10 @@ func (c *Config) Check() error {
 	for _, apply := range options {
 		err = errors.Join(err, apply(new(nats.Options)))
 	}
-	if err = errors.Join(err, CheckHost(c.Host)); err != nil {
+	for _, name := range append([]string{c.Host}, c.Caps.Ignored...) {
+		err = errors.Join(err, CheckHost(name))
+	}
+	if err != nil {
 		return fmt.Errorf("share: %w", err)
 	}
 	return nil

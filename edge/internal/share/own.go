@@ -3,6 +3,7 @@ package share
 import (
 	"maps"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
@@ -15,13 +16,27 @@ func shareable(now time.Time, b *bans.Ban) bool {
 
 func wallClock(now, t time.Time) time.Time { return bans.Rebase(now, t).UTC().Round(time.Millisecond) }
 
+// startOf names a ban, so it is the date read when the ban began, whatever the clock has done since.
+func startOf(b *bans.Ban) time.Time { return b.Since.UTC().Round(time.Millisecond) }
+
+// fitted encodes an unban with as many of its hosts as a value holds, since the bucket would refuse a longer one at every try.
+func fitted(unban record) []byte {
+	unban.Lifts = maps.Clone(unban.Lifts)
+	text := unban.encode()
+	for hosts := slices.Sorted(maps.Keys(unban.Lifts)); len(text) > maxRecordBytes; hosts = hosts[1:] {
+		delete(unban.Lifts, hosts[0])
+		text = unban.encode()
+	}
+	return text
+}
+
 // ownValue returns what one of our keys should hold, or nil if it should not exist.
 func (r *Replica) ownValue(now time.Time, k key) []byte {
 	if k.kind == unbanKind {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if rec := r.records[k.prefix][k]; rec != nil && !rec.ended(now) {
-			return rec.encode()
+			return fitted(*rec)
 		}
 		return nil
 	}
@@ -34,14 +49,14 @@ func (r *Replica) ownValue(now time.Time, k key) []byte {
 		if longest == nil || b.Outlasts(longest) {
 			longest = &b
 		}
-		if b.Since.After(latest) {
-			latest = b.Since
+		if since := startOf(&b); since.After(latest) {
+			latest = since
 		}
 	}
 	if longest == nil {
 		return nil
 	}
-	return (&record{Since: wallClock(now, latest), Expires: wallClock(now, longest.Expires), Reason: longest.Reason}).encode()
+	return (&record{Since: latest, Expires: wallClock(now, longest.Expires), Reason: longest.Reason}).encode()
 }
 
 // ownPrefixes lists every prefix about which we have something to say.
@@ -81,11 +96,7 @@ func (r *Replica) Lift(now time.Time, prefixes []netip.Prefix, onlyHost string, 
 				continue
 			}
 			unban.Lifts[k.host] = rec.Since
-			until := now.Add(longestUnban).UTC()
-			if rec.ended(until) {
-				until = rec.Expires
-			}
-			if until.After(unban.Expires) {
+			if until := rec.endBy(now.Add(longestUnban).UTC()); until.After(unban.Expires) {
 				unban.Expires = until
 			}
 		}
@@ -96,13 +107,17 @@ func (r *Replica) Lift(now time.Time, prefixes []netip.Prefix, onlyHost string, 
 	}
 }
 
-// PrefixesOf lists the prefixes that a host has banned.
+// PrefixesOf lists the prefixes that a host has banned, or with "" that any has.
+// The table may lack them: a ban can be waiting, revoked, past our cap or behind a longer one.
 func (r *Replica) PrefixesOf(host string) (prefixes []netip.Prefix) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for prefix, at := range r.records {
-		if at[key{host, banKind, prefix}] != nil {
-			prefixes = append(prefixes, prefix)
+		for k := range at {
+			if k.kind == banKind && (host == "" || k.host == host) {
+				prefixes = append(prefixes, prefix)
+				break
+			}
 		}
 	}
 	return prefixes

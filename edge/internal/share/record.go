@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/address"
+	"github.com/hv-edge/hv-edge/edge/internal/bans"
 )
 
 const (
@@ -91,9 +92,6 @@ func (r *record) encode() []byte {
 }
 
 func decode(text []byte) (*record, error) {
-	if len(text) > maxRecordBytes {
-		return nil, fmt.Errorf("longer than %d bytes", maxRecordBytes)
-	}
 	r := new(record)
 	if err := json.Unmarshal(text, r); err != nil {
 		return nil, errors.New("not a record")
@@ -102,6 +100,29 @@ func decode(text []byte) (*record, error) {
 		return nil, fmt.Errorf("format %d, and this hv-edge reads %d", r.Version, formatVersion)
 	}
 	return r, nil
+}
+
+// decodeTheirs keeps only what a record of this kind may say.
+func decodeTheirs(now time.Time, of kind, text []byte) (*record, error) {
+	if len(text) > maxRecordBytes {
+		return nil, fmt.Errorf("longer than %d bytes", maxRecordBytes)
+	}
+	r, err := decode(text)
+	if err != nil {
+		return nil, err
+	}
+	if of == banKind {
+		return &record{Since: r.Since, Expires: r.Expires, Reason: bans.CleanReason(r.Reason)}, nil
+	}
+	return &record{Expires: r.endBy(now.Add(longestUnban).UTC()), Lifts: r.Lifts}, nil
+}
+
+// endBy returns the record's expiry, or limit if that comes first.
+func (r *record) endBy(limit time.Time) time.Time {
+	if r.ended(limit) {
+		return r.Expires
+	}
+	return limit
 }
 
 func (r *record) ended(now time.Time) bool { return !r.Expires.IsZero() && !now.Before(r.Expires) }

@@ -1,6 +1,7 @@
 package share
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -19,6 +20,10 @@ const (
 	mostHosts    = 256
 	// A host may send this many seconds' worth of bans at once.
 	burstSeconds = 100
+	// Retry looks at this many waiting bans beyond what the rates could let in, however long the queue.
+	spareRetries = 1000
+	// A twin is reported until it has missed a few greetings.
+	twinMemory = 3 * refreshEvery
 )
 
 // Caps limit what another host's word can do here.
@@ -36,27 +41,28 @@ type Replica struct {
 	host  string
 	table *bans.Table
 	// pardon hears that another host has lifted a ban of ours.
-	pardon   func(netip.Prefix)
-	capacity int
+	pardon func(netip.Prefix)
 
 	mu   sync.Mutex
 	caps Caps
 	// records holds everything but our own bans, which are read from the table.
-	records map[netip.Prefix]map[key]*record
-	count   int
-	rates   map[string]*rate.Limiter
+	records            map[netip.Prefix]map[key]*record
+	banRoom, unbanRoom room
+	rates              map[string]*rate.Limiter
 	// waiting are the prefixes with a ban that is over its host's rate, or found no room.
 	waiting map[netip.Prefix]struct{}
 	unsaved map[key]struct{}
 	refused uint64
 	// lastRefusal says why a record was last left unused.
 	lastRefusal string
+	// twinSeen is when another process last spoke under our name.
+	twinSeen time.Time
 }
 
-// NewReplica puts the stored records in force. It holds at most capacity records of other hosts.
+// NewReplica puts the stored records in force. It holds at most capacity bans of other hosts, and twice as many unbans.
 func NewReplica(now time.Time, host string, caps Caps, capacity int, table *bans.Table, pardon func(netip.Prefix), stored map[string][]byte) (*Replica, error) {
 	r := &Replica{
-		host: host, table: table, pardon: pardon, capacity: capacity,
+		host: host, table: table, pardon: pardon, banRoom: newRoom(capacity), unbanRoom: newRoom(2 * capacity),
 		records: map[netip.Prefix]map[key]*record{}, waiting: map[netip.Prefix]struct{}{}, unsaved: map[key]struct{}{},
 	}
 	for text, value := range stored {
@@ -77,15 +83,32 @@ func (r *Replica) SetCaps(now time.Time, caps Caps) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.caps, r.rates = caps, map[string]*rate.Limiter{}
-	for prefix := range r.records {
+	for prefix, at := range r.records {
+		for k := range at {
+			if r.ignores(k.host) {
+				r.set(k, nil)
+			}
+		}
 		r.settle(now, prefix)
 	}
+}
+
+// ignores spares our own name, so that one list of ignored hosts can serve a whole fleet.
+func (r *Replica) ignores(host string) bool {
+	return host != r.host && slices.Contains(r.caps.Ignored, host)
+}
+
+func (r *Replica) roomFor(k key) *room {
+	if k.kind == banKind {
+		return &r.banRoom
+	}
+	return &r.unbanRoom
 }
 
 // set stores rec, or with nil deletes the key.
 func (r *Replica) set(k key, rec *record) {
 	at := r.records[k.prefix]
-	r.count -= len(at)
+	before := len(at)
 	if rec == nil {
 		if delete(at, k); len(at) == 0 {
 			delete(r.records, k.prefix)
@@ -97,7 +120,7 @@ func (r *Replica) set(k key, rec *record) {
 		}
 		at[k] = rec
 	}
-	r.count += len(at)
+	r.roomFor(k).add(k.host, len(at)-before)
 	r.unsaved[k] = struct{}{}
 }
 
@@ -110,34 +133,51 @@ func (r *Replica) refuse(k key, why string) {
 func (r *Replica) receive(now time.Time, k key, value []byte) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	old := r.records[k.prefix][k]
-	rec := r.read(k, value, old == nil)
-	if rec == nil || rec.ended(now) {
-		if rec = nil; old == nil {
-			return
-		}
-	} else if old != nil && old.Since.Sub(rec.Since).Abs() <= sameInstant {
-		// The same ban again must not get a fresh allowance of time.
-		rec.Accepted = old.Accepted
-	}
-	r.set(k, rec)
+	r.take(now, k, value)
 	r.settle(now, k.prefix)
 }
 
-func (r *Replica) read(k key, value []byte, isNew bool) *record {
-	if value == nil || k.kind == revocationKind || slices.Contains(r.caps.Ignored, k.host) && isNew {
+// stage is receive without the effect on the table, which waits for keepOnly. It reports whether the key is now held.
+func (r *Replica) stage(now time.Time, k key, value []byte) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	// keepOnly will not come to a prefix that has no records left.
+	if r.take(now, k, value); r.records[k.prefix] == nil {
+		r.settle(now, k.prefix)
+	}
+	return r.records[k.prefix][k] != nil
+}
+
+func (r *Replica) take(now time.Time, k key, value []byte) {
+	old := r.records[k.prefix][k]
+	rec := r.read(now, k, value, old == nil)
+	switch {
+	case rec == nil && (old == nil || k.kind != banKind):
+		// An unban outlives its key, which a host that has lost its state deletes.
+		return
+	case rec != nil && old != nil && old.Since.Sub(rec.Since).Abs() <= sameInstant:
+		// The same ban again must not get a fresh allowance of time.
+		if rec.Accepted = old.Accepted; bytes.Equal(rec.encode(), old.encode()) {
+			return
+		}
+	}
+	r.set(k, rec)
+}
+
+func (r *Replica) read(now time.Time, k key, value []byte, isNew bool) *record {
+	if value == nil || k.kind == revocationKind || r.ignores(k.host) {
 		return nil
 	}
-	rec, err := decode(value)
+	rec, err := decodeTheirs(now, k.kind, value)
 	switch {
 	case err != nil:
 		r.refuse(k, err.Error())
+	case rec.ended(now):
 	case k.kind == banKind && r.tooWide(k.prefix):
 		r.refuse(k, "the prefix is too wide (share.widest_ipv4, share.widest_ipv6)")
-	case isNew && r.count >= r.capacity:
+	case isNew && !r.roomFor(k).admits(k.host):
 		r.refuse(k, "no room (host.remote_bans)")
 	default:
-		rec.Accepted, rec.Reason = time.Time{}, bans.CleanReason(rec.Reason)
 		return rec
 	}
 	return nil
@@ -150,45 +190,65 @@ func (r *Replica) tooWide(prefix netip.Prefix) bool {
 	return prefix.Bits() < r.caps.Widest6
 }
 
-// keepOnly drops the other hosts' records that the bucket no longer has.
+// keepOnly drops the other hosts' bans that the bucket no longer has, and puts the rest in force.
 func (r *Replica) keepOnly(now time.Time, present map[key]struct{}) {
-	r.dropWhere(now, func(k key, _ *record) bool {
-		_, ok := present[k]
-		// Forgetting an unban early could bring its ban back to life.
-		return !ok && k.kind == banKind
-	})
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for prefix, at := range r.records {
+		for k := range at {
+			// Forgetting an unban early could bring its ban back to life.
+			if _, ok := present[k]; !ok && k.kind == banKind {
+				r.set(k, nil)
+			}
+		}
+		r.settle(now, prefix)
+	}
 }
 
-// Sweep drops the records that have ended.
+// Sweep drops the records that have ended, and the rates of hosts that have gone quiet.
 func (r *Replica) Sweep(now time.Time) {
-	r.dropWhere(now, func(_ key, rec *record) bool { return rec.ended(now) })
-}
-
-func (r *Replica) dropWhere(now time.Time, gone func(key, *record) bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for prefix, at := range r.records {
 		for k, rec := range at {
-			if gone(k, rec) {
+			if rec.ended(now) && !liftsAny(now, rec, at) {
 				r.set(k, nil)
 				r.settle(now, prefix)
 			}
 		}
 	}
+	maps.DeleteFunc(r.rates, func(_ string, l *rate.Limiter) bool { return l.TokensAt(now) >= float64(l.Burst()) })
 }
 
-// Retry takes up the bans that have been waiting, as far as their rates now allow.
+// liftsAny reports whether unban still holds down one of these records.
+func liftsAny(now time.Time, unban *record, records map[key]*record) bool {
+	for k, rec := range records {
+		if k.kind == banKind && !rec.ended(now) && unban.lifts(k.host, rec.Since) {
+			return true
+		}
+	}
+	return false
+}
+
+// Retry takes up the bans that have been waiting, as far as their rates now allow. Call it every second.
 func (r *Replica) Retry(now time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, prefix := range slices.Collect(maps.Keys(r.waiting)) {
+	most := spareRetries + r.caps.PerSecond*len(r.rates)
+	var some []netip.Prefix
+	for prefix := range r.waiting {
+		if some = append(some, prefix); len(some) == most {
+			break
+		}
+	}
+	for _, prefix := range some {
 		r.settle(now, prefix)
 	}
 }
 
 func (r *Replica) isLifted(prefix netip.Prefix, host string, since time.Time) bool {
-	for k, rec := range r.records[prefix] {
-		if k.kind != banKind && !slices.Contains(r.caps.Ignored, k.host) && rec.lifts(host, since) {
+	for _, rec := range r.records[prefix] {
+		if rec.lifts(host, since) {
 			return true
 		}
 	}
@@ -202,7 +262,7 @@ func (r *Replica) settle(now time.Time, prefix netip.Prefix) {
 	for _, b := range r.table.At(prefix) {
 		if b.Origin == bans.Remote {
 			current = &b
-		} else if shareable(now, &b) && r.isLifted(prefix, r.host, wallClock(now, b.Since)) {
+		} else if shareable(now, &b) && r.isLifted(prefix, r.host, startOf(&b)) {
 			r.table.Remove([]bans.Ban{b})
 			r.pardon(prefix)
 		}
@@ -219,7 +279,7 @@ func (r *Replica) settle(now time.Time, prefix netip.Prefix) {
 
 func (r *Replica) longestBan(now time.Time, prefix netip.Prefix) (best *bans.Ban) {
 	for k, rec := range r.records[prefix] {
-		if k.kind != banKind || slices.Contains(r.caps.Ignored, k.host) || r.tooWide(prefix) || r.isLifted(prefix, k.host, rec.Since) {
+		if k.kind != banKind || r.tooWide(prefix) || r.isLifted(prefix, k.host, rec.Since) {
 			continue
 		}
 		if rec.Accepted.IsZero() {
@@ -230,10 +290,7 @@ func (r *Replica) longestBan(now time.Time, prefix netip.Prefix) (best *bans.Ban
 			rec.Accepted = now.UTC()
 			r.unsaved[k] = struct{}{}
 		}
-		expires := rec.Accepted.Add(r.caps.Longest)
-		if rec.ended(expires) {
-			expires = rec.Expires
-		}
+		expires := rec.endBy(rec.Accepted.Add(r.caps.Longest))
 		b := &bans.Ban{
 			Prefix: prefix, Origin: bans.Remote, Host: k.host, Reason: rec.Reason,
 			Since: bans.Rebase(now, rec.Accepted), Expires: bans.Rebase(now, expires),
@@ -274,6 +331,22 @@ func (r *Replica) Unsaved() (changes map[string][]byte, failed func()) {
 		defer r.mu.Unlock()
 		maps.Copy(r.unsaved, keys)
 	}
+}
+
+func (r *Replica) meetTwin(now time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.twinSeen = now
+}
+
+// CheckName fails while another host uses our name.
+func (r *Replica) CheckName(now time.Time) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if now.Sub(r.twinSeen) > twinMemory {
+		return nil
+	}
+	return fmt.Errorf("another host also shares bans as %s, so each misses and erases the other's: give each its own share.name", r.host)
 }
 
 // Usage returns how many bans wait, how many records were refused, and why the last was.

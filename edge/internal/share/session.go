@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
+	"fmt"
 	"net/netip"
 	"sync"
 	"time"
@@ -20,6 +22,7 @@ const (
 	callTimeout    = 5 * time.Second
 	reconnectAfter = time.Second
 	checkEvery     = 10 * time.Second
+	stalledAfter   = 30 * time.Second
 	writesAtOnce   = 32
 	// Keys age out of a bucket that we create, so that it never fills with the
 	// leavings of deleted keys and retired hosts. Live ones are written again in time.
@@ -30,14 +33,16 @@ const (
 var (
 	errDisconnected = errors.New("the connection was lost")
 	errRestart      = errors.New("restart")
+	errStalled      = errors.New("the server stopped sending the bucket")
 )
 
 // Run keeps the replica and the bucket in step until ctx ends. changes must
 // follow the ban table. It reports nil once it has caught up, and else why
 // it has not. A signal on restart makes it read the whole bucket again.
 func Run(ctx context.Context, config Config, r *Replica, changes *bans.Feed, restart <-chan struct{}, report func(error)) {
+	greeting := fmt.Appendf(nil, `{"v":%d,"process":%q}`, formatVersion, rand.Text())
 	for {
-		s := &session{replica: r, changes: changes, restart: restart, written: map[key]written{}}
+		s := &session{replica: r, greeting: greeting, changes: changes, restart: restart, written: map[key]written{}}
 		err := s.run(ctx, &config, func() { report(nil) })
 		if ctx.Err() != nil {
 			return
@@ -61,9 +66,11 @@ type session struct {
 	replica *Replica
 	changes *bans.Feed
 	restart <-chan struct{}
-	bucket  jetstream.KeyValue
-	created time.Time
-	ttl     time.Duration
+	// greeting tells this process from another that has our name.
+	greeting []byte
+	bucket   jetstream.KeyValue
+	created  time.Time
+	ttl      time.Duration
 
 	mu sync.Mutex
 	// written is what the bucket holds under our name.
@@ -91,9 +98,16 @@ func (s *session) run(ctx context.Context, config *Config, caughtUp func()) erro
 	if err != nil {
 		return err
 	}
+	defer func() { go drain(watcher) }()
 	// Reading comes first, so that a ban that was lifted in our absence is not published again.
-	if err := s.catchUp(ctx, watcher); err != nil {
-		return err
+	stall := time.AfterFunc(stalledAfter, func() { fail(errStalled) })
+	err = s.catchUp(ctx, watcher, func() { stall.Reset(stalledAfter) })
+	if stall.Stop(); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	// This also keeps a host that may not write from passing for healthy.
+	if err := s.greet(ctx); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
 	}
 	var reader sync.WaitGroup
 	defer reader.Wait()
@@ -101,6 +115,8 @@ func (s *session) run(ctx context.Context, config *Config, caughtUp func()) erro
 		for entry, err := next(ctx, watcher); err == nil; entry, err = next(ctx, watcher) {
 			if k, ok := parseKey(entry.Key()); ok && k.host != s.replica.host {
 				s.replica.receive(time.Now(), k, valueOf(entry))
+			} else if entry.Key() == s.greetingKey() && valueOf(entry) != nil && !bytes.Equal(entry.Value(), s.greeting) {
+				s.replica.meetTwin(time.Now())
 			}
 		}
 		fail(errDisconnected)
@@ -108,6 +124,15 @@ func (s *session) run(ctx context.Context, config *Config, caughtUp func()) erro
 	caughtUp()
 	fail(s.publishChanges(ctx))
 	return context.Cause(ctx)
+}
+
+func (s *session) greetingKey() string { return s.replica.host + ".here" }
+
+func (s *session) greet(ctx context.Context) error {
+	if _, err := s.bucket.Put(ctx, s.greetingKey(), s.greeting); err != nil {
+		return fmt.Errorf("write the key %s: %w", s.greetingKey(), err)
+	}
+	return nil
 }
 
 func (s *session) openBucket(ctx context.Context, conn *nats.Conn, name string) error {
@@ -151,6 +176,13 @@ func next(ctx context.Context, watcher jetstream.KeyWatcher) (jetstream.KeyValue
 	}
 }
 
+// drain frees the library's goroutine and its buffers, which stay for as long as it has an entry to hand over.
+func drain(watcher jetstream.KeyWatcher) {
+	for open := true; open; {
+		_, open = <-watcher.Updates()
+	}
+}
+
 func valueOf(entry jetstream.KeyValueEntry) []byte {
 	if entry.Operation() != jetstream.KeyValuePut {
 		return nil
@@ -158,10 +190,8 @@ func valueOf(entry jetstream.KeyValueEntry) []byte {
 	return entry.Value()
 }
 
-func (s *session) catchUp(ctx context.Context, watcher jetstream.KeyWatcher) error {
+func (s *session) catchUp(ctx context.Context, watcher jetstream.KeyWatcher, progress func()) error {
 	present := map[key]struct{}{}
-	// Bans are applied last, so that none is enforced for a moment before its unban is read.
-	theirBans := map[key][]byte{}
 	for {
 		entry, err := next(ctx, watcher)
 		if err != nil {
@@ -170,22 +200,24 @@ func (s *session) catchUp(ctx context.Context, watcher jetstream.KeyWatcher) err
 		if entry == nil {
 			break
 		}
+		progress()
+		// A key that changes meanwhile comes twice, perhaps as a deletion.
 		switch k, ok := parseKey(entry.Key()); {
-		case !ok || valueOf(entry) == nil:
-		case k.host == s.replica.host:
+		case !ok:
+		case k.host != s.replica.host:
+			// Nothing is enforced yet, so that no ban holds for a moment before its unban is read.
+			if s.replica.stage(time.Now(), k, valueOf(entry)) {
+				present[k] = struct{}{}
+			}
+		case valueOf(entry) == nil:
+			delete(s.written, k)
+		default:
 			s.written[k] = written{entry.Value(), entry.Created()}
 			s.changes.Add(k.prefix)
-		case k.kind != banKind:
-			s.replica.receive(time.Now(), k, entry.Value())
-		case len(theirBans) < s.replica.capacity && len(entry.Value()) <= maxRecordBytes:
-			present[k], theirBans[k] = struct{}{}, entry.Value()
 		}
 	}
 	now := time.Now()
 	s.replica.keepOnly(now, present)
-	for k, value := range theirBans {
-		s.replica.receive(now, k, value)
-	}
 	s.changes.Add(s.replica.ownPrefixes(now)...)
 	return nil
 }
@@ -209,6 +241,7 @@ func (s *session) publishChanges(ctx context.Context) (err error) {
 			for k := range s.written {
 				s.changes.Add(k.prefix)
 			}
+			err = s.greet(ctx)
 		}
 	}
 	return err

@@ -1,0 +1,126 @@
+package share
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+func nth(i int) netip.Prefix {
+	return netip.PrefixFrom(netip.AddrFrom4([4]byte{198, 18, byte(i >> 8), byte(i)}), 32)
+}
+
+var permanent = []byte(`{"v":1}`)
+
+func TestOneHostCannotCrowdOutTheOthers(t *testing.T) {
+	a, b := newHost(t, "a"), newHost(t, "b")
+	for i := range 3000 {
+		b.receive(start, key{"loud", banKind, nth(i)}, permanent)
+		b.receive(start, key{"loud", unbanKind, nth(i)}, permanent)
+	}
+	a.ban(start, abuser, 0)
+	a.tell(start, abuser, b)
+	b.expect(start, abuser, "remote:a")
+
+	b.ban(start, nth(5000), 0)
+	b.tell(start, nth(5000), a)
+	a.Lift(start, []netip.Prefix{nth(5000)}, "", true)
+	a.tell(start, nth(5000), b)
+	b.expect(start, nth(5000), "")
+
+	ignoring := testCaps
+	ignoring.Ignored = []string{"loud"}
+	if b.SetCaps(start, ignoring); len(b.records) != 2 {
+		t.Errorf("records on %d prefixes are left, want 2", len(b.records))
+	}
+}
+
+func TestAnotherHostsUnbanIsNotKeptForEver(t *testing.T) {
+	b := newHost(t, "b")
+	b.receive(start, key{"a", unbanKind, abuser}, []byte(`{"v":1,"lifts":{"b":"9999-01-01T00:00:00Z"}}`))
+	if b.Sweep(start.Add(longestUnban)); len(b.records) != 0 {
+		t.Error("it was kept")
+	}
+}
+
+func TestARecordThatGrowsWhenStoredDoesNotStopStartUp(t *testing.T) {
+	b := newHost(t, "b")
+	b.receive(start, key{"a", unbanKind, abuser}, []byte(`{"v":1,"lifts":{"`+strings.Repeat("<", 1000)+`":"2030-01-01T00:00:00Z"}}`))
+	if b.restart(start); len(b.records) != 1 {
+		t.Error("it was lost")
+	}
+}
+
+func TestAnUnbanOutlivesItsKeyAndLastsAsLongAsItsBan(t *testing.T) {
+	a, b, c := newHost(t, "a"), newHost(t, "b"), newHost(t, "c")
+	a.ban(start, abuser, 0)
+	a.tell(start, abuser, b)
+	b.Lift(start, []netip.Prefix{abuser}, "", true)
+	b.tell(start, abuser, c)
+	a.tell(start, abuser, c)
+	c.receive(start, key{"b", unbanKind, abuser}, nil)
+	c.expect(start, abuser, "")
+
+	late := start.Add(longestUnban)
+	c.Sweep(late)
+	c.expect(late, abuser, "")
+}
+
+func TestAnUnbanOfManyHostsFitsTheBucket(t *testing.T) {
+	b := newHost(t, "b")
+	for i := range 100 {
+		b.receive(start, key{fmt.Sprintf("%063d", i), banKind, abuser}, permanent)
+	}
+	b.Lift(start, []netip.Prefix{abuser}, "", true)
+	b.expect(start, abuser, "")
+	if size := len(b.ownValue(start, key{"b", unbanKind, abuser})); size > maxRecordBytes || size < maxRecordBytes/2 {
+		t.Errorf("the value has %d bytes", size)
+	}
+}
+
+func TestRetiredHostsMakeWayForNewOnes(t *testing.T) {
+	b := newHost(t, "b")
+	for i := range mostHosts {
+		b.receive(start, key{fmt.Sprint("old", i), banKind, nth(i)}, permanent)
+	}
+	later := start.Add(time.Minute)
+	b.Sweep(later)
+	b.receive(later, key{"new", banKind, abuser}, permanent)
+	b.expect(later, abuser, "remote:new")
+}
+
+type fakeEntry struct {
+	jetstream.KeyValueEntry
+	key key
+	op  jetstream.KeyValueOp
+}
+
+func (e fakeEntry) Key() string                     { return e.key.String() }
+func (e fakeEntry) Value() []byte                   { return permanent }
+func (e fakeEntry) Operation() jetstream.KeyValueOp { return e.op }
+
+type fakeWatcher chan jetstream.KeyValueEntry
+
+func (w fakeWatcher) Updates() <-chan jetstream.KeyValueEntry { return w }
+func (w fakeWatcher) Stop() error                             { return nil }
+
+func TestABanLiftedBeforeOrDuringCatchUpIsNotEnforced(t *testing.T) {
+	b, w := newHost(t, "b"), make(fakeWatcher, 5)
+	b.receive(time.Now(), key{"a", banKind, nth(2)}, permanent)
+	w <- fakeEntry{key: key{"a", banKind, nth(2)}, op: jetstream.KeyValueDelete}
+	w <- fakeEntry{key: key{"a", banKind, abuser}, op: jetstream.KeyValuePut}
+	w <- fakeEntry{key: key{"a", banKind, nth(1)}, op: jetstream.KeyValuePut}
+	w <- fakeEntry{key: key{"a", banKind, abuser}, op: jetstream.KeyValueDelete}
+	w <- nil
+	s := &session{replica: b.Replica, changes: b.table.Follow()}
+	if err := s.catchUp(t.Context(), w, func() {}); err != nil {
+		t.Fatal(err)
+	}
+	b.expect(time.Now(), abuser, "")
+	b.expect(time.Now(), nth(2), "")
+	b.expect(time.Now(), nth(1), "remote:a")
+}
