@@ -52,6 +52,7 @@ func Main(args []string, stdout, stderr io.Writer) int {
 	root.SetArgs(args)
 	root.SetOut(a.out)
 	root.SetErr(stderr)
+	addBuiltIns(root)
 	command, err := root.ExecuteContextC(ctx)
 	if err = errors.Join(err, a.out.Flush()); err == nil {
 		return 0
@@ -84,7 +85,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.AddCommand(
 		a.runCommand(), a.statusCommand(), a.bansCommand(), a.banCommand(), a.unbanCommand(),
 		a.allowCommand(), a.whyCommand(), a.modeCommand(), a.connsCommand(), a.peersCommand(), a.reloadCommand(), a.topCommand(), a.versionCommand(), a.manCommand(),
-		a.installCommand(), a.uninstallCommand(), a.doctorCommand(),
+		a.installCommand(), a.uninstallCommand(), a.doctorCommand(), a.listsCommand(),
 		a.cleanupCommand(), a.configCommand(), a.clientCommand(), a.identityCommand(),
 	)
 	return root

@@ -26,3 +26,13 @@ func TestEveryCommandHasAnExampleAndAPlaceInTheManual(t *testing.T) {
 	}
 	visit(new(app).rootCommand())
 }
+
+func TestBuiltInCommandsHaveExamples(t *testing.T) {
+	for _, command := range []string{"help", "completion", "completion bash", "completion zsh", "completion fish", "completion powershell"} {
+		var help strings.Builder
+		Main(strings.Fields(command+" --help"), &help, &help)
+		if _, examples, _ := strings.Cut(help.String(), "Examples:"); !strings.Contains(examples, "hv-edge "+command) {
+			t.Errorf("%s has no example:\n%s", command, &help)
+		}
+	}
+}
