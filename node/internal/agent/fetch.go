@@ -200,11 +200,11 @@ func (h *haul[B]) keep(r *replica[B], from *roster.Peer) {
 }
 
 // delivered counts the origins, less any server that answered for the bucket
-// although the roster now knows of three nearer ones.
+// but is not one of its keepers, as far as the roster now knows.
 func (h *haul[B]) delivered() int {
-	count, frontier := len(h.origins), h.roster.Frontier(h.location.ID)
+	count, keepers := len(h.origins), h.roster.Keepers(h.location.ID)
 	for _, r := range h.replicas {
-		if r.holder != nil && wire.Agreement(r.origin, h.location.ID) < frontier {
+		if r.holder != nil && !slices.Contains(keepers, r.origin) {
 			count--
 		}
 	}

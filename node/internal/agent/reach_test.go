@@ -1,11 +1,13 @@
 package agent
 
 import (
+	"bytes"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
+	"github.com/hv-edge/hv-edge/node/internal/member"
 	"github.com/hv-edge/hv-edge/node/internal/membertest"
 	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
@@ -40,6 +42,24 @@ func TestStandInsDoNotEndAWalk(t *testing.T) {
 		})
 		reader.roster.Offer(standIns[0].Overlay.Self.Record())
 		r.want(r.read(reader, tagged(tag)), "#"+tag)
+	})
+}
+
+// A new client may first meet a server that ties with the keepers, and holds nothing.
+func TestEveryKeeperIsAsked(t *testing.T) {
+	simulate(t, 0, func(r *rig) {
+		l := tagged("x")
+		for len(r.hosts) < 4 {
+			if own := membertest.NewIdentity(r); wire.Agreement(own.ID, l.ID) == 0 {
+				r.hosts = append(r.hosts, r.net.Start(membertest.Options{Config: member.Config{Seeds: r.seeds(), Identity: own}}))
+			}
+		}
+		time.Sleep(3 * time.Minute)
+		reader := r.agent()
+		lowest := slices.MinFunc(r.hosts, func(a, b *membertest.Host) int { return bytes.Compare(a.Target.ID[:], b.Target.ID[:]) })
+		reader.roster.Offer(lowest.Overlay.Self.Record())
+		r.read(reader, l)
+		r.equal("fetches", r.count(envelope.GetPostBundle), 4)
 	})
 }
 
