@@ -27,7 +27,7 @@ func TestNetworkOf200(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		time.Sleep(time.Until(time.UnixMilli(int64(bucket.Month) * 400))) // so that no month ends early
 		began := time.Now()
-		w := &world{T: t, net: membertest.New(t)}
+		w := &world{T: t, net: membertest.New(t), dice: nodetest.NewRandom()}
 		w.grow(size)
 		time.Sleep(time.Minute)
 
@@ -177,10 +177,12 @@ func (w *world) partitionHeals() {
 	}
 	w.net.Partition(nil)
 	settle(w, "the reunion", locations, len(locations), func(l bucket.Location) bool { return routed(w.hosts, l) })
-	// A stand-in from one half may still answer for a bucket and end a walk early, so one read need not do.
-	settle(w, "the first read", posts, len(posts), func(p published) bool {
-		return slices.Contains(w.read(w.anyClient(), p.location), p.id) && len(w.holders(w.responsible(p.location), p)) == copies
-	})
+	for _, p := range posts {
+		if !slices.Contains(w.read(w.anyClient(), p.location), p.id) {
+			w.Error("a post from one half is not found after the reunion")
+		}
+		w.equal("copies on responsible hosts after one read", len(w.holders(w.responsible(p.location), p)), copies)
+	}
 }
 
 // authorIn finds a user whose own timeline that half can take.
@@ -194,11 +196,15 @@ func (w *world) authorIn(half []host) *agent.Agent {
 	}
 }
 
-// A post can be healed only while a host that stores it is still responsible for it.
+// A post can be healed only while a host that stores it is still one of its keepers.
 func (w *world) replacementHeals() {
 	var posts []published
-	for range 40 {
-		posts = append(posts, w.post(w.anyClient(), "before the change")[0])
+	for i := range 4 {
+		text := "before the change"
+		for j := range 10 {
+			text += fmt.Sprintf(" #change%d%d", i, j)
+		}
+		posts = append(posts, w.post(w.anyClient(), text)[1:]...)
 	}
 	const replaced = (size + 2) / 3
 	for _, h := range w.hosts[:replaced] {
@@ -208,34 +214,24 @@ func (w *world) replacementHeals() {
 	w.grow(replaced)
 	posts = settle(w, "the replacement", posts, len(posts)*3/4, func(p published) bool { return routed(w.hosts, p.location) })
 
-	before := map[published]int{}
-	for _, p := range posts {
-		before[p] = len(w.holders(w.responsible(p.location), p))
-	}
 	var whole, healed, lost int
-	done := map[published]bool{}
-	// A host that has yet to hear of nearer ones can end a walk early, so one read need not do.
-	settle(w, "the first read", posts, len(posts), func(p published) bool {
-		if done[p] {
-			return true
-		}
-		responsible := w.responsible(p.location)
+	for _, p := range posts {
+		keepers := w.responsible(p.location)[:copies]
+		before := len(w.holders(keepers, p))
 		found := slices.Contains(w.read(w.anyClient(), p.location), p.id)
-		switch {
-		case found && before[p] >= copies:
+		switch after := len(w.holders(keepers, p)); {
+		case found && before == copies:
 			whole++
-		case found && len(w.holders(responsible, p)) >= copies:
+		case found && after == copies:
 			healed++
-		case !found && len(responsible)-before[p] >= copies:
-			lost++ // the walk can end at three responsible hosts that never had it
+		case !found && before == 0:
+			lost++
 		default:
-			return false
+			w.Errorf("%d keepers held a post before a read, and %d after; found: %v", before, after, found)
 		}
-		done[p] = true
-		return true
-	})
+	}
 	w.Logf("a third replaced at once: %d posts untouched, %d healed, %d not found", whole, healed, lost)
-	if healed < len(posts)/4 {
+	if healed < len(posts)/2 {
 		w.Error("too few posts were healed")
 	}
 }

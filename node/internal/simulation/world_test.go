@@ -1,9 +1,10 @@
 package simulation
 
 import (
+	"bytes"
 	"cmp"
+	"crypto/ed25519"
 	"fmt"
-	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"testing"
@@ -12,11 +13,14 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/agent"
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/clock"
+	"github.com/hv-edge/hv-edge/node/internal/identity"
 	"github.com/hv-edge/hv-edge/node/internal/markup"
 	"github.com/hv-edge/hv-edge/node/internal/member"
 	"github.com/hv-edge/hv-edge/node/internal/membertest"
+	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
+	"github.com/hv-edge/hv-edge/node/internal/pow"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -24,7 +28,7 @@ const (
 	size      = 200
 	copies    = 3
 	quota     = 256 << 10
-	maxRounds = 60
+	maxRounds = 24
 	// round is longer than a real node's, since announces are most of the cost.
 	round = 30 * time.Minute
 )
@@ -35,6 +39,7 @@ type host = *membertest.Host
 type world struct {
 	*testing.T
 	net   *membertest.Network
+	dice  nodetest.Random
 	hosts []host
 	tags  int
 }
@@ -42,12 +47,28 @@ type world struct {
 // grow starts hosts, each with a running one as its seed.
 func (w *world) grow(count int) {
 	for range count {
-		config := member.Config{Round: round}
+		config := member.Config{Round: round, Identity: w.identity()}
 		if len(w.hosts) > 0 {
-			config.Seeds = []netip.AddrPort{w.hosts[rand.IntN(len(w.hosts))].Target.Address}
+			config.Seeds = []netip.AddrPort{w.hosts[w.dice.IntN(len(w.hosts))].Target.Address}
 		}
 		w.hosts = append(w.hosts, w.net.Start(membertest.Options{Config: config, Quota: quota}))
 		time.Sleep(time.Second)
+	}
+}
+
+// identity draws the next server's, so that every run has the same network.
+func (w *world) identity() *identity.Identity {
+	for {
+		private := ed25519.NewKeyFromSeed(w.dice.Bytes(ed25519.SeedSize))
+		server, stamp := pow.Server{Key: wire.Hash(private[ed25519.SeedSize:])}, pow.Stamp{}
+		work := stamp.Work(server)
+		id := identity.IDOf(work)
+		stock := slices.Concat([]byte(private), server.Commitment[:], stamp.Bytes(), []byte{pow.Bits(work)}, id[:])
+		if pow.Bits(work) >= network.Dev.IdentityBits {
+			own, err := identity.ParseStock(stock, network.Dev.IdentityBits)
+			nodetest.Must(w, err)
+			return own
+		}
 	}
 }
 
@@ -65,7 +86,7 @@ func (w *world) client(seed host) *agent.Agent {
 
 const clientPort = 1
 
-func (w *world) anyClient() *agent.Agent { return w.client(w.hosts[rand.IntN(len(w.hosts))]) }
+func (w *world) anyClient() *agent.Agent { return w.client(w.hosts[w.dice.IntN(len(w.hosts))]) }
 
 // published is a post in one bucket.
 type published struct {
@@ -98,11 +119,14 @@ func (w *world) read(reader *agent.Agent, l bucket.Location) (ids []wire.Hash) {
 }
 
 // responsible returns the hosts nearest to a location: three, and any that tie with the third.
+// The first three are its keepers.
 func (w *world) responsible(l bucket.Location) []host { return nearest(w.hosts, l) }
 
 func nearest(among []host, l bucket.Location) []host {
 	nearness := func(h host) int { return wire.Agreement(h.Target.ID, l.ID) }
-	ranked := slices.SortedFunc(slices.Values(among), func(a, b host) int { return cmp.Compare(nearness(b), nearness(a)) })
+	ranked := slices.SortedFunc(slices.Values(among), func(a, b host) int {
+		return cmp.Or(cmp.Compare(nearness(b), nearness(a)), bytes.Compare(b.Target.ID[:], a.Target.ID[:]))
+	})
 	least := nearness(ranked[copies-1])
 	return slices.DeleteFunc(ranked, func(h host) bool { return nearness(h) < least })
 }
