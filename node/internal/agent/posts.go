@@ -17,6 +17,9 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
+// maxWalks is how often a read looks for a bucket's servers.
+const maxWalks = 4
+
 // contents is what several servers' bundles say of one bucket. Every post is
 // signed by its author, so all bundles are merged and none can hide one.
 type contents struct {
@@ -41,12 +44,8 @@ func (a *Agent) open(ctx context.Context, l bucket.Location, direct bool) (*cont
 	c := &contents{posts: map[wire.Hash]*post.Post{}}
 	h := &haul[*bundle.Bundle]{Agent: a, kind: envelope.GetPostBundle, location: l, direct: direct}
 	h.verify = func(encoded []byte) (*replica[*bundle.Bundle], error) { return a.verifyPosts(encoded, l, c) }
-	if err := gather(ctx, h, a.posts); err != nil {
+	if err := a.findPosts(ctx, h); err != nil {
 		return nil, err
-	}
-	if len(h.replicas) == 0 {
-		h.abandon()
-		return nil, errors.New("no server that answered is responsible for the bucket")
 	}
 	fullestFirst(h.replicas)
 	for _, r := range h.replicas {
@@ -69,6 +68,21 @@ func (a *Agent) open(ctx context.Context, l bucket.Location, direct bool) (*cont
 		a.healPosts(ctx, l, h.replicas)
 	})
 	return c, nil
+}
+
+// findPosts gathers at least one bundle. Far servers go on naming a bucket's dead
+// ones for long, so a walk that finds none starts again with a fresh sample of peers.
+func (a *Agent) findPosts(ctx context.Context, h *haul[*bundle.Bundle]) error {
+	for walks := 1; ; walks++ {
+		if err := gather(ctx, h, a.posts); err != nil || len(h.replicas) > 0 {
+			return err
+		}
+		h.abandon()
+		if walks == maxWalks || a.join(ctx) != nil {
+			return errors.New("no server that answered is responsible for the bucket")
+		}
+		h.visited, h.flights = nil, nil
+	}
 }
 
 func fullestFirst(replicas []*replica[*bundle.Bundle]) {

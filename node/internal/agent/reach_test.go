@@ -63,6 +63,28 @@ func TestEveryKeeperIsAsked(t *testing.T) {
 	})
 }
 
+func TestDeadEndDrawsFreshPeers(t *testing.T) {
+	simulate(t, 2, func(r *rig) {
+		r.post(r.agent(), "#x")
+		deadEnd, everywhere := r.hosts[1], false
+		r.alterGets(envelope.GetPostBundle, func(h *membertest.Host, answer *message.GetAnswer) {
+			if h == deadEnd || everywhere {
+				*answer = message.GetAnswer{}
+			}
+		})
+		reader := r.agent()
+		reader.roster.Offer(deadEnd.Overlay.Self.Record())
+		r.want(r.read(reader, tagged("x")), "#x")
+
+		everywhere = true
+		r.count(envelope.Bootstrap)
+		if _, err := reader.open(r.Context(), tagged("y"), false); err == nil {
+			r.Error("read a bucket that no server answers for")
+		}
+		r.equal("fresh samples", r.count(envelope.Bootstrap), maxWalks-1)
+	})
+}
+
 func TestReplayedBundlesCannotHideNewerPosts(t *testing.T) {
 	simulate(t, 3, func(r *rig) {
 		r.post(r.agent(), "#x old")
