@@ -22,6 +22,7 @@ func refusef(format string, args ...any) error { return refusal{fmt.Errorf(forma
 // Mount adds the routes of package control to mux. They can change the ban
 // table, so serve them to operators only.
 func (e *Edge) Mount(mux *http.ServeMux) {
+	e.mountLists(mux)
 	mux.Handle(control.RouteBan, withBody(e.ban))
 	mux.Handle(control.RouteUnban, withBody(e.unban))
 	mux.Handle(control.RouteAllowAdd, withBody(e.allowAdd))
@@ -43,7 +44,7 @@ func (e *Edge) Mount(mux *http.ServeMux) {
 		if err != nil {
 			return nil, err
 		}
-		return e.listBans(now, filter), nil
+		return e.selectBans(now, filter)
 	}))
 	mux.Handle(control.RouteWhy, route(func(now time.Time, r *http.Request) (control.Why, error) {
 		addr, err := netip.ParseAddr(r.FormValue("address"))
