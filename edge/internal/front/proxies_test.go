@@ -169,7 +169,12 @@ func (p *prefixed) Write(b []byte) (int, error) {
 
 // behind returns the client that the upstream sees behind this PROXY header, or nothing if it is refused.
 func (r *rig) behind(header, want string) string {
-	session := tls.Client(&prefixed{r.dial(), header}, &tls.Config{InsecureSkipVerify: true})
+	// A refusal's reset can arrive before the dial returns.
+	conn, err := r.dialFrom(visitor)
+	if err != nil {
+		return ""
+	}
+	session := tls.Client(&prefixed{conn, header}, &tls.Config{InsecureSkipVerify: true})
 	defer session.Close()
 	if _, err := io.WriteString(session, "GET / HTTP/1.1\r\nHost: x\r\nWant: "+want+"\r\n\r\n"); err != nil {
 		return ""

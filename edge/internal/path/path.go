@@ -36,6 +36,8 @@ type Sample struct {
 	Retransmits  int
 	// Lossy means that packets went missing, and Dead that the peer has stopped acknowledging.
 	Lossy, Dead bool
+	// Shut means that the peer has stopped reading. It then drops what it has no room for, which looks like loss.
+	Shut bool
 	// WindowStalled is how long the peer's full receive window has held us up.
 	WindowStalled time.Duration
 	// Silent is how long ago the peer last sent data.
@@ -49,6 +51,7 @@ func FromKernel(info tcpinfo.Info) Sample {
 	return Sample{
 		KernelRTT: info.RTT, Retransmits: int(info.Retransmits), WindowStalled: info.WindowLimited, Silent: info.SinceData,
 		Lossy: Losing(uint64(missing)+uint64(info.OutOfOrder), uint64(info.SegmentsIn)+uint64(info.SegmentsOut)),
+		Shut:  info.PeerWindow < info.MSS && info.NotSent > 0,
 		// One probe may simply be on its way.
 		Dead: info.Backoffs > 0 || info.Probes > 1,
 	}
@@ -62,7 +65,7 @@ func (s Sample) Excuse() string {
 	switch {
 	case s.Dead:
 		return "dead path"
-	case s.Lossy:
+	case s.Lossy && !s.Shut:
 		return "lossy path"
 	default:
 		return ""

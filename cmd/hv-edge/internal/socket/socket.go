@@ -100,6 +100,10 @@ func call[Out any](ctx context.Context, dir, route string, body []byte) (out Out
 			return through(dir, func(short string) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "unix", short) })
 		},
 	}}
+	// A long upload brings its own deadline.
+	if _, bounded := ctx.Deadline(); bounded {
+		client.Timeout = 0
+	}
 	response, err := client.Do(request)
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
