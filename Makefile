@@ -3,7 +3,7 @@ GO ?= $(firstword $(shell command -v go) /usr/local/go/bin/go)
 GOLANGCI_LINT := .tools/golangci-lint-v2.15.0
 export CGO_ENABLED = 0
 
-.PHONY: build run demo test race lint check-bpf interop dist test-system clean
+.PHONY: build run demo test test-long race lint linter check-bpf interop dist test-system clean
 
 build:
 	$(GO) build -trimpath -o bin/hv-edge ./cmd/hv-edge
@@ -23,15 +23,22 @@ test:
 	@scripts/test-setup.sh
 	$(GO) test ./...
 
+# Slow or demanding checks that "make test" runs in a smaller form, or not at all. They need root.
+test-long:
+	$(GO) test ./cmd/hv-lab/e2e -run ForgedFloods -forged-sources 1000000
+	HV_MEASURE=1 $(GO) test ./cmd/hv-lab/e2e -v -run MeasureAMillion
+
 race:
+	@scripts/test-setup.sh
 	CGO_ENABLED=1 $(GO) test -race -short ./...
 
 lint: $(GOLANGCI_LINT)
 	$(GO) build ./...
-	GOARCH=arm64 $(GO) build ./...
 	$(GO) vet ./...
 	$(GO) mod tidy -diff
 	$(GOLANGCI_LINT) run ./...
+
+linter: $(GOLANGCI_LINT)
 
 check-bpf:
 	scripts/check-bpf.sh

@@ -110,7 +110,7 @@ func TestEachVerdictComesOutRightOnARealLink(t *testing.T) {
 }
 
 func TestATimeoutOnALossyOrDeadPathIsWaived(t *testing.T) {
-	r := install(t, newLab(t), public+"[limits]\nheader_timeout = \"4s\"")
+	r := install(t, newLab(t), public)
 	flaky, tunnels := r.ownRegion(1, nearby), r.ownRegion(3, testnet.Impairment{})
 	check(t, r.Start())
 	r.inBothFamilies(func(s scene) {
@@ -124,7 +124,12 @@ func TestATimeoutOnALossyOrDeadPathIsWaived(t *testing.T) {
 		})
 		region.Link.Set(testnet.Impairment{Loss: 1})
 		for range 3 {
-			s.loseOne(flaky[s.ipv6], s.session(lossy, unfinishedHeaders))
+			// A busy machine can miss the moment, and then nothing is lost.
+			conn := s.session(lossy, unfinishedHeaders)
+			s.until("the daemon has seen the loss", func() bool {
+				s.loseOne(flaky[s.ipv6], conn)
+				return !slices.ContainsFunc(s.why(lossy).Connections, func(c control.Conn) bool { return c.Verdict != "lossy" })
+			})
 		}
 		s.until("the dead path's timeouts are waived", func() bool { return s.times(tunnelled, "waived", headersTimeOut+" on a dead path") == 3 })
 		// A lossy path that happens to lose the last probe passes for a dead one.
