@@ -60,6 +60,23 @@ func (h Host) Has(path string) bool {
 	return err == nil
 }
 
+// checkLinks refuses an image in which a directory of ours is a link to the machine around it.
+func (h Host) checkLinks() error {
+	root, err := filepath.EvalSymlinks(h.Root)
+	if err != nil {
+		return nil //nolint:nilerr // A root that is not there yet holds no link.
+	}
+	for _, path := range []string{localBinary, rollbackBinary, configPath, accountPath, wantedPath, rollbackPath, StateDir} {
+		for dir := filepath.Dir(path); dir != "/"; dir = filepath.Dir(dir) {
+			target, err := filepath.EvalSymlinks(h.Path(dir))
+			if inside, _ := filepath.Rel(root, target); err == nil && !filepath.IsLocal(inside) {
+				return fmt.Errorf("%s leads to %s, outside the root: nothing was changed", h.Path(dir), target)
+			}
+		}
+	}
+	return nil
+}
+
 // missingDirs lists dir and those of its parents that do not exist, outermost first.
 func (h Host) missingDirs(dir string) []string {
 	if h.Has(dir) || dir == "/" {

@@ -38,7 +38,7 @@ type installer struct {
 // Install plans a first install or an upgrade.
 func (h Host) Install(ctx context.Context, release Release) (*Plan, error) {
 	receipt, err := h.readReceipt()
-	if err != nil {
+	if err := errors.Join(err, h.checkLinks()); err != nil {
 		return nil, err
 	}
 	i := &installer{Plan: &Plan{host: h}, release: release, receipt: receipt, upgrade: h.Has(unitPath), packaged: h.Has(packagedBinary)}
@@ -169,13 +169,17 @@ func (i *installer) planRecovery(ctx context.Context) error {
 		}
 		i.before = &status
 	}
-	// The package manager has already replaced the file, so the process holds the only copy.
+	// If a package manager or the operator has already replaced the file, the process holds the only copy.
 	var running []byte
-	if i.before != nil && i.packaged && !h.Has(rollbackPath) && i.receipt.Files[localBinary] == "" {
+	replaced := localBinary
+	if i.packaged && i.receipt.Files[localBinary] == "" {
+		replaced = packagedBinary
+	}
+	if i.before != nil && !h.Has(rollbackPath) && h.holds(replaced, checksum(i.release.Binary)) {
 		running, _ = os.ReadFile(h.Path(fmt.Sprintf("/proc/%d/exe", pid))) // A dry run by another user cannot, and need not.
 	}
 	i.add(step{undo: func(ctx context.Context) error {
-		err := errors.Join(i.runFromCopy(running), system.systemctl(ctx, "daemon-reload"))
+		err := errors.Join(i.runFromCopy(running, replaced), system.systemctl(ctx, "daemon-reload"))
 		if err != nil || pid == 0 || !i.restarted {
 			return err
 		}
@@ -188,9 +192,10 @@ func errNotTheService(pid int) error {
 	return fmt.Errorf("an hv-edge that is not the service uses %s: stop process %d first", StateDir, pid)
 }
 
-func (i *installer) runFromCopy(binary []byte) error {
+// runFromCopy makes the service run binary, unless that is what the unit finds at path.
+func (i *installer) runFromCopy(binary []byte, path string) error {
 	h := i.host
-	if len(binary) == 0 || h.holds(packagedBinary, checksum(binary)) {
+	if len(binary) == 0 || h.holds(path, checksum(binary)) {
 		return nil
 	}
 	if err := errors.Join(h.mkdir(filepath.Dir(rollbackBinary)), h.mkdir(dropInDir), h.write(rollbackBinary, binary, 0o755)); err != nil {

@@ -26,6 +26,6 @@ const (
 
 	// packagedBinary belongs to the package manager, and is never written.
 	packagedBinary = "/usr/bin/hv-edge"
-	// rollbackBinary runs in its place after a package's upgrade has failed.
+	// rollbackBinary runs after a failed upgrade whose binary was already in place.
 	rollbackBinary = "/usr/local/lib/hv-edge/hv-edge"
 )

@@ -158,6 +158,37 @@ func TestAPackagedBinaryIsNeverWritten(t *testing.T) {
 	})
 }
 
+func TestABinaryCopiedOverTheOldOneIsRolledBack(t *testing.T) {
+	onMachine(t, func(m *machine) {
+		m.must(m.install("v1"))
+		m.put(localBinary, "v2")
+		faults["store is full"](m)
+		if err := m.install("v2"); !errors.Is(err, errUndone) || m.running != "v1" {
+			m.Errorf("%s runs: %v", m.running, err)
+		}
+		m.must(m.install("v3"))
+		if m.running != "v3" || m.Has(rollbackBinary) {
+			m.Errorf("after a good upgrade: %.40q", m.snapshot())
+		}
+	})
+}
+
+func TestALinkOutOfTheRootIsRefused(t *testing.T) {
+	for _, dir := range []string{"/var", "/etc/hv-edge", "/usr"} {
+		image, outside := newMachine(t), newMachine(t)
+		image.System = nil
+		outside.put("/lib/hv-edge/identity", "key")
+		image.must(os.Symlink(outside.Root, image.Path(dir)))
+		before := outside.snapshot()
+		for _, err := range []error{image.install("v1"), image.apply(image.Uninstall(true))} {
+			if err == nil || !strings.Contains(err.Error(), "outside the root") {
+				t.Errorf("with a link at %s: %v", dir, err)
+			}
+		}
+		outside.expect(before)
+	}
+}
+
 func TestUninstallKeepsDataUnlessItPurges(t *testing.T) {
 	onMachine(t, func(m *machine) {
 		pristine := m.snapshot()

@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,7 +12,7 @@ import (
 // edits stay, unless purge is set. After a failure, a new plan takes up what is left.
 func (h Host) Uninstall(purge bool) (*Plan, error) {
 	receipt, err := h.readReceipt()
-	if err != nil {
+	if err := errors.Join(err, h.checkLinks()); err != nil {
 		return nil, err
 	}
 	p := &Plan{host: h}
