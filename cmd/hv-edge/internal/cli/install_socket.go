@@ -2,6 +2,7 @@ package cli
 
 import (
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -22,10 +23,23 @@ func (a *app) findService(command *cobra.Command) {
 	if command.Flags().Changed("state-dir") || os.Getenv("HV_EDGE_STATE_DIR") != "" || len(words) < 2 {
 		return
 	}
+	a.stateDir = chooseStateDir(words[1], a.stateDir, service.StateDir)
+}
+
+func chooseStateDir(command, usual, services string) string {
 	var dir syscall.Stat_t
-	isServiceUser := syscall.Stat(service.StateDir, &dir) == nil && int(dir.Uid) == os.Geteuid()
-	onlyCalls := !slices.Contains(keepOwnFiles, words[1])
-	if isServiceUser || onlyCalls && !socket.MayBeIn(a.stateDir) && socket.MayBeIn(service.StateDir) {
-		a.stateDir = service.StateDir
+	installed := syscall.Stat(services, &dir) == nil
+	onlyCalls := !slices.Contains(keepOwnFiles, command)
+	switch {
+	case installed && int(dir.Uid) == os.Geteuid(), onlyCalls && !socket.MayBeIn(usual) && socket.MayBeIn(services):
+		return services
+	case installed && command == "client" && usual == services:
+		// The service's user could read root's key there, or aim root's writes elsewhere with a link.
+		home, err := os.UserHomeDir()
+		if err != nil {
+			home = "/root"
+		}
+		return filepath.Join(home, ".local", "state", "hv-edge")
 	}
+	return usual
 }

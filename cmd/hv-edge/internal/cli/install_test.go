@@ -101,3 +101,19 @@ func TestInstallsQuestions(t *testing.T) {
 		}
 	}
 }
+
+func TestRootsClientStaysOutOfTheServicesDirectory(t *testing.T) {
+	services := t.TempDir()
+	if dir := chooseStateDir("client", services, services); dir != services {
+		t.Errorf("its owner's client uses %s", dir)
+	}
+	if err := os.Chown(services, os.Geteuid()+1, -1); err != nil {
+		t.Skip(err)
+	}
+	t.Setenv("HOME", "/home/admin")
+	for command, want := range map[string]string{"client": "/home/admin/.local/state/hv-edge", "identity": services, "status": services} {
+		if dir := chooseStateDir(command, services, services); dir != want {
+			t.Errorf("%s uses %s, want %s", command, dir, want)
+		}
+	}
+}
