@@ -67,8 +67,11 @@ func (e *exam) checkSynCookies() {
 
 func (e *exam) checkDescriptors() {
 	// The stores, netlink and the node's own calls take the rest.
-	const spare = 256
-	connections := e.Config.Edge.Host.Connections
+	const forOurselves, mostForUpstream = 256, 8192
+	connections, spare := e.Config.Edge.Host.Connections, forOurselves
+	if e.Config.Upstream.URL != nil {
+		spare += min(connections, mostForUpstream)
+	}
 	detail := fmt.Sprintf("a limit of %d open files, for %d connections", e.descriptors, connections)
 	if e.descriptors >= uint64(connections+spare) {
 		e.ok("descriptors", detail)

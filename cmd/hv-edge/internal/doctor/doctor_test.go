@@ -3,6 +3,7 @@ package doctor
 import (
 	"errors"
 	"net/netip"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -74,6 +75,7 @@ func TestEachFaultIsOneFindingWithARemedy(t *testing.T) {
 		{"firewalls", Warn, "iptables-legacy", func(f *Facts) { f.legacyTables = []string{"filter"} }},
 		{"syn cookies", Warn, "tcp_syncookies=1", func(f *Facts) { f.synCookies = "0" }},
 		{"descriptors", Warn, "10256", func(f *Facts) { f.descriptors = 1024 }},
+		{"descriptors", Warn, "18448", func(f *Facts) { f.descriptors, f.Config.Upstream.URL = 16384, new(url.URL) }},
 		{"port", Fail, "caddy (process 9)", func(f *Facts) { f.listeners[0] = listener("UDP", "192.0.2.1:443", "caddy") }},
 		{"port", Fail, "disable --now", func(f *Facts) { f.listeners[0] = listener("TCP", "0.0.0.0:443", "hashiverse-serv") }},
 		{"port", Fail, "NAT", func(f *Facts) { f.Config.Edge.Listen[0] = netip.MustParseAddrPort("192.0.2.1:443") }},
