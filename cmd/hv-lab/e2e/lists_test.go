@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -67,7 +66,7 @@ func TestAConfiguredURLIsRefreshed(t *testing.T) {
 	check(t, r.lab.Host.Do(func() (err error) { listener, err = net.Listen("tcp", "127.0.0.1:0"); return err }))
 	var list atomic.Pointer[string]
 	list.Store(new("198.51.100.1"))
-	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, *list.Load()) })}
+	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, *list.Load()) })}
 	go func() { _ = server.Serve(listener) }()
 	defer server.Close()
 	check(t, r.Start())

@@ -149,8 +149,8 @@ func TestCleanReason(t *testing.T) {
 func TestASubnetIsBannedOnlyIfAskedAndWithinTheWindow(t *testing.T) {
 	for after, want := range map[int]int{0: 1, 3: 2} {
 		table, l := strict(func(l *limits.Limits, _ *limits.Host) { l.SubnetBanAfter = after })
-		for i, minutes := range []time.Duration{0, 6, 11} {
-			if made := convict(t, table, l, start.Add(minutes*time.Minute), fmt.Sprintf("192.0.2.%d/32", i)); len(made) != 1 {
+		for i, minutes := range []int{0, 6, 11} {
+			if made := convict(t, table, l, start.Add(time.Duration(minutes)*time.Minute), fmt.Sprintf("192.0.2.%d/32", i)); len(made) != 1 {
 				t.Fatalf("banned the subnet at minute %d", minutes)
 			}
 		}

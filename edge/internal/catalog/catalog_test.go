@@ -135,7 +135,7 @@ func TestTheStoreSetsDamageAsideAndRefusesANewerFormat(t *testing.T) {
 	path := c.store.path("a")
 	good, err := os.ReadFile(path)
 	check(t, err)
-	for size := range len(good) {
+	for size := range good {
 		if _, err := decode(good[:size]); err == nil {
 			t.Fatalf("accepted the first %d bytes", size)
 		}

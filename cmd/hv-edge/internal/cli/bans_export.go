@@ -116,7 +116,7 @@ func exportSet(prefix netip.Prefix) string {
 
 func writeIpset(w io.Writer, now time.Time, bans []control.Ban) {
 	const longestTimeout = 2_147_483
-	io.WriteString(w, `create hv_bans_v4 hash:net family inet maxelem 4194304 timeout 0 -exist
+	fmt.Fprint(w, `create hv_bans_v4 hash:net family inet maxelem 4194304 timeout 0 -exist
 create hv_bans_v6 hash:net family inet6 maxelem 4194304 timeout 0 -exist
 flush hv_bans_v4
 flush hv_bans_v6
@@ -144,7 +144,7 @@ func writeNft(w io.Writer, now time.Time, bans []control.Ban) {
 		}
 		elements[exportSet(s.prefix)] = append(elements[exportSet(s.prefix)], element)
 	}
-	io.WriteString(w, `table inet hv_bans {
+	fmt.Fprint(w, `table inet hv_bans {
 	set hv_bans_v4 { type ipv4_addr; flags interval, timeout; }
 	set hv_bans_v6 { type ipv6_addr; flags interval, timeout; }
 }

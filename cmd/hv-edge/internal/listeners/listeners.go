@@ -34,8 +34,8 @@ func All() ([]Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	tcp4, err1 := proc.NetTCP()
-	tcp6, err2 := proc.NetTCP6()
+	tcp4, err1 := proc.NetTCP()  //nolint:staticcheck // Deprecated as slow, but it is read once, and needs no sock_diag module.
+	tcp6, err2 := proc.NetTCP6() //nolint:staticcheck // Deprecated as slow, but it is read once, and needs no sock_diag module.
 	udp4, err3 := proc.NetUDP()
 	udp6, err4 := proc.NetUDP6()
 	processes, err5 := proc.AllProcs()
