@@ -40,7 +40,7 @@ class Host:
         self._directory = directory / f"host{number}"
         self._directory.mkdir()
         config = self._directory / "hv-edge.toml"
-        config.write_text(f'listen = "{self.address}"\nnetwork = "{network}"\npin_dir = "pins"\n')
+        config.write_text(f'listen = "{self.address}"\nnetwork = "{network}"\npin_dir = "pins"\n[node]\nseeds = []\naddress_services = []\n')
         self._environment = {**os.environ, "HV_EDGE_CONFIG": str(config), "HV_EDGE_STATE_DIR": str(self._directory / "state")}
 
     def __call__(self, *arguments, succeeds=True):
