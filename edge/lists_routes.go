@@ -116,7 +116,21 @@ func (e *Edge) listRow(now time.Time, l *catalog.List) control.List {
 	} else if strings.HasPrefix(row.Source, "http:") {
 		row.Warnings = append(row.Warnings, "it comes over plain http, so anyone on the way can add themselves")
 	}
+	if l.Kind != catalog.Block {
+		row.Warnings = append(row.Warnings, warnVast(l)...)
+	}
 	return row
+}
+
+// warnVast points out an entry that spares much of the internet, and so switches the edge off for it.
+func warnVast(l *catalog.List) []string {
+	const widest4, widest6 = 8, 7
+	for prefix := range l.Set.All() {
+		if prefix.Bits() < widest6 || prefix.Addr().Is4() && prefix.Bits() < widest4 {
+			return []string{fmt.Sprintf("no one in all of %v can be banned any more", prefix)}
+		}
+	}
+	return nil
 }
 
 func (e *Edge) warnSpared(now time.Time, l *catalog.List) []string {

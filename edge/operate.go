@@ -101,10 +101,8 @@ func (e *Edge) unban(now time.Time, req control.UnbanRequest) (result control.Un
 		remaining = append(remaining, e.covering(now, prefix)...)
 	}
 	e.config.Logger.Info("unbanned by hand", "count", len(selected))
-	if err := e.commit(touched); err != nil {
-		return result, err
-	}
-	if err := e.shareUnban(now, selected, req); err != nil {
+	// A failure of the disk or the kernel must not skip the first, or the remote bans would come back.
+	if err := errors.Join(e.shareUnban(now, selected, req), e.commit(touched)); err != nil {
 		return result, err
 	}
 	return control.UnbanResult{

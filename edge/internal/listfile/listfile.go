@@ -103,8 +103,11 @@ func (p *parser) read() error {
 	case strings.HasPrefix(first, "status for the jail"):
 		return p.readFail2banStatus()
 	}
+	// An entry's comment may end in a range, and is no label for it.
+	_, comment := cutComment(first)
+	commented := comment != "" && startsWithEntry(first)
 	for _, f := range lineFormats {
-		if f.shape.MatchString(first) {
+		if f.shape.MatchString(first) && (!commented || f.name != "peerguardian-p2p") {
 			return p.readLines(f)
 		}
 	}

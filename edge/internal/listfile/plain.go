@@ -22,7 +22,7 @@ func (p *parser) header() string { return p.text[:min(len(p.text), headerBytes)]
 
 // readPlain reads addresses, prefixes and ranges, any number to a line.
 func (p *parser) readPlain() error {
-	var lines, words, ranges int
+	var lines, words, ranges, pairs int
 	spamhaus := false
 	for line := range p.lines() {
 		lines++
@@ -36,6 +36,12 @@ func (p *parser) readPlain() error {
 		if words += n; err != nil {
 			return err
 		}
+		if n == 2 && !strings.ContainsAny(entries, "/-") {
+			pairs++
+		}
+	}
+	if lines > 1 && pairs == lines {
+		p.Warnings = append(p.Warnings, "each line is read as two addresses; if they are a range, join them with -")
 	}
 	switch {
 	case fireholHeader.MatchString(p.header()):

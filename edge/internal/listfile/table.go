@@ -17,6 +17,9 @@ const titleLines = 5
 // addressTitles name the column of addresses, best first, without spaces or punctuation.
 var addressTitles = []string{"ip", "ipaddress", "prefix", "cidr", "ips", "ipaddresses", "sourceip", "srcip", "address", "addresses", "network", "subnet", "range"}
 
+// widthTitles name a column that would make each address a wider entry.
+var widthTitles = []string{"mask", "netmask", "subnetmask", "prefixlength", "prefixlen"}
+
 // table is a CSV file's layout.
 type table struct {
 	comma   rune
@@ -60,6 +63,9 @@ func (p *parser) findTable() (t table, found bool) {
 }
 
 func (p *parser) readTable(t table) error {
+	if i := slices.IndexFunc(widthTitles, t.has); i >= 0 {
+		p.Warnings = append(p.Warnings, fmt.Sprintf("the column %q is not read; to use it, join it to the address with a slash", widthTitles[i]))
+	}
 	body := p.text
 	for range t.line {
 		_, body, _ = strings.Cut(body, "\n")
