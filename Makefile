@@ -3,7 +3,7 @@ GO ?= $(firstword $(shell command -v go) /usr/local/go/bin/go)
 GOLANGCI_LINT := .tools/golangci-lint-v2.15.0
 export CGO_ENABLED = 0
 
-.PHONY: build run demo test test-long race lint linter check-bpf interop dist test-system clean
+.PHONY: build run demo test test-long bench race lint linter check-bpf interop dist test-system clean
 
 build:
 	$(GO) build -trimpath -o bin/hv-edge ./cmd/hv-edge
@@ -27,6 +27,11 @@ test:
 test-long:
 	$(GO) test ./cmd/hv-lab/e2e -run ForgedFloods -forged-sources 1000000
 	HV_MEASURE=1 $(GO) test ./cmd/hv-lab/e2e -v -run MeasureAMillion
+
+# Measures hv-edge beside its peers; see docs/performance.md. For example: sudo make bench ARGS="-rounds 3 tls"
+bench:
+	@scripts/bench/setup.sh
+	@$(call with-binaries,./cmd/...,$$dir/hv-lab bench $$dir/hv-edge $(ARGS))
 
 race:
 	@scripts/test-setup.sh

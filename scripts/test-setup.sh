@@ -1,12 +1,13 @@
 #!/bin/sh
 # Installs the programs that the tests run, where it can, and leaves none of them
 # running or enabled. Without them those tests skip and say why.
+# Arguments name further ones, as PROGRAM:PACKAGE.
 set -eu
 PATH=$PATH:/usr/sbin:/sbin
 
 missing=
 for pair in nft:nftables ipset:ipset iptables:iptables ip:iproute2 nginx:nginx haproxy:haproxy \
-	slowhttptest:slowhttptest fail2ban-client:fail2ban nats-server:nats-server; do
+	slowhttptest:slowhttptest fail2ban-client:fail2ban nats-server:nats-server "$@"; do
 	command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
 done
 

@@ -1,4 +1,4 @@
-// Command hv-lab shows hv-edge at work in private network namespaces. It is not shipped.
+// Command hv-lab shows and measures hv-edge in private network namespaces. It is not shipped.
 package main
 
 import (
@@ -14,23 +14,32 @@ import (
 	"github.com/hv-edge/hv-edge/kernel/testnet"
 )
 
+var commands = map[string]func(ctx context.Context, binary string, args []string) error{
+	"demo":  runDemo,
+	"bench": runBench,
+}
+
 func main() {
-	if len(os.Args) != 3 || os.Args[1] != "demo" {
-		fmt.Fprintln(os.Stderr, "usage: hv-lab demo PATH-TO-HV-EDGE")
+	if len(os.Args) < 3 || commands[os.Args[1]] == nil {
+		fmt.Fprintln(os.Stderr, "usage: hv-lab demo PATH-TO-HV-EDGE\n       hv-lab bench PATH-TO-HV-EDGE [FLAG...] [ROW...]")
 		os.Exit(2)
 	}
-	if err := runDemo(os.Args[2]); err != nil {
+	if err := run(); err != nil {
 		fmt.Fprintln(os.Stderr, "hv-lab:", err)
 		os.Exit(1)
 	}
 }
 
-func runDemo(binary string) (err error) {
+func run() error {
 	if err := testnet.Isolate(); err != nil {
-		return fmt.Errorf("the demo needs root, to make network namespaces: %w", err)
+		return fmt.Errorf("making network namespaces needs root: %w", err)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	return commands[os.Args[1]](ctx, os.Args[2], os.Args[3:])
+}
+
+func runDemo(ctx context.Context, binary string, _ []string) (err error) {
 	l, err := lab.New(binary)
 	if err != nil {
 		return err

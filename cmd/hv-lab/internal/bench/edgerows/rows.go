@@ -1,0 +1,7 @@
+// Package edgerows measures the guard: admitting, serving, proxying, and all of these under attack.
+package edgerows
+
+import "github.com/hv-edge/hv-edge/cmd/hv-lab/internal/bench"
+
+// All lists the rows in the order in which they run.
+var All = []bench.Row{}
