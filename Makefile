@@ -30,7 +30,7 @@ test-long:
 
 # Measures hv-edge beside its peers; see docs/performance.md. For example: sudo make bench ARGS="-rounds 3 tls"
 bench:
-	@scripts/bench/setup.sh
+	@GO=$(GO) scripts/bench/setup.sh
 	@$(call with-binaries,./cmd/...,$$dir/hv-lab bench $$dir/hv-edge $(ARGS))
 
 race:

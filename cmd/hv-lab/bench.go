@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/bench/edgerows"
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/bench/kernelrows"
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/bench/noderows"
+	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/load"
 )
 
 func runBench(ctx context.Context, binary string, args []string) error {
@@ -19,6 +21,7 @@ func runBench(ctx context.Context, binary string, args []string) error {
 	flags := flag.NewFlagSet("hv-lab bench", flag.ExitOnError)
 	flags.IntVar(&meet.Rounds, "rounds", 7, "how often each entrant runs")
 	flags.StringVar(&meet.Peers, "peers", ".tools/bench", "where the peers were built")
+	chart := flags.String("chart", "", "write the headline results to this SVG file")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
@@ -38,7 +41,26 @@ func runBench(ctx context.Context, binary string, args []string) error {
 			break
 		}
 	}
-	return err
+	if err != nil || *chart == "" {
+		return err
+	}
+	picture, err := meet.Chart()
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(*chart, picture, 0o644)
+}
+
+func runLoad(ctx context.Context, spec string, _ []string) error {
+	var job load.Job
+	if err := json.Unmarshal([]byte(spec), &job); err != nil {
+		return err
+	}
+	return job.Run(ctx, func(tally load.Tally) error { return json.NewEncoder(os.Stdout).Encode(tally) })
+}
+
+func runBare(ctx context.Context, certificate string, _ []string) error {
+	return load.ServeBare(ctx, certificate)
 }
 
 func chooseRows(names []string) (chosen []bench.Row, err error) {

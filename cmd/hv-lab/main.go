@@ -14,9 +14,12 @@ import (
 	"github.com/hv-edge/hv-edge/kernel/testnet"
 )
 
-var commands = map[string]func(ctx context.Context, binary string, args []string) error{
+var commands = map[string]func(ctx context.Context, subject string, args []string) error{
 	"demo":  runDemo,
 	"bench": runBench,
+	// The benchmarks start these inside their namespaces.
+	"load": runLoad,
+	"bare": runBare,
 }
 
 func main() {

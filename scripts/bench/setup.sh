@@ -3,4 +3,5 @@
 set -eu
 cd "$(dirname "$0")/../.."
 
-scripts/test-setup.sh caddy:caddy wrk:wrk xdp-filter:xdp-tools
+scripts/test-setup.sh caddy:caddy xdp-filter:xdp-tools
+"${GO:-go}" test -c -o .tools/bench/guard.test ./edge/internal/guard

@@ -6,7 +6,7 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"math"
+	"slices"
 )
 
 // Row is one subject of measurement. It prepares its entrants and holds one or more contests.
@@ -52,8 +52,8 @@ type Measure struct {
 	More bool
 	// Targets holds, by a peer's name, how many times better than that peer we aim to be.
 	Targets map[string]float64
-	// Ceiling, if not zero, is what our own figure should stay under.
-	Ceiling float64
+	// Floor and Ceiling, if not zero, are what our own figure should reach, and stay under.
+	Floor, Ceiling float64
 	// Headline, if set, labels a bar in the chart: our lead over the first peer.
 	Headline string
 }
@@ -98,10 +98,8 @@ func run(ctx context.Context, e Entrant, measures int) ([]float64, error) {
 	if len(values) != measures {
 		return nil, fmt.Errorf("gave %d figures for %d measures", len(values), measures)
 	}
-	for _, value := range values {
-		if math.IsNaN(value) || math.IsInf(value, 0) {
-			return nil, fmt.Errorf("measured %v", value)
-		}
+	if slices.ContainsFunc(values, unreal) {
+		return nil, fmt.Errorf("measured %v", values)
 	}
 	return values, nil
 }

@@ -34,6 +34,8 @@ func (r Result) lead(peer Score) []float64 {
 	return leads
 }
 
+func unreal(value float64) bool { return math.IsNaN(value) || math.IsInf(value, 0) }
+
 // Median returns the middle of values, which must not be empty.
 func Median(values []float64) float64 {
 	sorted := slices.Sorted(slices.Values(values))
@@ -67,8 +69,11 @@ func report(out io.Writer, title string, rounds int, results []Result) error {
 			if i == 0 && r.Ceiling > 0 {
 				target = verdict(Median(score.Rounds) < r.Ceiling, "under "+figure(r.Ceiling))
 			}
+			if i == 0 && r.Floor > 0 {
+				target = verdict(Median(score.Rounds) >= r.Floor, "at least "+figure(r.Floor))
+			}
 			// A figure of zero, such as no allocations, has no ratio.
-			if leads := r.lead(score); i > 0 && !math.IsNaN(Median(leads)) {
+			if leads := r.lead(score); i > 0 && !slices.ContainsFunc(leads, unreal) {
 				lead, leadSpread = figure(Median(leads))+"x", spread(leads)
 				if aim, set := r.Targets[score.Name]; set {
 					target = verdict(Median(leads) >= aim, figure(aim)+"x")

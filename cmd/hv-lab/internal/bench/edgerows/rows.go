@@ -4,4 +4,10 @@ package edgerows
 import "github.com/hv-edge/hv-edge/cmd/hv-lab/internal/bench"
 
 // All lists the rows in the order in which they run.
-var All = []bench.Row{}
+var All = []bench.Row{
+	{Name: "admit", Run: admit},
+	{Name: "tls", Run: serveTLS},
+	{Name: "proxy", Run: proxy},
+	{Name: "attack", Run: attack},
+	{Name: "memory", Run: memory},
+}

@@ -1,0 +1,78 @@
+package edgerows
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/bench"
+	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
+	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/load"
+	"github.com/hv-edge/hv-edge/edge/control"
+)
+
+const (
+	kib, mib = 1 << 10, 1 << 20
+	settling = 2 * time.Second
+	idlers   = 4000
+)
+
+func memory(ctx context.Context, meet *bench.Meet) error {
+	return errors.Join(
+		meet.Hold(ctx, idleMemory(meet, "HTTP/1.1", false)),
+		meet.Hold(ctx, idleMemory(meet, "HTTP/2", true)),
+		meet.Hold(ctx, bench.Contest{
+			Title: "Resident memory as sources connect, each once", Rounds: 1,
+			Measures: []bench.Measure{
+				{Unit: "MiB after 250,000"}, {Unit: "MiB after 1,000,000"}, {Unit: "bytes for each of the last 750,000", Ceiling: 8},
+			},
+			Entrants: []bench.Entrant{entrant(meet, "hv-edge", ours(""), millionSources)},
+		}),
+	)
+}
+
+func (s *site) resident() (float64, error) {
+	time.Sleep(settling)
+	process, err := procfs.NewProc(s.pid)
+	if err != nil {
+		return 0, err
+	}
+	stat, err := process.Stat()
+	return float64(stat.ResidentMemory()), err
+}
+
+func idleMemory(meet *bench.Meet, protocol string, http2 bool) bench.Contest {
+	measure := func(s *site) ([]float64, error) {
+		before, errBefore := s.resident()
+		_, err := s.runCleanly(load.Job{Kind: load.Idle, Clients: idlers, For: time.Minute, HTTP2: http2, BodyBytes: len(load.Greeting)})
+		after, errAfter := s.resident()
+		return []float64{before / mib, (after - before) / idlers / kib}, errors.Join(errBefore, err, errAfter)
+	}
+	return bench.Contest{
+		Title: "Resident memory, " + protocol, Rounds: 3,
+		Measures: []bench.Measure{{Unit: "MiB with no connection", Ceiling: 50}, {Unit: "KiB for each idle connection", Ceiling: 64}},
+		Entrants: []bench.Entrant{entrant(meet, "hv-edge", ours(""), measure), entrant(meet, "bare Go server", bare, measure)},
+	}
+}
+
+func millionSources(s *site) ([]float64, error) {
+	const some, all = 250_000, 1_000_000
+	var sizes []float64
+	for _, job := range []load.Job{{Clients: some}, {First: some, Clients: all - some}} {
+		job.Kind, job.For = load.Visit, 5*time.Minute
+		_, err := s.runCleanly(job)
+		size, errSize := s.resident()
+		if err := errors.Join(err, errSize); err != nil {
+			return nil, err
+		}
+		sizes = append(sizes, size)
+	}
+	status, err := lab.Query[control.Status](s.appliance, "status")
+	if admitted := status.Counters["admitted"].Total; err == nil && admitted < all*0.99 {
+		err = fmt.Errorf("only %d sources were admitted", admitted)
+	}
+	return []float64{sizes[0] / mib, sizes[1] / mib, (sizes[1] - sizes[0]) / (all - some)}, err
+}

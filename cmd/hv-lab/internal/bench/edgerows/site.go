@@ -1,0 +1,129 @@
+package edgerows
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/bench"
+	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
+	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/load"
+)
+
+// crowd is enough honest clients that none comes near a default limit.
+const crowd = 512
+
+// site is a lab whose host runs one server, on a core of its own.
+type site struct {
+	*lab.Lab
+	// pid is the server's.
+	pid       int
+	appliance *lab.Appliance
+	processes []*exec.Cmd
+}
+
+// server starts what is to be measured, and sets the site's pid.
+type server func(context.Context, *site) error
+
+// visit builds a site afresh, so that no run inherits another's bans or heap.
+func visit(ctx context.Context, meet *bench.Meet, start server, measure func(*site) ([]float64, error)) (figures []float64, err error) {
+	l, err := lab.New(meet.Binary)
+	if err != nil {
+		return nil, err
+	}
+	s := &site{Lab: l}
+	defer func() {
+		for _, process := range slices.Backward(s.processes) {
+			_, _ = process.Process.Signal(os.Interrupt), process.Wait() // Its work is done, however it ends.
+		}
+		err = errors.Join(err, l.Close())
+	}()
+	if _, err := l.World.Output("ip", "route", "add", "local", load.Sources.String(), "dev", "lo"); err != nil {
+		return nil, err
+	}
+	if err := writeCertificate(s.certificate()); err != nil {
+		return nil, err
+	}
+	if err := bench.ServerSide.Confine(func() error { return start(ctx, s) }); err != nil {
+		return nil, err
+	}
+	return measure(s)
+}
+
+func (s *site) certificate() string { return filepath.Join(s.Dir, "certificate.pem") }
+
+// launch starts a program on the host, and waits until it listens on addr.
+func (s *site) launch(ctx context.Context, addr netip.AddrPort, program string, args ...string) error {
+	log, err := os.CreateTemp(s.Dir, "log")
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	cmd := exec.Command(program, args...)
+	cmd.Dir, cmd.Stderr, cmd.Env = s.Dir, log, append(os.Environ(), "XDG_DATA_HOME="+s.Dir, "XDG_CONFIG_HOME="+s.Dir)
+	if err := s.Host.Start(cmd); err != nil {
+		return err
+	}
+	s.pid, s.processes = cmd.Process.Pid, append(s.processes, cmd)
+	for deadline := time.Now().Add(10 * time.Second); time.Now().Before(deadline) && ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
+		if conn, err := s.Host.Dialer(netip.Addr{})(ctx, "tcp", addr.String()); err == nil {
+			return conn.Close()
+		}
+	}
+	said, _ := os.ReadFile(log.Name())
+	return fmt.Errorf("%s does not listen on %v: %s", program, addr, said)
+}
+
+// begin starts a job in the world. Its report can be awaited once.
+func (s *site) begin(job load.Job) (report func() (load.Tally, error), err error) {
+	spec, err := json.Marshal(job)
+	if err != nil {
+		return nil, err
+	}
+	cmd := exec.Command(self, "load", string(spec))
+	cmd.Stderr = os.Stderr
+	output, err := cmd.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	if err := bench.LoadSide.Confine(func() error { return s.World.Start(cmd) }); err != nil {
+		return nil, err
+	}
+	s.processes = append(s.processes, cmd)
+	return func() (tally load.Tally, err error) {
+		err = json.NewDecoder(output).Decode(&tally)
+		return tally, err
+	}, nil
+}
+
+func (s *site) run(job load.Job) (load.Tally, error) {
+	report, err := s.begin(job)
+	if err != nil {
+		return load.Tally{}, err
+	}
+	return report()
+}
+
+// runCleanly is for a job of which nothing may fail.
+func (s *site) runCleanly(job load.Job) (load.Tally, error) {
+	tally, err := s.run(job)
+	if err == nil && (tally.Failed > 0 || tally.Done == 0) {
+		err = fmt.Errorf("%d of %d failed: %s", tally.Failed, tally.Done+tally.Failed, tally.Failure)
+	}
+	return tally, err
+}
+
+// throughput returns the job's requests a second, and the server's CPU microseconds for each.
+func (s *site) throughput(job load.Job) ([]float64, error) {
+	before, errBefore := bench.CPUTime(s.pid)
+	tally, err := s.runCleanly(job)
+	after, errAfter := bench.CPUTime(s.pid)
+	return []float64{tally.Rate(), float64((after - before).Microseconds()) / float64(tally.Done)}, errors.Join(errBefore, err, errAfter)
+}

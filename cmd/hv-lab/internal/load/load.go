@@ -1,0 +1,126 @@
+// Package load plays the clients of the benchmarks, honest and hostile. Each job
+// runs in a process of its own, inside the lab's world, and ends by itself.
+package load
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/binary"
+	"fmt"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
+)
+
+// Sources is the range that clients come from. The world must treat all of it as its own.
+var Sources = netip.MustParsePrefix("10.0.0.0/8")
+
+var target = netip.AddrPortFrom(lab.Host4, lab.Port)
+
+// Kind is what the clients of a job do.
+type Kind string
+
+// The kinds of job.
+const (
+	// Request keeps one request in flight for each client.
+	Request Kind = "request"
+	// Idle makes one request on each of many connections, reports, and holds them open.
+	Idle Kind = "idle"
+	// Visit connects once from each address, and leaves.
+	Visit Kind = "visit"
+	// Attack mixes a handshake flood, slow lorises and garbage.
+	Attack Kind = "attack"
+)
+
+// Job is work for one process.
+type Job struct {
+	Kind Kind
+	// Clients are numbered from First, and each has its own address.
+	First, Clients int
+	For            time.Duration
+	HTTP2          bool
+	// RequestsEach, if not zero, is how many requests a connection carries.
+	RequestsEach int
+	// BodyBytes is the size of a right answer.
+	BodyBytes int
+}
+
+// Tally is what a job saw.
+type Tally struct {
+	Done, Failed int
+	// Failure is an example.
+	Failure   string
+	Took, P99 time.Duration
+}
+
+// Rate returns how much was done each second.
+func (t Tally) Rate() float64 { return float64(t.Done) / t.Took.Seconds() }
+
+func (t *Tally) count(err error) {
+	if err == nil {
+		t.Done++
+	} else {
+		t.Failed, t.Failure = t.Failed+1, err.Error()
+	}
+}
+
+func (t *Tally) add(other Tally) {
+	if t.Done, t.Failed = t.Done+other.Done, t.Failed+other.Failed; other.Failed > 0 {
+		t.Failure = other.Failure
+	}
+}
+
+// Run does the job, and calls report once.
+func (j Job) Run(ctx context.Context, report func(Tally) error) error {
+	ctx, cancel := context.WithTimeout(ctx, j.For)
+	defer cancel()
+	switch j.Kind {
+	case Request:
+		return report(j.request(ctx))
+	case Idle:
+		return j.idle(ctx, report)
+	case Visit:
+		return report(j.visit(ctx))
+	case Attack:
+		return report(j.attack(ctx))
+	}
+	return fmt.Errorf("there is no job of the kind %q", j.Kind)
+}
+
+// source spreads clients over subnets first, as on the internet.
+func source(client int) netip.Addr {
+	addr := Sources.Addr().As4()
+	binary.BigEndian.PutUint16(addr[1:], uint16(client))
+	addr[3] = 1 + byte(client>>16)
+	return netip.AddrFrom4(addr)
+}
+
+func dial(ctx context.Context, client int) (net.Conn, error) {
+	dialer := net.Dialer{KeepAlive: -1}
+	conn, err := dialer.DialTCP(ctx, "tcp4", netip.AddrPortFrom(source(client), 0), target)
+	if err != nil {
+		return nil, err
+	}
+	// Sockets in TIME_WAIT would make each run slower than the last.
+	return conn, conn.SetLinger(0)
+}
+
+// Every peer has this key exchange, so all do the same work. No session is resumed.
+func clientTLS(protocol string) *tls.Config {
+	return &tls.Config{InsecureSkipVerify: true, CurvePreferences: []tls.CurveID{tls.X25519}, NextProtos: []string{protocol}}
+}
+
+func dialTLS(ctx context.Context, client int, protocol string) (*tls.Conn, error) {
+	conn, err := dial(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	session := tls.Client(conn, clientTLS(protocol))
+	if err := session.HandshakeContext(ctx); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return session, nil
+}

@@ -1,0 +1,75 @@
+package load
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"time"
+)
+
+const patience = 5 * time.Second
+
+var (
+	page    = "https://" + target.Addr().String() + "/"
+	getPage = []byte("GET / HTTP/1.1\r\nHost: " + target.Addr().String() + "\r\nUser-Agent: hv-lab\r\nAccept: */*\r\n\r\n")
+)
+
+// session is an honest client's connection.
+type session struct {
+	io.Closer
+	roundTrip func() (*http.Response, error)
+	bodyBytes int
+}
+
+func (j Job) connect(ctx context.Context, client int) (*session, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if j.HTTP2 {
+		return j.connectHTTP2(ctx, client)
+	}
+	conn, err := dialTLS(ctx, client, "http/1.1")
+	if err != nil {
+		return nil, err
+	}
+	// An http.Transport would cost as much as the server that it measures.
+	answers := bufio.NewReader(conn)
+	return &session{conn, func() (*http.Response, error) {
+		if _, err := conn.Write(getPage); err != nil {
+			return nil, err
+		}
+		return http.ReadResponse(answers, nil)
+	}, j.BodyBytes}, conn.SetDeadline(time.Now().Add(j.For + patience))
+}
+
+func (j Job) connectHTTP2(ctx context.Context, client int) (*session, error) {
+	transport := &http.Transport{
+		Protocols: new(http.Protocols), DisableCompression: true, ResponseHeaderTimeout: patience,
+		DialTLSContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dialTLS(ctx, client, "h2") },
+	}
+	transport.Protocols.SetHTTP2(true)
+	request, err := http.NewRequest(http.MethodGet, page, nil)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := transport.NewClientConn(ctx, "https", target.String())
+	if err != nil {
+		return nil, err
+	}
+	return &session{conn, func() (*http.Response, error) { return conn.RoundTrip(request) }, j.BodyBytes}, nil
+}
+
+func (s *session) get() error {
+	response, err := s.roundTrip()
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	n, err := io.Copy(io.Discard, response.Body)
+	if err == nil && (response.StatusCode != http.StatusOK || n != int64(s.bodyBytes)) {
+		err = fmt.Errorf("%s with %d bytes", response.Status, n)
+	}
+	return err
+}
