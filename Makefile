@@ -1,9 +1,10 @@
 # sudo's PATH often lacks Go.
 GO ?= $(firstword $(shell command -v go) /usr/local/go/bin/go)
-GOLANGCI_LINT := .tools/golangci-lint-v2.15.0
+LINTER_VERSION := 2.12.2
+GOLANGCI_LINT := .tools/golangci-lint-v$(LINTER_VERSION)
 export CGO_ENABLED = 0
 
-.PHONY: build run demo test test-long bench race lint linter check-bpf interop dist test-system clean
+.PHONY: build run demo test test-long bench race lint check-bpf interop dist test-system clean
 
 build:
 	$(GO) build -trimpath -o bin/hv-edge ./cmd/hv-edge
@@ -43,8 +44,6 @@ lint: $(GOLANGCI_LINT)
 	$(GO) mod tidy -diff
 	$(GOLANGCI_LINT) run ./...
 
-linter: $(GOLANGCI_LINT)
-
 check-bpf:
 	scripts/check-bpf.sh
 
@@ -60,8 +59,7 @@ test-system:
 	GO=$(GO) scripts/system/run.sh
 
 $(GOLANGCI_LINT):
-	GOBIN=$(CURDIR)/.tools $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(subst .tools/golangci-lint-,,$@)
-	mv .tools/golangci-lint $@
+	GO=$(GO) scripts/linter.sh $(LINTER_VERSION) $@
 
 clean:
 	rm -rf bin dist .tools
