@@ -7,19 +7,20 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"os"
-	"runtime/debug"
 	"sync"
 	"syscall"
-	"time"
 
 	bolt "go.etcd.io/bbolt"
-	bolterrors "go.etcd.io/bbolt/errors"
 
+	"github.com/hv-edge/hv-edge/internal/boltfile"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
-const formatVersion = 1
+const (
+	formatVersion = 1
+	// checkBytes keeps start-up quick. The check goes from the root down, so it covers the index of a far larger file.
+	checkBytes = 64 << 20
+)
 
 // The buckets, and what they map. Shelves, posts, votes and usage end in a checksum.
 var (
@@ -36,7 +37,7 @@ var (
 var (
 	ErrFull     = errors.New("the location can hold no more")
 	ErrDiskFull = errors.New("the disk is full")
-	ErrDamaged  = errors.New("the store is damaged")
+	ErrDamaged  = boltfile.ErrDamaged
 )
 
 // Config describes a Store.
@@ -48,7 +49,7 @@ type Config struct {
 
 // Store is safe for concurrent use.
 type Store struct {
-	db    *bolt.DB
+	db    *boltfile.File
 	quota int64
 
 	mu      sync.Mutex
@@ -57,43 +58,23 @@ type Store struct {
 
 // Open opens or creates the store. A file that it refuses is left as it is.
 func Open(config Config) (*Store, error) {
-	s := &Store{quota: config.Quota, touched: map[wire.Hash]wire.Millis{}}
-	var file *os.File
-	err := guarded(func() (err error) {
-		s.db, err = bolt.Open(config.Path, 0o600, &bolt.Options{
-			Timeout: time.Second, FreelistType: bolt.FreelistMapType, NoSync: config.NoSync, NoGrowSync: config.NoSync,
-			OpenFile: func(path string, flag int, mode os.FileMode) (_ *os.File, err error) {
-				file, err = os.OpenFile(path, flag, mode)
-				return file, err
-			},
-		})
-		if err != nil {
-			return err
-		}
-		return s.prepare()
-	})
-	if err == nil {
-		return s, nil
+	file, err := boltfile.Open(config.Path, boltfile.Options{CheckBytes: checkBytes, NoSync: config.NoSync})
+	if err != nil {
+		return nil, explain(config.Path, err)
 	}
-	if s.db != nil {
-		_ = s.db.Close() // the first error is the one to report
-	} else if file != nil {
-		_ = file.Close() // bbolt leaves it open if it panics
+	s := &Store{db: file, quota: config.Quota, touched: map[wire.Hash]wire.Millis{}}
+	if err := s.prepare(); err != nil {
+		_ = file.Close() // the first error is the one to report
+		return nil, explain(config.Path, err)
 	}
-	return nil, fmt.Errorf("%s: %w", config.Path, explain(err))
+	return s, nil
 }
 
-func explain(err error) error {
-	switch {
-	case errors.Is(err, bolterrors.ErrTimeout):
-		return errors.New("in use by another process")
-	case errors.Is(err, bolterrors.ErrInvalid), errors.Is(err, bolterrors.ErrChecksum), errors.Is(err, bolterrors.ErrVersionMismatch):
-		err = fmt.Errorf("%w: %w", ErrDamaged, err)
-	}
+func explain(path string, err error) error {
 	if errors.Is(err, ErrDamaged) {
-		return fmt.Errorf("%w; move the file away to start empty, and readers will heal its posts back", err)
+		return fmt.Errorf("%s: %w; move the file away to start empty, and readers will heal its posts back", path, err)
 	}
-	return err
+	return fmt.Errorf("%s: %w", path, err)
 }
 
 // prepare writes only to a new file, so that a node can start on a full disk.
@@ -128,18 +109,6 @@ func (s *Store) prepare() error {
 	})
 }
 
-// guarded turns bbolt's ways of meeting a damaged page, a panic or a fault in
-// its memory map, into an error.
-func guarded(do func() error) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%w: %v", ErrDamaged, cause)
-		}
-	}()
-	return do()
-}
-
 // txn is a transaction with its buckets at hand.
 type txn struct {
 	meta, shelves, posts, feedback, order *bolt.Bucket
@@ -155,14 +124,12 @@ func begin(tx *bolt.Tx) (*txn, error) {
 }
 
 func (s *Store) view(read func(*txn) error) error {
-	return s.dropRotten(guarded(func() error {
-		return s.db.View(func(tx *bolt.Tx) error {
-			t, err := begin(tx)
-			if err != nil {
-				return err
-			}
-			return read(t)
-		})
+	return s.dropRotten(s.db.View(func(tx *bolt.Tx) error {
+		t, err := begin(tx)
+		if err != nil {
+			return err
+		}
+		return read(t)
 	}))
 }
 
@@ -172,17 +139,15 @@ var errUnchanged = errors.New("nothing changed")
 func (s *Store) update(change func(*txn) error) error { return s.dropRotten(s.write(change)) }
 
 func (s *Store) write(change func(*txn) error) error {
-	err := guarded(func() error {
-		return s.db.Update(func(tx *bolt.Tx) error {
-			t, err := begin(tx)
-			if err != nil {
-				return err
-			}
-			if err := change(t); err != nil {
-				return err
-			}
-			return t.meta.Put(usageKey, pack(t.usage))
-		})
+	err := s.db.Update(func(tx *bolt.Tx) error {
+		t, err := begin(tx)
+		if err != nil {
+			return err
+		}
+		if err := change(t); err != nil {
+			return err
+		}
+		return t.meta.Put(usageKey, pack(t.usage))
 	})
 	switch {
 	case errors.Is(err, errUnchanged):
