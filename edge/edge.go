@@ -87,7 +87,7 @@ func Open(config Config) (_ *Edge, err error) {
 		return nil, err
 	}
 
-	db, stored, err := store.Open(filepath.Join(config.StateDir, "bans.db"), now)
+	db, stored, err := store.Open(filepath.Join(config.StateDir, "bans.db"), now, thisBoot(now))
 	if err != nil {
 		return nil, err
 	}
@@ -107,7 +107,7 @@ func Open(config Config) (_ *Edge, err error) {
 		Limits: e.limits, Bans: e.table, Allow: &e.lists.spared, Start: now, OnBan: e.recordBan,
 		OnKnown: func(source netip.Prefix, until time.Time) { e.mirror.addKnown(source, until) },
 	})
-	if e.sharing, err = e.openSharing(now, db); err != nil {
+	if e.sharing, err = e.openSharing(now, db, stored.Shared); err != nil {
 		return nil, err
 	}
 	e.guard.SetMode(mode)
@@ -154,7 +154,7 @@ func (e *Edge) Serve(ctx context.Context, upstream http.Handler) {
 	var tasks sync.WaitGroup
 	tasks.Go(func() { e.journal.Run(ctx, e.config.Logger) })
 	tasks.Go(func() { e.keepCertificate(ctx) })
-	tasks.Go(func() { e.saver.run(ctx) })
+	tasks.Go(func() { e.saver.run(ctx, e.config.Logger) })
 	tasks.Go(func() { e.mirror.repair(ctx) })
 	tasks.Go(func() { e.mirror.follow(ctx, e.front.CloseBarred) })
 	tasks.Go(func() { e.lists.follow(ctx, e.applyAllowed) })

@@ -3,6 +3,7 @@ package edge
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"net/netip"
 	"sync"
 	"time"
@@ -31,12 +32,16 @@ type saver struct {
 	failedAt time.Time
 }
 
-func (s *saver) run(ctx context.Context) {
+func (s *saver) run(ctx context.Context, log *slog.Logger) {
 	every(ctx, saveEvery, func(now time.Time) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if now.Sub(s.failedAt) >= retryEvery {
 			_ = s.saveAll() // A failure shows in status, and is retried.
+		}
+		// A failure is retried, and any other write records the step too.
+		if step, _ := s.store.NoteStep(now); step != 0 {
+			log.Warn("the clock was stepped; bans keep the time that they had left", "by", step.Round(time.Second))
 		}
 	})
 }

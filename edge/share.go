@@ -38,17 +38,13 @@ type sharing struct {
 }
 
 // openSharing returns nil if sharing is off.
-func (e *Edge) openSharing(now time.Time, db *store.Store) (*sharing, error) {
+func (e *Edge) openSharing(now time.Time, db *store.Store, stored map[string][]byte) (_ *sharing, err error) {
 	config := e.config.Share
 	if len(config.Servers) == 0 {
 		return nil, nil
 	}
 	if err := config.Check(); err != nil {
 		return nil, err
-	}
-	stored, err := db.LoadShared()
-	if err != nil {
-		return nil, fmt.Errorf("read the shared bans: %w", err)
 	}
 	s := &sharing{config: config, changes: e.table.Follow(), store: db, problems: e.problems, restart: make(chan struct{}, 1)}
 	s.replica, err = share.NewReplica(now, config.Host, config.Caps, e.config.Host.RemoteBans, e.table, e.guard.Pardon, stored)
@@ -94,7 +90,7 @@ func (s *sharing) save() error {
 	s.saving.Lock()
 	defer s.saving.Unlock()
 	changes, failed := s.replica.Unsaved()
-	err := s.store.SaveShared(changes)
+	err := s.store.SaveShared(time.Now(), changes)
 	if err != nil {
 		failed()
 		err = fmt.Errorf("shared bans and unbans are in force but not saved: %w", err)

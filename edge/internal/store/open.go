@@ -1,0 +1,209 @@
+package store
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/hv-edge/hv-edge/edge/internal/allow"
+	"github.com/hv-edge/hv-edge/edge/internal/bans"
+	"github.com/hv-edge/hv-edge/internal/boltfile"
+)
+
+var (
+	buckets = []string{metaBucket, bansBucket, allowBucket, sharedBucket}
+	options = boltfile.Options{CheckBytes: math.MaxInt64}
+)
+
+// Contents is what Open found.
+type Contents struct {
+	Bans    []bans.Ban
+	Allowed []allow.Entry
+	Shared  map[string][]byte
+	// Damage, if set, says that the file was damaged and where it was kept.
+	Damage error
+}
+
+// Open reads the store at path, creating it if needed. A damaged file gives way to
+// one with its intact records, since a firewall without its history beats no firewall.
+func Open(path string, now time.Time, boot Boot) (*Store, Contents, error) {
+	s := new(Store)
+	contents, err := s.open(path, now, boot)
+	if err == nil {
+		return s, contents, nil
+	}
+	if s.file != nil {
+		s.file.Close()
+	}
+	if errors.Is(err, boltfile.ErrInUse) {
+		return nil, Contents{}, fmt.Errorf("%s is in use: another hv-edge runs with this state directory", path)
+	}
+	return nil, Contents{}, fmt.Errorf("open %s: %w", path, err)
+}
+
+func (s *Store) open(path string, now time.Time, boot Boot) (contents Contents, err error) {
+	found := &reading{rows: map[string][]row{}}
+	// bbolt would take an empty file for a new one, and say nothing.
+	if info, err := os.Stat(path); err == nil && info.Size() == 0 {
+		found.note(errors.New("it is empty"))
+	}
+	if s.file, err = boltfile.Open(path, options); err == nil {
+		err = s.file.View(found.readAll)
+	}
+	if errors.Is(err, boltfile.ErrDamaged) {
+		found = &reading{rows: map[string][]row{}, damage: err}
+		err = boltfile.Salvage(path, found.add)
+	}
+	if err := cmp.Or(err, found.checkVersion()); err != nil {
+		return contents, err
+	}
+	var written clockRecord
+	found.keep(metaBucket, func(row row) error { return json.Unmarshal(row.value, &written) })
+	s.opened, s.notedSkew = written.resumed(now, boot), written.Skew
+	contents = found.contents(s.opened)
+
+	writeAll := func(tx *bolt.Tx) error { return found.writeAll(tx, s.opened) }
+	switch {
+	case found.damage != nil:
+		aside := path + ".damaged-" + now.UTC().Format("20060102T150405.000")
+		contents.Damage = fmt.Errorf("the ban store could not be read whole (%w): %d bans and %d allow entries were recovered, and the file was moved to %s",
+			found.damage, len(contents.Bans), len(contents.Allowed), aside)
+		return contents, s.replace(path, aside, writeAll)
+	case found.version != formatVersion:
+		return contents, s.file.Update(writeAll)
+	}
+	return contents, nil
+}
+
+// reading is a file's rows by bucket, and the first thing that was wrong with them.
+type reading struct {
+	// version is zero for a new file, or if it is lost.
+	version int
+	rows    map[string][]row
+	damage  error
+}
+
+func (r *reading) note(damage error) { r.damage = cmp.Or(r.damage, damage) }
+
+func (r *reading) add(bucket string, key, value []byte) {
+	if bucket == metaBucket && string(key) == versionKey {
+		r.version, _ = strconv.Atoi(string(value)) // checkVersion notices the zero.
+	} else {
+		r.rows[bucket] = append(r.rows[bucket], row{bytes.Clone(key), bytes.Clone(value)})
+	}
+}
+
+func (r *reading) readAll(tx *bolt.Tx) error {
+	err := tx.ForEach(func(name []byte, b *bolt.Bucket) error {
+		return b.ForEach(func(key, value []byte) error { r.add(string(name), key, value); return nil })
+	})
+	for _, name := range buckets {
+		if r.version == formatVersion && tx.Bucket([]byte(name)) == nil {
+			r.note(fmt.Errorf("its bucket %q is missing", name))
+		}
+	}
+	return err
+}
+
+// keep drops the rows of a bucket that fail their checksum, or that use refuses.
+func (r *reading) keep(bucket string, use func(row) error) {
+	var kept []row
+	for _, row := range r.rows[bucket] {
+		var err error
+		if r.version != 1 {
+			row, err = row.unsealed()
+		}
+		if err == nil {
+			err = use(row)
+		}
+		if r.note(err); err == nil {
+			kept = append(kept, row)
+		}
+	}
+	r.rows[bucket] = kept
+}
+
+func (r *reading) checkVersion() error {
+	if r.version > formatVersion {
+		return fmt.Errorf("written by a newer hv-edge: it has format %d, and this one reads up to %d", r.version, formatVersion)
+	}
+	if r.version < 1 && len(r.rows) > 0 {
+		r.note(errors.New("it has no format version"))
+	}
+	return nil
+}
+
+func (r *reading) contents(clock clockRecord) (c Contents) {
+	r.keep(bansBucket, func(row row) error {
+		found, err := decodeBans(clock, row)
+		c.Bans = append(c.Bans, found...)
+		return err
+	})
+	r.keep(allowBucket, func(row row) error {
+		entry, err := decodeAllowed(clock, row)
+		if err == nil {
+			c.Allowed = append(c.Allowed, entry)
+		}
+		return err
+	})
+	c.Shared = map[string][]byte{}
+	r.keep(sharedBucket, func(row row) error { c.Shared[string(row.key)] = row.value; return nil })
+	return c
+}
+
+// replace puts a new file at path in one step, and keeps the old one aside.
+func (s *Store) replace(path, aside string, fill func(*bolt.Tx) error) (err error) {
+	// Its lock keeps other daemons out meanwhile.
+	if s.file != nil {
+		defer s.file.Close()
+		s.file = nil
+	}
+	draft := path + ".new"
+	if err := os.Remove(draft); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	defer os.Remove(draft)
+	if s.file, err = boltfile.Open(draft, options); err != nil {
+		return err
+	}
+	if err := s.file.Update(fill); err != nil {
+		return err
+	}
+	if err := os.Link(path, aside); err != nil {
+		return err
+	}
+	return rename(draft, path)
+}
+
+func (r *reading) writeAll(tx *bolt.Tx, clock clockRecord) error {
+	for _, name := range buckets {
+		if _, err := tx.CreateBucketIfNotExists([]byte(name)); err != nil {
+			return err
+		}
+		if err := put(tx, name, r.rows[name]); err != nil {
+			return err
+		}
+	}
+	return errors.Join(putClock(tx, clock), tx.Bucket([]byte(metaBucket)).Put([]byte(versionKey), []byte(strconv.Itoa(formatVersion))))
+}
+
+func rename(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(to))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
