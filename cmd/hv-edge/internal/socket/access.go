@@ -17,7 +17,8 @@ type mayChangeKey struct{}
 func Protect(server *http.Server) {
 	routes := server.Handler
 	server.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
-		return context.WithValue(ctx, mayChangeKey{}, isOwner(conn))
+		who, _ := conn.RemoteAddr().(caller)
+		return context.WithValue(ctx, mayChangeKey{}, who.owner)
 	}
 	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if mayChange, _ := r.Context().Value(mayChangeKey{}).(bool); !mayChange && r.Method != http.MethodGet {
@@ -31,11 +32,7 @@ func Protect(server *http.Server) {
 }
 
 // isOwner asks the kernel who connected. An unknown caller is no owner.
-func isOwner(conn net.Conn) (owner bool) {
-	local, ok := conn.(*net.UnixConn)
-	if !ok {
-		return false
-	}
+func isOwner(local *net.UnixConn) (owner bool) {
 	raw, err := local.SyscallConn()
 	if err != nil {
 		return false

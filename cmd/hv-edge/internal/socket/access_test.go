@@ -31,11 +31,13 @@ func dialAs(uid uintptr, dir string) (conn net.Conn, err error) {
 	})
 }
 
-func TestTheGroupReadsButCannotChange(t *testing.T) {
+const member = 65534
+
+func serve(t *testing.T) (dir string) {
 	if os.Geteuid() != 0 {
 		t.Skip("this needs root, to call as another user")
 	}
-	dir := t.TempDir()
+	dir = t.TempDir()
 	l, err := Listen(dir)
 	if err != nil {
 		t.Fatal(err)
@@ -43,9 +45,12 @@ func TestTheGroupReadsButCannotChange(t *testing.T) {
 	server := &http.Server{ReadTimeout: time.Minute, Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})}
 	Protect(server)
 	go func() { _ = server.Serve(l) }()
-	defer server.Close()
+	t.Cleanup(func() { server.Close() })
+	return dir
+}
 
-	const member = 65534
+func TestTheGroupReadsButCannotChange(t *testing.T) {
+	dir := serve(t)
 	for _, c := range []struct {
 		uid    uintptr
 		method string
@@ -61,5 +66,41 @@ func TestTheGroupReadsButCannotChange(t *testing.T) {
 			t.Errorf("%s by user %d: got %d (%v), want %d", c.method, c.uid, got, err, c.want)
 		}
 		conn.Close()
+	}
+}
+
+func TestReadersCannotKeepAnOwnerOut(t *testing.T) {
+	dir := serve(t)
+	ask := func(uid uintptr) net.Conn {
+		conn, err := dialAs(uid, dir)
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { conn.Close() })
+		fmt.Fprint(conn, "GET / HTTP/1.1\r\nHost: hv-edge\r\n\r\n")
+		return conn
+	}
+	answered := func(conn net.Conn, within time.Duration) bool {
+		_ = conn.SetReadDeadline(time.Now().Add(within))
+		_, err := conn.Read(make([]byte, 1))
+		return err == nil
+	}
+	for i := range 2 * mostCallers {
+		if got := answered(ask(member), time.Minute); got != (i < mostReaders) {
+			t.Fatalf("reader %d answered: %v", i, got)
+		}
+	}
+	var last net.Conn
+	for i := range mostCallers - mostReaders {
+		if last = ask(0); !answered(last, time.Minute) {
+			t.Fatalf("owner %d got no answer", i)
+		}
+	}
+	waiting := ask(0)
+	if answered(waiting, 100*time.Millisecond) {
+		t.Fatal("a caller over the limit was answered")
+	}
+	if last.Close(); !answered(waiting, time.Minute) {
+		t.Error("the waiting caller never got its turn")
 	}
 }

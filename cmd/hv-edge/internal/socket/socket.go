@@ -18,6 +18,7 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/net/netutil"
 	"golang.org/x/sys/unix"
 )
 
@@ -57,7 +58,7 @@ func Listen(dir string) (net.Listener, error) {
 	if err := os.Chmod(path, 0o660); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
-	return l, nil
+	return netutil.LimitListener(newListener(l), mostCallers), nil
 }
 
 // Remove deletes the socket in dir, if there is one.
@@ -110,6 +111,8 @@ func call[Out any](ctx context.Context, dir, route string, body []byte) (out Out
 		return out, fmt.Errorf("%w with the state directory %s; start one with \"hv-edge run\", or name another with --state-dir", ErrNoDaemon, dir)
 	case errors.Is(err, fs.ErrPermission):
 		return out, fmt.Errorf("no permission to use %s: run as root, or join the daemon's group to read", filepath.Join(dir, name))
+	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE):
+		return out, fmt.Errorf("the daemon in %s hung up: it has stopped, or already has %d callers that may only read", dir, mostReaders)
 	case err != nil:
 		return out, fmt.Errorf("the daemon in %s did not answer: %w", dir, errors.Unwrap(err))
 	}
