@@ -77,6 +77,16 @@ func (i *installation) run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("read this program: %w", err)
 	}
+	if !i.dryRun {
+		if err := os.MkdirAll(host.Root, 0o755); err != nil {
+			return err
+		}
+	}
+	unlock, err := i.lock(host)
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	plan, err := host.Install(ctx, service.Release{Version: version(), Binary: binary, Config: i.TOML()})
 	if err != nil {
 		return err

@@ -52,6 +52,18 @@ func (t *target) host(command *cobra.Command) (service.Host, error) {
 	return service.Host{Root: "/", System: &service.System{Run: service.Run, Status: serviceStatus, ClearKernel: clearKernel}}, nil
 }
 
+// lock keeps other installs and uninstalls off the host until unlock is called.
+func (t *target) lock(host service.Host) (unlock func(), err error) {
+	if t.dryRun || !host.Has("/") {
+		return func() {}, nil
+	}
+	lock, err := host.Lock()
+	if err != nil {
+		return nil, err
+	}
+	return func() { lock.Close() }, nil
+}
+
 func serviceStatus(ctx context.Context) (daemon.Status, error) {
 	return socket.Get[daemon.Status](ctx, service.StateDir, daemon.RouteStatus, nil)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/service"
 	"github.com/hv-edge/hv-edge/node"
 )
 
@@ -116,4 +117,22 @@ func TestRootsClientStaysOutOfTheServicesDirectory(t *testing.T) {
 			t.Errorf("%s uses %s, want %s", command, dir, want)
 		}
 	}
+}
+
+func TestOneInstallRunsAtATime(t *testing.T) {
+	root := t.TempDir()
+	lock, err := service.Host{Root: root}.Lock()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, command := range []string{"install", "uninstall"} {
+		if said := inRoot(t, root, 1, command); !strings.Contains(said, "another install or uninstall is running") {
+			t.Errorf("%s said %q", command, said)
+		}
+		inRoot(t, root, 0, command, "--dry-run")
+	}
+	expectEmpty(t, root)
+	lock.Close()
+	inRoot(t, root, 0, "install")
+	inRoot(t, filepath.Join(root, "not", "there", "yet"), 0, "install")
 }

@@ -19,6 +19,11 @@ to take up, unless --purge is given. A packaged binary is left to its package.`,
 			if err != nil {
 				return err
 			}
+			unlock, err := where.lock(host)
+			if err != nil {
+				return err
+			}
+			defer unlock()
 			plan, err := host.Uninstall(purge)
 			if err != nil {
 				return err

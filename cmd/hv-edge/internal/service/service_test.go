@@ -249,3 +249,20 @@ func TestTheUnitIsHardened(t *testing.T) {
 		t.Errorf("%v\n%s", err, output)
 	}
 }
+
+func TestARunningHostIsLockedByAFileOfRoots(t *testing.T) {
+	m := newMachine(t)
+	m.must(m.mkdir("/run"))
+	lock, err := m.Lock()
+	m.must(err)
+	if _, err := m.Lock(); err == nil || !strings.Contains(err.Error(), "another install") {
+		t.Errorf("a second lock: %v", err)
+	}
+	if info, err := os.Stat(m.Path(lockPath)); err != nil || info.Mode().Perm() != 0o600 {
+		t.Errorf("the lock: %v, %v", info, err)
+	}
+	m.must(lock.Close())
+	lock, err = m.Lock()
+	m.must(err)
+	m.must(lock.Close())
+}
