@@ -54,11 +54,14 @@ func (e *Edge) commit(prefixes []netip.Prefix) error {
 	return errors.Join(e.saver.save(prefixes...), kernelFailure(e.mirror.syncBans(prefixes...)))
 }
 
+// ErrNotInKernel marks a change that was made, but that the kernel refused. The write is retried.
+var ErrNotInKernel = errors.New("the change holds at accept, but not yet in the kernel (see status)")
+
 func kernelFailure(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("the change holds at accept, but not yet in the kernel (see status): %w", err)
+	return fmt.Errorf("%w: %w", ErrNotInKernel, err)
 }
 
 func (e *Edge) unban(now time.Time, req control.UnbanRequest) (result control.UnbanResult, err error) {

@@ -8,7 +8,7 @@ import (
 
 // Reload applies the limits, lists, certificate and caps on other hosts of config to the running
 // edge, and ignores the rest. Connections keep the limits that they were admitted
-// with. If a file cannot be read, nothing changes.
+// with. After any error but [ErrNotInKernel], nothing has changed.
 // The settings that [HostLimits.KeepFixed] copies stay as they were.
 func (e *Edge) Reload(config Config) error {
 	e.reloading.Lock()

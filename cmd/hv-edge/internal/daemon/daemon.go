@@ -94,8 +94,9 @@ func Run(ctx context.Context, o Options) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, d.edge.Close()) }()
+	// A full disk is no reason to leave the host unguarded.
 	if err := d.markKernel(); err != nil {
-		return err
+		o.Logger.Warn("cannot note that the kernel is in use", "error", err)
 	}
 	if err := d.guessAddress(); err != nil {
 		return err

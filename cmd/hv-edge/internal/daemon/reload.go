@@ -2,10 +2,13 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
+
+	"github.com/hv-edge/hv-edge/edge"
 )
 
 // Reloaded says what a reload did with each key that has changed.
@@ -34,10 +37,12 @@ func (d *daemon) reload() (result Reloaded, err error) {
 	next.Profile, to.Limits, to.Networks, to.Host, to.TLS = wanted.Profile, from.Limits, from.Networks, from.Host, from.TLS
 	to.Lists, to.Share.Caps = from.Lists, from.Share.Caps
 	to.Host.KeepFixed(&old.Edge.Host)
-	if err := d.edge.Reload(*to); err != nil {
+	if err = d.edge.Reload(*to); err == nil || errors.Is(err, edge.ErrNotInKernel) {
+		d.settings.Store(&next)
+	}
+	if err != nil {
 		return result, err
 	}
-	d.settings.Store(&next)
 	return Reloaded{Applied: append([]string{}, old.Differences(&next)...), NeedsRestart: append([]string{}, next.Differences(wanted)...)}, nil
 }
 
