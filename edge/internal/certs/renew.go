@@ -61,6 +61,10 @@ func (s *Source) plan(now time.Time) (task func(context.Context), wait time.Dura
 
 	var replaces *x509.Certificate
 	if held := s.issued; held != nil && held.Request.equal(r) {
+		if held.Obtained.After(now) {
+			// The clock was ahead then, and that date would put the renewal off.
+			held.Obtained = now
+		}
 		if s.nextOrder = later(s.nextOrder, held.renewAt()); s.nextOrder.After(now) && now.After(later(held.adviceDue, tried.RetryAfter)) {
 			return func(ctx context.Context) { s.takeAdvice(ctx, config, held) }, 0
 		}

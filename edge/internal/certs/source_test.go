@@ -2,6 +2,7 @@ package certs
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -106,5 +107,17 @@ func TestParseName(t *testing.T) {
 		if got, err := ParseName(text); got != want || (err != nil) != (want == "") {
 			t.Errorf("%q: %q, %v", text, got, err)
 		}
+	}
+}
+
+func TestACertificateObtainedUnderAClockAYearAheadIsRenewed(t *testing.T) {
+	s, err := Open(Config{ACME: ACME{For: []string{"a.example"}, AgreeTerms: true}}, t.TempDir(), nil)
+	must(t, err)
+	s.issued = &issued{
+		Request: request{Names: []string{"a.example"}}, Obtained: epoch.AddDate(1, 0, 0),
+		certificate: tls.Certificate{Leaf: &x509.Certificate{NotBefore: epoch, NotAfter: epoch.Add(90 * day)}},
+	}
+	if s.plan(epoch); !s.nextOrder.Equal(epoch.Add(60 * day)) {
+		t.Errorf("the next order is at %v", s.nextOrder)
 	}
 }

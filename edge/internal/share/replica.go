@@ -290,6 +290,11 @@ func (r *Replica) longestBan(now time.Time, prefix netip.Prefix) (best *bans.Ban
 			rec.Accepted = now.UTC()
 			r.unsaved[k] = struct{}{}
 		}
+		if rec.Accepted.Sub(now) > time.Minute {
+			// The clock has been set back, which must not lengthen the cap.
+			rec.Accepted = now.UTC()
+			r.unsaved[k] = struct{}{}
+		}
 		expires := rec.endBy(rec.Accepted.Add(r.caps.Longest))
 		b := &bans.Ban{
 			Prefix: prefix, Origin: bans.Remote, Host: k.host, Reason: rec.Reason,

@@ -186,6 +186,15 @@ func TestCapsOnLengthWidthAndRate(t *testing.T) {
 	}
 }
 
+func TestAClockSetBackDoesNotLengthenTheCap(t *testing.T) {
+	a, b, before := newHost(t, "a"), newHost(t, "b"), start.AddDate(-1, 0, 0)
+	a.ban(start, abuser, 0)
+	a.tell(start, abuser, b)
+	b.restart(before)
+	b.expect(before, abuser, "remote:a")
+	b.expect(before.Add(testCaps.Longest), abuser, "")
+}
+
 func FuzzReceive(f *testing.F) {
 	f.Add("a.ban.c6336442/32", `{"v":1,"since":"2030-01-01T00:00:00Z","reason":"\u001b[2J","accepted":"2999-01-01T00:00:00Z"}`)
 	f.Add("a.ban.00000000/0", `{"v":1}`)
