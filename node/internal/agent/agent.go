@@ -94,7 +94,7 @@ func New(config Config) (*Agent, error) {
 		roster:     roster.New(rules, config.Clock),
 		chores:     newChores(),
 		author:     sync.OnceValues(func() (*post.Author, error) { return loadAuthor(dir) }),
-		savedPeers: ledger.New[savedPeers](dir, "peers", 1),
+		savedPeers: ledger.Expendable[savedPeers](dir, "peers", 1),
 		servers:    memo.New[netip.AddrPort, rpc.Target](config.Clock, maxRemembered),
 		posts:      newShelf[*contents](config.Clock, postsRadiusLife),
 		feedback:   newShelf[feedback.Best](config.Clock, feedbackRadiusLife),

@@ -22,6 +22,8 @@ const maxSize = 4 << 20
 type Ledger[T any] struct {
 	dir    string
 	format statefile.Format
+	// expendable means that a damaged file counts as none.
+	expendable bool
 
 	mu       sync.Mutex
 	inMemory T
@@ -30,6 +32,13 @@ type Ledger[T any] struct {
 // New returns the ledger with that file name. With no dir, it lives in memory.
 func New[T any](dir, name string, version uint64) *Ledger[T] {
 	return &Ledger[T]{dir: dir, format: statefile.Format{Name: name, Version: version}}
+}
+
+// Expendable is New for a value that can be learnt again: a damaged file is replaced.
+func Expendable[T any](dir, name string, version uint64) *Ledger[T] {
+	l := New[T](dir, name, version)
+	l.expendable = true
+	return l
 }
 
 // Update lets change see and alter the value, while no one else can. The value
@@ -61,14 +70,9 @@ func (l *Ledger[T]) updateFile(change func(*T)) error {
 		return fmt.Errorf("locking %s: %w", l.dir, err)
 	}
 
-	var value T
 	path := filepath.Join(l.dir, l.format.Name)
-	before, err := l.format.Read(path, maxSize)
-	if err == nil {
-		if err := json.Unmarshal(before, &value); err != nil {
-			return fmt.Errorf("%s: %w", path, err)
-		}
-	} else if !errors.Is(err, fs.ErrNotExist) {
+	value, before, err := l.read(path)
+	if lost := errors.Is(err, fs.ErrNotExist) || l.expendable && errors.Is(err, statefile.ErrDamaged); err != nil && !lost {
 		return err
 	}
 	change(&value)
@@ -77,4 +81,23 @@ func (l *Ledger[T]) updateFile(change func(*T)) error {
 		return err
 	}
 	return l.format.Replace(path, after)
+}
+
+func (l *Ledger[T]) read(path string) (zero T, body []byte, err error) {
+	if body, err = l.format.Read(path, maxSize); err != nil {
+		return zero, nil, err
+	}
+	var value T
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	if !l.expendable {
+		// A damaged name would read as a missing value, which the next write would replace.
+		decoder.DisallowUnknownFields()
+	}
+	if err := decoder.Decode(&value); err != nil {
+		return zero, nil, fmt.Errorf("%s: %w: %w", path, statefile.ErrDamaged, err)
+	}
+	if decoder.More() {
+		return zero, nil, fmt.Errorf("%s: %w: more follows its value", path, statefile.ErrDamaged)
+	}
+	return value, body, nil
 }

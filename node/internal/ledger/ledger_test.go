@@ -29,7 +29,7 @@ func TestConcurrentUpdatesAreAllKept(t *testing.T) {
 }
 
 func TestUnreadableFileIsLeftAlone(t *testing.T) {
-	for content, want := range map[string]string{"hv-edge count 2\n7": "newer", "hv-edge count 1\n{": "count: unexpected end"} {
+	for content, want := range map[string]string{"hv-edge count 2\n7": "newer", "hv-edge count 1\n{": "count: damaged"} {
 		path := filepath.Join(t.TempDir(), "count")
 		nodetest.Must(t, os.WriteFile(path, []byte(content), 0o600))
 		err := New[int](filepath.Dir(path), "count", 1).Update(func(n *int) { *n++ })

@@ -39,7 +39,7 @@ type Pacer struct {
 
 // New returns a pacer that keeps its accounts in dir, or in memory without one.
 func New(c clock.Clock, dir string) *Pacer {
-	return &Pacer{clock: c, accounts: ledger.New[accounts](dir, "pace", 1), lenient: memo.New[netip.AddrPort, bool](c, maxLenient)}
+	return &Pacer{clock: c, accounts: ledger.Expendable[accounts](dir, "pace", 1), lenient: memo.New[netip.AddrPort, bool](c, maxLenient)}
 }
 
 // Lenient reports whether the server's own latest answer waived pacing. What

@@ -29,7 +29,7 @@ func (b *Book) Sync(dir string) error {
 	if dir == "" {
 		return nil
 	}
-	return ledger.New[saved](dir, "ranks", formatVersion).Update(func(s *saved) {
+	return ledger.Expendable[saved](dir, "ranks", formatVersion).Update(func(s *saved) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.takeIn(s)

@@ -39,11 +39,16 @@ func (s *Set) load() error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return s.rewrite()
 	}
+	if err == nil && len(body) < 8 {
+		err = fmt.Errorf("%s: %w: cut short", s.config.Path, statefile.ErrDamaged)
+	}
+	if errors.Is(err, statefile.ErrDamaged) {
+		// The first admission writes a new one.
+		s.config.Logger.Warn("starting without the record of used work", "error", err)
+		return nil
+	}
 	if err != nil {
 		return err
-	}
-	if len(body) < 8 {
-		return fmt.Errorf("%s: cut short", s.config.Path)
 	}
 	s.forgotten = slot(binary.BigEndian.Uint64(body))
 	// A torn last entry is left out here, and overwritten by the next.

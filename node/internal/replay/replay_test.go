@@ -54,6 +54,17 @@ func TestWindow(t *testing.T) {
 	}
 }
 
+func TestAClockThatWasAYearAheadLeavesNoOneRefused(t *testing.T) {
+	const year = 365 * 24 * time.Hour
+	path := filepath.Join(t.TempDir(), "replay")
+	set := open(t, path, 2)
+	expect(t, set, 1, year, year, nil)
+	expect(t, set, 2, year+time.Hour, year+time.Hour, nil)
+	expect(t, set, 3, 0, 0, nil)
+	expect(t, set, 4, 0, 0, nil)
+	expect(t, open(t, path, 2), 3, 0, 0, ErrSeen)
+}
+
 func TestFullSetNarrowsItsWindowThenRefuses(t *testing.T) {
 	set := open(t, "", 2)
 	expect(t, set, 1, -4*time.Minute, 0, nil)

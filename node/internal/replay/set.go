@@ -2,7 +2,8 @@
 //
 // Work is remembered for as long as its timestamp is acceptable. Nothing is
 // ever forgotten without also refusing its timestamp from then on, so neither
-// a full set nor a clock set back lets work through twice.
+// a full set nor a clock set back lets work through twice. The exception is a
+// clock set so far back that the whole window would be refused.
 package replay
 
 import (
@@ -87,6 +88,10 @@ func (s *Set) Admit(work wire.Hash, stamped wire.Millis, now time.Time) error {
 	if _, seen := s.slots[at][mark]; seen {
 		return ErrSeen
 	}
+	if last := slotOf(present.Add(s.config.Drift)); s.forgotten > last {
+		// Refusing everyone until the clock is back where it was could take years.
+		s.rewind(slotOf(earliest), last)
+	}
 	s.sweep(slotOf(earliest))
 	if at <= s.forgotten {
 		return ErrClock
@@ -112,6 +117,17 @@ func (s *Set) forget(at slot) {
 	s.size -= len(s.slots[at])
 	delete(s.slots, at)
 	s.forgotten = max(s.forgotten, at)
+}
+
+// rewind opens the window from first to last, and drops what lies beyond it.
+func (s *Set) rewind(first, last slot) {
+	for at := range s.slots {
+		if at > last {
+			s.forget(at)
+		}
+	}
+	s.forgotten = first - 1
+	s.journal.drop()
 }
 
 // sweep forgets the slots that have left the window.

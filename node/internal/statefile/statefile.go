@@ -12,6 +12,9 @@ import (
 	"strconv"
 )
 
+// ErrDamaged marks a file that no version of hv-edge wrote.
+var ErrDamaged = errors.New("damaged")
+
 // Format names a kind of file and the version of it that we read and write.
 type Format struct {
 	Name    string
@@ -39,7 +42,7 @@ func (f Format) Read(path string, limit int) ([]byte, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	if len(body) > limit {
-		return nil, fmt.Errorf("%s: over %d bytes long", path, limit)
+		return nil, fmt.Errorf("%s: %w: over %d bytes long", path, ErrDamaged, limit)
 	}
 	return body, nil
 }
@@ -54,7 +57,7 @@ func (f Format) body(content []byte) ([]byte, error) {
 			return nil, fmt.Errorf("written by a newer hv-edge: format %d, and this one reads %d", version, f.Version)
 		}
 	}
-	return nil, fmt.Errorf("not an hv-edge %s file", f.Name)
+	return nil, fmt.Errorf("%w, or not an hv-edge %s file", ErrDamaged, f.Name)
 }
 
 // Create writes a new file, and fails with fs.ErrExist if there is one.
