@@ -11,7 +11,8 @@ import (
 )
 
 const (
-	attackers = 48
+	// The crowd is so large that no honest client comes near a default limit.
+	crowd, attackers = 512, 48
 	// The onset covers the header timeout, after which every server has met each kind of abuse.
 	onset = 10 * time.Second
 	siege = 5 * time.Second
@@ -31,9 +32,9 @@ func attack(ctx context.Context, meet *bench.Meet) error {
 		Title: "Proxying during a handshake flood, slow lorises and garbage", Rounds: (meet.Rounds + 1) / 2,
 		Measures: append(measures, bench.Measure{Unit: "honest requests that failed"}),
 		Entrants: []bench.Entrant{
-			entrant(meet, "hv-edge", withUpstream(oursProxying), endure),
-			entrant(meet, "nginx", withUpstream(nginx(true)), endure),
-			entrant(meet, "HAProxy", withUpstream(haproxy(true)), endure),
+			afresh(meet, "hv-edge", withUpstream(oursProxying), endure),
+			afresh(meet, "nginx", withUpstream(nginx(true)), endure),
+			afresh(meet, "HAProxy", withUpstream(haproxy(true)), endure),
 		},
 	})
 }

@@ -29,7 +29,7 @@ func memory(ctx context.Context, meet *bench.Meet) error {
 			Measures: []bench.Measure{
 				{Unit: "MiB after 250,000"}, {Unit: "MiB after 1,000,000"}, {Unit: "bytes for each of the last 750,000", Ceiling: 8},
 			},
-			Entrants: []bench.Entrant{entrant(meet, "hv-edge", ours(""), millionSources)},
+			Entrants: []bench.Entrant{afresh(meet, "hv-edge", ours(""), millionSources)},
 		}),
 	)
 }
@@ -54,7 +54,7 @@ func idleMemory(meet *bench.Meet, protocol string, http2 bool) bench.Contest {
 	return bench.Contest{
 		Title: "Resident memory, " + protocol, Rounds: 3,
 		Measures: []bench.Measure{{Unit: "MiB with no connection", Ceiling: 50}, {Unit: "KiB for each idle connection", Ceiling: 64}},
-		Entrants: []bench.Entrant{entrant(meet, "hv-edge", ours(""), measure), entrant(meet, "bare Go server", bare, measure)},
+		Entrants: []bench.Entrant{afresh(meet, "hv-edge", ours(""), measure), afresh(meet, "bare Go server", bare, measure)},
 	}
 }
 

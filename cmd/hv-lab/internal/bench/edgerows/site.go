@@ -17,9 +17,6 @@ import (
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/load"
 )
 
-// crowd is enough honest clients that none comes near a default limit.
-const crowd = 512
-
 // site is a lab whose host runs one server, on a core of its own.
 type site struct {
 	*lab.Lab
@@ -32,29 +29,42 @@ type site struct {
 // server starts what is to be measured, and sets the site's pid.
 type server func(context.Context, *site) error
 
-// visit builds a site afresh, so that no run inherits another's bans or heap.
-func visit(ctx context.Context, meet *bench.Meet, start server, measure func(*site) ([]float64, error)) (figures []float64, err error) {
+func open(ctx context.Context, meet *bench.Meet, start server) (*site, error) {
 	l, err := lab.New(meet.Binary)
 	if err != nil {
 		return nil, err
 	}
 	s := &site{Lab: l}
-	defer func() {
-		for _, process := range slices.Backward(s.processes) {
-			_, _ = process.Process.Signal(os.Interrupt), process.Wait() // Its work is done, however it ends.
+	_, err = l.World.Output("ip", "route", "add", "local", load.Sources.String(), "dev", "lo")
+	if err == nil {
+		err = writeCertificate(s.certificate())
+	}
+	if err == nil {
+		err = bench.ServerSide.Confine(func() error { return start(ctx, s) })
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+func (s *site) Close() error {
+	for _, process := range slices.Backward(s.processes) {
+		_, _ = process.Process.Signal(os.Interrupt), process.Wait() // Its work is done, however it ends.
+	}
+	return s.Lab.Close()
+}
+
+// afresh builds a site for each run, so that none inherits another's bans or heap.
+func afresh(meet *bench.Meet, name string, start server, measure func(*site) ([]float64, error)) bench.Entrant {
+	return bench.Entrant{Name: name, Run: func(ctx context.Context) ([]float64, error) {
+		s, err := open(ctx, meet, start)
+		if err != nil {
+			return nil, err
 		}
-		err = errors.Join(err, l.Close())
-	}()
-	if _, err := l.World.Output("ip", "route", "add", "local", load.Sources.String(), "dev", "lo"); err != nil {
-		return nil, err
-	}
-	if err := writeCertificate(s.certificate()); err != nil {
-		return nil, err
-	}
-	if err := bench.ServerSide.Confine(func() error { return start(ctx, s) }); err != nil {
-		return nil, err
-	}
-	return measure(s)
+		figures, err := measure(s)
+		return figures, errors.Join(err, s.Close())
+	}}
 }
 
 func (s *site) certificate() string { return filepath.Join(s.Dir, "certificate.pem") }
@@ -118,12 +128,4 @@ func (s *site) runCleanly(job load.Job) (load.Tally, error) {
 		err = fmt.Errorf("%d of %d failed: %s", tally.Failed, tally.Done+tally.Failed, tally.Failure)
 	}
 	return tally, err
-}
-
-// throughput returns the job's requests a second, and the server's CPU microseconds for each.
-func (s *site) throughput(job load.Job) ([]float64, error) {
-	before, errBefore := bench.CPUTime(s.pid)
-	tally, err := s.runCleanly(job)
-	after, errAfter := bench.CPUTime(s.pid)
-	return []float64{tally.Rate(), float64((after - before).Microseconds()) / float64(tally.Done)}, errors.Join(errBefore, err, errAfter)
 }

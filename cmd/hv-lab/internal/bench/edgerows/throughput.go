@@ -2,61 +2,81 @@ package edgerows
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/bench"
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/load"
 )
 
-const sprint = 3 * time.Second
+// Many short turns follow a machine's changing speed better than a few long ones.
+const (
+	sprint          = time.Second
+	sprintsPerRound = 3
+	sprinters       = 64
+)
 
-func entrant(meet *bench.Meet, name string, start server, measure func(*site) ([]float64, error)) bench.Entrant {
-	return bench.Entrant{Name: name, Run: func(ctx context.Context) ([]float64, error) { return visit(ctx, meet, start, measure) }}
+// race is a contest of servers that stay up, and take turns at one job.
+type race struct {
+	title, unit, headline string
+	job                   load.Job
+	// target is our aim against the first peer.
+	target float64
 }
 
-// The load may be the slower side, which would hide a difference, so the target holds for CPU time too.
-func throughputMeasures(unit, peer string, target float64, headline string) []bench.Measure {
-	targets := map[string]float64{peer: target}
-	return []bench.Measure{
-		{Unit: unit + " a second", More: true, Targets: targets, Headline: headline},
-		{Unit: "µs of the server's CPU each", Targets: targets},
-	}
+type runner struct {
+	name  string
+	start server
 }
 
-func serveTLS(ctx context.Context, meet *bench.Meet) error {
-	const peer = "bare Go server"
-	for _, c := range []struct {
-		title, unit, headline string
-		job                   load.Job
-	}{
-		{"TLS keep-alive requests, HTTP/1.1", "requests", "Keep-alive requests through the guard", load.Job{}},
-		{"TLS keep-alive requests, HTTP/2", "requests", "", load.Job{HTTP2: true}},
-		{"New TLS connections, with one request each", "connections", "", load.Job{RequestsEach: 1}},
+func serveTLS(ctx context.Context, meet *bench.Meet) (err error) {
+	for _, r := range []race{
+		{title: "TLS keep-alive requests, HTTP/1.1", unit: "requests", headline: "Keep-alive requests through the guard"},
+		{title: "TLS keep-alive requests, HTTP/2", unit: "requests", job: load.Job{HTTP2: true}},
+		{title: "New TLS connections, with one request each", unit: "connections", job: load.Job{RequestsEach: 1}},
 	} {
-		c.job.Kind, c.job.Clients, c.job.For, c.job.BodyBytes = load.Request, crowd, sprint, len(load.Greeting)
-		measure := func(s *site) ([]float64, error) { return s.throughput(c.job) }
-		err := meet.Hold(ctx, bench.Contest{
-			Title: c.title, Measures: throughputMeasures(c.unit, peer, 0.9, c.headline),
-			Entrants: []bench.Entrant{entrant(meet, "hv-edge", ours(""), measure), entrant(meet, peer, bare, measure)},
-		})
-		if err != nil {
-			return err
-		}
+		r.target, r.job.BodyBytes = 0.9, len(load.Greeting)
+		err = errors.Join(err, r.hold(ctx, meet, runner{"hv-edge", ours("")}, runner{"a bare Go server", bare}))
 	}
-	return nil
+	return err
 }
 
 func proxy(ctx context.Context, meet *bench.Meet) error {
-	measure := func(s *site) ([]float64, error) {
-		return s.throughput(load.Job{Kind: load.Request, Clients: crowd, For: sprint, BodyBytes: pageBytes})
+	r := race{title: "Proxying a 1 KiB page", unit: "requests", headline: "Proxying", target: 1.2, job: load.Job{BodyBytes: pageBytes}}
+	return r.hold(ctx, meet,
+		runner{"hv-edge", withUpstream(oursProxying)}, runner{"Caddy", withUpstream(caddy())},
+		runner{"nginx", withUpstream(nginx(false))}, runner{"HAProxy", withUpstream(haproxy(false))},
+	)
+}
+
+func (r race) hold(ctx context.Context, meet *bench.Meet, runners ...runner) (err error) {
+	// The load may be the slower side, which would hide a difference, so the target holds for CPU time too.
+	targets := map[string]float64{runners[1].name: r.target}
+	contest := bench.Contest{Title: r.title, Rounds: meet.Rounds * sprintsPerRound, Measures: []bench.Measure{
+		{Unit: r.unit + " a second", More: true, Targets: targets, Headline: r.headline},
+		{Unit: "µs of the server's CPU each", Targets: targets},
+	}}
+	for _, runner := range runners {
+		s, failure := open(ctx, meet, runner.start)
+		if failure != nil {
+			return failure
+		}
+		defer func() { err = errors.Join(err, s.Close()) }()
+		job := r.job
+		job.Kind, job.Clients, job.For = load.Request, sprinters, sprint
+		contest.Entrants = append(contest.Entrants, bench.Entrant{Name: runner.name, Run: func(context.Context) ([]float64, error) {
+			// With new addresses in each turn, no client comes near a default limit.
+			job.First += job.Clients
+			return s.throughput(job)
+		}})
 	}
-	return meet.Hold(ctx, bench.Contest{
-		Title: "Proxying a 1 KiB page", Measures: throughputMeasures("requests", "Caddy", 1.2, "Proxying"),
-		Entrants: []bench.Entrant{
-			entrant(meet, "hv-edge", withUpstream(oursProxying), measure),
-			entrant(meet, "Caddy", withUpstream(caddy()), measure),
-			entrant(meet, "nginx", withUpstream(nginx(false)), measure),
-			entrant(meet, "HAProxy", withUpstream(haproxy(false)), measure),
-		},
-	})
+	return meet.Hold(ctx, contest)
+}
+
+// throughput returns the job's requests a second, and the server's CPU microseconds for each.
+func (s *site) throughput(job load.Job) ([]float64, error) {
+	before, errBefore := bench.CPUTime(s.pid)
+	tally, err := s.runCleanly(job)
+	after, errAfter := bench.CPUTime(s.pid)
+	return []float64{tally.Rate(), float64((after - before).Microseconds()) / float64(tally.Done)}, errors.Join(errBefore, err, errAfter)
 }
