@@ -1,7 +1,10 @@
 package bounded
 
 import (
+	"maps"
+	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 )
@@ -31,8 +34,43 @@ func TestEvictionPrefersTheStaleAndNeverTakesThePinned(t *testing.T) {
 		}
 		return n
 	}
-	if pinned, old, young := survivors(0, 100), survivors(100, 400), survivors(700, 1000); pinned != 100 || old > 200 || young < 270 || table.Len() != 1000 {
+	if pinned, old, young := survivors(0, 100), survivors(100, 400), survivors(700, 1000); pinned != 100 || old != 100 || young != 300 || table.Len() != 1000 {
 		t.Errorf("survivors: %d pinned, %d old, %d young, of %d", pinned, old, young, table.Len())
+	}
+}
+
+func TestTheTableAgreesWithAPlainModel(t *testing.T) {
+	const capacity = 20
+	table, random := New(capacity, Zero[int]), rand.New(rand.NewPCG(1, 2))
+	var idle []int // the stalest first
+	pinned := map[int]*Entry[int]{}
+	for step := range 20_000 {
+		i := random.IntN(3 * capacity)
+		switch at := slices.Index(idle, i); {
+		case pinned[i] != nil:
+			table.Unpin(pinned[i])
+			delete(pinned, i)
+			idle = append(idle, i)
+		case at >= 0 && step%3 == 0 && len(pinned) < capacity/2:
+			pinned[i], idle = table.Find(key(i)), slices.Delete(idle, at, at+1)
+			table.Pin(pinned[i])
+		case step%50 == 0:
+			table.Sweep(func(e *Entry[int]) bool { return e.Value%4 == 0 })
+			idle = slices.DeleteFunc(idle, func(i int) bool { return i%4 == 0 })
+		default:
+			if at >= 0 {
+				idle = slices.Delete(idle, at, at+1)
+			} else if len(idle)+len(pinned) == capacity {
+				idle = idle[1:]
+			}
+			table.Obtain(key(i), 0).Value, idle = i, append(idle, i)
+		}
+		var got []int
+		table.Within(netip.MustParsePrefix("10.0.0.0/8"), func(e *Entry[int]) { got = append(got, e.Value) })
+		slices.Sort(got)
+		if want := slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(idle), maps.Keys(pinned)))); !slices.Equal(got, want) || table.Len() != len(want) {
+			t.Fatalf("step %d: %v, want %v", step, got, want)
+		}
 	}
 }
 
