@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"io"
 	"net"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,9 +14,9 @@ import (
 
 // The attack's strength. It is the same whatever the server does about it.
 const (
-	hellosPerSecond  = 3000
-	garbagePerSecond = 1000
-	lorisesPerSource = 64
+	hellosPerSecond  = 2000
+	garbagePerSecond = 500
+	lorisesPerSource = 32
 	// AttackRate is the least number of connections that an attack attempts each second.
 	AttackRate = hellosPerSecond + garbagePerSecond
 
@@ -29,6 +30,12 @@ func (j Job) attack(ctx context.Context) Tally {
 	var attempts atomic.Int64
 	var attackers sync.WaitGroup
 	sources, began := j.Clients/3, time.Now()
+	aim := func() netip.AddrPort {
+		if time.Since(began) < j.Feint {
+			return netip.AddrPortFrom(Decoy, target.Port())
+		}
+		return target
+	}
 	wave := func(first, perSecond int, attempt func(client int)) {
 		atRate(ctx, perSecond, func(n int) {
 			attempts.Add(1)
@@ -36,13 +43,13 @@ func (j Job) attack(ctx context.Context) Tally {
 		})
 	}
 	hello, garbage := recordHello(), bytes.Repeat([]byte("junk "), 60)
-	attackers.Go(func() { wave(j.First, hellosPerSecond, func(client int) { provoke(ctx, client, hello) }) })
-	attackers.Go(func() { wave(j.First+sources, garbagePerSecond, func(client int) { provoke(ctx, client, garbage) }) })
+	attackers.Go(func() { wave(j.First, hellosPerSecond, func(client int) { provoke(ctx, client, aim(), hello) }) })
+	attackers.Go(func() { wave(j.First+sources, garbagePerSecond, func(client int) { provoke(ctx, client, aim(), garbage) }) })
 	for n := range sources * lorisesPerSource {
 		attackers.Go(func() {
 			for rest(ctx, dripEvery*time.Duration(n)/time.Duration(sources*lorisesPerSource)); ctx.Err() == nil; rest(ctx, dripEvery) {
 				attempts.Add(1)
-				drip(ctx, j.First+2*sources+n%sources)
+				drip(ctx, j.First+2*sources+n%sources, aim())
 			}
 		})
 	}
@@ -67,10 +74,10 @@ func atRate(ctx context.Context, perSecond int, start func(n int)) {
 }
 
 // provoke sends its message, and leaves at the first byte of an answer.
-func provoke(ctx context.Context, client int, message []byte) {
+func provoke(ctx context.Context, client int, target netip.AddrPort, message []byte) {
 	ctx, cancel := context.WithTimeout(ctx, attackersPatience)
 	defer cancel()
-	conn, err := dial(ctx, client)
+	conn, err := dial(ctx, client, target)
 	if err != nil {
 		return
 	}
@@ -81,10 +88,10 @@ func provoke(ctx context.Context, client int, message []byte) {
 }
 
 // drip sends headers that never end, until the server hangs up.
-func drip(ctx context.Context, client int) {
+func drip(ctx context.Context, client int, target netip.AddrPort) {
 	connecting, cancel := context.WithTimeout(ctx, dripEvery)
 	defer cancel()
-	conn, err := dialTLS(connecting, client, "http/1.1")
+	conn, err := dialTLS(connecting, client, target, "http/1.1")
 	if err != nil {
 		return
 	}

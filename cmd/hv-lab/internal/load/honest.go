@@ -2,6 +2,7 @@ package load
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -10,56 +11,69 @@ import (
 // A crowd that need not be simultaneous arrives this many at a time.
 const abreast = 32
 
-// together runs n workers, and sums their tallies.
-func together(n int, work func(worker int, tally *Tally)) (sum Tally) {
-	tallies, began := make([]Tally, n), time.Now()
+// request times each request, together with the connection that it had to make.
+func (j Job) request(ctx context.Context, report func(Tally) error) (err error) {
+	var mu sync.Mutex
+	tallies, waits, start := make([]Tally, len(j.Splits)+1), make([][]time.Duration, len(j.Splits)+1), time.Now()
+	note := func(began time.Time, err error) (now time.Time) {
+		now = time.Now()
+		split, _ := slices.BinarySearch(j.Splits, now.Sub(start))
+		mu.Lock()
+		defer mu.Unlock()
+		tallies[split].count(err)
+		waits[split] = append(waits[split], now.Sub(began))
+		return now
+	}
+	var clients sync.WaitGroup
+	for i := range j.Clients {
+		clients.Go(func() { j.keepAsking(ctx, j.First+i, note) })
+	}
+	clients.Wait()
+
+	bounds := slices.Concat([]time.Duration{0}, j.Splits, []time.Duration{time.Since(start)})
+	for i, tally := range tallies {
+		if tally.Took = bounds[i+1] - bounds[i]; len(waits[i]) > 0 {
+			slices.Sort(waits[i])
+			tally.P99 = waits[i][len(waits[i])*99/100]
+		}
+		err = errors.Join(err, report(tally))
+	}
+	return err
+}
+
+func (j Job) keepAsking(ctx context.Context, client int, note func(began time.Time, err error) time.Time) {
+	// The first connections end at different times, and so do all later ones.
+	for requests := 1 + client%max(1, j.RequestsEach); ctx.Err() == nil; requests, client = j.RequestsEach, client+j.Clients {
+		began := time.Now()
+		s, err := j.connect(context.WithoutCancel(ctx), client)
+		if err != nil {
+			note(began, err)
+			rest(ctx, patience/100)
+			continue
+		}
+		for ; err == nil && ctx.Err() == nil && (requests > 0 || j.RequestsEach == 0); requests-- {
+			err = s.get()
+			began = note(began, err)
+		}
+		s.Close()
+	}
+}
+
+func (j Job) eachClient(ctx context.Context, visit func(client int) error) (tally Tally) {
+	var mu sync.Mutex
 	var workers sync.WaitGroup
-	for i := range tallies {
-		workers.Go(func() { work(i, &tallies[i]) })
+	for worker := range abreast {
+		workers.Go(func() {
+			for i := worker; i < j.Clients && ctx.Err() == nil; i += abreast {
+				err := visit(j.First + i)
+				mu.Lock()
+				tally.count(err)
+				mu.Unlock()
+			}
+		})
 	}
 	workers.Wait()
-	for _, tally := range tallies {
-		sum.add(tally)
-	}
-	sum.Took = time.Since(began)
-	return sum
-}
-
-// request times each request, together with the connection that it had to make.
-func (j Job) request(ctx context.Context) Tally {
-	waits := make([][]time.Duration, j.Clients)
-	sum := together(j.Clients, func(i int, tally *Tally) {
-		// The first connections end at different times, and so do all later ones.
-		for requests := 1 + i%max(1, j.RequestsEach); ctx.Err() == nil; requests = j.RequestsEach {
-			began := time.Now()
-			s, err := j.connect(context.WithoutCancel(ctx), j.First+i)
-			if err != nil {
-				tally.count(err)
-				time.Sleep(patience / 100)
-				continue
-			}
-			for ; err == nil && ctx.Err() == nil && (requests > 0 || j.RequestsEach == 0); requests-- {
-				err = s.get()
-				tally.count(err)
-				now := time.Now()
-				waits[i], began = append(waits[i], now.Sub(began)), now
-			}
-			s.Close()
-		}
-	})
-	if all := slices.Concat(waits...); len(all) > 0 {
-		slices.Sort(all)
-		sum.P99 = all[len(all)*99/100]
-	}
-	return sum
-}
-
-func (j Job) eachClient(ctx context.Context, visit func(client int) error) Tally {
-	return together(abreast, func(worker int, tally *Tally) {
-		for i := worker; i < j.Clients && ctx.Err() == nil; i += abreast {
-			tally.count(visit(j.First + i))
-		}
-	})
+	return tally
 }
 
 func (j Job) idle(ctx context.Context, report func(Tally) error) error {
@@ -79,7 +93,7 @@ func (j Job) idle(ctx context.Context, report func(Tally) error) error {
 
 func (j Job) visit(ctx context.Context) Tally {
 	return j.eachClient(ctx, func(client int) error {
-		conn, err := dial(ctx, client)
+		conn, err := dial(ctx, client, target)
 		if err != nil {
 			return err
 		}

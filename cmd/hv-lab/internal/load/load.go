@@ -17,6 +17,9 @@ import (
 // Sources is the range that clients come from. The world must treat all of it as its own.
 var Sources = netip.MustParsePrefix("10.0.0.0/8")
 
+// Decoy is where an attack aims before it begins. The host must drop what is sent there.
+var Decoy = netip.MustParseAddr("192.0.2.2")
+
 var target = netip.AddrPortFrom(lab.Host4, lab.Port)
 
 // Kind is what the clients of a job do.
@@ -41,8 +44,12 @@ type Job struct {
 	First, Clients int
 	For            time.Duration
 	HTTP2          bool
-	// RequestsEach, if not zero, is how many requests a connection carries.
+	// RequestsEach, if not zero, is how many requests a connection carries. The next comes from a new address.
 	RequestsEach int
+	// Splits are the times at which one tally of requests ends and the next begins.
+	Splits []time.Duration
+	// Feint is how long an attack aims at the decoy first.
+	Feint time.Duration
 	// BodyBytes is the size of a right answer.
 	BodyBytes int
 }
@@ -66,19 +73,13 @@ func (t *Tally) count(err error) {
 	}
 }
 
-func (t *Tally) add(other Tally) {
-	if t.Done, t.Failed = t.Done+other.Done, t.Failed+other.Failed; other.Failed > 0 {
-		t.Failure = other.Failure
-	}
-}
-
-// Run does the job, and calls report once.
+// Run does the job, and calls report once, and once more for each split.
 func (j Job) Run(ctx context.Context, report func(Tally) error) error {
 	ctx, cancel := context.WithTimeout(ctx, j.For)
 	defer cancel()
 	switch j.Kind {
 	case Request:
-		return report(j.request(ctx))
+		return j.request(ctx, report)
 	case Idle:
 		return j.idle(ctx, report)
 	case Visit:
@@ -97,7 +98,7 @@ func source(client int) netip.Addr {
 	return netip.AddrFrom4(addr)
 }
 
-func dial(ctx context.Context, client int) (net.Conn, error) {
+func dial(ctx context.Context, client int, target netip.AddrPort) (net.Conn, error) {
 	dialer := net.Dialer{KeepAlive: -1}
 	conn, err := dialer.DialTCP(ctx, "tcp4", netip.AddrPortFrom(source(client), 0), target)
 	if err != nil {
@@ -112,8 +113,8 @@ func clientTLS(protocol string) *tls.Config {
 	return &tls.Config{InsecureSkipVerify: true, CurvePreferences: []tls.CurveID{tls.X25519}, NextProtos: []string{protocol}}
 }
 
-func dialTLS(ctx context.Context, client int, protocol string) (*tls.Conn, error) {
-	conn, err := dial(ctx, client)
+func dialTLS(ctx context.Context, client int, target netip.AddrPort, protocol string) (*tls.Conn, error) {
+	conn, err := dial(ctx, client, target)
 	if err != nil {
 		return nil, err
 	}

@@ -30,7 +30,7 @@ func (j Job) connect(ctx context.Context, client int) (*session, error) {
 	if j.HTTP2 {
 		return j.connectHTTP2(ctx, client)
 	}
-	conn, err := dialTLS(ctx, client, "http/1.1")
+	conn, err := dialTLS(ctx, client, target, "http/1.1")
 	if err != nil {
 		return nil, err
 	}
@@ -47,7 +47,7 @@ func (j Job) connect(ctx context.Context, client int) (*session, error) {
 func (j Job) connectHTTP2(ctx context.Context, client int) (*session, error) {
 	transport := &http.Transport{
 		Protocols: new(http.Protocols), DisableCompression: true, ResponseHeaderTimeout: patience,
-		DialTLSContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dialTLS(ctx, client, "h2") },
+		DialTLSContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dialTLS(ctx, client, target, "h2") },
 	}
 	transport.Protocols.SetHTTP2(true)
 	request, err := http.NewRequest(http.MethodGet, page, nil)

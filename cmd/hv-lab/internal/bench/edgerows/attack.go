@@ -7,15 +7,15 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/bench"
+	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/load"
 )
 
 const (
-	// The crowd is so large that no honest client comes near a default limit.
-	crowd, attackers = 512, 48
+	attackers     = 48
+	warmUp, quiet = time.Second, 5 * time.Second
 	// The onset covers the header timeout, after which every server has met each kind of abuse.
-	onset = 10 * time.Second
-	siege = 5 * time.Second
+	onset, siege = 10 * time.Second, 5 * time.Second
 )
 
 func attack(ctx context.Context, meet *bench.Meet) error {
@@ -40,26 +40,38 @@ func attack(ctx context.Context, meet *bench.Meet) error {
 }
 
 func endure(s *site) (figures []float64, err error) {
-	// Honest clients keep making connections, so they compete with the attack for those too.
-	honest := load.Job{Kind: load.Request, Clients: crowd, For: siege, RequestsEach: 100, BodyBytes: pageBytes}
-	quiet, err := s.runCleanly(honest)
-	if err != nil {
-		return nil, fmt.Errorf("before the attack: %w", err)
-	}
-	report, err := s.begin(load.Job{Kind: load.Attack, First: crowd, Clients: attackers, For: onset + siege + time.Second/2})
-	if err != nil {
+	// The attack runs throughout, so that its cost to the load's core is no part of the difference.
+	_, errRoute := s.World.Output("ip", "route", "add", load.Decoy.String(), "via", lab.Host4.String())
+	_, errHole := s.Host.Output("ip", "route", "add", "blackhole", load.Decoy.String())
+	if err := errors.Join(errRoute, errHole); err != nil {
 		return nil, err
 	}
-	failed := 0
-	for _, honest.For = range []time.Duration{onset, siege} {
-		tally, err := s.run(honest)
-		if err != nil {
+	const whole = warmUp + quiet + onset + siege
+	attackReport, errAttack := s.begin(load.Job{Kind: load.Attack, Clients: attackers, For: whole, Feint: warmUp + quiet})
+	// Honest clients keep making connections, so they compete with the attack for those too.
+	// One request in 50 waits for a connection, so the 99th percentile shows that wait.
+	report, err := s.begin(load.Job{
+		Kind: load.Request, First: attackers, Clients: sprinters, RequestsEach: 50, BodyBytes: pageBytes,
+		For: whole, Splits: []time.Duration{warmUp, warmUp + quiet, warmUp + quiet + onset},
+	})
+	if err := errors.Join(errAttack, err); err != nil {
+		return nil, err
+	}
+	var phases [4]load.Tally
+	for i := range phases {
+		if phases[i], err = report(); err != nil {
 			return nil, err
 		}
-		failed += tally.Failed
-		figures = append(figures, tally.Rate(), tally.P99.Seconds()*1000, 100*tally.Rate()/quiet.Rate())
 	}
-	attempts, err := report()
+	before, failed := phases[1], 0
+	if before.Failed > 0 {
+		return nil, fmt.Errorf("before the attack: %s", before.Failure)
+	}
+	for _, during := range phases[2:] {
+		failed += during.Failed
+		figures = append(figures, during.Rate(), during.P99.Seconds()*1000, 100*during.Rate()/before.Rate())
+	}
+	attempts, err := attackReport()
 	if err == nil && attempts.Rate() < load.AttackRate*0.9 {
 		err = errors.New("the attack could not keep up its rate")
 	}

@@ -91,7 +91,7 @@ func (s *site) launch(ctx context.Context, addr netip.AddrPort, program string, 
 	return fmt.Errorf("%s does not listen on %v: %s", program, addr, said)
 }
 
-// begin starts a job in the world. Its report can be awaited once.
+// begin starts a job in the world. Each call of report awaits its next tally.
 func (s *site) begin(job load.Job) (report func() (load.Tally, error), err error) {
 	spec, err := json.Marshal(job)
 	if err != nil {
@@ -107,23 +107,20 @@ func (s *site) begin(job load.Job) (report func() (load.Tally, error), err error
 		return nil, err
 	}
 	s.processes = append(s.processes, cmd)
+	reports := json.NewDecoder(output)
 	return func() (tally load.Tally, err error) {
-		err = json.NewDecoder(output).Decode(&tally)
+		err = reports.Decode(&tally)
 		return tally, err
 	}, nil
 }
 
-func (s *site) run(job load.Job) (load.Tally, error) {
+// runCleanly is for a job of which nothing may fail.
+func (s *site) runCleanly(job load.Job) (load.Tally, error) {
 	report, err := s.begin(job)
 	if err != nil {
 		return load.Tally{}, err
 	}
-	return report()
-}
-
-// runCleanly is for a job of which nothing may fail.
-func (s *site) runCleanly(job load.Job) (load.Tally, error) {
-	tally, err := s.run(job)
+	tally, err := report()
 	if err == nil && (tally.Failed > 0 || tally.Done == 0) {
 		err = fmt.Errorf("%d of %d failed: %s", tally.Failed, tally.Done+tally.Failed, tally.Failure)
 	}
