@@ -3,6 +3,7 @@ package front
 import (
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
 	"time"
 
@@ -47,6 +48,9 @@ func (s *socket) handshake() {
 	}
 	s.measure()
 	s.shake = nil
+	if c.server.HTTP3 && !s.proxied {
+		s.altSvc = []string{fmt.Sprintf(`h3=":%d"; ma=86400`, c.local.Port())}
+	}
 
 	st, state := &stream{Conn: session, conn: c}, session.ConnectionState()
 	if state.NegotiatedProtocol == acmeProtocol {

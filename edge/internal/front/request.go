@@ -2,7 +2,6 @@ package front
 
 import (
 	"context"
-	"fmt"
 	"math"
 	"net/http"
 	"net/netip"
@@ -129,7 +128,7 @@ func crossSite(r *http.Request) bool {
 
 // announceHTTP3 tells a client that reached us directly over TCP that it can use QUIC.
 func (x *exchange) announceHTTP3(header http.Header) {
-	if s, overTCP := x.conn.link.(*socket); overTCP && !s.proxied && x.conn.server.HTTP3 {
-		header["Alt-Svc"] = []string{fmt.Sprintf(`h3=":%d"; ma=86400`, x.conn.local.Port())}
+	if s, overTCP := x.conn.link.(*socket); overTCP && s.altSvc != nil {
+		header["Alt-Svc"] = s.altSvc
 	}
 }

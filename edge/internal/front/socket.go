@@ -22,6 +22,8 @@ type socket struct {
 	conn *conn
 	// proxied means that the kernel's view is of the path to a proxy, not to the client.
 	proxied bool
+	// altSvc is the header that announces HTTP/3, if this client can use it.
+	altSvc []string
 
 	// These belong to the reader.
 	records frameScanner

@@ -22,7 +22,7 @@ import (
 
 const (
 	verdictHeader = "Hv-Verdict"
-	pooled        = 256
+	pooled        = 1024
 	// A response of known length is otherwise held until a buffer fills.
 	flushEvery      = 50 * time.Millisecond
 	copyBufferBytes = 32 << 10
