@@ -35,9 +35,9 @@ type Options struct {
 	// Overflow is how many more fit, up to as many again. They take memory only
 	// when present, and those that find the flat tables full are slower to look up.
 	Overflow int
-	// Hosts4 is how many of those are expected to be /32s, for which the flat table makes room.
-	Hosts4 int
-	Sizes  Sizes
+	// Hosts4 and Hosts6 are how many of those are expected to be /32s and /64s, for which the flat tables make room.
+	Hosts4, Hosts6 int
+	Sizes          Sizes
 	// PinDir is a folder of a BPF file system, for [Filter.Pin]. The counters carry
 	// on from those already pinned there. Empty means no pinning.
 	PinDir string
@@ -69,8 +69,8 @@ func Load(opts Options) (*Filter, error) {
 	if opts.Capacity < 0 || opts.Capacity > maxCapacity {
 		return nil, fmt.Errorf("XDP capacity %d is not between 1 and %d", opts.Capacity, maxCapacity)
 	}
-	if opts.Hosts4 < 0 || opts.Hosts4 > opts.Overflow || opts.Overflow > maxCapacity {
-		return nil, fmt.Errorf("XDP overflow %d is not between %d and %d", opts.Overflow, max(0, opts.Hosts4), maxCapacity)
+	if min(opts.Hosts4, opts.Hosts6) < 0 || opts.Hosts4+opts.Hosts6 > opts.Overflow || opts.Overflow > maxCapacity {
+		return nil, fmt.Errorf("XDP overflow %d is not between %d and %d", opts.Overflow, max(0, opts.Hosts4+opts.Hosts6), maxCapacity)
 	}
 	if err := opts.Sizes.Validate(); err != nil {
 		return nil, err
@@ -109,7 +109,8 @@ func (f *Filter) loadObjects(key hashKey, o Options) error {
 	if err != nil {
 		return err
 	}
-	buckets4, buckets6 := bucketsFor(o.Capacity+o.Hosts4, slotWords4), bucketsFor(o.Capacity, slotWords6)
+	// An IPv6 slot is twice the size, so its table may get three quarters full, should every ban be IPv6.
+	buckets4, buckets6 := bucketsFor(o.Capacity+o.Hosts4, slotWords4), bucketsFor(o.Capacity-o.Capacity/3+o.Hosts6, slotWords6)
 	spec.Maps[filterMapHosts4].MaxEntries = buckets4
 	spec.Maps[filterMapHosts6].MaxEntries = buckets6
 	// Tries take memory only for what they hold. One entry is spare, because older

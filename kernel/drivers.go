@@ -26,7 +26,7 @@ var drivers = []driver{
 		name: XDP,
 		open: func(o Options) (mirror.Mirror, error) {
 			return xdp.Open(xdp.Options{
-				PinDir: o.PinDir, Addrs: o.Addrs, Capacity: o.Capacity, Overflow: listRoom, Hosts4: o.listedHosts4,
+				PinDir: o.PinDir, Addrs: o.Addrs, Capacity: o.Capacity, Overflow: listRoom, Hosts4: o.listed.hosts4, Hosts6: o.listed.hosts6,
 				Sizes: o.budgetSizes(), Rates: bpf.Rates(o.Budgets), Observe: o.Observe,
 			})
 		},

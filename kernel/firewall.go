@@ -158,10 +158,12 @@ func (f *Firewall) modify(edit func() error) error {
 // damage, so it has failed only if the repair fails too.
 func (f *Firewall) write(change func(*layer) error) error {
 	for _, l := range f.active {
-		if err := change(l); err != nil && l.fault == nil {
-			l.fault = err
-		}
+		l.note(change(l))
 	}
+	return f.repairAll()
+}
+
+func (f *Firewall) repairAll() error {
 	var errs []error
 	for _, l := range f.active {
 		if f.repair(l); l.fault != nil {
@@ -178,9 +180,7 @@ func (f *Firewall) upkeep() error {
 			continue
 		}
 		l.nextCheck = now.Add(l.checkPause)
-		if err := l.mirror.Check(); l.fault == nil {
-			l.fault = err
-		}
+		l.note(l.mirror.Check())
 		l.readStats()
 	}
 	f.table.sweep(now)

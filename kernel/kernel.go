@@ -60,7 +60,7 @@ type Options struct {
 	// Logger hears of damage and repairs. Nil discards.
 	Logger *slog.Logger
 
-	listedHosts4 int
+	listed listSize
 }
 
 const (

@@ -34,6 +34,13 @@ type layer struct {
 	packets, bytes, datagrams, syns, wouldDrop counter
 }
 
+// note keeps the first fault until a repair.
+func (l *layer) note(fault error) {
+	if l.fault == nil {
+		l.fault = fault
+	}
+}
+
 // counter is a running total of a kernel counter that a repair may reset.
 type counter struct {
 	total, last uint64

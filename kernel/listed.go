@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"iter"
 	"net/netip"
+	"sync"
 	"time"
 
 	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
@@ -16,7 +17,7 @@ const (
 	// listRoom lets an old list and its successor be in the kernel together.
 	listRoom = 2 * MaxListed
 	// listPiece is how many entries are written at a time, and so what a ban can wait for.
-	listPiece = 250
+	listPiece = 1000
 	lingering = time.Second
 )
 
@@ -36,26 +37,34 @@ func (emptyList) All() iter.Seq2[netip.Prefix, time.Time] {
 }
 func (emptyList) Expiry(netip.Prefix) (time.Time, bool) { return time.Time{}, false }
 
-func measure(list List) (size, hosts4 int, err error) {
+// listSize counts a list's entries, and those that XDP keeps in its flat tables: /32s and /64s.
+type listSize struct {
+	entries, hosts4, hosts6 int
+}
+
+func measure(list List) (size listSize, err error) {
 	for prefix := range list.All() {
 		if !prefix.IsValid() || prefix != canonical(prefix) {
-			return 0, 0, fmt.Errorf("the listed prefix %q is not masked, or is IPv4 written as IPv6", prefix)
+			return size, fmt.Errorf("the listed prefix %q is not masked, or is IPv4 written as IPv6", prefix)
 		}
-		if size++; size > MaxListed {
-			return 0, 0, fmt.Errorf("kernel %w: more than %d listed prefixes", mirror.ErrFull, MaxListed)
+		if size.entries++; size.entries > MaxListed {
+			return size, fmt.Errorf("kernel %w: more than %d listed prefixes", mirror.ErrFull, MaxListed)
 		}
-		if prefix.Addr().Is4() && prefix.IsSingleIP() {
-			hosts4++
+		switch {
+		case prefix.Addr().Is4() && prefix.IsSingleIP():
+			size.hosts4++
+		case prefix.Bits() == 64:
+			size.hosts6++
 		}
 	}
-	return size, hosts4, nil
+	return size, nil
 }
 
 // SetList replaces the list. It writes only the difference, additions first, in
 // small pieces between which other calls take their turn. After a failed write
 // the change still stands, and [Firewall.Run] retries it.
 func (f *Firewall) SetList(next List) error {
-	size, _, err := measure(next)
+	size, err := measure(next)
 	if err != nil {
 		return err
 	}
@@ -64,7 +73,7 @@ func (f *Firewall) SetList(next List) error {
 	var old List
 	err = f.modify(func() error {
 		old = f.table.list
-		f.table.list, f.table.leaving, f.table.listed = next, old, size
+		f.table.list, f.table.leaving, f.table.listed = next, old, size.entries
 		return nil
 	})
 	if old == nil {
@@ -80,24 +89,25 @@ func (f *Firewall) SetList(next List) error {
 		after, found := next.Expiry(prefix)
 		return !found || outlasts(expires, after)
 	})
-	return f.modify(func() error { return f.write(change{}.apply) })
+	return f.modify(f.repairAll)
 }
 
 // rewrite tells the layers what the table now says of the list's changed prefixes.
 func (f *Firewall) rewrite(list List, adding bool, changed func(netip.Prefix, time.Time) bool) {
 	piece := make([]netip.Prefix, 0, listPiece)
+	var c change
 	flush := func() {
 		_ = f.modify(func() error {
 			now := time.Now()
 			// A ban that has just been swept may linger in a layer.
-			c := change{fresh: adding && now.Sub(f.table.swept) > lingering}
+			c = change{put: c.put[:0], remove: c.remove[:0], fresh: adding && now.Sub(f.table.swept) > lingering}
 			for _, prefix := range piece {
 				_, banned := f.table.bans[prefix]
 				_, listed := f.table.leaving.Expiry(prefix)
 				c.fresh = c.fresh && !banned && !listed
 				f.table.include(&c, prefix, now)
 			}
-			return f.write(c.apply)
+			return f.writeTogether(c)
 		})
 		piece = piece[:0]
 	}
@@ -110,6 +120,16 @@ func (f *Firewall) rewrite(list List, adding bool, changed func(netip.Prefix, ti
 		}
 	}
 	flush()
+}
+
+// writeTogether is write, to all layers at once.
+func (f *Firewall) writeTogether(c change) error {
+	var layers sync.WaitGroup
+	for _, l := range f.active {
+		layers.Go(func() { l.note(c.apply(l)) })
+	}
+	layers.Wait()
+	return f.repairAll()
 }
 
 // expiry returns the latest that a ban or a list gives exactly this prefix.

@@ -40,9 +40,10 @@ func open(drivers []driver, o Options, bans, allowed []Entry) (*Firewall, error)
 	var err error
 	if o.List != nil {
 		f.table.list = o.List
-		if f.table.listed, o.listedHosts4, err = measure(o.List); err != nil {
+		if o.listed, err = measure(o.List); err != nil {
 			return nil, err
 		}
+		f.table.listed = o.listed.entries
 	}
 	if f.claim, err = claim.Take(); err != nil {
 		if len(o.Layers) > 0 {

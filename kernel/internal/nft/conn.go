@@ -22,6 +22,8 @@ const (
 type conn struct {
 	*nftables.Conn
 	socket *netlink.Conn
+	// encoded is reused by each transaction.
+	encoded []byte
 }
 
 func dial() (*conn, error) {

@@ -30,25 +30,35 @@ type shape struct {
 	addrBits, bits int
 }
 
-type batches map[shape][]nftables.SetElement
+func shapeOf(p netip.Prefix) shape { return shape{p.Addr().BitLen(), p.Bits()} }
 
-func batch(entries []mirror.Entry) batches {
-	b, now := batches{}, time.Now()
-	for _, e := range entries {
-		element := nftables.SetElement{Key: e.Prefix.Addr().AsSlice()}
-		if !e.Expires.IsZero() {
-			element.Timeout = max(e.Expires.Add(tick).Sub(now), 2*tick)
+// batch sorts entries by shape. Those of a long list come in runs of one shape.
+func batch(entries []mirror.Entry) map[shape][]element {
+	batches, now := map[shape][]element{}, time.Now()
+	for len(entries) > 0 {
+		s := shapeOf(entries[0].Prefix)
+		run := slices.IndexFunc(entries, func(e mirror.Entry) bool { return shapeOf(e.Prefix) != s })
+		if run < 0 {
+			run = len(entries)
 		}
-		s := shape{e.Prefix.Addr().BitLen(), e.Prefix.Bits()}
-		b[s] = append(b[s], element)
+		elements := slices.Grow(batches[s], run)
+		for _, e := range entries[:run] {
+			var timeout time.Duration
+			if !e.Expires.IsZero() {
+				timeout = max(e.Expires.Add(tick).Sub(now), 2*tick)
+			}
+			elements = append(elements, element{e.Prefix.Addr(), timeout})
+		}
+		batches[s], entries = elements, entries[run:]
 	}
-	return b
+	return batches
 }
 
 // list is the bans or the allow list, in one hash set per shape in use. Unlike
 // in an interval set, entries may overlap, and adding one takes constant time.
 type list struct {
 	conn       *conn
+	watch      *watch
 	name       string
 	generation int
 	verdict    clause
@@ -77,14 +87,16 @@ func generationSuffix(generation int) string { return fmt.Sprintf("_g%d", genera
 // load fills new sets, which no rule uses yet.
 func (l *list) load(entries []mirror.Entry) error {
 	l.sets = map[shape]*nftables.Set{}
-	// In parts, because the library's elements are large.
+	// In parts, to spare memory.
 	for part := range slices.Chunk(entries, 16*chunk) {
 		for s, elements := range batch(part) {
-			write := l.conn.fillSet
 			if l.sets[s] == nil {
-				l.sets[s], write = l.newSet(s), l.conn.createSet
+				l.sets[s] = l.newSet(s)
+				if err := l.conn.createSet(l.sets[s], nil); err != nil {
+					return err
+				}
 			}
-			if err := write(l.sets[s], elements); err != nil {
+			if err := l.fill(l.sets[s], elements); err != nil {
 				return err
 			}
 		}
@@ -96,16 +108,29 @@ func (c *conn) createSet(set *nftables.Set, elements []nftables.SetElement) erro
 	if err := errors.Join(c.AddSet(set, nil), c.commit()); err != nil {
 		return fmt.Errorf("create set %s: %w", set.Name, err)
 	}
-	return c.fillSet(set, elements)
-}
-
-func (c *conn) fillSet(set *nftables.Set, elements []nftables.SetElement) error {
 	for part := range slices.Chunk(elements, chunk) {
 		if err := errors.Join(c.SetAddElements(set, part), c.commit()); err != nil {
 			return fmt.Errorf("fill set %s: %w", set.Name, err)
 		}
 	}
 	return nil
+}
+
+func (l *list) fill(set *nftables.Set, elements []element) error {
+	for part := range slices.Chunk(elements, chunk) {
+		if err := l.transact(set, part, adding); err != nil {
+			return fmt.Errorf("fill set %s: %w", set.Name, err)
+		}
+	}
+	return nil
+}
+
+func (l *list) transact(set *nftables.Set, elements []element, steps ...step) error {
+	transact := func() error { return l.conn.transact(set, elements, steps...) }
+	if len(elements) < chunk {
+		return transact()
+	}
+	return l.watch.unheard(l.conn, transact)
 }
 
 // rules returns each set's rule, longest prefixes first: most bans are of one address.
@@ -117,11 +142,15 @@ func (l *list) rules() (rules []*nftables.Rule) {
 	return rules
 }
 
+func (l *list) add(entries []mirror.Entry) error { return l.write(entries, l.fill) }
+
 func (l *list) put(entries []mirror.Entry) error {
-	return l.write(entries, func(set *nftables.Set, elements []nftables.SetElement) error { return l.rewrite(set, elements, true) })
+	return l.write(entries, func(set *nftables.Set, elements []element) error {
+		return l.rewrite(set, elements, adding, deleting, adding)
+	})
 }
 
-func (l *list) write(entries []mirror.Entry, into func(*nftables.Set, []nftables.SetElement) error) error {
+func (l *list) write(entries []mirror.Entry, into func(*nftables.Set, []element) error) error {
 	for s, elements := range batch(entries) {
 		if l.sets[s] == nil {
 			set := l.newSet(s)
@@ -148,7 +177,7 @@ func (l *list) remove(prefixes []netip.Prefix) error {
 	}
 	for s, elements := range batch(entries) {
 		if set := l.sets[s]; set != nil {
-			if err := l.rewrite(set, elements, false); err != nil {
+			if err := l.rewrite(set, elements, adding, deleting); err != nil {
 				return err
 			}
 		}
@@ -159,18 +188,10 @@ func (l *list) remove(prefixes []netip.Prefix) error {
 // rewrite deletes elements and, to keep them, adds them again in the same
 // transaction: adding alone does not reliably change a timeout. Deleting a
 // missing element is an error, so each is added first.
-func (l *list) rewrite(set *nftables.Set, elements []nftables.SetElement, keep bool) (err error) {
+func (l *list) rewrite(set *nftables.Set, elements []element, steps ...step) (err error) {
 	for part := range slices.Chunk(elements, chunk) {
-		keys := make([]nftables.SetElement, len(part))
-		for i, element := range part {
-			keys[i].Key = element.Key
-		}
 		for range rewriteAttempts {
-			err = errors.Join(l.conn.SetAddElements(set, part), l.conn.SetDeleteElements(set, keys))
-			if keep {
-				err = errors.Join(err, l.conn.SetAddElements(set, part))
-			}
-			if err = errors.Join(err, l.conn.commit()); !errors.Is(err, unix.ENOENT) {
+			if err = l.transact(set, part, steps...); !errors.Is(err, unix.ENOENT) {
 				break
 			}
 		}

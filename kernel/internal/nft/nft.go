@@ -65,8 +65,8 @@ func (m *Mirror) Sync(state mirror.State) error {
 }
 
 func (m *Mirror) install(state mirror.State, generation int) error {
-	allowed := &list{conn: m.conn, name: "allowed", generation: generation, verdict: accept, addRule: m.conn.InsertRule}
-	bans := &list{conn: m.conn, name: "banned", generation: generation, verdict: drop, addRule: m.conn.AddRule}
+	allowed := &list{conn: m.conn, watch: m.watch, name: "allowed", generation: generation, verdict: accept, addRule: m.conn.InsertRule}
+	bans := &list{conn: m.conn, watch: m.watch, name: "banned", generation: generation, verdict: drop, addRule: m.conn.AddRule}
 	ports := newSet("ports", generation, nftables.TypeInetService)
 	var portElements []nftables.SetElement
 	for _, port := range state.Scope.NamedPorts() {
@@ -139,7 +139,7 @@ func (m *Mirror) deleteSets(unwanted func(*nftables.Set) bool) error {
 func (m *Mirror) Put(bans []mirror.Entry) error { return m.bans.put(bans) }
 
 // Add implements [mirror.Adder].
-func (m *Mirror) Add(bans []mirror.Entry) error { return m.bans.write(bans, m.conn.fillSet) }
+func (m *Mirror) Add(bans []mirror.Entry) error { return m.bans.add(bans) }
 
 // Delete implements [mirror.Mirror].
 func (m *Mirror) Delete(prefixes []netip.Prefix) error { return m.bans.remove(prefixes) }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/net/bpf"
@@ -16,6 +17,14 @@ import (
 // instead would take seconds when it is large.
 type watch struct {
 	events *netlink.Conn
+	// damage has been heard of, and not yet reported.
+	damage error
+	// lastHeard is when another program last changed any table.
+	lastHeard time.Time
+	// ownRevision is the one that our latest large transaction made.
+	ownRevision uint32
+	// away means that events has left the kernel's group of listeners.
+	away bool
 }
 
 // newWatch ignores the changes made through the socket with this port ID.
@@ -39,20 +48,26 @@ func newWatch(own uint32) (*watch, error) {
 		events.Close()
 		return nil, fmt.Errorf("watch the ruleset: %w", err)
 	}
-	return &watch{events}, nil
+	return &watch{events: events}, nil
 }
 
 // changes reports whether the table may have been changed since the last call.
 func (w *watch) changes() error {
+	w.listen()
+	damage := w.damage
+	w.damage = nil
+	return errors.Join(damage, w.comeBack())
+}
+
+func (w *watch) listen() {
 	var touched bool
-	err := nfnetlink.Drain(w.events, func(m netlink.Message) { touched = touched || namesOurTable(m) })
+	err := nfnetlink.Drain(w.events, func(m netlink.Message) { touched, w.lastHeard = touched || namesOurTable(m), time.Now() })
 	switch {
 	case touched:
-		return fmt.Errorf("another program changed %s", description)
+		w.damage = fmt.Errorf("another program changed %s", description)
 	case err != nil:
-		return fmt.Errorf("lost track of changes to the ruleset: %w", err)
+		w.damage = fmt.Errorf("lost track of changes to the ruleset: %w", err)
 	}
-	return nil
 }
 
 func namesOurTable(m netlink.Message) bool {

@@ -29,9 +29,9 @@ type Options struct {
 	Addrs []netip.Addr
 	// Capacity is the number of bans that fit. Zero means 262,144.
 	Capacity int
-	// Overflow and Hosts4 are as in [bpf.Options].
-	Overflow, Hosts4 int
-	Sizes            bpf.Sizes
+	// Overflow, Hosts4 and Hosts6 are as in [bpf.Options].
+	Overflow, Hosts4, Hosts6 int
+	Sizes                    bpf.Sizes
 	// Rates and Observe are in force from the first Sync.
 	Rates   bpf.Rates
 	Observe bool
@@ -55,7 +55,9 @@ func Open(opts Options) (*Mirror, error) {
 		return nil, err
 	}
 	m := &Mirror{pins: makePinFolder(opts.PinDir, namespace)}
-	m.filter, err = bpf.Load(bpf.Options{Capacity: opts.Capacity, Overflow: opts.Overflow, Hosts4: opts.Hosts4, Sizes: opts.Sizes, PinDir: m.pins.path})
+	m.filter, err = bpf.Load(bpf.Options{
+		Capacity: opts.Capacity, Overflow: opts.Overflow, Hosts4: opts.Hosts4, Hosts6: opts.Hosts6, Sizes: opts.Sizes, PinDir: m.pins.path,
+	})
 	if err != nil {
 		m.pins.removeIfEmpty()
 		return nil, err
