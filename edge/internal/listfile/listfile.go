@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -44,16 +45,28 @@ type parser struct {
 	oddType string
 }
 
-var spacing = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ")
+// normalise gives UTF-8 in lower case, with plain spaces and line ends. Most lists need only the one copy.
+func normalise(data []byte) (_ string, err error) {
+	if len(data) > 0 && data[0] >= utf8.RuneSelf {
+		if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
+			return "", err
+		}
+	}
+	text := string(data)
+	for _, pair := range [][2]string{{"\r\n", "\n"}, {"\r", "\n"}, {"\u00a0", " "}} {
+		text = strings.ReplaceAll(text, pair[0], pair[1])
+	}
+	return strings.ToLower(text), nil
+}
 
 // Parse reads a whole list of at most maxEntries, or says which line is wrong
 // and why. Timeouts count from now.
 func Parse(data []byte, now time.Time, maxEntries int) (Parsed, error) {
-	decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	text, err := normalise(data)
 	if err != nil {
 		return Parsed{}, fmt.Errorf("line 1: %w", err)
 	}
-	p := &parser{text: strings.ToLower(spacing.Replace(string(decoded))), now: now, most: maxEntries}
+	p := &parser{text: text, now: now, most: maxEntries}
 	if err := p.read(); err != nil {
 		if bad, ok := errors.AsType[entryError](err); ok && p.line == 0 {
 			p.line = p.lineAt(strings.Index(p.text, `"`+bad.text+`"`))

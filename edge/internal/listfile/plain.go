@@ -2,11 +2,14 @@ package listfile
 
 import (
 	"fmt"
+	"net/netip"
 	"regexp"
 	"strconv"
 	"strings"
 	"time"
 	"unicode"
+
+	"github.com/hv-edge/hv-edge/edge/internal/address"
 )
 
 var (
@@ -26,6 +29,13 @@ func (p *parser) readPlain() error {
 	spamhaus := false
 	for line := range p.lines() {
 		lines++
+		if addr, ok := loneIPv4(line); ok {
+			words++
+			if err := p.addPrefixes([]netip.Prefix{address.Single(addr)}, time.Time{}); err != nil {
+				return err
+			}
+			continue
+		}
 		entries, comment := cutComment(line)
 		spamhaus = spamhaus || strings.HasPrefix(strings.TrimLeft(comment, "; "), "sbl")
 		if strings.ContainsAny(entries, "-–") {
@@ -57,6 +67,17 @@ func (p *parser) readPlain() error {
 		p.Format = "plain"
 	}
 	return nil
+}
+
+// loneIPv4 is a short cut for the line that long lists are made of.
+func loneIPv4(line string) (addr netip.Addr, ok bool) {
+	for i := range len(line) {
+		if line[i] != '.' && (line[i] < '0' || line[i] > '9') {
+			return addr, false
+		}
+	}
+	addr, err := netip.ParseAddr(line)
+	return addr, err == nil
 }
 
 // cutComment takes a semicolon for a separator only if an entry follows it at once.

@@ -10,20 +10,30 @@ import (
 )
 
 // Builder collects the entries of a Set. The zero Builder is ready for use.
-type Builder struct{ groups map[shape]*group }
+type Builder struct {
+	groups map[shape]*group
+	// last spares most entries the map.
+	last *group
+}
+
+func (b *Builder) groupOf(s shape) *group {
+	if b.last != nil && b.last.shape == s {
+		return b.last
+	}
+	if b.groups == nil {
+		b.groups = map[shape]*group{}
+	}
+	if b.groups[s] == nil {
+		b.groups[s] = &group{shape: s}
+	}
+	b.last = b.groups[s]
+	return b.last
+}
 
 // Add takes a valid, masked prefix. Of two entries for one prefix, the longer-lived
 // counts. An expiry is rounded up to a second, and one after 2106 never comes.
 func (b *Builder) Add(p netip.Prefix, expires time.Time) {
-	g := b.groups[shapeOf(p)]
-	if g == nil {
-		if b.groups == nil {
-			b.groups = map[shape]*group{}
-		}
-		g = &group{shape: shapeOf(p)}
-		b.groups[g.shape] = g
-	}
-	end := int64(never)
+	g, end := b.groupOf(shapeOf(p)), int64(never)
 	if !expires.IsZero() {
 		end = min(max(expires.Add(time.Second-1).Unix(), 0), never)
 	}
@@ -35,7 +45,7 @@ func (b *Builder) Add(p netip.Prefix, expires time.Time) {
 func (b *Builder) Set() *Set {
 	var groups []group
 	for _, g := range b.groups {
-		sort.Sort(g)
+		g.sort()
 		kept := make([]byte, 0, len(g.records))
 		for i := range g.Len() {
 			// The expiry is part of the order, so the last of a run lives longest.
@@ -56,6 +66,22 @@ func Of(prefixes ...netip.Prefix) *Set {
 		b.Add(p, time.Time{})
 	}
 	return b.Set()
+}
+
+// sort takes each IPv4 record as one number, which is several times quicker.
+func (g *group) sort() {
+	if !g.is4() {
+		sort.Sort(g)
+		return
+	}
+	numbers := make([]uint64, g.Len())
+	for i := range numbers {
+		numbers[i] = binary.BigEndian.Uint64(g.record(i))
+	}
+	slices.Sort(numbers)
+	for i, number := range numbers {
+		binary.BigEndian.PutUint64(g.record(i), number)
+	}
 }
 
 func (g *group) Less(i, j int) bool { return bytes.Compare(g.record(i), g.record(j)) < 0 }

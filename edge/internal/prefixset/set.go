@@ -8,6 +8,7 @@ import (
 	"encoding/binary"
 	"iter"
 	"math"
+	"net"
 	"net/netip"
 	"slices"
 	"sort"
@@ -45,6 +46,8 @@ type shape struct{ addrBytes, bits int }
 
 func shapeOf(p netip.Prefix) shape { return shape{p.Addr().BitLen() / 8, p.Bits()} }
 
+func (s shape) is4() bool { return s.addrBytes == net.IPv4len }
+
 // compare puts IPv4 first, and long prefixes before short ones.
 func (s shape) compare(other shape) int {
 	return cmp.Or(s.addrBytes-other.addrBytes, other.bits-s.bits)
@@ -62,19 +65,30 @@ func (g *group) record(i int) []byte { return g.records[i*g.width():][:g.width()
 func (g *group) key(i int) []byte    { return g.record(i)[:g.addrBytes] }
 func (g *group) end(i int) uint32    { return binary.BigEndian.Uint32(g.record(i)[g.addrBytes:]) }
 
+func (g *group) expiry(i int) time.Time {
+	if end := g.end(i); end != never {
+		return time.Unix(int64(end), 0)
+	}
+	return time.Time{}
+}
+
 func (g *group) at(i int) (netip.Prefix, time.Time) {
 	addr, _ := netip.AddrFromSlice(g.key(i))
-	if g.end(i) == never {
-		return netip.PrefixFrom(addr, g.bits), time.Time{}
-	}
-	return netip.PrefixFrom(addr, g.bits), time.Unix(int64(g.end(i)), 0)
+	return netip.PrefixFrom(addr, g.bits), g.expiry(i)
 }
 
 // search returns the index of the first record at or after addr.
 func (g *group) search(addr netip.Addr) (index int, found bool) {
 	wide := addr.As16()
 	key := wide[len(wide)-g.addrBytes:]
-	return sort.Find(g.Len(), func(i int) int { return bytes.Compare(key, g.key(i)) })
+	if !g.is4() {
+		return sort.Find(g.Len(), func(i int) int { return bytes.Compare(key, g.key(i)) })
+	}
+	const width = net.IPv4len + expiryBytes
+	wanted, count := binary.BigEndian.Uint32(key), len(g.records)/width
+	keyAt := func(i int) uint32 { return binary.BigEndian.Uint32(g.records[i*width:]) }
+	index = sort.Search(count, func(i int) bool { return keyAt(i) >= wanted })
+	return index, index < count && keyAt(index) == wanted
 }
 
 // Len counts the entries, ended ones included.
@@ -105,15 +119,16 @@ func (s *Set) All() iter.Seq2[netip.Prefix, time.Time] {
 
 // Expiry looks up exactly this prefix.
 func (s *Set) Expiry(p netip.Prefix) (expires time.Time, found bool) {
-	at, found := slices.BinarySearchFunc(s.groups, shapeOf(p), func(g group, s shape) int { return g.compare(s) })
-	if !found {
-		return expires, false
+	want := shapeOf(p)
+	for at := range s.groups {
+		if g := &s.groups[at]; g.shape == want {
+			if i, found := g.search(p.Addr()); found {
+				return g.expiry(i), true
+			}
+			break
+		}
 	}
-	i, found := s.groups[at].search(p.Addr())
-	if found {
-		_, expires = s.groups[at].at(i)
-	}
-	return expires, found
+	return expires, false
 }
 
 // Match returns the longest running entry that covers the whole of p.
