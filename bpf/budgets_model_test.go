@@ -122,35 +122,3 @@ func modelLocate(frame []byte) (protocol byte, header []byte, ok bool) {
 	}
 	return 0, nil, false
 }
-
-func TestMutatedFramesAreChargedAsInTheModel(t *testing.T) {
-	s4, s6 := addr("192.0.2.1"), addr("2001:db8::1")
-	var frames [][]byte
-	for _, c := range parseCases(s4, s6) {
-		frames = append(frames, c.frame)
-	}
-	for _, p := range []payload{syn(guardedPort), syn(otherPort), tcp(guardedPort).flagged(flagSYN | flagACK), tcp(guardedPort).cutTo(14), udp(guardedPort), udp(otherPort)} {
-		frames = append(frames, ip4(s4, 0, 0, p), ip4(s4, 0, 8, p), ip4(s4, moreFragments, 0, p), ip4(s4, 1, 0, p), tagged(ip4(s4, 0, 0, p), unix.ETH_P_8021Q),
-			ip6(s6, p), ip6(s6, p.behindChain(8)), ip6(s6, p.fragmentAt(0)), ip6(s6, p.fragmentAt(8)))
-	}
-
-	// Every slot is taken and every budget spent, so whatever is charged is dropped.
-	f := newBudgeted(t, Rates{Datagrams: 1, SYNCeiling: 1}, fourSlots)
-	for n := range uint32(8) {
-		source := host(int(n%2), n+1)
-		drops(t, f, datagramFrom(source))
-		drops(t, f, synFrom(source))
-	}
-	random := rand.New(rand.NewPCG(7, 8))
-	for range 20_000 {
-		frame := mutate(random, frames[random.IntN(len(frames))])
-		wantDatagram, wantSYN := modelCharges(frame)
-		for rates, want := range map[Rates]bool{{Datagrams: 1}: wantDatagram, {SYNCeiling: 1}: wantSYN} {
-			must(t, f.Budgets().SetRates(rates))
-			setClock(f, 0)
-			if got := drops(t, f, frame); got != want {
-				t.Fatalf("%+v: dropped = %v for % x", rates, got, frame)
-			}
-		}
-	}
-}

@@ -10,6 +10,8 @@ import (
 	"unsafe"
 
 	"github.com/cilium/ebpf"
+
+	"github.com/hv-edge/hv-edge/bpf/xdptest"
 )
 
 var (
@@ -65,12 +67,15 @@ func datagramFrom(p netip.Prefix) []byte {
 }
 func synFrom(p netip.Prefix) []byte { return frameFrom(p.Addr(), syn(guardedPort)) }
 
+// sources is a range of the numbers that host takes.
+type sources struct{ first, count uint32 }
+
 // flood sends copies of a frame from random sources, and returns how many passed.
-func flood(tb testing.TB, f *Filter, sources *benchObjects, frame []byte, count int) int {
+func flood(tb testing.TB, f *Filter, from sources, frame []byte, count int) int {
 	tb.Helper()
 	before, err := f.Counters()
-	must(tb, errors.Join(err, sources.Subject.Put(uint32(0), f.Program())))
-	_, _, err = sources.Randomise.Benchmark(frame, count, nil)
+	must(tb, err)
+	_, _, err = xdptest.Flood{Frame: frame, First: from.first, Count: from.count, Frames: count}.Run(xdptest.Subject{Program: f.Program(), Frags: true})
 	must(tb, err)
 	after, err := f.Counters()
 	must(tb, err)
@@ -137,7 +142,7 @@ func TestFullTableOfStrangers(t *testing.T) {
 func TestTableHoldsItsStatedSize(t *testing.T) {
 	const size = 1 << 16
 	f := newBudgeted(t, usualRates, Sizes{})
-	if passed := flood(t, f, loadYardsticks(t, 1, 0, 1<<31), datagramFrom(host(familyV4, 0)), size); passed < size-size/1000 {
+	if passed := flood(t, f, sources{0, xdptest.Sources}, datagramFrom(host(familyV4, 0)), size); passed < size-size/1000 {
 		t.Errorf("only %d of %d strangers found room", passed, size)
 	}
 }
@@ -152,7 +157,7 @@ func TestMillionForgedSources(t *testing.T) {
 		newFlow.bytes[1]++
 
 		memory := lockedMemory(t, f)
-		forgers := loadYardsticks(t, 1, 2, 1<<31)
+		forgers := sources{2, xdptest.Sources - 2}
 		if passed := flood(t, f, forgers, datagramFrom(client), forged); passed < 1<<14 || passed > 1<<17+1000 {
 			t.Errorf("%d forged datagrams passed", passed)
 		}
@@ -166,7 +171,7 @@ func TestMillionForgedSources(t *testing.T) {
 		expectPasses(t, f, "its new flow", frameFrom(client.Addr(), newFlow), 500, usualRates.Datagrams)
 		expectPasses(t, f, "its open flow, with its name's budget spent", datagramFrom(client), 500, 500)
 
-		own := loadYardsticks(t, 1, 1, 1)
+		own := sources{1, 1}
 		if passed := flood(t, f, own, datagramFrom(client), 30_000); passed != usualRates.ProvenDatagrams-500 {
 			t.Errorf("%d more of the flow's datagrams passed", passed)
 		}

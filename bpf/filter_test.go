@@ -2,6 +2,7 @@ package bpf
 
 import (
 	"errors"
+	"iter"
 	"maps"
 	"net/netip"
 	"os"
@@ -11,14 +12,11 @@ import (
 
 	"github.com/cilium/ebpf"
 
+	"github.com/hv-edge/hv-edge/bpf/xdptest"
 	"github.com/hv-edge/hv-edge/kernel/testnet"
 )
 
-const (
-	xdpDrop, xdpPass = 1, 2
-
-	guardedPort = 443
-)
+const guardedPort = 443
 
 var (
 	addr   = netip.MustParseAddr
@@ -59,10 +57,10 @@ func drops(tb testing.TB, f *Filter, frame []byte) bool {
 	tb.Helper()
 	verdict, err := f.Program().Run(&ebpf.RunOptions{Data: frame})
 	must(tb, err)
-	if verdict != xdpDrop && verdict != xdpPass {
+	if verdict != xdptest.Drop && verdict != xdptest.Pass {
 		tb.Fatalf("verdict %d for % x", verdict, frame)
 	}
-	return verdict == xdpDrop
+	return verdict == xdptest.Drop
 }
 
 func expectDropped(t *testing.T, f *Filter, want bool, sources ...string) {
@@ -88,12 +86,22 @@ func readBans(t *testing.T, f *Filter) entries {
 
 // host returns the nth /32 or /64 of a sequence that is spread over the address space.
 func host(family int, n uint32) netip.Prefix {
-	bytes := [16]byte{0x20, 0x01, 0x0d, 0xb8}
-	be.PutUint32(bytes[4:], n*2654435761)
 	if family == familyV4 {
-		return netip.PrefixFrom(netip.AddrFrom4([4]byte(bytes[4:8])), 32)
+		return netip.PrefixFrom(xdptest.Source(netip.IPv4Unspecified(), n), 32)
 	}
-	return netip.PrefixFrom(netip.AddrFrom16(bytes), 64)
+	return netip.PrefixFrom(xdptest.Source(addr("2001:db8::"), n), 64)
+}
+
+// hosts yields bans of the first hosts, for an hour.
+func hosts(family int, count uint32) iter.Seq2[netip.Prefix, time.Time] {
+	expires := time.Now().Add(time.Hour)
+	return func(yield func(netip.Prefix, time.Time) bool) {
+		for n := range count {
+			if !yield(host(family, n), expires) {
+				return
+			}
+		}
+	}
 }
 
 // crowd returns hosts that all share one bucket.

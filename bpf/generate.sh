@@ -5,12 +5,5 @@ set -eu
 cd "$(dirname "$0")"
 out=${1:-.}
 
-compile() {
-	name=$1
-	shift
-	go tool bpf2go -cc clang-14 -strip llvm-strip-14 -go-package bpf -output-dir "$out" "$@" "$name" "src/$name.c" \
-		-- -mcpu=v3 -Wall -Werror -I"/usr/include/$(uname -m)-linux-gnu"
-}
-
-compile filter
-compile bench -output-suffix _test -no-global-types
+go tool bpf2go -cc clang-14 -strip llvm-strip-14 -go-package bpf -output-dir "$out" filter src/filter.c \
+	-- -mcpu=v3 -Wall -Werror -I"/usr/include/$(uname -m)-linux-gnu"

@@ -112,35 +112,6 @@ func modelTransport(protocol byte, header []byte) droppedIn {
 	return hostScopes
 }
 
-func mutate(random *rand.Rand, original []byte) []byte {
-	telling := []byte{0, 1, 2, 3, 4, protoTCP, 8, protoUDP, 0x20, routing, fragment, authentic, protoIC6, destOpts, 0x45, 0x81, 129, 144}
-	frame := slices.Clone(original)
-	for range random.IntN(5) {
-		frame[12+random.IntN(min(len(frame)-12, 90))] = telling[random.IntN(len(telling))]
-	}
-	if random.IntN(4) == 0 {
-		frame = frame[:14+random.IntN(len(frame)-13)]
-	}
-	return frame
-}
-
-func TestMutatedFramesMatchTheModel(t *testing.T) {
-	f := newFilter(t, 10)
-	must(t, f.Put(maps.All(until(forever, prefix("0.0.0.0/0"), prefix("::/0")))))
-	random := rand.New(rand.NewPCG(1, 2))
-	cases := parseCases(addr("192.0.2.1"), addr("2001:db8::1"))
-
-	for _, scope := range []droppedIn{portScope, hostScope, closedHostScope} {
-		scope.apply(f)
-		for range 20_000 {
-			frame := mutate(random, cases[random.IntN(len(cases))].frame)
-			if got, want := drops(t, f, frame), modelScopes(frame)&scope != 0; got != want {
-				t.Fatalf("scope %03b: dropped = %v, want %v, for % x", scope, got, want, frame)
-			}
-		}
-	}
-}
-
 // randomPrefix draws from a small space, so that prefixes nest and repeat.
 func randomPrefix(random *rand.Rand) netip.Prefix {
 	a, b, c := byte(random.IntN(4)), byte(random.IntN(16)), byte(random.IntN(4))

@@ -4,4 +4,14 @@ package kernelrows
 import "github.com/hv-edge/hv-edge/cmd/hv-lab/internal/bench"
 
 // All lists the rows in the order in which they run.
-var All = []bench.Row{}
+var All = []bench.Row{
+	{Name: "xdp", Run: judgeFrames},
+	{Name: "maps", Run: weighMaps},
+	{Name: "offence", Run: banOffenders},
+	{Name: "million", Run: loadMillion},
+}
+
+const (
+	ours    = "hv-edge"
+	million = 1_000_000
+)
