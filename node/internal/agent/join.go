@@ -16,6 +16,8 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 )
 
+var errNoWayIn = errors.New("no bootstrap server answered")
+
 // savedPeers holds for one set of bootstrap servers, so that separate private
 // networks never mix.
 type savedPeers struct {
@@ -76,7 +78,7 @@ func (a *Agent) join(ctx context.Context) error {
 	if len(a.roster.Peers()) > before {
 		return nil
 	}
-	failures := []error{errors.New("no bootstrap server answered")}
+	failures := []error{errNoWayIn}
 	seeds, err := rpc.Seeds(ctx, a.config.Bootstrap, a.config.Seeds)
 	failures = append(failures, err)
 	for _, seed := range seeds {

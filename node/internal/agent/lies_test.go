@@ -10,6 +10,7 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/bundle"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/feedback"
+	"github.com/hv-edge/hv-edge/node/internal/markup"
 	"github.com/hv-edge/hv-edge/node/internal/membertest"
 	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
@@ -110,6 +111,59 @@ func TestEndlessOverflowEndsARead(t *testing.T) {
 			}
 		}
 		r.equal("fetches", r.count(envelope.GetPostBundle), maxBarren)
+	})
+}
+
+// readYear returns a year's posts and errors, as text.
+func (r *rig) readYear(l bucket.Location) (found []string) {
+	for entry, err := range r.agent().Read(r.Context(), l.Type, l.Base, time.Now().AddDate(-1, 0, 0)) {
+		if err != nil {
+			found = append(found, err.Error())
+		} else {
+			found = append(found, markup.Text(entry.HTML))
+		}
+	}
+	return found
+}
+
+// withhold makes every server deny that it holds the buckets that match.
+func (r *rig) withhold(match func(location wire.Hash) bool) {
+	r.tamper = func(_ *membertest.Host, kind envelope.Kind, payload []byte) []byte {
+		if kind != envelope.GetPostBundle {
+			return payload
+		}
+		answer := must(message.ParseGetAnswer(payload))
+		if match(must(bundle.Parse(answer.Own)).Location) {
+			answer.Own = nil
+		}
+		return answer.Bytes()
+	}
+}
+
+func TestReadGoesOnPastABadBucket(t *testing.T) {
+	simulate(t, 0, func(r *rig) {
+		time.Sleep(28*24*time.Hour - time.Hour)
+		r.grow(1)
+		r.post(r.agent(), "old #x")
+		time.Sleep(2 * time.Hour)
+		bad := tagged("x")
+		r.withhold(func(location wire.Hash) bool { return location == bad.ID })
+		if found := r.readYear(bad); len(found) != 2 || !strings.Contains(found[0], "posts from "+minute(bad.Start)) || found[1] != "old #x" {
+			r.Errorf("got %q", found)
+		}
+	})
+}
+
+func TestReadGivesUpOnALostNetwork(t *testing.T) {
+	simulate(t, 1, func(r *rig) {
+		r.withhold(func(wire.Hash) bool { return true })
+		if found := r.readYear(tagged("x")); len(found) != maxUnread+1 || !strings.Contains(found[maxUnread], "stopped after") {
+			r.Errorf("with no bucket served, got %q", found)
+		}
+		r.hosts[0].Stop()
+		if found := r.readYear(tagged("x")); len(found) != 1 || !strings.Contains(found[0], errNoWayIn.Error()) {
+			r.Errorf("with no server, got %q", found)
+		}
 	})
 }
 

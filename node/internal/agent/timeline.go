@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"maps"
@@ -16,9 +17,13 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
-// maxBarren is how many buckets in a row a read opens without finding a post.
-// It bounds the harm of a server that says every bucket has overflowed.
-const maxBarren = 256
+const (
+	// maxBarren is how many buckets in a row a read opens without finding a post.
+	// It bounds the harm of a server that says every bucket has overflowed.
+	maxBarren = 256
+	// maxUnread is how many buckets in a row may fail, each perhaps after minutes.
+	maxUnread = 4
+)
 
 // Entry is a post as found in a timeline.
 type Entry struct {
@@ -29,7 +34,7 @@ type Entry struct {
 
 // Read yields a timeline's posts back to since, bucket by bucket and newest
 // first, fetching as it goes. A bucket that cannot be read yields an error, and
-// the caller may go on.
+// the read goes on if the caller does, unless the whole network seems to be lost.
 func (a *Agent) Read(ctx context.Context, t bucket.Type, base wire.Hash, since time.Time) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
 		r := &reading{Agent: a, yield: yield, since: max(0, wire.MillisOf(since)), until: wire.MillisOf(a.now()), seen: map[wire.Hash]bool{}}
@@ -49,6 +54,7 @@ type reading struct {
 	since, until wire.Millis
 	seen         map[wire.Hash]bool
 	barren       int
+	unread       int
 }
 
 // read yields what overflowed from the bucket, which came later, and then its own posts.
@@ -59,8 +65,9 @@ func (r *reading) read(ctx context.Context, l bucket.Location) (more bool) {
 	}
 	c, err := r.open(ctx, l, false)
 	if err != nil {
-		return r.yield(Entry{}, err) && ctx.Err() == nil
+		return r.skip(ctx, l, err)
 	}
+	r.unread = 0
 	if c.mayOverflow {
 		for _, child := range l.Children() {
 			if child.Start <= r.until && child.End() > r.since && !r.read(ctx, child) {
@@ -84,6 +91,23 @@ func (r *reading) read(ctx context.Context, l bucket.Location) (more bool) {
 	}
 	return true
 }
+
+// skip reports a bucket that cannot be read, and says whether to try the next.
+func (r *reading) skip(ctx context.Context, l bucket.Location, err error) (more bool) {
+	if ctx.Err() != nil || errors.Is(err, errNoWayIn) {
+		r.yield(Entry{}, err)
+		return false
+	}
+	if !r.yield(Entry{}, fmt.Errorf("posts from %s to %s: %w", minute(l.Start), minute(l.End()), err)) {
+		return false
+	}
+	if r.unread++; r.unread == maxUnread {
+		r.yield(Entry{}, fmt.Errorf("stopped after %d buckets in a row that could not be read", maxUnread))
+	}
+	return r.unread < maxUnread
+}
+
+func minute(m wire.Millis) string { return time.UnixMilli(int64(m)).UTC().Format("2006-01-02T15:04Z") }
 
 // readable returns a post's body, unless that is broken or the post continues
 // another author's. A heal proves no authorship, so readers must check it.

@@ -62,15 +62,13 @@ func (a *app) feedbackCommand() *cobra.Command {
 			return within.parse(args[0])
 		},
 	}, func(ctx context.Context, c *client.Client, _ []netip.AddrPort) error {
-		for p, err := range c.Read(ctx, within.timeline, within.since) {
-			if err != nil {
-				return err
-			}
+		var failure error
+		for p := range pastGaps(c.Read(ctx, within.timeline, within.since), &failure) {
 			if strings.HasPrefix(p.ID, id) {
 				return a.feedback(ctx, c, p, reaction)
 			}
 		}
-		return fmt.Errorf("no post %s in %v in the last %s", id, within.timeline, within.flag)
+		return cmp.Or(failure, fmt.Errorf("no post %s in %v in the last %s", id, within.timeline, within.flag))
 	})
 	within.addFlag(command)
 	return command

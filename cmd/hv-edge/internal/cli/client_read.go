@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"net/netip"
 	"strings"
 	"time"
@@ -74,6 +75,19 @@ func (p *period) parse(timeline string) (err error) {
 	return nil
 }
 
+// pastGaps yields the posts that can be read, and adds the errors of the rest to gaps.
+func pastGaps(posts iter.Seq2[client.Post, error], gaps *error) iter.Seq[client.Post] {
+	return func(yield func(client.Post) bool) {
+		for p, err := range posts {
+			if err != nil {
+				*gaps = errors.Join(*gaps, err)
+			} else if !yield(p) {
+				return
+			}
+		}
+	}
+}
+
 func (a *app) readCommand() *cobra.Command {
 	var within period
 	var limit int
@@ -93,10 +107,7 @@ func (a *app) readCommand() *cobra.Command {
 	}, func(ctx context.Context, c *client.Client, _ []netip.AddrPort) error {
 		results := []readResult{}
 		var failure error
-		for p, err := range c.Read(ctx, within.timeline, within.since) {
-			if failure = err; err != nil {
-				break
-			}
+		for p := range pastGaps(c.Read(ctx, within.timeline, within.since), &failure) {
 			if results = append(results, readResult{p.ID, p.Author, p.Time.UTC(), inert(p.HTML), inert(p.Text())}); len(results) == limit {
 				break
 			}

@@ -2,15 +2,18 @@ package cli
 
 import (
 	"encoding/json"
+	"errors"
 	"net/http/httptest"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"unicode"
 
 	"github.com/hv-edge/hv-edge/node"
+	"github.com/hv-edge/hv-edge/node/client"
 )
 
 // clientRig runs client commands against a node on loopback.
@@ -81,6 +84,17 @@ func TestClientPostsReadsAndReacts(t *testing.T) {
 	r.expect(0, "on 1 server", "feedback", posted.ClientID, posted.PostID[:shortID], "Like")
 	r.expect(0, `"name": "like"`, "feedback", posted.ClientID, posted.PostID, "--json")
 	r.expect(exitFailure, "no post", "feedback", "#edge", posted.PostID)
+}
+
+func TestReadGoesOnPastAGapAndReportsIt(t *testing.T) {
+	gap := errors.New("unreadable bucket")
+	timeline := func(yield func(client.Post, error) bool) {
+		_ = yield(client.Post{ID: "new"}, nil) && yield(client.Post{}, gap) && yield(client.Post{ID: "old"}, nil)
+	}
+	var failure error
+	if posts := slices.Collect(pastGaps(timeline, &failure)); len(posts) != 2 || posts[1].ID != "old" || !errors.Is(failure, gap) {
+		t.Errorf("got %v, %v", posts, failure)
+	}
 }
 
 func TestClientRefusesBadUsage(t *testing.T) {
