@@ -19,9 +19,6 @@ const (
 	healLifetime = time.Minute
 	healsAtOnce  = 4
 
-	// Healed posts pay no work of their own, so the node takes only so many heals.
-	healsPerSecond, healBurst = 20, 2000
-
 	// healRoom leaves the rest of a commit for its token and the donor's header.
 	healRoom = envelope.MaxRequestPayload - 128<<10
 )
@@ -40,11 +37,11 @@ func (k *Keeper) healClaim(c *call, asked message.HealClaim) (answer message.Hea
 		return answer, err
 	}
 	leave := token.Heal{Grant: token.Grant{Location: asked.Location}, Donor: asked.Donor.Signature, Needed: needed(index, &asked.Donor)}
-	if len(leave.Needed) == 0 || !k.healRate.AllowN(c.now, 1) {
+	if len(leave.Needed) == 0 || !k.healRate.allow(c.From, c.now) {
 		return answer, nil
 	}
 	token.Sign(&leave, k.Identity, c.self)
-	k.heals.put(location, wire.Sum(leave.Preimage()), struct{}{}, c.now, nil)
+	k.heals.put(location, wire.Sum(leave.Preimage()), c.now, nil)
 	return message.HealClaimAnswer{Needed: leave.Needed, Token: &leave}, nil
 }
 

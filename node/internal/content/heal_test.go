@@ -3,6 +3,7 @@ package content_test
 import (
 	"bytes"
 	"encoding/hex"
+	"net/netip"
 	"slices"
 	"sync"
 	"testing"
@@ -131,6 +132,26 @@ func TestHealsAreRateLimited(t *testing.T) {
 		}
 		if time.Sleep(time.Second); granted != 2000 || r.offer(donor) == nil {
 			t.Errorf("%d heals granted at once", granted)
+		}
+	})
+}
+
+func TestOneCallerCannotTakeEveryHeal(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		donor := signed(membertest.NewIdentity(t), r.home, r.write(1)...)
+		granted := func(from string, tries int) (count int) {
+			r.Caller.Transport = r.net.From(netip.MustParseAddrPort(from))
+			for range tries {
+				if r.offer(donor) != nil {
+					count++
+				}
+			}
+			return count
+		}
+		got := []int{granted("[2001:db8::1]:1", 210), granted("[2001:db8:0:7::1]:1", 3), granted("[2001:db8:1::1]:1", 3), granted("192.0.2.1:1", 3)}
+		time.Sleep(time.Second)
+		if got = append(got, granted("[2001:db8::1]:1", 3)); !slices.Equal(got, []int{200, 0, 3, 3, 2}) {
+			t.Errorf("granted %v", got)
 		}
 	})
 }

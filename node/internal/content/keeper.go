@@ -14,8 +14,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/codec"
@@ -61,9 +59,9 @@ type Config struct {
 // Keeper is safe for concurrent use.
 type Keeper struct {
 	Config
-	grants    leases[[]string] // by post id: its hashtags
-	heals     leases[struct{}] // by the hash that the token signs
-	healRate  *rate.Limiter
+	grants    leases // by post id
+	heals     leases // by the hash that the token signs
+	healRate  *healRate
 	fullUntil atomic.Int64 // wire.Millis
 }
 
@@ -71,9 +69,9 @@ type Keeper struct {
 func New(config Config) *Keeper {
 	return &Keeper{
 		Config:   config,
-		grants:   leases[[]string]{lifetime: grantLifetime, each: maxGrants},
-		heals:    leases[struct{}]{lifetime: healLifetime, each: healsAtOnce},
-		healRate: rate.NewLimiter(healsPerSecond, healBurst),
+		grants:   leases{lifetime: grantLifetime, each: maxGrants},
+		heals:    leases{lifetime: healLifetime, each: healsAtOnce},
+		healRate: newHealRate(config.Clock),
 	}
 }
 

@@ -13,26 +13,25 @@ const maxLeased = 1 << 15
 
 // leases remembers the tokens that are out. Tokens carry no expiry, and a
 // signature alone does not show that we issued one.
-type leases[T any] struct {
+type leases struct {
 	lifetime time.Duration
 	each     int // for one location
 
 	mu   sync.Mutex
-	held map[wire.Hash][]lease[T] // by location, oldest first
+	held map[wire.Hash][]lease // by location, oldest first
 }
 
-type lease[T any] struct {
+type lease struct {
 	key     wire.Hash
 	expires time.Time
-	value   T
 }
 
 // put adds or renews a lease, if allow agrees on seeing the location's others.
 // Past the location's limit, the oldest goes.
-func (l *leases[T]) put(location, key wire.Hash, value T, now time.Time, allow func(others []lease[T]) bool) bool {
+func (l *leases) put(location, key wire.Hash, now time.Time, allow func(others []lease) bool) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	others := slices.DeleteFunc(slices.Clone(l.live(location, now)), func(held lease[T]) bool { return held.key == key })
+	others := slices.DeleteFunc(slices.Clone(l.live(location, now)), func(held lease) bool { return held.key == key })
 	if allow != nil && !allow(others) {
 		return false
 	}
@@ -45,36 +44,31 @@ func (l *leases[T]) put(location, key wire.Hash, value T, now time.Time, allow f
 		delete(l.held, other)
 	}
 	if l.held == nil {
-		l.held = map[wire.Hash][]lease[T]{}
+		l.held = map[wire.Hash][]lease{}
 	}
-	l.held[location] = append(others[max(0, len(others)-l.each+1):], lease[T]{key, now.Add(l.lifetime), value})
+	l.held[location] = append(others[max(0, len(others)-l.each+1):], lease{key, now.Add(l.lifetime)})
 	return true
 }
 
-func (l *leases[T]) get(location, key wire.Hash, now time.Time) (value T, ok bool) {
+func (l *leases) holds(location, key wire.Hash, now time.Time) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, held := range l.live(location, now) {
-		if held.key == key {
-			return held.value, true
-		}
-	}
-	return value, false
+	return slices.ContainsFunc(l.live(location, now), func(held lease) bool { return held.key == key })
 }
 
 // end spends a lease, and reports whether it was there to spend.
-func (l *leases[T]) end(location, key wire.Hash, now time.Time) bool {
+func (l *leases) end(location, key wire.Hash, now time.Time) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	live := l.live(location, now)
-	i := slices.IndexFunc(live, func(held lease[T]) bool { return held.key == key })
+	i := slices.IndexFunc(live, func(held lease) bool { return held.key == key })
 	if i >= 0 {
 		l.held[location] = slices.Delete(live, i, i+1)
 	}
 	return i >= 0
 }
 
-func (l *leases[T]) live(location wire.Hash, now time.Time) []lease[T] {
+func (l *leases) live(location wire.Hash, now time.Time) []lease {
 	held := l.held[location]
 	for len(held) > 0 && now.After(held[0].expires) {
 		held = held[1:]
@@ -82,7 +76,7 @@ func (l *leases[T]) live(location wire.Hash, now time.Time) []lease[T] {
 	return held
 }
 
-func (l *leases[T]) sweep(now time.Time) {
+func (l *leases) sweep(now time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for location := range l.held {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
+	"github.com/hv-edge/hv-edge/node/internal/markup"
 	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/post"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
@@ -37,7 +38,7 @@ func (k *Keeper) claim(c *call, asked message.Claim) (answer message.ClaimAnswer
 	if answer.Nearer, responsible = k.nearest(c, asked.Location.ID); !responsible || k.DiskFull() {
 		return answer, nil
 	}
-	granted, err := k.grant(c, asked.Location, p.ID, linkedHashtags(asked, p))
+	granted, err := k.grant(c, asked.Location, p.ID)
 	if granted {
 		answer.Token = &token.Claim{Grant: token.Grant{Location: asked.Location}, Post: p.ID}
 		token.Sign(answer.Token, k.Identity, c.self)
@@ -100,23 +101,9 @@ func checkParent(asked message.Claim, p *post.Post) error {
 	return nil
 }
 
-// linkedHashtags returns the tags that count as trending: only in the author's
-// own bucket, so that each post counts once.
-func linkedHashtags(asked message.Claim, p *post.Post) (tags []string) {
-	if asked.Location.Type != bucket.User {
-		return nil
-	}
-	for _, tag := range asked.Hashtags {
-		if len(tag) <= trending.MaxTagLength && len(tags) < post.MaxLinks && slices.Contains(p.Links, bucket.HashtagID(tag)) {
-			tags = append(tags, bucket.Lower(strings.TrimPrefix(tag, "#")))
-		}
-	}
-	return tags
-}
-
 // grant promises a post its place. When the places run out, posters move to a
 // finer bucket, so the location must overflow for readers to follow them.
-func (k *Keeper) grant(c *call, location bucket.Location, id wire.Hash, tags []string) (bool, error) {
+func (k *Keeper) grant(c *call, location bucket.Location, id wire.Hash) (bool, error) {
 	index, err := k.Store.Index(location.ID)
 	switch {
 	case err != nil:
@@ -127,7 +114,7 @@ func (k *Keeper) grant(c *call, location bucket.Location, id wire.Hash, tags []s
 		return false, nil
 	}
 	taken := len(index.IDs)
-	granted := k.grants.put(location.ID, id, tags, c.now, func(others []lease[[]string]) bool {
+	granted := k.grants.put(location.ID, id, c.now, func(others []lease) bool {
 		for _, other := range others {
 			if !slices.Contains(index.IDs, other.key) {
 				taken++
@@ -166,15 +153,15 @@ func (k *Keeper) commit(c *call, asked message.Commit) (answer message.CommitAns
 }
 
 func (k *Keeper) storeGranted(c *call, location bucket.Location, sealed *post.Sealed) error {
-	tags, granted := k.grants.get(location.ID, sealed.ID, c.now)
-	if !granted {
+	if !k.grants.holds(location.ID, sealed.ID, c.now) {
 		return &rpc.Failure{Message: "the claim has lapsed"}
 	}
 	p, err := k.open(c, sealed, location)
 	if err != nil {
 		return err
 	}
-	if _, err := p.HTML(); err != nil {
+	html, err := p.HTML()
+	if err != nil {
 		return server.Abuse("post's body is not what its header declares")
 	}
 	_, err = k.Store.Append(location.ID, []store.Post{{Bytes: sealed.Bytes()}}, c.now)
@@ -184,8 +171,19 @@ func (k *Keeper) storeGranted(c *call, location bucket.Location, sealed *post.Se
 	if err != nil {
 		return err
 	}
-	for _, tag := range tags {
-		k.Trending.Count(tag, p.Author())
+	// Only in the author's own bucket, so that each post counts once.
+	if location.Type == bucket.User {
+		k.countHashtags(p, html)
 	}
 	return nil
+}
+
+// countHashtags counts the tags that a post both shows and links. Its claim lists
+// them too, but keeping that list would let claims without a post fill memory.
+func (k *Keeper) countHashtags(p *post.Post, html string) {
+	for tag := range markup.Hashtags(html) {
+		if len(tag) <= trending.MaxTagLength && slices.Contains(p.Links, bucket.HashtagID(tag)) {
+			k.Trending.Count(bucket.Lower(strings.TrimPrefix(tag, "#")), p.Author())
+		}
+	}
 }

@@ -221,8 +221,8 @@ func TestTrendingCountsCommittedLinkedTags(t *testing.T) {
 			tag    string
 			commit bool
 		}{{alice, "Edge", true}, {alice, "edge", true}, {bob, "#EDGE", true}, {bob, "unfinished", false}} {
-			p := membertest.Write(t, c.author, c.tag, bucket.HashtagID(c.tag))
-			leave, err := r.Claim(p, message.Claim{Location: membertest.ThisMonth(bucket.User, c.author.ID), Hashtags: []string{c.tag, "unlinked"}})
+			p := membertest.Write(t, c.author, `<hashtag hashtag="`+c.tag+`"></hashtag><hashtag hashtag="unlinked">`, bucket.HashtagID(c.tag), bucket.HashtagID("unshown"))
+			leave, err := r.Claim(p, message.Claim{Location: membertest.ThisMonth(bucket.User, c.author.ID), Hashtags: []string{c.tag, "unlinked", "unshown"}})
 			if nodetest.Must(t, err); c.commit {
 				nodetest.Must(t, r.Commit(p, leave))
 			}

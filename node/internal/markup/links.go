@@ -42,6 +42,17 @@ func Links(source string) (links []Link) {
 	return links
 }
 
+// Hashtags yields the tag of each hashtag element as written, repeats and quotations included.
+func Hashtags(source string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for t := range tokens(source) {
+			if t.Type == html.StartTagToken && t.Data == "hashtag" && !yield(attribute(t, "hashtag")) {
+				return
+			}
+		}
+	}
+}
+
 func linkOf(t html.Token) (link Link, ok bool) {
 	if t.Type != html.StartTagToken {
 		return link, false

@@ -155,7 +155,7 @@ func (l link) Exchange(ctx context.Context, to netip.AddrPort, request []byte, l
 
 	var outcome *server.Outcome
 	if host != nil && (reaches == nil || reaches(l.from, to)) {
-		outcome = host.Server.Serve(ctx, bytes.NewReader(request), int64(len(request)))
+		outcome = host.Server.Serve(ctx, l.from.Addr(), bytes.NewReader(request), int64(len(request)))
 	}
 	if watch != nil {
 		watch(l.from, to, request, outcome)

@@ -3,6 +3,7 @@ package server
 import (
 	"io"
 	"net/http"
+	"net/netip"
 
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 )
@@ -30,7 +31,8 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		abuse(http.StatusMethodNotAllowed, "unknown method").write(w)
 	default:
 		w.Header().Set(rpc.PaceHeader, rpc.PaceFree)
-		s.Serve(r.Context(), r.Body, r.ContentLength).write(w)
+		from, _ := netip.ParseAddrPort(r.RemoteAddr) // not every listener has addresses
+		s.Serve(r.Context(), from.Addr(), r.Body, r.ContentLength).write(w)
 	}
 }
 

@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"net/netip"
 	"strconv"
 
 	"github.com/hv-edge/hv-edge/node/internal/codec"
@@ -11,8 +12,9 @@ import (
 // Request is a call whose work is fresh and matches its payload.
 type Request struct {
 	envelope.Header
-	Bits    uint8  // what the work is worth, for kinds that demand more
-	Payload []byte // expanded by the time that a handler sees it
+	From    netip.Addr // the zero value if unknown
+	Bits    uint8      // what the work is worth, for kinds that demand more
+	Payload []byte     // expanded by the time that a handler sees it
 }
 
 // Abuse is the error for a request that no honest software sends. Its text

@@ -10,6 +10,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"net/netip"
 	"runtime/debug"
 	"time"
 
@@ -80,7 +81,7 @@ func New(config Config) *Server {
 
 // Serve answers the request envelope in body, whose size is -1 if unknown. It
 // needs no HTTP, so that a transport in memory can call it too.
-func (s *Server) Serve(ctx context.Context, body io.Reader, size int64) (outcome *Outcome) {
+func (s *Server) Serve(ctx context.Context, from netip.Addr, body io.Reader, size int64) (outcome *Outcome) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			s.logFault(fmt.Errorf("panic: %v\n%s", cause, debug.Stack()))
@@ -92,6 +93,7 @@ func (s *Server) Serve(ctx context.Context, body io.Reader, size int64) (outcome
 	if refusal != nil {
 		return refusal
 	}
+	request.From = from.Unmap()
 	if size := int64(request.Length); size > smallPayload {
 		if !s.memory.TryAcquire(size) {
 			return mishap(http.StatusServiceUnavailable, "too many uploads at once")

@@ -270,7 +270,7 @@ func FuzzServe(f *testing.F) {
 	f.Fuzz(func(t *testing.T, input []byte, kind uint8, compressed bool) {
 		wrapped := draft{kind: envelope.Kind(kind), payload: string(input), compressed: compressed}.bytes(s)
 		for _, request := range [][]byte{input, wrapped} {
-			outcome := s.Serve(t.Context(), bytes.NewReader(request), -1)
+			outcome := s.Serve(t.Context(), netip.Addr{}, bytes.NewReader(request), -1)
 			if outcome.Status == http.StatusInternalServerError || (outcome.Verdict == paid) != (outcome.Envelope != nil) {
 				t.Errorf("got %+v", outcome)
 			}

@@ -1,0 +1,57 @@
+package content
+
+import (
+	"net/netip"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/hv-edge/hv-edge/node/internal/clock"
+	"github.com/hv-edge/hv-edge/node/internal/memo"
+)
+
+const (
+	// Healed posts pay no work of their own, so the node takes only so many heals.
+	healsPerSecond, healBurst = 20, 2000
+	// One caller may have a tenth of them.
+	callerHealsPerSecond, callerHealBurst = healsPerSecond / 10, healBurst / 10
+
+	// A caller who has been quiet for this long has its whole burst back.
+	healRefill = callerHealBurst / callerHealsPerSecond * time.Second
+	// maxHealers is the most heals that can be granted in that time, so no one is forgotten early.
+	maxHealers = 2 * healBurst
+
+	// siteBits is the most IPv6 that one customer usually has.
+	siteBits = 48
+)
+
+// healRate limits the heals that are granted, in all and to each caller.
+type healRate struct {
+	mu      sync.Mutex
+	all     *rate.Limiter
+	callers *memo.Memo[netip.Prefix, *rate.Limiter]
+}
+
+func newHealRate(c clock.Clock) *healRate {
+	return &healRate{all: rate.NewLimiter(healsPerSecond, healBurst), callers: memo.New[netip.Prefix, *rate.Limiter](c, maxHealers)}
+}
+
+// allow takes a heal from both limits, or from neither. A caller with no address has no limit of its own.
+func (h *healRate) allow(from netip.Addr, now time.Time) bool {
+	if !from.IsValid() {
+		return h.all.AllowN(now, 1)
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	caller := netip.PrefixFrom(from, min(from.BitLen(), siteBits)).Masked()
+	own, known := h.callers.Get(caller)
+	if !known {
+		own = rate.NewLimiter(callerHealsPerSecond, callerHealBurst)
+	}
+	if own.TokensAt(now) < 1 || !h.all.AllowN(now, 1) {
+		return false
+	}
+	h.callers.Put(caller, own, 1, healRefill)
+	return own.AllowN(now, 1)
+}
