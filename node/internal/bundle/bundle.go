@@ -44,8 +44,8 @@ func Parse(encoded []byte) (*Bundle, error) {
 
 // Bytes returns the encoded bundle.
 func (b *Bundle) Bytes() []byte {
-	header, body := codec.JSON(b.Header), bytes.Join(b.Posts, nil)
-	return slices.Concat([]byte{1}, codec.Uint64(len(header)), codec.Uint64(len(body)), header, body)
+	header, body := b.json(), bytes.Join(b.Posts, nil)
+	return bytes.Join([][]byte{{1}, codec.Uint64(len(header)), codec.Uint64(len(body)), header, body}, nil)
 }
 
 // Add appends a post that is not yet listed, to a bundle of fewer than MaxPosts.

@@ -1,11 +1,13 @@
 package bundle_test
 
 import (
+	"bytes"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bundle"
+	"github.com/hv-edge/hv-edge/node/internal/codec"
 	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/posttest"
@@ -26,6 +28,11 @@ func TestRoundTrip(t *testing.T) {
 		b.Sign(signer, self, now)
 		posttest.RoundTrip(t, b, bundle.Parse)
 		nodetest.Must(t, b.Verify(network.Dev, location, now))
+
+		b.Peer.Version, b.Peer.Address = string(random.Bytes(8)), string(random.Bytes(8))
+		if want := codec.JSON(b.Header); !bytes.Contains(b.Bytes(), want) {
+			t.Fatalf("got %q, want the header %s", b.Bytes(), want)
+		}
 	}
 }
 

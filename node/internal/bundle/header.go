@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
@@ -43,6 +44,22 @@ func (h *Header) Preimage() []byte {
 	}
 	originator := h.Peer.Hash()
 	return slices.Concat(b, codec.Join(sorted(h.Healed)), originator[:])
+}
+
+// json returns what encoding/json makes of the header.
+func (h *Header) json() []byte {
+	appendID := func(b []byte, before string, id wire.Hash) []byte { return wire.AppendHex(b, before, id[:]) }
+	b := make([]byte, 0, peer.JSONSize+400+80*len(h.IDs))
+	b = wire.AppendInt(b, `{"time_millis":`, h.Time)
+	b = wire.AppendHex(b, `,"location_id":`, h.Location[:])
+	b = strconv.AppendBool(append(b, `,"overflowed":`...), h.Overflowed)
+	b = strconv.AppendBool(append(b, `,"sealed":`...), h.Sealed)
+	b = wire.AppendInt(b, `,"num_posts":`, h.Count)
+	b = wire.AppendList(b, `,"encoded_post_ids":`, h.IDs, appendID)
+	b = wire.AppendList(b, `,"encoded_post_lengths":`, h.Lengths, wire.AppendInt)
+	b = wire.AppendList(b, `,"encoded_post_healed":`, h.Healed, appendID)
+	b = peer.AppendJSON(b, `,"peer":`, h.Peer)
+	return append(wire.AppendHex(b, `,"signature":`, h.Signature[:]), '}')
 }
 
 // Verify checks that the header is well formed, is for that valid location, and

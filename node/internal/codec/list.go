@@ -42,7 +42,12 @@ func (l *List[T]) UnmarshalJSON(text []byte) error {
 type Peers []peer.Record
 
 // MarshalJSON writes a list, even if it is empty.
-func (p Peers) MarshalJSON() ([]byte, error) { return List[peer.Record](p).MarshalJSON() }
+func (p Peers) MarshalJSON() ([]byte, error) { return p.JSON(), nil }
+
+// JSON returns the list's text, and spares it encoding/json's second pass.
+func (p Peers) JSON() []byte {
+	return wire.AppendList(make([]byte, 0, len(p)*peer.JSONSize), "", p, peer.AppendJSON)
+}
 
 // UnmarshalJSON keeps the first MaxPeers.
 func (p *Peers) UnmarshalJSON(text []byte) (err error) {
@@ -52,6 +57,14 @@ func (p *Peers) UnmarshalJSON(text []byte) (err error) {
 
 // head decodes the first items of a list, and allocates nothing for the others.
 func head[T any](text []byte, limit int) (items []T, more bool, err error) {
+	if string(text) == "[]" {
+		return nil, false, nil
+	}
+	// A list with few commas has few items, and needs no Decoder, which is slow to make.
+	if bytes.HasPrefix(text, []byte("[")) && bytes.Count(text, []byte(",")) < limit {
+		err = json.Unmarshal(text, &items)
+		return items, false, err
+	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	if opening, err := decoder.Token(); err != nil || opening != json.Delim('[') {
 		return nil, false, errors.New("want a list")

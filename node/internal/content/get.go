@@ -37,7 +37,9 @@ func (k *Keeper) get(
 	}
 	var responsible bool
 	if answer.Nearer, responsible = k.nearest(c, asked.Location.ID); responsible {
-		if answer.Own, err = own(c, asked.Location); err != nil {
+		current := edition{c.now.Unix(), k.Store.Revision(), c.self.SignedAt}
+		answer.Own, err = k.recent.get(current, ownKey{c.Kind, asked.Location.ID}, func() ([]byte, error) { return own(c, asked.Location) })
+		if err != nil {
 			return answer, err
 		}
 	}
@@ -63,7 +65,7 @@ func fitting(bundles [][]byte, room int) (fit [][]byte) {
 	return fit
 }
 
-// ownPosts signs a header afresh, so its flags and its Peer are never out of date.
+// ownPosts builds the header from what is stored, so its flags and its Peer are never out of date.
 func (k *Keeper) ownPosts(c *call, location bucket.Location) ([]byte, error) {
 	stored, err := k.Store.Bundle(location.ID, c.now)
 	if err != nil {

@@ -62,6 +62,7 @@ type Keeper struct {
 	grants    leases // by post id
 	heals     leases // by the hash that the token signs
 	healRate  *healRate
+	recent    recent
 	fullUntil atomic.Int64 // wire.Millis
 }
 

@@ -1,10 +1,10 @@
 package envelope
 
 import (
+	"bytes"
 	"crypto/rand"
 	"encoding/binary"
 	"fmt"
-	"slices"
 
 	"github.com/hv-edge/hv-edge/node/internal/identity"
 	"github.com/hv-edge/hv-edge/node/internal/pow"
@@ -69,14 +69,14 @@ func (r *Response) Bytes() []byte {
 	if r.Version == V2 {
 		salt = r.Salt[:]
 	}
-	return slices.Concat(
-		[]byte{byte(r.Version), flag(r.Compressed, flagCompressed)},
+	return bytes.Join([][]byte{
+		{byte(r.Version), flag(r.Compressed, flagCompressed)},
 		binary.LittleEndian.AppendUint16(nil, uint16(r.Kind)),
 		r.From.Key[:], r.From.Commitment[:], r.From.Stamp.Bytes(),
 		r.Signature[:], salt,
 		binary.LittleEndian.AppendUint32(nil, uint32(len(r.Payload))),
 		r.Payload,
-	)
+	}, nil)
 }
 
 // ParseResponse decodes an envelope of either version. The payload shares b's memory.

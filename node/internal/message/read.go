@@ -7,7 +7,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
-	"slices"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/codec"
@@ -44,7 +43,11 @@ func (m GetAnswer) Bytes() []byte {
 	if m.Token != nil {
 		grant = codec.Prefixed(m.Token)
 	}
-	return slices.Concat(codec.Prefixed(m.Nearer), codec.Bool(m.Token != nil), grant, joinBundles(m.Cached), codec.Bool(m.Own != nil), m.Own)
+	nearer := m.Nearer.JSON()
+	// Unlike slices.Concat, this does not first clear the memory that it fills.
+	return bytes.Join([][]byte{
+		codec.Uint64(len(nearer)), nearer, codec.Bool(m.Token != nil), grant, joinBundles(m.Cached), codec.Bool(m.Own != nil), m.Own,
+	}, nil)
 }
 
 // ParseGetAnswer decodes the payload.

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	bolt "go.etcd.io/bbolt"
@@ -49,8 +50,9 @@ type Config struct {
 
 // Store is safe for concurrent use.
 type Store struct {
-	db    *boltfile.File
-	quota int64
+	db       *boltfile.File
+	quota    int64
+	revision atomic.Uint64
 
 	mu      sync.Mutex
 	touched map[wire.Hash]wire.Millis // reads that the order bucket has yet to show
@@ -138,7 +140,11 @@ var errUnchanged = errors.New("nothing changed")
 
 func (s *Store) update(change func(*txn) error) error { return s.dropRotten(s.write(change)) }
 
+// Revision grows with every change, before that change is reported.
+func (s *Store) Revision() uint64 { return s.revision.Load() }
+
 func (s *Store) write(change func(*txn) error) error {
+	defer s.revision.Add(1)
 	err := s.db.Update(func(tx *bolt.Tx) error {
 		t, err := begin(tx)
 		if err != nil {
