@@ -140,6 +140,7 @@ func (m *Member) Run(ctx context.Context) {
 func (m *Member) maintain(ctx context.Context) {
 	var saved time.Time
 	for {
+		m.Server.Self.Redate(m.Server.Clock.Now(), m.Server.Rules.ClockDrift)
 		if err := m.Keeper.Tidy(); err != nil {
 			m.Server.Logger.Error("cannot tidy the store", "error", err)
 		}

@@ -83,6 +83,18 @@ func TestCreditKeepsTheBestWork(t *testing.T) {
 	}
 }
 
+func TestARecordSignedAYearAheadIsRedated(t *testing.T) {
+	self, ahead := newSelf(t), now.AddDate(1, 0, 0)
+	first := self.Record()
+	if self.Redate(now, time.Minute); self.Record() != first {
+		t.Error("a record that was on time changed")
+	}
+	self.Credit(Work{Bits: 30, Stamp: pow.Stamp{Time: wire.MillisOf(ahead)}}, ahead)
+	self.Redate(now, time.Minute)
+	got := self.Record()
+	nodetest.Must(t, got.Verify(network.Dev, now))
+}
+
 func TestScore(t *testing.T) {
 	record := Record{
 		BestOfDay:   Work{Bits: 20, Stamp: pow.Stamp{Time: wire.MillisOf(now.Add(-2 * day))}},

@@ -68,6 +68,17 @@ func (s *Self) Credit(work Work, now time.Time) {
 	}
 }
 
+// Redate signs afresh if the record is dated more than drift ahead, as it is after
+// the clock was set back. Everyone would refuse it until that date.
+func (s *Self) Redate(now time.Time, drift time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if r := &s.record; r.SignedAt > wire.MillisOf(now).Add(drift) {
+		r.BestOfDay, r.BestOfMonth, r.SignedAt = r.Identity, r.Identity, 0
+		s.sign(now)
+	}
+}
+
 func (s *Self) sign(now time.Time) {
 	// Others keep the newer of two records, so the date must always advance.
 	s.record.SignedAt = max(wire.MillisOf(now), s.record.SignedAt+1)

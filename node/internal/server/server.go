@@ -109,6 +109,8 @@ func (s *Server) Serve(ctx context.Context, from netip.Addr, body io.Reader, siz
 	}
 	if request.ServerKnown {
 		s.Self.Credit(peer.Work{Stamp: request.Stamp, Bits: request.Bits}, s.Clock.Now())
+	} else {
+		s.Self.Redate(s.Clock.Now(), s.Rules.ClockDrift)
 	}
 	if s.Served != nil {
 		s.Served(request.Kind)
