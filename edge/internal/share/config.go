@@ -35,7 +35,8 @@ func ParseServer(text string) (*url.URL, error) {
 	if err == nil && u.User != nil {
 		return nil, errors.New("credentials do not belong in the address: use share.user and share.password_file")
 	}
-	if err != nil || u.Hostname() == "" || u.Scheme != "tls" && u.Scheme != "nats" {
+	// The client would take what follows a comma for another server, unchecked.
+	if err != nil || u.Hostname() == "" || strings.Contains(u.String(), ",") || u.Scheme != "tls" && u.Scheme != "nats" {
 		return nil, fmt.Errorf("%.80q is not a NATS server, such as tls://nats.example.org:4222", text)
 	}
 	if addr, _ := netip.ParseAddr(u.Hostname()); u.Scheme == "nats" && !addr.IsLoopback() && u.Hostname() != "localhost" {
