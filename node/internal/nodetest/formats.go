@@ -1,0 +1,47 @@
+package nodetest
+
+import (
+	"bytes"
+	"compress/gzip"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+)
+
+// FormatsWritten is just after the files of format 1 were written.
+var FormatsWritten = time.Date(2026, 12, 26, 7, 26, 20, 0, time.UTC)
+
+// Stored returns the path of a copy of a file as that format version wrote it. A name that ends in .gz is unpacked.
+func Stored(t testing.TB, version int, name string) string {
+	t.Helper()
+	_, self, _, _ := runtime.Caller(0)
+	content, err := os.ReadFile(filepath.Join(filepath.Dir(self), "../../testdata/formats", fmt.Sprint("v", version), name))
+	Must(t, err)
+	name, packed := strings.CutSuffix(name, ".gz")
+	if packed {
+		unpacked, err := gzip.NewReader(bytes.NewReader(content))
+		Must(t, err)
+		content, err = io.ReadAll(unpacked)
+		Must(t, err)
+	}
+	path := filepath.Join(t.TempDir(), name)
+	Must(t, os.WriteFile(path, content, 0o600))
+	return path
+}
+
+// ReadsWhole checks that a file of format 1 is the same after rewrite has read it from dir and written it back.
+func ReadsWhole(t testing.TB, name string, rewrite func(dir string) error) {
+	t.Helper()
+	path := Stored(t, 1, name)
+	before, err := os.ReadFile(path)
+	Must(t, err)
+	Must(t, rewrite(filepath.Dir(path)))
+	if after, err := os.ReadFile(path); err != nil || !bytes.Equal(before, after) {
+		t.Errorf("%s\nbecame\n%s, %v", before, after, err)
+	}
+}

@@ -1,0 +1,36 @@
+package store
+
+import (
+	"errors"
+	"slices"
+	"testing"
+
+	"github.com/hv-edge/hv-edge/node/internal/nodetest"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
+)
+
+func TestEveryFormatOpens(t *testing.T) {
+	for version := 1; version <= formatVersion; version++ {
+		s := open(t, nodetest.Stored(t, version, "store.db.gz"), 1<<20)
+		var locations []wire.Hash
+		nodetest.Must(t, s.view(func(tx *txn) error {
+			return tx.order.ForEach(func(key, _ []byte) error { locations = append(locations, wire.Hash(key[8:])); return nil })
+		}))
+		var ids []string
+		votes := 0
+		for _, location := range locations {
+			bundle, postsErr := s.Bundle(location, epoch)
+			records, _, votesErr := s.Feedback(location, epoch)
+			nodetest.Must(t, errors.Join(postsErr, votesErr))
+			for _, p := range bundle.Posts {
+				ids = append(ids, p.ID().String()[:8])
+			}
+			votes += len(records)
+		}
+		slices.Sort(ids)
+		if u := usage(t, s); u != (Usage{3583, 2, 3, 1}) || votes != 1 || !slices.Equal(ids, []string{"75e06557", "75e06557", "9cc5f278"}) {
+			t.Errorf("format %d: %+v, %d votes, posts %v", version, u, votes, ids)
+		}
+		add(t, s, locations[0], 100, epoch)
+	}
+}
