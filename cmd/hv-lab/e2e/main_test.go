@@ -61,7 +61,12 @@ func newLab(t *testing.T, programs ...string) *lab.Lab {
 	t.Parallel()
 	path, err := binary()
 	check(t, err)
-	l, err := lab.New(path)
+	return labFor(t, path)
+}
+
+func labFor(t *testing.T, binary string) *lab.Lab {
+	t.Helper()
+	l, err := lab.New(binary)
 	check(t, err)
 	t.Cleanup(func() { check(t, l.Close()) })
 	return l

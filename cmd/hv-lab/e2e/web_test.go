@@ -125,7 +125,7 @@ func (r *rig) browser(v *lab.Visitor, major int) *browser {
 				return quic.Dial(ctx, udp, net.UDPAddrFromAddrPort(v.Target), secure, config)
 			},
 		}
-		b.client.Transport, b.close = transport, func() { transport.Close() }
+		b.client.Transport, b.close = transport, func() { transport.Close(); udp.Close() }
 	} else {
 		transport := &http.Transport{TLSClientConfig: anyCertificate, ForceAttemptHTTP2: major == 2, DialContext: v.Dial}
 		b.client.Transport, b.close = transport, transport.CloseIdleConnections

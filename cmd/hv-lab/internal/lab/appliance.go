@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 )
@@ -22,6 +23,8 @@ type Appliance struct {
 	As *syscall.SysProcAttr
 	// Env is added to its environment.
 	Env []string
+	// Under, if set, is a command that runs it, such as prlimit with its flags.
+	Under []string
 
 	lab    *Lab
 	daemon *exec.Cmd
@@ -44,9 +47,13 @@ func (a *Appliance) Configure(settings string) error {
 	return os.WriteFile(filepath.Join(a.Dir, "hv-edge.toml"), []byte(text), 0o644)
 }
 
+// StateDir is where it keeps its state.
+func (a *Appliance) StateDir() string { return filepath.Join(a.Dir, "state") }
+
 func (a *Appliance) command(args ...string) *exec.Cmd {
-	cmd := exec.Command(a.lab.binary, args...)
-	cmd.Env = append(os.Environ(), "HV_EDGE_STATE_DIR="+filepath.Join(a.Dir, "state"), "HV_EDGE_CONFIG="+filepath.Join(a.Dir, "hv-edge.toml"))
+	line := slices.Concat(a.Under, []string{a.lab.binary}, args)
+	cmd := exec.Command(line[0], line[1:]...)
+	cmd.Env = append(os.Environ(), "HV_EDGE_STATE_DIR="+a.StateDir(), "HV_EDGE_CONFIG="+filepath.Join(a.Dir, "hv-edge.toml"))
 	cmd.Env, cmd.SysProcAttr = append(cmd.Env, a.Env...), a.As
 	return cmd
 }
@@ -69,6 +76,16 @@ func (a *Appliance) Start(flags ...string) error {
 	}
 	if _, err := bufio.NewReader(banner).ReadString('\n'); err != nil {
 		return fmt.Errorf("hv-edge run: %w: %s", daemon.Wait(), a.Log())
+	}
+	a.daemon = daemon
+	return nil
+}
+
+// Launch runs "hv-edge run", and returns without waiting for it. Nothing is logged.
+func (a *Appliance) Launch() error {
+	daemon := a.command("run")
+	if err := a.lab.Host.Start(daemon); err != nil {
+		return err
 	}
 	a.daemon = daemon
 	return nil

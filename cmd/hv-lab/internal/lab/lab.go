@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/hv-edge/hv-edge/kernel/testnet"
@@ -55,18 +56,28 @@ func New(binary string) (_ *Lab, err error) {
 		}
 		l.undo = append(l.undo, (*ns).Close)
 	}
+	return l, l.Plug()
+}
+
+// Plug lays the host's cable, as New does. After Unplug, visitors must be made again.
+func (l *Lab) Plug() error {
 	end := func(ns *testnet.Namespace, v4, v6 netip.Addr) testnet.End {
 		return testnet.End{Namespace: ns, Name: link, Addrs: []netip.Prefix{netip.PrefixFrom(v4, 24), netip.PrefixFrom(v6, 64)}}
 	}
 	if err := testnet.Join(end(l.Host, Host4, Host6), end(l.World, Gateway4, Gateway6)); err != nil {
-		return nil, err
+		return err
 	}
 	for _, gateway := range []netip.Addr{Gateway4, Gateway6} {
 		if err := l.Host.AddRoute(netip.PrefixFrom(gateway, 0).Masked(), gateway); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return l, nil
+	return nil
+}
+
+// Unplug deletes the cable, with the interfaces at its ends.
+func (l *Lab) Unplug() error {
+	return l.Host.Do(func() error { return netlink.LinkDel(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: link}}) })
 }
 
 func (l *Lab) makeScratch() (err error) {

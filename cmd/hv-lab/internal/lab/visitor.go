@@ -92,6 +92,11 @@ func (v *Visitor) Ping(ctx context.Context) error {
 	return err
 }
 
+// Client returns a new Hashiverse user, who knows only the appliance.
+func (v *Visitor) Client() (*client.Client, error) {
+	return client.New(client.Config{Dial: v.Dial, Bootstrap: []netip.AddrPort{v.Target}})
+}
+
 // abuse repeats once until ctx ends. Its failures are expected: they are the point.
 func abuse(ctx context.Context, pause time.Duration, once func()) {
 	for i := 0; i < mostConnections && ctx.Err() == nil; i++ {
