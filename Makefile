@@ -4,7 +4,7 @@ LINTER_VERSION := 2.12.2
 GOLANGCI_LINT := .tools/golangci-lint-v$(LINTER_VERSION)
 export CGO_ENABLED = 0
 
-.PHONY: build run demo test test-long bench race lint check-bpf interop dist test-system clean
+.PHONY: build run demo test test-long soak fuzz bench race lint check-bpf interop dist test-system clean
 
 build:
 	$(GO) build -trimpath -o bin/hv-edge ./cmd/hv-edge
@@ -28,6 +28,16 @@ test:
 test-long:
 	$(GO) test ./cmd/hv-lab/e2e -run ForgedFloods -forged-sources 1000000
 	HV_MEASURE=1 $(GO) test ./cmd/hv-lab/e2e -v -run MeasureAMillion
+	$(GO) test ./cmd/hv-lab/e2e -v -timeout 30m -run KillsUnderLoad -kills 100
+	$(GO) test ./cmd/hv-lab/e2e -v -timeout 30m -run ClockStepped -step-clock
+
+# Ten minutes of mixed load, after which the daemon must hold no more than when it had warmed up. It needs root.
+soak:
+	CI=true $(GO) test ./cmd/hv-lab/e2e -v -count 1 -timeout 0 -run Soak -soak $(or $(SOAK),10m)
+
+# For example: make fuzz FUZZ=config FUZZTIME=1m
+fuzz:
+	@GO=$(GO) scripts/fuzz.sh
 
 # Measures hv-edge beside its peers; see docs/performance.md. For example: sudo make bench ARGS="-rounds 3 tls"
 bench:

@@ -137,13 +137,3 @@ func TestEveryKeyIsDocumented(t *testing.T) {
 		}
 	}
 }
-
-func FuzzLoad(f *testing.F) {
-	f.Add(sample)
-	f.Add("a.b = { c = [1, [2], {d = 3}] }\n[[e]]\n'' = 1979-05-27")
-	f.Fuzz(func(t *testing.T, text string) {
-		if c, err := load(t, text); err == nil {
-			mustLoad(t, c.TOML())
-		}
-	})
-}

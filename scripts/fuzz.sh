@@ -1,0 +1,20 @@
+#!/bin/sh
+# Runs each fuzz target whose PACKAGE/NAME matches $FUZZ, for $FUZZTIME, and lists those that fail.
+set -eu
+cd "$(dirname "$0")/.."
+GO=${GO:-go}
+
+listing=$($GO test -list '^Fuzz' ./...) || { echo "$listing" >&2; exit 1; }
+targets=$(echo "$listing" | awk '/^Fuzz/ { names[n++] = $1 } /^ok/ { for (i = 0; i < n; i++) print $2 "/" names[i]; n = 0 }' | grep -E -- "${FUZZ:-.}") ||
+	{ echo "no fuzz target matches ${FUZZ:-}" >&2; exit 1; }
+
+failed=
+for target in $targets; do
+	if output=$($GO test "${target%/*}" -run '^$' -fuzz "^${target##*/}\$" -fuzztime "${FUZZTIME:-5s}" -fuzzminimizetime 20x 2>&1); then
+		echo "ok    $target  $(echo "$output" | grep -o 'execs: [0-9]*' | tail -n 1)"
+	else
+		printf 'FAIL  %s\n%s\n' "$target" "$output"
+		failed="$failed $target"
+	fi
+done
+[ -z "$failed" ] || { echo "failed:$failed" >&2; exit 1; }
