@@ -1,10 +1,15 @@
 #!/usr/bin/env bash
 # Builds the drivers over the stock Hashiverse software, and prints their paths
-# as shell assignments. See README.md.
+# as shell assignments. With the argument "rust", it leaves Python out. See README.md.
 set -euo pipefail
 
 stock_version=1.0.8 # also in driver/Cargo.toml
 moka_version=0.12.15
+
+if ! command -v cargo >/dev/null; then
+	echo "$0: the stock software needs Rust's cargo, which is not in PATH" >&2
+	exit 1
+fi
 
 here=$(cd "$(dirname "$0")" && pwd)
 cache=${HV_INTEROP_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/hv-edge/interop}
@@ -47,8 +52,8 @@ build_rust() {
 		unpack hashiverse-server-lib "$stock_version" server-lib
 		cp server-lib/Cargo.lock driver/
 	fi
-	# The stock crates use the unstable try_blocks feature.
-	RUSTC_BOOTSTRAP=1 cargo build --manifest-path driver/Cargo.toml --target-dir "$cache/target"
+	# The stock crates use the unstable try_blocks feature, and our manifest profile-rustflags.
+	RUSTC_BOOTSTRAP=1 cargo build --release --manifest-path driver/Cargo.toml --target-dir "$cache/target"
 }
 
 build_python() {
@@ -57,8 +62,9 @@ build_python() {
 }
 
 build_rust >&2
-build_python >&2
+printf 'STOCK_DRIVER=%q\n' "$cache/target/release/stock-driver"
+[[ ${1:-} == rust ]] && exit
 
-printf 'STOCK_DRIVER=%q\n' "$cache/target/debug/stock-driver"
+build_python >&2
 printf 'STOCK_PYTHON=%q\n' "$cache/venv/bin/python"
 printf 'STOCK_PYTHON_DRIVER=%q\n' "$here/pypi_client.py"

@@ -108,6 +108,16 @@ func (s Searcher) sift(ctx context.Context, routes *routes, subject wire.Hash, b
 	return winner, ok
 }
 
+// Try runs the search of one core on that engine, with no goal, until ctx ends.
+// It calls each with every try.
+func Try(ctx context.Context, engine lanes.Engine, subject wire.Hash, each func(salt wire.Salt, work wire.Hash)) {
+	hasher := engine.New()
+	sieve := sieve{hasher: hasher, routes: newRoutes(newPlan(measure(hasher))), subject: subject, next: rand.Uint64(), finished: each}
+	for ctx.Err() == nil {
+		sieve.advance()
+	}
+}
+
 func (s Searcher) count(tries uint64) {
 	if s.Tries != nil {
 		s.Tries.Add(tries)

@@ -76,11 +76,7 @@ type Reply struct {
 
 // Call sends the request. A server's error response is returned as a *Failure.
 func (c *Caller) Call(ctx context.Context, to Target, request Request) (reply Reply, err error) {
-	if len(request.Payload) > MaxPayload {
-		return Reply{}, fmt.Errorf("request of %d bytes is over the limit of %d", len(request.Payload), MaxPayload)
-	}
-	payload := compression.Fast(request.Payload)
-	header, err := c.pay(ctx, to, request, payload)
+	header, body, err := c.Prepare(ctx, to, request)
 	if err != nil {
 		return Reply{}, err
 	}
@@ -92,12 +88,12 @@ func (c *Caller) Call(ctx context.Context, to Target, request Request) (reply Re
 		defer func() { settle(reply, err) }()
 	}
 
-	watch := c.watch(ctx, to, len(payload))
+	watch := c.watch(ctx, to, int(header.Length))
 	ctx, cancel := whileSteady(ctx, watch)
 	defer cancel()
 	defer func() { c.record(ctx, cmp.Or(reply.From, to), request.Item, watch.Transfer(), err) }()
 	sent := c.Clock.Now()
-	answer, lenient, err := c.exchange(gauge.With(ctx, watch), to.Address, append(header.Bytes(), payload...), min(request.Limit, envelope.MaxResponse))
+	answer, lenient, err := c.exchange(gauge.With(ctx, watch), to.Address, body, min(request.Limit, envelope.MaxResponse))
 	watch.Note(func(t *gauge.Transfer) { t.Ended, t.Received = time.Now(), max(t.Received, len(answer)) })
 	if err != nil {
 		if errors.Is(context.Cause(ctx), errTooSlow) {
@@ -107,7 +103,7 @@ func (c *Caller) Call(ctx context.Context, to Target, request Request) (reply Re
 	}
 	rtt := c.Clock.Now().Sub(sent)
 
-	reply, err = c.verify(answer, to, header, request.Limit)
+	reply, err = c.Verify(answer, to, header, request.Limit)
 	reply.RTT, reply.Lenient = rtt, lenient
 	return reply, err
 }
@@ -120,8 +116,12 @@ func (c *Caller) exchange(ctx context.Context, to netip.AddrPort, request []byte
 	return answer, false, err
 }
 
-func (c *Caller) pay(ctx context.Context, to Target, request Request, payload []byte) (header envelope.Header, err error) {
-	bits := c.Rules.BootstrapBits
+// Prepare does a request's work. It returns the envelope to send, and its header.
+func (c *Caller) Prepare(ctx context.Context, to Target, request Request) (header envelope.Header, body []byte, err error) {
+	if len(request.Payload) > MaxPayload {
+		return header, nil, fmt.Errorf("request of %d bytes is over the limit of %d", len(request.Payload), MaxPayload)
+	}
+	payload, bits := compression.Fast(request.Payload), c.Rules.BootstrapBits
 	if to.known() {
 		bits = c.Rules.RequestBits
 	}
@@ -133,10 +133,11 @@ func (c *Caller) pay(ctx context.Context, to Target, request Request, payload []
 		Length:      uint32(len(payload)),
 	}
 	header.Stamp.Salt, err = pow.Searcher{}.Search(ctx, header.Stamp.Subject(to.Server), max(bits, request.Bits))
-	return header, err
+	return header, append(header.Bytes(), payload...), err
 }
 
-func (c *Caller) verify(answer []byte, to Target, asked envelope.Header, limit int) (Reply, error) {
+// Verify checks the answer to a prepared request.
+func (c *Caller) Verify(answer []byte, to Target, asked envelope.Header, limit int) (Reply, error) {
 	response, err := envelope.ParseResponse(answer)
 	if err != nil {
 		return Reply{}, err

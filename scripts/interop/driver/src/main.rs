@@ -2,10 +2,12 @@
 
 mod client;
 mod lines;
+mod mine;
 mod server;
 mod transport;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
@@ -23,6 +25,8 @@ enum Mode {
     Identity { file: PathBuf },
     /// Print the client keys that a phrase gives.
     Keys { phrase: String },
+    /// Search for work on one thread for this long, and print the number of tries.
+    Mine { millis: u64 },
 }
 
 fn main() -> Result<()> {
@@ -59,6 +63,11 @@ async fn run() -> Result<()> {
         Mode::Identity { file } => {
             let identity = read_identity(&file)?;
             lines::print(Ok(json!({"id": identity.id, "bits": identity.pow})));
+            Ok(())
+        }
+        Mode::Mine { millis } => {
+            let tries = mine::count_tries(Duration::from_millis(millis))?;
+            lines::print(Ok(json!({"tries": tries})));
             Ok(())
         }
         Mode::Keys { phrase } => {
