@@ -18,17 +18,22 @@ const (
 	bundleRoom = envelope.MaxResponsePayload - 256<<10
 )
 
-func (k *Keeper) getPosts(c *call, asked message.Get) (message.GetAnswer, error) {
+// answerHead is an answer without our own bundle, which follows as the request's Tail.
+type answerHead struct{ message.GetAnswer }
+
+func (a answerHead) Bytes() []byte { return a.Head() }
+
+func (k *Keeper) getPosts(c *call, asked message.Get) (answerHead, error) {
 	return k.get(c, asked, k.PostCache, k.ownPosts)
 }
 
-func (k *Keeper) getFeedback(c *call, asked message.Get) (message.GetAnswer, error) {
+func (k *Keeper) getFeedback(c *call, asked message.Get) (answerHead, error) {
 	return k.get(c, asked, k.FeedbackCache, k.ownFeedback)
 }
 
 func (k *Keeper) get(
 	c *call, asked message.Get, cache *demand.Cache, own func(*call, bucket.Location) ([]byte, error),
-) (answer message.GetAnswer, err error) {
+) (answer answerHead, err error) {
 	if err := checkLocation(asked.Location); err != nil {
 		return answer, err
 	}
@@ -42,6 +47,7 @@ func (k *Keeper) get(
 		if err != nil {
 			return answer, err
 		}
+		c.Tail = answer.Own
 	}
 
 	cached, invite := cache.Get(asked.Location.ID, asked.Held)

@@ -64,7 +64,10 @@ func (r *Response) signedHash(content wire.Hash) wire.Hash {
 }
 
 // Bytes returns the whole envelope.
-func (r *Response) Bytes() []byte {
+func (r *Response) Bytes() []byte { return r.Before(nil) }
+
+// Before returns the start of an envelope whose payload goes on with tail.
+func (r *Response) Before(tail []byte) []byte {
 	var salt []byte
 	if r.Version == V2 {
 		salt = r.Salt[:]
@@ -74,7 +77,7 @@ func (r *Response) Bytes() []byte {
 		binary.LittleEndian.AppendUint16(nil, uint16(r.Kind)),
 		r.From.Key[:], r.From.Commitment[:], r.From.Stamp.Bytes(),
 		r.Signature[:], salt,
-		binary.LittleEndian.AppendUint32(nil, uint32(len(r.Payload))),
+		binary.LittleEndian.AppendUint32(nil, uint32(len(r.Payload)+len(tail))),
 		r.Payload,
 	}, nil)
 }

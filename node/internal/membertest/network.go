@@ -165,10 +165,12 @@ func (l link) Exchange(ctx context.Context, to netip.AddrPort, request []byte, l
 		return nil, errUnreachable
 	case outcome.Status != http.StatusOK:
 		return nil, fmt.Errorf("%w: verdict %q", rpc.StatusError(outcome.Status), outcome.Verdict)
-	case len(outcome.Envelope) > limit:
+	}
+	response := bytes.Join(outcome.Envelope, nil)
+	if len(response) > limit {
 		return nil, fmt.Errorf("response is over the limit of %d bytes", limit)
 	}
-	return outcome.Envelope, nil
+	return response, nil
 }
 
 func (l link) ExchangePaced(ctx context.Context, to netip.AddrPort, request []byte, limit int) ([]byte, bool, error) {

@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
+	"slices"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/codec"
@@ -38,16 +39,16 @@ type GetAnswer struct {
 }
 
 // Bytes returns the payload.
-func (m GetAnswer) Bytes() []byte {
+func (m GetAnswer) Bytes() []byte { return append(m.Head(), m.Own...) }
+
+// Head returns the payload up to Own, which ends it.
+func (m GetAnswer) Head() []byte {
 	var grant []byte
 	if m.Token != nil {
 		grant = codec.Prefixed(m.Token)
 	}
 	nearer := m.Nearer.JSON()
-	// Unlike slices.Concat, this does not first clear the memory that it fills.
-	return bytes.Join([][]byte{
-		codec.Uint64(len(nearer)), nearer, codec.Bool(m.Token != nil), grant, joinBundles(m.Cached), codec.Bool(m.Own != nil), m.Own,
-	}, nil)
+	return slices.Concat(codec.Uint64(len(nearer)), nearer, codec.Bool(m.Token != nil), grant, joinBundles(m.Cached), codec.Bool(m.Own != nil))
 }
 
 // ParseGetAnswer decodes the payload.

@@ -15,6 +15,9 @@ type Request struct {
 	From    netip.Addr // the zero value if unknown
 	Bits    uint8      // what the work is worth, for kinds that demand more
 	Payload []byte     // expanded by the time that a handler sees it
+
+	// Tail, which a handler may set, ends its answer. It is sent without a copy.
+	Tail []byte
 }
 
 // Abuse is the error for a request that no honest software sends. Its text

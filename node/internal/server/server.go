@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/netip"
 	"runtime/debug"
@@ -135,7 +136,7 @@ func (s *Server) dispatch(ctx context.Context, request *Request) *Outcome {
 	}
 	payload, err := handler(ctx, request)
 	if err == nil {
-		return s.answer(request, request.Kind, payload)
+		return s.answer(request, request.Kind, payload, request.Tail)
 	}
 	if reason, ok := errors.AsType[Abuse](err); ok {
 		return abuse(http.StatusBadRequest, string(reason))
@@ -164,16 +165,16 @@ func (r *Request) expand() *Outcome {
 
 func (s *Server) fail(request *Request, failure *rpc.Failure) *Outcome {
 	payload, _ := json.Marshal(failure) // a number and a string always encode
-	return s.answer(request, envelope.Error, payload)
+	return s.answer(request, envelope.Error, payload, nil)
 }
 
-func (s *Server) answer(request *Request, kind envelope.Kind, payload []byte) *Outcome {
+func (s *Server) answer(request *Request, kind envelope.Kind, payload, tail []byte) *Outcome {
 	response := envelope.Response{Version: s.Version, Kind: kind, Payload: payload}
 	if kind != envelope.GetPostBundle { // whose posts are encrypted, and would not shrink
-		response.Compressed, response.Payload = true, compression.Fast(payload)
+		response.Compressed, response.Payload, tail = true, compression.Fast(append(payload, tail...)), nil
 	}
 	response.Sign(s.Identity, request.Stamp.Content)
-	return &Outcome{Status: http.StatusOK, Envelope: response.Bytes(), Verdict: paid}
+	return &Outcome{Status: http.StatusOK, Envelope: net.Buffers{response.Before(tail), tail}, Verdict: paid}
 }
 
 func (s *Server) logFault(err error) {

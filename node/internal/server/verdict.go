@@ -1,6 +1,7 @@
 package server
 
 import (
+	"net"
 	"net/http"
 	"strconv"
 )
@@ -10,9 +11,9 @@ const verdictHeader = "Hv-Verdict"
 // Outcome is the end of one request: what the caller gets, and what the edge is told.
 type Outcome struct {
 	Status   int
-	Envelope []byte // with status 200
-	Verdict  string // empty when the request says nothing about its source
-	Reason   string // why there is no envelope; our own words, never the caller's
+	Envelope net.Buffers // with status 200
+	Verdict  string      // empty when the request says nothing about its source
+	Reason   string      // why there is no envelope; our own words, never the caller's
 }
 
 const paid = "paid"
@@ -37,6 +38,10 @@ func (o *Outcome) write(w http.ResponseWriter) {
 		return
 	}
 	w.Header().Set("Content-Type", "application/octet-stream")
-	w.Header().Set("Content-Length", strconv.Itoa(len(o.Envelope)))
-	_, _ = w.Write(o.Envelope) // a failed write is the edge's to judge
+	length := 0
+	for _, part := range o.Envelope {
+		length += len(part)
+	}
+	w.Header().Set("Content-Length", strconv.Itoa(length))
+	_, _ = o.Envelope.WriteTo(w) // a failed write is the edge's to judge
 }
