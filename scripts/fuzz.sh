@@ -4,8 +4,7 @@ set -eu
 cd "$(dirname "$0")/.."
 GO=${GO:-go}
 
-listing=$($GO test -list '^Fuzz' ./...) || { echo "$listing" >&2; exit 1; }
-targets=$(echo "$listing" | awk '/^Fuzz/ { names[n++] = $1 } /^ok/ { for (i = 0; i < n; i++) print $2 "/" names[i]; n = 0 }' | grep -E -- "${FUZZ:-.}") ||
+targets=$(grep -rEo --include '*_test.go' '^func Fuzz\w*' . | sed 's|[^/]*:func ||' | sort | grep -E -- "${FUZZ:-.}") ||
 	{ echo "no fuzz target matches ${FUZZ:-}" >&2; exit 1; }
 
 failed=

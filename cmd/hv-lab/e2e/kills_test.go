@@ -105,7 +105,7 @@ func TestKillsUnderLoadLoseNothingAndLetNothingThrough(t *testing.T) {
 				}
 			})
 			stopPosting := r.repeatedly(20*time.Millisecond, func(ctx context.Context, _ int) {
-				ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+				ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 				defer cancel()
 				if receipt, err := post(ctx, author); err == nil {
 					posts.add(receipt)

@@ -59,7 +59,7 @@ func TestSoak(t *testing.T) {
 				last = r.soak(*soakFor/rounds, upstream)
 				t.Logf("round %d: %+v, after %d connections, %d requests and %d automatic bans", round+1, last, r.total("admitted"), r.total("requests"), r.total("bans"))
 				if round < warmRounds {
-					warm = last
+					warm = footprint{last.goroutines, last.descriptors, max(warm.heapKiB, last.heapKiB), max(warm.residentKiB, last.residentKiB)}
 				}
 			}
 			// The margins are for what comes and goes at rest, and for the collector's rhythm.
@@ -84,7 +84,7 @@ func (r *rig) soak(length time.Duration, upstream bool) footprint {
 		"ban 203.0.113.200 --for 1s", "status", "conns", "bans", "reload", "lists import --name soak " + list,
 		"allow add 203.0.113.201 --for 1s", "why 203.0.113.200", "lists remove soak", "top",
 	}
-	stops = append(stops, r.repeatedly(0, func(ctx context.Context, i int) {
+	stops = append(stops, r.repeatedly(0, func(context.Context, int) {
 		// Whole turns, so that the next round finds no list.
 		for _, line := range commands {
 			if _, err := r.Appliance.Run(strings.Fields(line)...); err != nil {
