@@ -2,33 +2,25 @@
 package proxy
 
 import (
-	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
-	"os"
 	"strings"
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 )
 
 const (
 	verdictHeader = "Hv-Verdict"
-	pooled        = 1024
 	// A response of known length is otherwise held until a buffer fills.
 	flushEvery      = 50 * time.Millisecond
 	copyBufferBytes = 32 << 10
-	connectTimeout  = 5 * time.Second
-	// Below the usual servers' keep-alive timeouts, so that we are the side that closes.
-	poolIdleTimeout = 50 * time.Second
 	logEvery        = 20 * time.Second
 )
 
@@ -62,15 +54,19 @@ func ParseURL(text string) (*url.URL, error) {
 
 // New contacts no one. With mostConnections in use, further requests wait for one.
 func New(cfg Config, mostConnections int, log *slog.Logger) (*Proxy, error) {
-	transport, target, err := connect(cfg, mostConnections)
+	dial, err := dialer(cfg)
 	if err != nil {
 		return nil, err
 	}
+	target := cfg.URL
+	if target.Scheme == "unix" {
+		target = &url.URL{Scheme: "http", Host: "upstream"}
+	}
 	failures := &rate.Sometimes{Interval: logEvery}
 	return &Proxy{&httputil.ReverseProxy{
-		Transport:     transport,
+		Transport:     &transport{dial: dial, timeout: cfg.Timeout, room: semaphore.NewWeighted(int64(mostConnections))},
 		FlushInterval: flushEvery,
-		BufferPool:    new(buffers),
+		BufferPool:    buffers{},
 		ErrorLog:      slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.SetURL(target)
@@ -101,38 +97,12 @@ func New(cfg Config, mostConnections int, log *slog.Logger) (*Proxy, error) {
 				failures.Do(func() { log.Warn("the upstream failed", "error", err) })
 			}
 			status := http.StatusBadGateway
-			// A connection that is never made is an upstream that is down, not a slow one.
-			if _, dialling := errors.AsType[*net.OpError](err); !dialling && errors.Is(err, context.DeadlineExceeded) {
+			if errors.Is(err, errTimeout) {
 				status = http.StatusGatewayTimeout
 			}
 			http.Error(w, http.StatusText(status), status)
 		},
 	}}, nil
-}
-
-func connect(cfg Config, mostConnections int) (*http.Transport, *url.URL, error) {
-	dialer, target := &net.Dialer{Timeout: connectTimeout}, cfg.URL
-	transport := &http.Transport{
-		DialContext: dialer.DialContext, TLSHandshakeTimeout: connectTimeout, ResponseHeaderTimeout: cfg.Timeout,
-		MaxConnsPerHost: mostConnections, MaxIdleConnsPerHost: pooled, IdleConnTimeout: poolIdleTimeout, DisableCompression: true,
-	}
-	if cfg.URL.Scheme == "unix" {
-		target = &url.URL{Scheme: "http", Host: "upstream"}
-		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return dialer.DialContext(ctx, "unix", cfg.URL.Path)
-		}
-	}
-	if cfg.CAFile != "" {
-		text, err := os.ReadFile(cfg.CAFile)
-		if err != nil {
-			return nil, nil, err
-		}
-		transport.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
-		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(text) {
-			return nil, nil, fmt.Errorf("%s holds no PEM certificate", cfg.CAFile)
-		}
-	}
-	return transport, target, nil
 }
 
 // namesTheClient reports whether an upstream might take this header for a
@@ -159,13 +129,9 @@ func switchesToHTTP(upgrade string) bool {
 	return false
 }
 
-type buffers struct{ pool sync.Pool }
+type buffers struct{}
 
-func (b *buffers) Get() []byte {
-	if buffer, ok := b.pool.Get().(*[copyBufferBytes]byte); ok {
-		return buffer[:]
-	}
-	return make([]byte, copyBufferBytes)
-}
+var spareBuffers = sync.Pool{New: func() any { return new([copyBufferBytes]byte) }}
 
-func (b *buffers) Put(buffer []byte) { b.pool.Put((*[copyBufferBytes]byte)(buffer)) }
+func (buffers) Get() []byte       { return spareBuffers.Get().(*[copyBufferBytes]byte)[:] }
+func (buffers) Put(buffer []byte) { spareBuffers.Put((*[copyBufferBytes]byte)(buffer)) }

@@ -13,6 +13,8 @@ import (
 	"time"
 )
 
+const testConnections = 16
+
 func check(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
@@ -25,7 +27,7 @@ func proxyTo(t *testing.T, address string, cfg Config) *Proxy {
 	var err error
 	cfg.URL, err = ParseURL(address)
 	check(t, err)
-	p, err := New(cfg, 16, slog.New(slog.DiscardHandler))
+	p, err := New(cfg, testConnections, slog.New(slog.DiscardHandler))
 	check(t, err)
 	return p
 }
