@@ -94,18 +94,22 @@ func (f *Firewall) SetList(next List) error {
 
 // rewrite tells the layers what the table now says of the list's changed prefixes.
 func (f *Firewall) rewrite(list List, adding bool, changed func(netip.Prefix, time.Time) bool) {
-	piece := make([]netip.Prefix, 0, listPiece)
+	piece := make([]mirror.Entry, 0, listPiece)
 	var c change
 	flush := func() {
 		_ = f.modify(func() error {
 			now := time.Now()
 			// A ban that has just been swept may linger in a layer.
 			c = change{put: c.put[:0], remove: c.remove[:0], fresh: adding && now.Sub(f.table.swept) > lingering}
-			for _, prefix := range piece {
-				_, banned := f.table.bans[prefix]
-				_, listed := f.table.leaving.Expiry(prefix)
+			for _, e := range piece {
+				_, banned := f.table.bans[e.Prefix]
+				_, listed := f.table.leaving.Expiry(e.Prefix)
 				c.fresh = c.fresh && !banned && !listed
-				f.table.include(&c, prefix, now)
+				if adding && !banned && !listed && !expired(e.Expires, now) {
+					c.put = append(c.put, e) // which spares a search of the list
+				} else {
+					f.table.include(&c, e.Prefix, now)
+				}
 			}
 			return f.writeTogether(c)
 		})
@@ -115,7 +119,7 @@ func (f *Firewall) rewrite(list List, adding bool, changed func(netip.Prefix, ti
 		if !changed(prefix, expires) {
 			continue
 		}
-		if piece = append(piece, prefix); len(piece) == listPiece {
+		if piece = append(piece, mirror.Entry{Prefix: prefix, Expires: expires}); len(piece) == listPiece {
 			flush()
 		}
 	}
