@@ -191,6 +191,7 @@ func (e *Edge) sweep(now time.Time) {
 }
 
 func (e *Edge) recordBan(b bans.Ban) {
+	e.mirror.hasten(b)
 	e.journal.Record(b.Since, b.Prefix, journal.Banned, b.Reason,
 		slog.Duration("for", b.Expires.Sub(b.Since)), slog.Int("rung", b.Count), slog.Bool("soft", b.Soft))
 }

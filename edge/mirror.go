@@ -115,6 +115,15 @@ func (m *mirror) follow(ctx context.Context, changed func()) {
 	}
 }
 
+// hasten spares an automatic ban the wait for follow, which is long on a busy host.
+func (m *mirror) hasten(b bans.Ban) {
+	if m.firewall != nil {
+		m.firewall.Hasten(kernel.Entry{Prefix: b.Prefix, Expires: b.Expires})
+		// The ban may have been written and lifted already.
+		m.feed.Add(b.Prefix)
+	}
+}
+
 // syncBans writes the pending changes, which include the given prefixes. If another
 // call took those and failed, they are tried again: a command must learn whether its own write worked.
 func (m *mirror) syncBans(also ...netip.Prefix) error {

@@ -35,6 +35,21 @@ func TestBanAndUnban(t *testing.T) {
 	})
 }
 
+func TestHastenedBanDropsUntilTheUpdateSaysOtherwise(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, XDP)
+	r.open(neighbours.forever()...)
+	for _, ban := range abusers.forever() {
+		r.fw.Hasten(ban)
+	}
+	for _, standing := range neighbours {
+		r.fw.Hasten(Entry{Prefix: standing, Expires: time.Now()})
+	}
+	r.expect(dropped, slices.Concat(abusers, neighbours))
+	r.must(r.fw.Update(nil, abusers))
+	r.expect(passed, abusers)
+}
+
 func TestOverlappingBans(t *testing.T) {
 	eachLayer(t, func(r *rig) {
 		r.open()

@@ -58,6 +58,28 @@ func (f *Firewall) Update(put []Entry, remove []netip.Prefix) error {
 	})
 }
 
+// Hasten starts dropping a newly banned prefix in XDP, which takes microseconds.
+// It never waits: during another write it does nothing. An [Firewall.Update] of
+// that prefix must follow either way, and has the last word.
+func (f *Firewall) Hasten(ban Entry) {
+	if !ban.Prefix.IsValid() || !f.mu.TryLock() {
+		return
+	}
+	defer f.mu.Unlock()
+	prefix := canonical(ban.Prefix)
+	if len(f.active) == 0 || len(f.table.bans) >= f.table.capacity {
+		return
+	}
+	// What is there may last longer.
+	now := time.Now()
+	if expires, held := f.table.expiry(prefix, now); held && !expired(expires, now) {
+		return
+	}
+	if first := f.active[0]; first.name == XDP {
+		first.note(first.mirror.Put([]mirror.Entry{{Prefix: prefix, Expires: ban.Expires}}))
+	}
+}
+
 // SetAllowed replaces the allow list, which wins over every ban.
 func (f *Firewall) SetAllowed(allowed []Entry) error {
 	if err := validate(allowed); err != nil {
