@@ -5,3 +5,4 @@ cd "$(dirname "$0")/../.."
 
 scripts/test-setup.sh caddy:caddy xdp-filter:xdp-tools
 "${GO:-go}" test -c -o .tools/bench/guard.test ./edge/internal/guard
+scripts/bench/hashiverse.sh

@@ -41,6 +41,10 @@ type banner struct {
 }
 
 func banOffenders(ctx context.Context, m *bench.Meet) error {
+	return withCores(func(c *cores) error { return m.Hold(ctx, banContest(m.Binary, c)) })
+}
+
+func banContest(binary string, c *cores) bench.Contest {
 	contest := bench.Contest{
 		Title: "From the offence to the kernel dropping",
 		Measures: []bench.Measure{
@@ -49,16 +53,18 @@ func banOffenders(ctx context.Context, m *bench.Meet) error {
 	}
 	for _, b := range []banner{{ours, 15, withOurBans}, {ipsetServer, 15, withIpsetServer}, {ipsetAlone, 15, withIpsetAlone}, {"fail2ban", 3, withFail2ban}} {
 		contest.Entrants = append(contest.Entrants, bench.Entrant{Name: b.name, Run: func(ctx context.Context) (median []float64, err error) {
-			err = inLab(m.Binary, func(l *lab.Lab) error {
+			err = inLab(binary, func(l *lab.Lab) error {
 				return b.with(ctx, l, func(offend offend) error {
-					median, err = timeBans(ctx, l, b.bans, offend)
-					return err
+					return c.asOffender(func() (err error) {
+						median, err = timeBans(ctx, l, b.bans, offend)
+						return err
+					})
 				})
 			})
 			return median, err
 		}})
 	}
-	return m.Hold(ctx, contest)
+	return contest
 }
 
 // timeBans returns the median of that many bans. One more comes first, in which rules are made and programs read from disk.
@@ -171,8 +177,14 @@ func withIpsetAlone(_ context.Context, l *lab.Lab, do func(offend) error) error 
 		return err
 	}
 	return do(func(_ context.Context, v *lab.Visitor) (start time.Time, finish func() error, err error) {
-		command := ipsetAdd(v.Addr)
-		err = l.Host.Do(func() error { start = time.Now(); return command.Start() })
-		return start, command.Wait, err
+		// On another thread, lest the command inherit the offender's processor.
+		command, started, ended := ipsetAdd(v.Addr), make(chan time.Time, 1), make(chan error, 1)
+		go func() { ended <- l.Host.Do(func() error { started <- time.Now(); return command.Run() }) }()
+		select {
+		case start = <-started:
+		case err = <-ended:
+			err = errors.Join(errors.New("ipset add ended before the probe began"), err)
+		}
+		return start, func() error { return <-ended }, err
 	})
 }

@@ -93,8 +93,6 @@ func (p *probe) firstDrop(source netip.Addr) (time.Time, error) {
 		if arrived, err := p.arrived(); !arrived {
 			return sent, errors.Join(err, p.expectDropped(source))
 		}
-		// Whoever is making the ban may be waiting for this processor.
-		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	}
 	return time.Time{}, fmt.Errorf("%v is not dropped after %v", source, patience)
 }
