@@ -15,9 +15,6 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
-// MaxPosts is as many posts as a header can count.
-const MaxPosts = codec.MaxList
-
 // Bundle is a header, and the encoded posts in the order that it lists them.
 type Bundle struct {
 	Header
@@ -48,7 +45,7 @@ func (b *Bundle) Bytes() []byte {
 	return bytes.Join([][]byte{{1}, codec.Uint64(len(header)), codec.Uint64(len(body)), header, body}, nil)
 }
 
-// Add appends a post that is not yet listed, to a bundle of fewer than MaxPosts.
+// Add appends a post that is not yet listed, to a bundle of fewer than codec.MaxList.
 // The header then needs signing.
 func (b *Bundle) Add(p *post.Sealed, healed bool) {
 	b.IDs = append(b.IDs, p.ID)

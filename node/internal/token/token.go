@@ -79,9 +79,6 @@ func (t *Cache) Preimage() []byte {
 	return t.preimage(t.Expires.Bytes(), []byte("CacheRequestToken"), codec.Join(t.Held))
 }
 
-// Expired reports whether the issuer, at that time, no longer takes the token.
-func (t *Cache) Expired(now time.Time) bool { return wire.MillisOf(now) > t.Expires }
-
 // Sign makes the token the signer's, whose record is self.
 func Sign(t Token, signer *identity.Identity, self peer.Record) {
 	t.grant().Peer = self

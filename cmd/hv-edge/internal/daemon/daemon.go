@@ -204,5 +204,5 @@ func (d *daemon) peers() []node.Peer {
 	if d.node == nil {
 		return []node.Peer{}
 	}
-	return append([]node.Peer{}, d.node.Peers()...)
+	return d.node.Peers()
 }

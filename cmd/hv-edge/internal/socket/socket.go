@@ -27,9 +27,6 @@ const (
 	callTimeout = time.Minute
 )
 
-// ErrNoDaemon reports that nothing listens on the socket.
-var ErrNoDaemon = errors.New("no hv-edge is running")
-
 // through reaches the socket by a descriptor of its directory, because a
 // socket's own path may not exceed 107 bytes.
 func through[T any](dir string, use func(path string) (T, error)) (zero T, err error) {
@@ -108,7 +105,7 @@ func call[Out any](ctx context.Context, dir, route string, body []byte) (out Out
 	response, err := client.Do(request)
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
-		return out, fmt.Errorf("%w with the state directory %s; start one with \"hv-edge run\", or name another with --state-dir", ErrNoDaemon, dir)
+		return out, fmt.Errorf("no hv-edge is running with the state directory %s; start one with \"hv-edge run\", or name another with --state-dir", dir)
 	case errors.Is(err, fs.ErrPermission):
 		return out, fmt.Errorf("no permission to use %s: run as root, or join the daemon's group to read", filepath.Join(dir, name))
 	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE):
