@@ -12,6 +12,9 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
+// A fetch is critical when its caller's deadline is this near.
+const criticalWithin = 10 * time.Second
+
 // glance is how often a haul looks at the progress of its fetches.
 const glance = 20 * time.Millisecond
 
@@ -53,7 +56,7 @@ type race[B any] struct {
 
 func (h *haul[B]) race(ctx context.Context, w *roster.Walk) (answered bool, failure error) {
 	r := &race[B]{haul: h, progress: newProgress(w), landing: make(chan struct{}, 1)}
-	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= h.ranks.CriticalWithin && !h.ranks.Off {
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= criticalWithin && !h.ranks.Off {
 		r.critical, r.limit = true, time.Until(deadline)/2
 	}
 	defer r.end()

@@ -14,9 +14,11 @@ const (
 	// The band is at least a quarter of the estimate plus minBand, and at most
 	// twice the estimate plus maxBand, whatever the population does.
 	minBand, maxBand = 100 * time.Millisecond, 500 * time.Millisecond
+	bandQuantile     = 0.99
 	connectRounds    = 3
 
 	excessPenalty   = 2
+	missedPenalty   = 20
 	maxPenalty      = 100
 	penaltyHalfLife = 6 * time.Hour
 	// forgiveAfter fetches on time, the oldest excess no longer counts toward demotion.
@@ -99,7 +101,7 @@ func narrowest(predicted time.Duration) time.Duration { return predicted/4 + min
 func (b *Book) band(p Peer, class stratum, predicted time.Duration) time.Duration {
 	ceiling := 2*predicted + maxBand
 	if c := b.residuals[class]; c != nil {
-		if residual, ok := c.quantile(b.BandQuantile, p.subnet()); ok {
+		if residual, ok := c.quantile(bandQuantile, p.subnet()); ok {
 			return min(max(seconds(residual), narrowest(predicted)), ceiling)
 		}
 	}
@@ -129,7 +131,7 @@ func (b *Book) Overdue(p Peer, size int, t gauge.Transfer, now time.Time) bool {
 
 // Missed notes that a server had not delivered a critical fetch in time.
 func (b *Book) Missed(id wire.Hash) {
-	b.update(id, func(h *history) { b.penalise(h, b.CriticalWeight*excessPenalty) })
+	b.update(id, func(h *history) { b.penalise(h, missedPenalty) })
 }
 
 // Lacked notes that a server came back empty where others had posts. It may

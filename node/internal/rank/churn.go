@@ -8,8 +8,13 @@ import (
 	"slices"
 )
 
-// trials is how many fetches a newly drawn server gets to show its worth.
-const trials = 3
+const (
+	maxPreferred = 20
+	// churnShare of the preferred servers give way at each renewal.
+	churnShare = 0.2
+	// trials is how many fetches a newly drawn server gets to show its worth.
+	trials = 3
+)
 
 // Churn renews the preferred servers, if that is due. The worst give way to a
 // random draw, so that a lucky or patient few cannot hold their places for good.
@@ -25,7 +30,7 @@ func (b *Book) Churn(known func() []Peer) {
 	now := b.clock.Now()
 	peers = slices.DeleteFunc(peers, func(p Peer) bool { return b.peek(p.ID).demoted(now) })
 	incumbents := b.incumbents(peers)
-	places := int(math.Ceil(b.ChurnShare * float64(len(incumbents))))
+	places := int(math.Ceil(churnShare * float64(len(incumbents))))
 	for _, h := range b.peers {
 		h.Preferred, h.Trials = false, 0
 	}
@@ -78,5 +83,5 @@ func (b *Book) incumbents(peers []Peer) []Peer {
 	}
 	slices.SortFunc(others, byPrice)
 	all := slices.Concat(preferred, others)
-	return slices.SortedFunc(slices.Values(all[:min(len(all), b.Preferred)]), byPrice)
+	return slices.SortedFunc(slices.Values(all[:min(len(all), maxPreferred)]), byPrice)
 }

@@ -21,17 +21,24 @@ const (
 	Holding Verdict = "holding"
 )
 
-const maxEchoes = 16
+const (
+	// The app RTT is this quantile of the latest echoes.
+	rttQuantile, maxEchoes = 0.9, 16
+	// An echo is held when it passes the kernel's RTT by both of these.
+	holdingFactor, holdingMargin = 4, 250 * time.Millisecond
 
-func (b *Book) verdict(e gauge.Echo) Verdict {
+	farRTT = 150 * time.Millisecond
+)
+
+func verdictOn(e gauge.Echo) Verdict {
 	switch {
 	case e.KernelRTT == 0:
 		return Unknown
 	case e.Lossy:
 		return Lossy
-	case e.Idle.Seconds() > b.HoldingFactor*e.KernelRTT.Seconds() && e.Idle > e.KernelRTT+b.HoldingMargin:
+	case e.Idle.Seconds() > holdingFactor*e.KernelRTT.Seconds() && e.Idle > e.KernelRTT+holdingMargin:
 		return Holding
-	case e.KernelRTT >= b.FarRTT:
+	case e.KernelRTT >= farRTT:
 		return Far
 	}
 	return Clean
@@ -46,8 +53,8 @@ func (b *Book) Heard(p Peer, e gauge.Echo) {
 		}
 		h.Echoes = last(append(h.Echoes, rtt), maxEchoes)
 		sorted := slices.Sorted(slices.Values(h.Echoes))
-		h.AppRTT = sorted[int(math.Ceil(b.RTTQuantile*float64(len(sorted))))-1]
-		h.KernelRTT, h.Verdict = e.KernelRTT, b.verdict(e)
+		h.AppRTT = sorted[int(math.Ceil(rttQuantile*float64(len(sorted))))-1]
+		h.KernelRTT, h.Verdict = e.KernelRTT, verdictOn(e)
 		if h.Verdict != Holding {
 			h.Holds = 0
 			return

@@ -29,7 +29,6 @@ func transfer(size int, took time.Duration) gauge.Transfer {
 }
 
 func TestVerdicts(t *testing.T) {
-	b := New(Settings{}, clock.Real{})
 	for echo, want := range map[gauge.Echo]Verdict{
 		{KernelRTT: 10 * ms, Idle: 12 * ms}:               Clean,
 		{KernelRTT: 10 * ms, Idle: 250 * ms}:              Clean,
@@ -39,7 +38,7 @@ func TestVerdicts(t *testing.T) {
 		{KernelRTT: 300 * ms, Idle: 1300 * ms}:            Holding,
 		{RTT: 5 * time.Second, Idle: 5 * time.Second}:     Unknown,
 	} {
-		if got := b.verdict(echo); got != want {
+		if got := verdictOn(echo); got != want {
 			t.Errorf("%+v: got %v, want %v", echo, got, want)
 		}
 	}
