@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
+	"github.com/hv-edge/hv-edge/node/internal/member"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/rank"
 )
@@ -25,10 +26,6 @@ const (
 	// Dev needs next to no work, and accepts private addresses.
 	Dev Network = "dev"
 )
-
-// DefaultResponseVersion is the response envelope that the newest published
-// stock client reads.
-const DefaultResponseVersion = 1
 
 // Ranking tunes how peers are ranked by what they deliver. A zero field has its default.
 type Ranking struct {
@@ -66,7 +63,7 @@ type Config struct {
 	PostCacheBytes, FeedbackCacheBytes int64
 	// DisablePreviews stops the node from fetching web pages for clients.
 	DisablePreviews bool
-	// ResponseVersion is 1 or 2, or 0 for DefaultResponseVersion.
+	// ResponseVersion is 1 or 2. The default is 1, which the newest published stock client reads.
 	ResponseVersion int
 	// Version is the software version shown to peers: printable ASCII, up to 128 bytes.
 	Version string
@@ -76,9 +73,17 @@ type Config struct {
 	Logger *slog.Logger
 }
 
+// Defaults returns the values that zero fields stand for.
+func Defaults() Config {
+	return Config{
+		Network: Dev, ResponseVersion: int(envelope.V1), Ranking: Ranking(rank.DefaultTuning),
+		QuotaBytes: member.DefaultQuota, PostCacheBytes: member.DefaultPostCache, FeedbackCacheBytes: member.DefaultFeedbackCache,
+	}
+}
+
 func (c Config) withDefaults() Config {
-	c.Network = cmp.Or(c.Network, Dev)
-	c.ResponseVersion = cmp.Or(c.ResponseVersion, DefaultResponseVersion)
+	c.Network = cmp.Or(c.Network, Defaults().Network)
+	c.ResponseVersion = cmp.Or(c.ResponseVersion, Defaults().ResponseVersion)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	c.Address = netip.AddrPortFrom(c.Address.Addr().Unmap(), c.Address.Port())
 	c.Bootstrap = slices.Clone(c.Bootstrap)

@@ -32,10 +32,15 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
+// The sizes, in bytes, that stand in for zero.
 const (
-	defaultPostCache     = 128 << 20
-	defaultFeedbackCache = 32 << 20
-	defaultRound         = time.Minute
+	DefaultQuota         = 20 << 30
+	DefaultPostCache     = 128 << 20
+	DefaultFeedbackCache = 32 << 20
+)
+
+const (
+	defaultRound = time.Minute
 
 	tidyEvery = time.Minute
 	saveEvery = 15 * time.Minute
@@ -96,8 +101,8 @@ func New(config Config) *Member {
 	m.Keeper = content.New(content.Config{
 		Rules: config.Rules, Clock: config.Clock, Identity: own, Self: self, Logger: config.Logger,
 		Table: table, Hear: m.Overlay.Hear, Store: config.State.Store, Trending: trending.New(config.Clock),
-		PostCache:     demand.New(cmp.Or(config.PostCacheBytes, defaultPostCache), config.Clock),
-		FeedbackCache: demand.New(cmp.Or(config.FeedbackCacheBytes, defaultFeedbackCache), config.Clock),
+		PostCache:     demand.New(cmp.Or(config.PostCacheBytes, DefaultPostCache), config.Clock),
+		FeedbackCache: demand.New(cmp.Or(config.FeedbackCacheBytes, DefaultFeedbackCache), config.Clock),
 	})
 	m.Stats = &stats.Reporter{
 		Clock: config.Clock, Bits: config.Rules.RequestBits + statsExtra, Identity: own, Self: self,

@@ -12,10 +12,7 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/store"
 )
 
-const (
-	defaultQuota   = 20 << 30
-	replayCapacity = 1 << 20
-)
+const replayCapacity = 1 << 20
 
 // StateConfig says where a node keeps its state.
 type StateConfig struct {
@@ -37,7 +34,7 @@ type State struct {
 
 // OpenState opens the files. The store's lock guards the others.
 func OpenState(config StateConfig) (_ *State, err error) {
-	s := &State{Quota: cmp.Or(config.Quota, defaultQuota)}
+	s := &State{Quota: cmp.Or(config.Quota, DefaultQuota)}
 	s.Store, err = store.Open(store.Config{Path: filepath.Join(config.Dir, "store.db"), Quota: s.Quota, NoSync: config.Volatile})
 	if err != nil {
 		return nil, fmt.Errorf("post store: %w", err)

@@ -16,6 +16,9 @@ type Tuning struct {
 	ChurnEvery  time.Duration // also how long a demotion lasts
 }
 
+// DefaultTuning stands in for zero fields.
+var DefaultTuning = Tuning{Persistence: 3, RateFloor: 32 << 10, Patience: time.Second, ChurnEvery: time.Hour}
+
 // Check refuses what cannot work.
 func (t Tuning) Check() error {
 	if t.Persistence < 0 || t.Persistence > maxPersistence || t.RateFloor < 0 || t.Patience < 0 || t.ChurnEvery < 0 {
@@ -37,10 +40,10 @@ type Settings struct {
 }
 
 func (s Settings) withDefaults() Settings {
-	s.Persistence = cmp.Or(s.Persistence, 3)
-	s.RateFloor = cmp.Or(s.RateFloor, 32<<10)
-	s.Patience = cmp.Or(s.Patience, time.Second)
-	s.ChurnEvery = cmp.Or(s.ChurnEvery, time.Hour)
+	s.Persistence = cmp.Or(s.Persistence, DefaultTuning.Persistence)
+	s.RateFloor = cmp.Or(s.RateFloor, DefaultTuning.RateFloor)
+	s.Patience = cmp.Or(s.Patience, DefaultTuning.Patience)
+	s.ChurnEvery = cmp.Or(s.ChurnEvery, DefaultTuning.ChurnEvery)
 	s.Length = cmp.Or(s.Length, time.Second)
 	s.Spacing = cmp.Or(s.Spacing, 50*time.Millisecond)
 	s.Hedges = cmp.Or(s.Hedges, 16)

@@ -64,7 +64,7 @@ func Load(path string, flags ...Flag) (*Config, error) {
 			PinDir:   defaultPinDir(),
 			Networks: map[netip.Prefix]edge.Limits{},
 		},
-		Node: defaultNode(), Discover: discover.Defaults(),
+		Node: node.Defaults(), Discover: discover.Defaults(),
 	}
 	// The profile comes before the limits that it presets, and those before the networks that inherit them.
 	var mistakes []error

@@ -15,14 +15,6 @@ import (
 
 const mebibyte = 1 << 20
 
-func defaultNode() node.Config {
-	return node.Config{
-		Network: node.Dev, ResponseVersion: node.DefaultResponseVersion,
-		Ranking:    node.Ranking{Persistence: 3, RateFloor: 32 << 10, Patience: time.Second, ChurnEvery: time.Hour},
-		QuotaBytes: 20 << 30, PostCacheBytes: 128 * mebibyte, FeedbackCacheBytes: 32 * mebibyte,
-	}
-}
-
 func (c *Config) nodeSection() section {
 	n := &c.Node
 	return section{"node", []setting{
