@@ -9,7 +9,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"strings"
 	"syscall"
 
@@ -111,18 +110,4 @@ func group(use, short string, members ...*cobra.Command) *cobra.Command {
 	command.Example = strings.Join(examples, "\n")
 	command.AddCommand(members...)
 	return command
-}
-
-func defaultStateDir() string {
-	if dir := os.Getenv("HV_EDGE_STATE_DIR"); dir != "" {
-		return dir
-	}
-	home, err := os.UserHomeDir()
-	if os.Geteuid() == 0 || err != nil {
-		return "/var/lib/hv-edge"
-	}
-	if dir := os.Getenv("XDG_STATE_HOME"); dir != "" {
-		return filepath.Join(dir, "hv-edge")
-	}
-	return filepath.Join(home, ".local", "state", "hv-edge")
 }

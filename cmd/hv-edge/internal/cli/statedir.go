@@ -13,6 +13,22 @@ import (
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/socket"
 )
 
+func defaultStateDir() string {
+	if dir := os.Getenv("HV_EDGE_STATE_DIR"); dir != "" {
+		return dir
+	}
+	home, err := os.UserHomeDir()
+	if os.Geteuid() == 0 || err != nil {
+		return service.StateDir
+	}
+	if dir := os.Getenv("XDG_STATE_HOME"); dir != "" {
+		return filepath.Join(dir, "hv-edge")
+	}
+	return stateDirUnder(home)
+}
+
+func stateDirUnder(home string) string { return filepath.Join(home, ".local", "state", "hv-edge") }
+
 // keepOwnFiles are the commands that store something in the state directory themselves.
 var keepOwnFiles = []string{"run", "cleanup", "identity", "client"}
 
@@ -39,7 +55,7 @@ func chooseStateDir(command, usual, services string) string {
 		if err != nil {
 			home = "/root"
 		}
-		return filepath.Join(home, ".local", "state", "hv-edge")
+		return stateDirUnder(home)
 	}
 	return usual
 }
