@@ -11,7 +11,6 @@ import (
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/socket"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/units"
-	"github.com/hv-edge/hv-edge/edge"
 	"github.com/hv-edge/hv-edge/edge/control"
 )
 
@@ -66,10 +65,7 @@ APP that of the client's TLS handshake, in milliseconds.
 			return show(a, conns, func() { a.printConns(conns, len(conns)) })
 		},
 	})
-	command.Flags().Func("within", "only peers inside this `prefix`", func(text string) (err error) {
-		within, err = edge.ParsePrefix(text)
-		return err
-	})
+	addWithin(command, &within, "peers")
 	command.Flags().StringSliceVar(&wanted, "verdict", nil, "only these `verdicts`")
 	command.Flags().StringVar(&order, "sort", "remote", "sort by `column`: remote, age, kernel, app, retransmits or verdict")
 	return command

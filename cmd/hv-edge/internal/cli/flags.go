@@ -119,6 +119,13 @@ func parseFor(text string) (time.Duration, error) {
 	return d, nil
 }
 
+func addWithin(command *cobra.Command, within *netip.Prefix, what string) {
+	command.Flags().Func("within", "only "+what+" inside this `prefix`", func(text string) (err error) {
+		*within, err = edge.ParsePrefix(text)
+		return err
+	})
+}
+
 // selection is the --within and --origin flags.
 type selection struct {
 	within netip.Prefix
@@ -126,10 +133,7 @@ type selection struct {
 }
 
 func (s *selection) addFlags(command *cobra.Command) {
-	command.Flags().Func("within", "only bans inside this `prefix`", func(text string) (err error) {
-		s.within, err = edge.ParsePrefix(text)
-		return err
-	})
+	addWithin(command, &s.within, "bans")
 	command.Flags().Func("origin", "only bans of this `origin`: auto, manual, list, ipset or remote", func(text string) error {
 		if s.origin = text; !slices.Contains(origins, text) {
 			return errors.New("use " + strings.Join(origins, ", "))

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -98,4 +100,26 @@ func timeLeft(now time.Time, expires *time.Time) string {
 		return "forever"
 	}
 	return units.Rough(max(time.Second, expires.Sub(now.Truncate(time.Second))))
+}
+
+func list[T any](items []T, ifEmpty string) string {
+	if len(items) == 0 {
+		return ifEmpty
+	}
+	texts := make([]string, len(items))
+	for i, item := range items {
+		texts[i] = fmt.Sprint(item)
+	}
+	return strings.Join(texts, ", ")
+}
+
+// tally reads like "2 auto, 1 manual".
+func tally(counts map[string]int) string {
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		if n := counts[name]; n > 0 {
+			parts = append(parts, figure(n)+" "+name)
+		}
+	}
+	return list(parts, "none")
 }

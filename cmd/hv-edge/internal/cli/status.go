@@ -65,7 +65,11 @@ func (a *app) printSummary(s daemon.Status) {
 	if s.Mode.Name != "normal" {
 		t.add("Mode", describeMode(s.Mode))
 	}
-	t.add("Listening on", list(s.Listen, "")+map[bool]string{true: ", TCP and QUIC"}[s.HTTP3])
+	listening := list(s.Listen, "")
+	if s.HTTP3 {
+		listening += ", TCP and QUIC"
+	}
+	t.add("Listening on", listening)
 	t.add("Certificate", describeCertificate(s.Certificate))
 	if len(s.Watched) > 0 {
 		t.add("Watching", "port "+list(s.Watched, ""))
@@ -92,6 +96,22 @@ func (a *app) printSummary(s daemon.Status) {
 	t.write(a.out)
 }
 
+func describeCertificate(c control.Certificate) string {
+	const minute = "2006-01-02 15:04 MST"
+	text := c.Origin
+	if c.Origin != "self-signed" {
+		text += fmt.Sprintf(", for %s, until %s", strings.Join(c.Names, " "), c.Expires.Local().Format(minute))
+	}
+	switch {
+	case c.NextOrder == nil:
+		return text
+	case c.NextOrder.Before(time.Now()):
+		return text + "; ordering now"
+	default:
+		return text + "; next order at " + c.NextOrder.Local().Format(minute)
+	}
+}
+
 func describeSharing(s *control.Share) string {
 	text := fmt.Sprintf("as %s in the bucket %s", s.Host, s.Bucket)
 	if !s.Connected {
@@ -116,17 +136,6 @@ func describeBans(s daemon.Status) string {
 	default:
 		return text + "; they cover these ports: " + list(s.Ports, "none")
 	}
-}
-
-// tally reads like "2 auto, 1 manual".
-func tally(byOrigin map[string]int) string {
-	var parts []string
-	for _, origin := range slices.Sorted(maps.Keys(byOrigin)) {
-		if n := byOrigin[origin]; n > 0 {
-			parts = append(parts, figure(n)+" "+origin)
-		}
-	}
-	return list(parts, "none")
 }
 
 func (a *app) printLayers(s daemon.Status) {
@@ -180,15 +189,4 @@ func (a *app) printTables(s daemon.Status) {
 		t.add(strings.ReplaceAll(name, "_", " "), figure(s.Tables[name].Used), figure(s.Tables[name].Limit))
 	}
 	t.write(a.out)
-}
-
-func list[T any](items []T, ifEmpty string) string {
-	if len(items) == 0 {
-		return ifEmpty
-	}
-	texts := make([]string, len(items))
-	for i, item := range items {
-		texts[i] = fmt.Sprint(item)
-	}
-	return strings.Join(texts, ", ")
 }
