@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/service"
 )
 
@@ -56,7 +57,7 @@ func (a *app) settle(command *cobra.Command, c *choices, mayAsk bool) error {
 		return nil
 	}
 	var err error
-	c.AgreeTerms, err = ask("Get a certificate from Let's Encrypt, and agree to its terms?\n"+service.Terms, "--accept-terms or --accept-terms=false")
+	c.AgreeTerms, err = ask("Get a certificate from Let's Encrypt, and agree to its terms?\n"+config.LetsEncryptTerms, "--accept-terms or --accept-terms=false")
 	return err
 }
 

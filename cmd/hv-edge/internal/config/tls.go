@@ -10,6 +10,9 @@ import (
 	"github.com/hv-edge/hv-edge/edge"
 )
 
+// LetsEncryptTerms is where the default certificate authority publishes its terms.
+const LetsEncryptTerms = "https://letsencrypt.org/repository/"
+
 const (
 	letsEncrypt          = "https://acme-v02.api.letsencrypt.org/directory"
 	mostCertificateNames = 25
@@ -47,7 +50,7 @@ func (c *Config) checkTLS() error {
 	case !t.ACME.AgreeTerms:
 		terms := "the authority's terms"
 		if t.ACME.Directory == letsEncrypt {
-			terms = "Let's Encrypt's terms, at https://letsencrypt.org/repository/"
+			terms = "Let's Encrypt's terms, at " + LetsEncryptTerms
 		}
 		return fmt.Errorf("tls.acme_for needs acme_agree_terms = true, which agrees to %s", terms)
 	}

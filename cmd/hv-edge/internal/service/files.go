@@ -12,9 +12,6 @@ import (
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
 )
 
-// Terms is where the default certificate authority publishes its terms.
-const Terms = "https://letsencrypt.org/repository/"
-
 // Settings are the choices in a new configuration.
 type Settings struct {
 	Listen   []string
@@ -31,7 +28,7 @@ type Settings struct {
 var files embed.FS
 
 var templates = template.Must(template.New("").Funcs(template.FuncMap{
-	"terms": func() string { return Terms },
+	"terms": func() string { return config.LetsEncryptTerms },
 	// JSON's strings and arrays are also TOML's.
 	"toml": func(value any) (string, error) {
 		text, err := json.Marshal(value)
