@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/hv-edge/hv-edge/edge/control"
 	"github.com/hv-edge/hv-edge/edge/internal/address"
 	"github.com/hv-edge/hv-edge/edge/internal/certs"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
@@ -42,8 +43,8 @@ type Config struct {
 
 	// HTTP3 serves QUIC on the same ports. It is ignored with ProxyProtocol.
 	HTTP3 bool
-	// Mode is normal, observe or attack. Empty is normal.
-	Mode string
+	// Mode is the one at start. Empty is normal.
+	Mode control.ModeName
 
 	Limits Limits
 	// Networks replaces Limits for addresses in these prefixes. The longest match wins.

@@ -22,6 +22,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hv-edge/hv-edge/edge/control"
 	"github.com/hv-edge/hv-edge/edge/internal/address"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/edge/internal/certs"
@@ -82,7 +83,7 @@ func Open(config Config) (_ *Edge, err error) {
 	host := e.config.Host
 	e.notes.Store(&notes)
 	e.limits = limits.NewLive(host, config.Limits, config.Networks)
-	mode, err := parseMode(cmp.Or(config.Mode, guard.Normal.String()))
+	mode, err := parseMode(cmp.Or(config.Mode, control.Normal))
 	if err != nil {
 		return nil, err
 	}

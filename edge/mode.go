@@ -18,8 +18,8 @@ type modes struct {
 	validating bool
 }
 
-func parseMode(name string) (guard.Mode, error) {
-	mode, ok := guard.ParseMode(name)
+func parseMode(name control.ModeName) (guard.Mode, error) {
+	mode, ok := guard.ParseMode(string(name))
 	if !ok {
 		return mode, refusef("unknown mode %.40q: use normal, observe or attack", name)
 	}
@@ -74,9 +74,9 @@ func (e *Edge) mode(now time.Time) control.Mode {
 	m := &e.modes
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	mode := control.Mode{Name: e.guard.Mode().String(), Until: expiry(now, m.until)}
+	mode := control.Mode{Name: control.ModeName(e.guard.Mode().String()), Until: expiry(now, m.until)}
 	if mode.Until != nil {
-		mode.Then = m.standing.String()
+		mode.Then = control.ModeName(m.standing.String())
 	}
 	return mode
 }

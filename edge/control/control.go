@@ -187,21 +187,6 @@ type Counter struct {
 	PerSecond float64 `json:"per_second"`
 }
 
-// ModeRequest switches to normal, observe or attack.
-type ModeRequest struct {
-	Mode string `json:"mode"`
-	// For is zero to stay in that mode until the daemon stops.
-	For time.Duration `json:"for_ns"`
-}
-
-// Mode is the mode in force.
-type Mode struct {
-	Name string `json:"name"`
-	// Until, if set, is when the mode called Then takes over.
-	Until *time.Time `json:"until"`
-	Then  string     `json:"then,omitzero"`
-}
-
 // Conn is a live connection. A round trip that has not been measured is nil.
 type Conn struct {
 	Remote netip.AddrPort `json:"remote"`

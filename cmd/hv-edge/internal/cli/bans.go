@@ -70,7 +70,7 @@ func (a *app) bansCommand() *cobra.Command {
 				if listed := status.Bans["list"]; listed > 0 && only == (selection{}) {
 					a.say("The block lists hold %s more: see \"hv-edge lists show\".", figure(listed))
 				}
-				if err == nil && status.Mode.Name == "observe" {
+				if err == nil && status.Mode.Name == control.Observe {
 					a.say("%s", observingNote)
 				}
 			})

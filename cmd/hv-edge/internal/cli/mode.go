@@ -12,10 +12,10 @@ import (
 
 const observingNote = "The mode is observe, so nothing is dropped or refused."
 
-var modeMeanings = map[string]string{
-	"normal":  "limits and bans are enforced",
-	"observe": "everything is decided and reported, but nothing is dropped",
-	"attack":  "every limit on strangers is tightened",
+var modeMeanings = map[control.ModeName]string{
+	control.Normal:  "limits and bans are enforced",
+	control.Observe: "everything is decided and reported, but nothing is dropped",
+	control.Attack:  "every limit on strangers is tightened",
 }
 
 func (a *app) modeCommand() *cobra.Command {
@@ -45,14 +45,14 @@ Bans made while observing take effect when observing ends. To discard them, run
 			}
 			mode := before.Mode
 			if len(args) == 1 {
-				request := control.ModeRequest{Mode: args[0], For: duration}
+				request := control.ModeRequest{Mode: control.ModeName(args[0]), For: duration}
 				if mode, err = socket.Post[control.Mode](command.Context(), a.stateDir, control.RouteSetMode, request); err != nil {
 					return err
 				}
 			}
 			return show(a, mode, func() {
 				a.say("Mode %s.", describeMode(mode))
-				if n := before.Bans["auto"]; n > 0 && before.Mode.Name == "observe" && mode.Name != "observe" {
+				if n := before.Bans["auto"]; n > 0 && before.Mode.Name == control.Observe && mode.Name != control.Observe {
 					a.say("Now in force: %s. \"hv-edge unban --origin auto\" lifts them.", counted(n, "automatic ban"))
 				}
 			})

@@ -62,7 +62,7 @@ func (a *app) printSummary(s daemon.Status) {
 	for _, problem := range s.Problems {
 		t.add("Problem", problem)
 	}
-	if s.Mode.Name != "normal" {
+	if s.Mode.Name != control.Normal {
 		t.add("Mode", describeMode(s.Mode))
 	}
 	listening := list(s.Listen, "")
@@ -140,7 +140,7 @@ func describeBans(s daemon.Status) string {
 
 func (a *app) printLayers(s daemon.Status) {
 	on := "on"
-	if s.Mode.Name == "observe" {
+	if s.Mode.Name == control.Observe {
 		on = "observing"
 	}
 	t := newTable("LAYER", "STATE", ">ENTRIES", ">DROPPED", ">REPAIRS", "DETAIL")

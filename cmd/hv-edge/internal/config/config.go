@@ -15,6 +15,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/discover"
 	"github.com/hv-edge/hv-edge/edge"
+	"github.com/hv-edge/hv-edge/edge/control"
 	"github.com/hv-edge/hv-edge/node"
 )
 
@@ -58,7 +59,7 @@ func Load(path string, flags ...Flag) (*Config, error) {
 		Edge: edge.Config{
 			Share:  defaultShare(),
 			Listen: []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:8443")},
-			HTTP3:  true, Mode: "normal", TLS: defaultTLS(),
+			HTTP3:  true, Mode: control.Normal, TLS: defaultTLS(),
 			Watch:    edge.Watch{Every: 500 * time.Millisecond, Ipset: "hashiverse_ddos_blacklist"},
 			KeepOpen: []uint16{22},
 			PinDir:   defaultPinDir(),

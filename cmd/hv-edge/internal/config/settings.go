@@ -7,6 +7,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/units"
 	"github.com/hv-edge/hv-edge/edge"
+	"github.com/hv-edge/hv-edge/edge/control"
 	"github.com/hv-edge/hv-edge/node"
 )
 
@@ -56,7 +57,7 @@ func (c *Config) sections() []section {
 			{"http3", boolean.at(&e.HTTP3), "serve QUIC on the same ports"},
 			{"proxy_protocol", boolean.at(&e.ProxyProtocol), "admit only trusted proxies, which send a PROXY header"},
 			{"forwarded_for", boolean.at(&e.ForwardedFor), "believe a trusted proxy's X-Forwarded-For"},
-			{"mode", choice("normal", "observe", "attack").at(&e.Mode), "the mode at start: normal, observe or attack"},
+			{"mode", choice(control.Normal, control.Observe, control.Attack).at(&e.Mode), "the mode at start: normal, observe or attack"},
 			{"metrics", metricsAddress.at(&c.Metrics), "where to serve Prometheus metrics; empty is off"},
 			{"log_format", choice("text", "json").at(&c.LogFormat), "text or json"},
 			{"network", choice(node.Dev, node.Main).at(&n.Network), "the Hashiverse network: dev or main"},

@@ -59,8 +59,8 @@ func one(yes bool) float64 {
 func (e emitter) edge(s control.Status) {
 	e.gauge("healthy", "1 unless status reports a problem.", one(s.Healthy))
 	e.gauge("certificate_expiry_timestamp_seconds", "When the certificate being served expires.", float64(s.Certificate.Expires.Unix()))
-	for _, mode := range []string{"normal", "observe", "attack"} {
-		e.gauge("mode", "1 for the mode in force.", one(s.Mode.Name == mode), "mode", mode)
+	for _, mode := range []control.ModeName{control.Normal, control.Observe, control.Attack} {
+		e.gauge("mode", "1 for the mode in force.", one(s.Mode.Name == mode), "mode", string(mode))
 	}
 	for origin, n := range s.Bans {
 		e.gauge("bans", "Running bans.", float64(n), "origin", origin)
