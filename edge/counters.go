@@ -1,0 +1,82 @@
+package edge
+
+import (
+	"math"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hv-edge/hv-edge/edge/control"
+	"github.com/hv-edge/hv-edge/edge/internal/guard"
+)
+
+// totals returns every counter by name.
+func (e *Edge) totals() map[string]uint64 {
+	counts, front := e.guard.Usage().Counts, &e.front.Counters
+	_, destroyed := e.watcher.Usage()
+	totals := map[string]uint64{
+		"admitted":              counts.Verdicts[guard.Admit],
+		"refused":               front.HandshakesRefused.Load() + front.ProxyRefused.Load(),
+		"refused_handshakes":    front.HandshakesRefused.Load(),
+		"refused_proxy":         front.ProxyRefused.Load(),
+		"shed":                  front.Shed.Load(),
+		"destroyed":             destroyed,
+		"quic_retries":          front.Retries.Load(),
+		"over_budget_datagrams": e.datagrams.Usage().Dropped,
+
+		"requests":             front.Requests.Load(),
+		"requests_paid":        front.Paid.Load(),
+		"requests_delayed":     front.Delayed.Load(),
+		"requests_limited":     front.Limited.Load(),
+		"requests_over_budget": front.OverBudget.Load(),
+
+		"offences":        front.Offences.Load(),
+		"waived":          front.Waived.Load(),
+		"bans":            counts.Bans,
+		"bans_unrecorded": counts.Unrecorded,
+	}
+	for verdict := guard.Admit + 1; verdict < guard.VerdictCount; verdict++ {
+		totals["refused"] += counts.Verdicts[verdict]
+		totals["refused_"+strings.ReplaceAll(verdict.String(), "-", "_")] = counts.Verdicts[verdict]
+	}
+	for _, l := range e.mirror.layers() {
+		totals["dropped_packets"] += l.DroppedPackets
+		totals["over_budget_datagrams"] += l.DroppedDatagrams
+		totals["over_budget_syns"] += l.DroppedSYNs
+		totals["would_drop"] += l.WouldDrop
+	}
+	totals["over_budget"] = totals["over_budget_datagrams"] + totals["over_budget_syns"]
+	return totals
+}
+
+const rateSamples = 10
+
+// rates turns totals, sampled once a second, into recent rates.
+type rates struct {
+	mu      sync.Mutex
+	samples []sample
+}
+
+type sample struct {
+	at     time.Time
+	totals map[string]uint64
+}
+
+func (r *rates) sample(now time.Time, totals map[string]uint64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.samples = append(r.samples[max(0, len(r.samples)-rateSamples+1):], sample{now, totals})
+}
+
+func (r *rates) counters(now time.Time, totals map[string]uint64) map[string]control.Counter {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	oldest := r.samples[0]
+	seconds := max(1, now.Sub(oldest.at).Seconds())
+	counters := make(map[string]control.Counter, len(totals))
+	for name, total := range totals {
+		perSecond := float64(total-min(total, oldest.totals[name])) / seconds
+		counters[name] = control.Counter{Total: total, PerSecond: math.Round(perSecond*10) / 10}
+	}
+	return counters
+}
