@@ -16,7 +16,6 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/feedback"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/post"
-	"github.com/hv-edge/hv-edge/node/internal/roster"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -27,7 +26,7 @@ func TestPostReachesThreeResponsibleServers(t *testing.T) {
 		_, placements := r.post(alice, text)
 		r.equal("timelines", len(placements), 3)
 		for _, placed := range placements {
-			r.equal("holders", r.holders(placed.Location, 1), roster.Copies)
+			r.equal("holders", r.holders(placed.Location, 1), bucket.Copies)
 			r.want(r.read(bob, placed.Location), text)
 			r.want(r.read(alice, placed.Location), text) // though her copy is from before the post
 		}

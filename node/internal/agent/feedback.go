@@ -112,7 +112,7 @@ func (a *Agent) React(ctx context.Context, l bucket.Location, key feedback.Key) 
 		if answer.Accepted {
 			copies++
 		}
-		return copies == roster.Copies, nil
+		return copies == bucket.Copies, nil
 	})
 	if copies > 0 {
 		return copies, nil

@@ -30,9 +30,6 @@ const (
 	shelfBytes  = 64 << 20
 	entryWeight = 32 << 10 // added to each, which bounds their number
 
-	// originSlack is how many bits farther than the responsible servers a cached
-	// bundle's originator may be, and still count as one of them.
-	originSlack = 2
 	// cachedLife is how long caches keep a bundle that may still change.
 	cachedLife = 5 * time.Minute
 	// maxCached is how many of one answer's cached bundles are looked at.
@@ -190,7 +187,7 @@ func (h *haul[B]) keep(r *replica[B], from *roster.Peer) {
 	h.replicas = slices.DeleteFunc(h.replicas, func(held *replica[B]) bool { return held.origin == r.origin })
 	h.replicas = append(h.replicas, r)
 	// Any server can sign a bundle or replay an old one, so those must not end the walk.
-	if r.stale || r.holder == nil && wire.Agreement(r.origin, h.location.ID) < h.roster.Frontier(h.location.ID)-originSlack {
+	if r.stale || r.holder == nil && wire.Agreement(r.origin, h.location.ID) < h.roster.Frontier(h.location.ID)-bucket.OriginSlack {
 		return
 	}
 	if agreement := wire.Agreement(from.Record.ID, h.location.ID); len(h.origins) == 0 || agreement < h.reach {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/gauge"
 	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/rank"
@@ -137,7 +138,7 @@ func (r *race[B]) wantsMore() bool {
 			}
 		}
 	}
-	return expected < roster.Copies && r.bytes < maxHaul
+	return expected < bucket.Copies && r.bytes < maxHaul
 }
 
 // holdHedges takes or returns slots until it holds n, and reports whether it does.
@@ -162,14 +163,14 @@ func (r *race[B]) awaits(f *flight) bool {
 	case !r.settled():
 		return true
 	case !r.keeps(id) || slices.Contains(r.origins, id):
-		return !f.late && r.delivered() < roster.Copies
+		return !f.late && r.delivered() < bucket.Copies
 	case !f.late:
 		return true
 	case r.ranks.Demoted(id), r.critical && time.Since(f.started) > r.limit:
 		return false
 	}
 	// It may hold a post that the others lack, the likelier the fewer they are.
-	missing := max(1, roster.Copies-r.delivered())
+	missing := max(1, bucket.Copies-r.delivered())
 	return time.Since(f.started) < time.Duration(missing)*r.ranks.Patience
 }
 

@@ -252,7 +252,7 @@ func TestFarOriginatorsDoNotEndAWalk(t *testing.T) {
 		nodetest.Must(r, a.join(r.Context()))
 		// The location lies beside three servers that the roster knows.
 		h := &haul[*bundle.Bundle]{Agent: a}
-		for a.roster.Frontier(h.location.ID) <= originSlack {
+		for a.roster.Frontier(h.location.ID) <= bucket.OriginSlack {
 			a.roster.Offer(membertest.NewRecord(membertest.NewIdentity(r), "10.1.1.1:1"))
 		}
 		from := a.roster.Peers()[0]

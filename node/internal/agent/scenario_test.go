@@ -269,7 +269,7 @@ func TestLoserIsCancelled(t *testing.T) {
 		s.half = new(byte(0))
 		loris := s.cast(nearLine, slowLoris)
 		s.half = new(byte(1))
-		for range roster.Copies {
+		for range bucket.Copies {
 			s.cast(nearLine, conduct{})
 		}
 		items := slices.DeleteFunc(s.publish(40, small), func(l bucket.Location) bool { return l.ID[0] < 0x80 })[:1]

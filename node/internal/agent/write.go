@@ -156,7 +156,7 @@ func (a *Agent) submit(ctx context.Context, d draft, l bucket.Location) (servers
 			}
 		}
 		refusal = cmp.Or(err, refusal)
-		return len(servers) == roster.Copies, err
+		return len(servers) == bucket.Copies, err
 	})
 	if len(servers) > 0 {
 		return servers, nil

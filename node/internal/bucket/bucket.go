@@ -15,6 +15,13 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
+const (
+	// Copies is how many servers are responsible for a bucket, ties aside.
+	Copies = 3
+	// OriginSlack is how many bits farther than those a bundle's originator may be, and still speak for the bucket.
+	OriginSlack = 2
+)
+
 // Type says what a timeline's base id stands for.
 type Type uint8
 

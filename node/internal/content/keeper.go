@@ -32,14 +32,8 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
-const (
-	// replicas is how many servers are responsible for a location, ties apart.
-	replicas = 3
-	// originSlack is how many bits farther than those a bundle's originator may be.
-	originSlack = 2
-	// diskRest is how long after a full disk no writes are invited.
-	diskRest = 30 * time.Second
-)
+// diskRest is how long after a full disk no writes are invited.
+const diskRest = 30 * time.Second
 
 // Config is all that a Keeper needs.
 type Config struct {
@@ -133,7 +127,7 @@ func (k *Keeper) checkToken(c *call, t token.Token) error {
 
 // nearest returns the servers responsible for a location, and whether this is one.
 func (k *Keeper) nearest(c *call, location wire.Hash) (nearest codec.Peers, responsible bool) {
-	nearest = k.Table.Nearest(location, replicas, c.self)
+	nearest = k.Table.Nearest(location, bucket.Copies, c.self)
 	responsible = slices.ContainsFunc(nearest, func(r peer.Record) bool { return r.ID == c.self.ID })
 	return nearest[:min(len(nearest), codec.MaxPeers)], responsible
 }
@@ -141,8 +135,8 @@ func (k *Keeper) nearest(c *call, location wire.Hash) (nearest codec.Peers, resp
 // couldHold reports whether a server is near enough to a location to speak for it.
 func (k *Keeper) couldHold(c *call, location, originator wire.Hash) bool {
 	nearest, _ := k.nearest(c, location)
-	return len(nearest) < replicas ||
-		wire.Agreement(location, originator) >= wire.Agreement(location, nearest[replicas-1].ID)-originSlack
+	return len(nearest) < bucket.Copies ||
+		wire.Agreement(location, originator) >= wire.Agreement(location, nearest[bucket.Copies-1].ID)-bucket.OriginSlack
 }
 
 // DiskFull reports whether a write has lately failed for lack of space.

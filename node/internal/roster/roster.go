@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/memo"
 	"github.com/hv-edge/hv-edge/node/internal/network"
@@ -22,8 +23,6 @@ import (
 const (
 	// MaxPeers bounds the roster.
 	MaxPeers = 1024
-	// Copies is how many servers hold each bucket, ties aside.
-	Copies = 3
 	// Other servers go on naming a dead one, so it is ignored for a while.
 	shunFor = 2 * time.Minute
 )
@@ -128,23 +127,23 @@ func (r *Roster) Peers() []*Peer {
 func (r *Roster) Frontier(location wire.Hash) int { return frontier(r.Peers(), location) }
 
 // Keepers returns the servers that a location's posts are written to: the
-// nearest Copies, and among ties the highest ids, as stock clients choose.
+// nearest bucket.Copies, and among ties the highest ids, as stock clients choose.
 func (r *Roster) Keepers(location wire.Hash) []wire.Hash {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	keepers := make([]wire.Hash, 0, Copies+1)
+	keepers := make([]wire.Hash, 0, bucket.Copies+1)
 	for id := range r.peers {
 		i, _ := slices.BinarySearchFunc(keepers, id, func(a, b wire.Hash) int {
 			return cmp.Or(cmp.Compare(wire.Agreement(b, location), wire.Agreement(a, location)), bytes.Compare(b[:], a[:]))
 		})
 		keepers = slices.Insert(keepers, i, id)
-		keepers = keepers[:min(len(keepers), Copies)]
+		keepers = keepers[:min(len(keepers), bucket.Copies)]
 	}
 	return keepers
 }
 
 func frontier(peers []*Peer, location wire.Hash) int {
-	if len(peers) < Copies {
+	if len(peers) < bucket.Copies {
 		return 0
 	}
 	agreements := make([]int, len(peers))
@@ -152,5 +151,5 @@ func frontier(peers []*Peer, location wire.Hash) int {
 		agreements[i] = wire.Agreement(p.Record.ID, location)
 	}
 	slices.Sort(agreements)
-	return agreements[len(peers)-Copies]
+	return agreements[len(peers)-bucket.Copies]
 }

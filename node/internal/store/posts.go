@@ -9,6 +9,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/hv-edge/hv-edge/node/internal/codec"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -19,7 +20,7 @@ const (
 	overflowBytes = 3 << 20
 
 	// MaxPosts is what a bundle's header can count.
-	MaxPosts = 255
+	MaxPosts = codec.MaxList
 	// MaxBytes keeps a location's posts well within one response.
 	MaxBytes = 8 << 20
 )
