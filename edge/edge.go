@@ -111,6 +111,7 @@ func Open(config Config) (_ *Edge, err error) {
 	if e.sharing, err = e.openSharing(now, db, stored.Shared); err != nil {
 		return nil, err
 	}
+	e.sharing.setObserving(mode == guard.Observe)
 	e.guard.SetMode(mode)
 	e.modes.standing = mode
 	e.datagrams, e.watcher = datagram.New(now, e.limits, e.guard), watch.New(e.guard, e.journal)

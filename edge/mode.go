@@ -56,6 +56,7 @@ func (e *Edge) endTimedMode(now time.Time) {
 
 func (e *Edge) applyMode(mode guard.Mode) error {
 	e.config.Logger.Info("mode changed", "from", e.guard.Mode(), "to", mode)
+	e.sharing.setObserving(mode == guard.Observe)
 	e.guard.SetMode(mode)
 	defer e.front.CloseBarred()
 	return e.mirrorMode()

@@ -77,6 +77,13 @@ func (s *sharing) run(ctx context.Context, sweepEvery time.Duration) {
 	tasks.Wait()
 }
 
+// setObserving keeps a host that drops no one from having the others drop for it.
+func (s *sharing) setObserving(observing bool) {
+	if s != nil {
+		s.changes.Add(s.replica.SetObserving(time.Now(), observing)...)
+	}
+}
+
 func (s *sharing) setCaps(caps share.Caps) {
 	s.replica.SetCaps(time.Now(), caps)
 	// What the old caps refused was never kept, so the bucket is read again.

@@ -153,6 +153,14 @@ func TestThreeHostsShareOneBanTable(t *testing.T) {
 	if table := b.do("bans"); !strings.Contains(table, "remote:a") {
 		t.Errorf("the table does not say who made the ban:\n%s", table)
 	}
+
+	// An observer's automatic bans stay its own.
+	shared := describeBans(b)
+	a.do("mode observe")
+	b.comesToHold("")
+	a.do("mode normal")
+	b.comesToHold(shared)
+
 	a.do("unban --origin auto")
 	a.do("ban 203.0.113.1 203.0.113.2 198.18.0.0/16 --for forever")
 	c.comesToHold("203.0.113.1/32=a 203.0.113.2/32=a")

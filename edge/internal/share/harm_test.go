@@ -8,6 +8,9 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/hv-edge/hv-edge/edge/internal/bans"
+	"github.com/hv-edge/hv-edge/edge/internal/limits"
 )
 
 func nth(i int) netip.Prefix {
@@ -123,4 +126,23 @@ func TestABanLiftedBeforeOrDuringCatchUpIsNotEnforced(t *testing.T) {
 	b.expect(time.Now(), abuser, "")
 	b.expect(time.Now(), nth(2), "")
 	b.expect(time.Now(), nth(1), "remote:a")
+}
+
+func TestAnObserverSharesOnlyItsManualBans(t *testing.T) {
+	a, b := newHost(t, "a"), newHost(t, "b")
+	a.SetObserving(start, true)
+	l, _ := limits.Strict()
+	if _, err := a.table.Convict(start, bans.Charge{Source: abuser, LeastRung: 1}, &l); err != nil {
+		t.Fatal(err)
+	}
+	a.ban(start, nth(1), 0)
+	a.tell(start, abuser, b)
+	a.tell(start, nth(1), b)
+	b.expect(start, abuser, "")
+	b.expect(start, nth(1), "remote:a")
+
+	for _, prefix := range a.SetObserving(start, false) {
+		a.tell(start, prefix, b)
+	}
+	b.expect(start, abuser, "remote:a")
 }

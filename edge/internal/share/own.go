@@ -32,9 +32,9 @@ func fitted(unban record) []byte {
 
 // ownValue returns what one of our keys should hold, or nil if it should not exist.
 func (r *Replica) ownValue(now time.Time, k key) []byte {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	if k.kind == unbanKind {
-		r.mu.Lock()
-		defer r.mu.Unlock()
 		if rec := r.records[k.prefix][k]; rec != nil && !rec.ended(now) {
 			return fitted(*rec)
 		}
@@ -43,7 +43,7 @@ func (r *Replica) ownValue(now time.Time, k key) []byte {
 	var longest *bans.Ban
 	var latest time.Time
 	for _, b := range r.table.At(k.prefix) {
-		if k.kind != banKind || !shareable(now, &b) {
+		if k.kind != banKind || !shareable(now, &b) || r.observing && b.Origin == bans.Auto {
 			continue
 		}
 		if longest == nil || b.Outlasts(longest) {
@@ -57,6 +57,18 @@ func (r *Replica) ownValue(now time.Time, k key) []byte {
 		return nil
 	}
 	return (&record{Since: latest, Expires: wallClock(now, longest.Expires), Reason: longest.Reason}).encode()
+}
+
+// SetObserving withholds this host's automatic bans, or shares them again. It returns the prefixes to publish afresh.
+func (r *Replica) SetObserving(now time.Time, observing bool) []netip.Prefix {
+	r.mu.Lock()
+	was := r.observing
+	r.observing = observing
+	r.mu.Unlock()
+	if was == observing {
+		return nil
+	}
+	return r.ownPrefixes(now)
 }
 
 // ownPrefixes lists every prefix about which we have something to say.

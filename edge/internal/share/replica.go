@@ -55,6 +55,8 @@ type Replica struct {
 	refused uint64
 	// lastRefusal says why a record was last left unused.
 	lastRefusal string
+	// observing withholds our automatic bans, which come of limits that are on trial.
+	observing bool
 	// twinSeen is when another process last spoke under our name.
 	twinSeen time.Time
 }
