@@ -35,6 +35,8 @@ type sharing struct {
 	restart   chan struct{}
 	connected atomic.Bool
 	saving    sync.Mutex
+	// These two are report's alone.
+	failingSince, reported time.Time
 }
 
 // openSharing returns nil if sharing is off.
@@ -64,17 +66,25 @@ func (s *sharing) run(ctx context.Context, sweepEvery time.Duration) {
 			_ = s.save() // A failure shows in status, and is retried.
 		})
 	})
-	share.Run(ctx, s.config, s.replica, s.changes, s.restart, func(err error) {
-		wasConnected := s.connected.Swap(err == nil)
-		if err != nil {
-			err = fmt.Errorf("not sharing bans, and carrying on alone: NATS: %w", err)
-		}
-		// Each failed attempt has its own wording, and one line for the outage is enough.
-		if err == nil || wasConnected || !s.problems.has("share") {
-			s.problems.set("share", err)
-		}
-	})
+	share.Run(ctx, s.config, s.replica, s.changes, s.restart, func(err error) { s.report(time.Now(), err) })
 	tasks.Wait()
+}
+
+// report keeps the cause of an outage current. Attempts can differ in no more than a
+// port or in which server came last, so a long outage changes its wording only now and then.
+func (s *sharing) report(now time.Time, err error) {
+	const promptFor, thenEvery = 10 * time.Second, time.Minute
+	if s.connected.Store(err == nil); err == nil {
+		s.problems.set("share", nil)
+		return
+	}
+	if !s.problems.has("share") {
+		s.failingSince = now
+	}
+	if now.Sub(s.failingSince) < promptFor || now.Sub(s.reported) >= thenEvery {
+		s.reported = now
+		s.problems.set("share", fmt.Errorf("not sharing bans, and carrying on alone: NATS: %w", err))
+	}
 }
 
 // setObserving keeps a host that drops no one from having the others drop for it.
