@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
+	"regexp"
 	"strings"
 	"time"
 
@@ -50,6 +51,9 @@ func (c *Config) Check() error {
 	if len(c.Servers) == 0 {
 		return nil
 	}
+	if err := c.checkKeys(); err != nil {
+		return fmt.Errorf("share: %w", err)
+	}
 	options, err := c.options()
 	for _, apply := range options {
 		err = errors.Join(err, apply(new(nats.Options)))
@@ -59,6 +63,21 @@ func (c *Config) Check() error {
 	}
 	if err != nil {
 		return fmt.Errorf("share: %w", err)
+	}
+	return nil
+}
+
+var bucketName = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
+
+// checkKeys finds what would otherwise fail at every connection, and look like the server's fault.
+func (c *Config) checkKeys() error {
+	switch {
+	case !bucketName.MatchString(c.Bucket):
+		return fmt.Errorf("%.70q cannot name a bucket: use letters, digits, - and _", c.Bucket)
+	case (c.User == "") != (c.PasswordFile == ""):
+		return errors.New("user and password_file go together")
+	case (c.CertFile == "") != (c.KeyFile == ""):
+		return errors.New("client_cert_file and client_key_file go together")
 	}
 	return nil
 }
