@@ -105,11 +105,12 @@ func (e *Edge) unban(now time.Time, req control.UnbanRequest) (result control.Un
 	}
 	e.config.Logger.Info("unbanned by hand", "count", len(selected))
 	// A failure of the disk or the kernel must not skip the first, or the remote bans would come back.
-	if err := errors.Join(e.shareUnban(now, selected, req), e.commit(touched)); err != nil {
+	unseen, err := e.shareUnban(now, selected, req)
+	if err := errors.Join(err, e.commit(touched)); err != nil {
 		return result, err
 	}
 	return control.UnbanResult{
-		Lifted:    e.banRows(now, running(now, selected)),
+		Lifted:    e.banRows(now, distinct(append(running(now, selected), unseen...))),
 		Remaining: e.banRows(now, running(now, distinct(remaining))),
 	}, nil
 }

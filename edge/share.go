@@ -126,12 +126,15 @@ func (s *sharing) status() *control.Share {
 
 // shareUnban keeps the remote bans that an unban has lifted from coming back. It
 // lifts them on every host, unless the request singles out a host, an origin or a reason.
-func (e *Edge) shareUnban(now time.Time, lifted []bans.Ban, req control.UnbanRequest) error {
+// It returns the bans that it lifted on prefixes where the table showed none.
+func (e *Edge) shareUnban(now time.Time, lifted []bans.Ban, req control.UnbanRequest) (unseen []bans.Ban, err error) {
 	if e.sharing == nil {
-		return nil
+		return nil, nil
 	}
 	var prefixes []netip.Prefix
+	seen := map[netip.Prefix]bool{}
 	for _, b := range lifted {
+		seen[b.Prefix] = seen[b.Prefix] || b.Running(now)
 		if b.Origin == bans.Remote {
 			prefixes = append(prefixes, b.Prefix)
 		}
@@ -139,9 +142,10 @@ func (e *Edge) shareUnban(now time.Time, lifted []bans.Ban, req control.UnbanReq
 	if req.Reason == "" && (req.Origin == "" || req.Origin == bans.Remote.String()) {
 		prefixes = append(prefixes, e.sharedTargets(req)...)
 	}
-	e.sharing.replica.Lift(now, prefixes, req.Host, req.Host == "" && req.Origin == "" && req.Reason == "")
+	unseen = e.sharing.replica.Lift(now, prefixes, req.Host, req.Host == "" && req.Origin == "" && req.Reason == "")
 	e.sharing.changes.Add(prefixes...)
-	return errors.Join(e.sharing.save(), e.commit(prefixes))
+	unseen = slices.DeleteFunc(unseen, func(b bans.Ban) bool { return seen[b.Prefix] })
+	return unseen, errors.Join(e.sharing.save(), e.commit(prefixes))
 }
 
 // sharedTargets returns the prefixes that an unban is aimed at. The table is no

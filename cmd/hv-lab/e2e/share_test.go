@@ -208,7 +208,11 @@ func TestThreeHostsShareOneBanTable(t *testing.T) {
 	b.comesToHold("203.0.113.3/32=c 203.0.113.4/32=manual 203.0.113.6/32=a")
 
 	// An unban reaches a ban that this host's table does not show.
-	a.do("unban 203.0.113.4")
+	for _, want := range []string{"Unbanned 203.0.113.4", "No ban matched"} {
+		if said := a.do("unban 203.0.113.4"); !strings.Contains(said, want) {
+			t.Errorf("unban said %q, want %q", said, want)
+		}
+	}
 	b.comesToHold("203.0.113.3/32=c 203.0.113.6/32=a")
 
 	// A clone that kept its name is noticed.

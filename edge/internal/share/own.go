@@ -89,8 +89,8 @@ func (r *Replica) ownPrefixes(now time.Time) (prefixes []netip.Prefix) {
 }
 
 // Lift lifts the other hosts' present bans on these prefixes: everywhere, or
-// only here. With onlyHost set, it lifts just that host's.
-func (r *Replica) Lift(now time.Time, prefixes []netip.Prefix, onlyHost string, everywhere bool) {
+// only here. With onlyHost set, it lifts just that host's. It returns those that were still standing.
+func (r *Replica) Lift(now time.Time, prefixes []netip.Prefix, onlyHost string, everywhere bool) (lifted []bans.Ban) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, prefix := range prefixes {
@@ -107,6 +107,9 @@ func (r *Replica) Lift(now time.Time, prefixes []netip.Prefix, onlyHost string, 
 			if k.kind != banKind || onlyHost != "" && k.host != onlyHost {
 				continue
 			}
+			if !rec.ended(now) && !unban.lifts(k.host, rec.Since) {
+				lifted = append(lifted, bans.Ban{Prefix: prefix, Origin: bans.Remote, Host: k.host, Reason: rec.Reason, Since: rec.Since, Expires: rec.Expires})
+			}
 			unban.Lifts[k.host] = rec.Since
 			if until := rec.endBy(now.Add(longestUnban).UTC()); until.After(unban.Expires) {
 				unban.Expires = until
@@ -117,6 +120,7 @@ func (r *Replica) Lift(now time.Time, prefixes []netip.Prefix, onlyHost string, 
 		}
 		r.settle(now, prefix)
 	}
+	return lifted
 }
 
 // PrefixesOf lists the prefixes that a host has banned, or with "" that any has.
