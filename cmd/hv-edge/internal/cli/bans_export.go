@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,13 +33,11 @@ func writeCSV(w io.Writer, _ time.Time, bans []control.Ban) {
 	_ = csv.NewWriter(w).WriteAll(rows)
 }
 
+// Where the comma is the decimal mark, a spreadsheet starts a new cell at each semicolon, quoted or not.
+var formulaStart = regexp.MustCompile(`(^|;)([ "]*[=+@-])`)
+
 // notAFormula makes a spreadsheet take the cell as text.
-func notAFormula(cell string) string {
-	if cell = printable(cell); strings.IndexAny(cell, "=+-@") == 0 {
-		return "'" + cell
-	}
-	return cell
-}
+func notAFormula(cell string) string { return formulaStart.ReplaceAllString(printable(cell), "$1'$2") }
 
 var never = time.Unix(1<<40, 0)
 
