@@ -20,3 +20,24 @@ func TestLookAlikesAreNotMisreadInSilence(t *testing.T) {
 		}
 	}
 }
+
+func TestAnNftFileIsReadWholeOrRefused(t *testing.T) {
+	const table = "table inet t {\nset ports { type inet_service; }\nset s {\ntype ipv4_addr; flags interval\n%s }\n}\n%s"
+	for _, c := range []struct{ inside, after, want string }{
+		{"elements={ 192.0.2.1 }", "", "[192.0.2.1/32]"},
+		{"", "flush set inet t s\nadd element inet t s {\n192.0.2.1 timeout 0d5s,\n192.0.2.4/30\n}\nadd element inet t ports { 22 }", "[192.0.2.1/32 192.0.2.4/30]"},
+		{"elements = $foes", "", "line 5: only nft"},
+		{"", "add element inet t other { 192.0.2.1 }", "line 7: only nft"},
+		{"elements = { 192.0.2.1 }", "delete element inet t s { 192.0.2.1 }", "line 7: only nft"},
+		{"", "add element inet t s { 192.0.2.1,", "line 7: the list is cut short"},
+	} {
+		p, err := Parse(fmt.Appendf(nil, table, c.inside, c.after), now, 100)
+		got := fmt.Sprint(err)
+		if err == nil {
+			got = fmt.Sprint(merged(p))
+		}
+		if !strings.HasPrefix(got, c.want) {
+			t.Errorf("%q, %q: %s, want %s", c.inside, c.after, got, c.want)
+		}
+	}
+}

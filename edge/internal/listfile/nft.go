@@ -4,13 +4,17 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"regexp"
 	"strconv"
 	"strings"
 	"time"
 )
 
-var errNoAddressSet = errors.New("there is no set of IPv4 or IPv6 addresses in it")
+var (
+	errNoAddressSet = errors.New("there is no set of IPv4 or IPv6 addresses in it")
+	errNftScript    = errors.New(`only nft can tell what this line does: load the file, and import the output of "nft list set"`)
+)
 
 func isAddressType(name string) bool { return name == "ipv4_addr" || name == "ipv6_addr" }
 
@@ -80,33 +84,49 @@ var (
 	nftTimeLeft = regexp.MustCompile(`.*\b(?:timeout|expires) (?:(\d{1,6})d)?((?:\d+[hms]+)*)`)
 )
 
-// readNftText reads what "nft list set" and "nft list ruleset" print.
+// readNftText reads what "nft list set" and "nft list ruleset" print, and files for "nft -f".
 func (p *parser) readNftText() error {
 	p.Format = "nft"
-	set, wanted, inElements, depth := "", false, false, 0
-	for line := range p.lines() {
-		line = nftComment.ReplaceAllString(line, "")
-		depth += strings.Count(line, "{") - strings.Count(line, "}")
-		switch word, rest, _ := strings.Cut(line, " "); word {
-		case "set", "map", "chain":
-			set, wanted = strings.Trim(rest, " {"), false
-		case "type", "typeof":
-			if wanted = isAddressType(strings.Trim(rest, " ;")) || rest == "ip saddr" || rest == "ip6 saddr"; wanted {
-				p.enterSet(set)
+	set, inElements, depth := "", false, 0
+	// holdsAddresses has every set that has been declared.
+	holdsAddresses := map[string]bool{}
+	for statement, end := range p.nftStatements() {
+		depth += strings.Count(end, "{") - strings.Count(end, "}")
+		if inElements {
+			for element := range strings.SplitSeq(statement, ",") {
+				if err := p.addNftText(strings.TrimSpace(element)); err != nil {
+					return err
+				}
 			}
-		case "elements":
-			_, line, inElements = strings.Cut(rest, "{")
-		}
-		if !inElements || !wanted {
-			inElements = false
+			inElements = end != "}"
 			continue
 		}
-		elements, _, closed := strings.Cut(line, "}")
-		inElements = !closed
-		for element := range strings.SplitSeq(elements, ",") {
-			if err := p.addNftText(strings.TrimSpace(element)); err != nil {
-				return err
+		words := strings.Fields(strings.Replace(statement, "=", " ", 1))
+		if len(words) > 1 && (words[0] == "add" || words[0] == "create") {
+			words = words[1:]
+		}
+		if len(words) == 0 {
+			continue
+		}
+		switch words[0] {
+		case "set", "map", "chain":
+			set = words[len(words)-1]
+			holdsAddresses[set] = false
+		case "type", "typeof":
+			kind := strings.Join(words[1:], " ")
+			if holdsAddresses[set] = isAddressType(kind) || kind == "ip saddr" || kind == "ip6 saddr"; holdsAddresses[set] {
+				p.enterSet(set)
 			}
+		case "element", "elements":
+			if words[0] == "element" {
+				set = words[len(words)-1]
+			}
+			wanted, declared := holdsAddresses[set]
+			if inElements = wanted; !declared || wanted && end != "{" {
+				return errNftScript
+			}
+		case "delete", "include":
+			return errNftScript
 		}
 	}
 	if depth != 0 {
@@ -116,6 +136,24 @@ func (p *parser) readNftText() error {
 		return errNoAddressSet
 	}
 	return nil
+}
+
+// nftStatements yields each stretch of text, with the brace or semicolon that ends it, if any.
+func (p *parser) nftStatements() iter.Seq2[string, string] {
+	return func(yield func(statement, end string) bool) {
+		for line := range p.lines() {
+			line = nftComment.ReplaceAllString(line, "")
+			for i := strings.IndexAny(line, "{};"); i >= 0; i = strings.IndexAny(line, "{};") {
+				if !yield(line[:i], line[i:i+1]) {
+					return
+				}
+				line = line[i+1:]
+			}
+			if !yield(line, "") {
+				return
+			}
+		}
+	}
 }
 
 func (p *parser) addNftText(element string) error {
