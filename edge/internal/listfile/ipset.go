@@ -151,6 +151,9 @@ func (s *ipset) configure(kind string, options []string) (err error) {
 	if kind != "hash:ip" && kind != "hash:net" && kind != "bitmap:ip" {
 		return fmt.Errorf("the set %.40q has the type %.40q: export only sets of addresses, by name", s.name, kind)
 	}
+	if slices.Contains(options, "bitmask") {
+		return fmt.Errorf("the set %.40q has a bitmask, so its members are not prefixes", s.name)
+	}
 	if s.timeout, err = ipsetOption(options, "timeout", 0); err == nil {
 		s.netmask, err = ipsetOption(options, "netmask", 0)
 	}

@@ -134,6 +134,7 @@ func TestRefusalsNameTheLineAndTheCause(t *testing.T) {
 		`[{"error":"rate limit"}]`:               "line 1: this JSON is not from",
 		"[\n\"::2\",\n\"nonsense\"\n]":           `line 3: "nonsense" is not an address`,
 		"{\"cidr\":\"::2\"}\n\n{\"cidr\":\n?}":   "line 4: malformed JSON",
+		"create a hash:ip bitmask 255.0.255.0":   "has a bitmask",
 		"create a hash:ip,port":                  "only sets of addresses",
 		"\x1f\x8b\x08\x00":                       "unpack",
 		strings.Repeat("192.0.2.1\n", 101):       "line 101: more than 100 entries",

@@ -11,6 +11,10 @@ func TestLookAlikesAreNotMisreadInSilence(t *testing.T) {
 	for _, c := range []struct{ text, prefixes, warning string }{
 		{"192.0.2.1 ; also: 203.0.113.0-203.0.113.9\n", "[192.0.2.1/32]", ""},
 		{"192.0.2.0,192.0.2.9\n192.0.2.20,192.0.2.29\n", "[192.0.2.0/32 192.0.2.9/32 192.0.2.20/32 192.0.2.29/32]", "two addresses"},
+		{"192.0.2.1 ;192.0.2.7\n", "[192.0.2.1/32]", "read as a comment"},
+		{"192.0.2.1; 192.0.2.7\n", "[192.0.2.1/32]", "read as a comment"},
+		{"ip,cidr\n192.0.2.0,24\n", "[192.0.2.0/32]", `"cidr" is not read`},
+		{"cidr,note\n192.0.2.0/24,x\n", "[192.0.2.0/24]", ""},
 		{"Network,Netmask\n192.0.2.0,255.255.255.0\n", "[192.0.2.0/32]", `"netmask" is not read`},
 	} {
 		p := must(Parse([]byte(c.text), time.Now(), 100))

@@ -26,7 +26,7 @@ func (p *parser) header() string { return p.text[:min(len(p.text), headerBytes)]
 // readPlain reads addresses, prefixes and ranges, any number to a line.
 func (p *parser) readPlain() error {
 	var lines, words, ranges, pairs int
-	spamhaus := false
+	spamhaus, doubtful := false, 0
 	for line := range p.lines() {
 		lines++
 		if addr, ok := loneIPv4(line); ok {
@@ -38,6 +38,9 @@ func (p *parser) readPlain() error {
 		}
 		entries, comment := cutComment(line)
 		spamhaus = spamhaus || strings.HasPrefix(strings.TrimLeft(comment, "; "), "sbl")
+		if doubtful == 0 && strings.HasPrefix(comment, ";") && startsWithEntry(strings.TrimSpace(comment[1:])) {
+			doubtful = p.line
+		}
 		if strings.ContainsAny(entries, "-–") {
 			entries = spacedDash.ReplaceAllString(entries, "-")
 			ranges++
@@ -49,6 +52,9 @@ func (p *parser) readPlain() error {
 		if n == 2 && !strings.ContainsAny(entries, "/-") {
 			pairs++
 		}
+	}
+	if doubtful > 0 {
+		p.Warnings = append(p.Warnings, fmt.Sprintf("on line %d, the address after the semicolon is read as a comment; part entries with commas", doubtful))
 	}
 	if lines > 1 && pairs == lines {
 		p.Warnings = append(p.Warnings, "each line is read as two addresses; if they are a range, join them with -")
@@ -80,10 +86,11 @@ func loneIPv4(line string) (addr netip.Addr, ok bool) {
 	return addr, err == nil
 }
 
-// cutComment takes a semicolon for a separator only if an entry follows it at once.
+// cutComment takes a semicolon for a separator only if it has no space before it, and an entry follows at once.
 func cutComment(line string) (entries, comment string) {
 	for i := range len(line) {
-		if line[i] == '#' || line[i] == ';' && !startsWithEntry(line[i+1:]) || strings.HasPrefix(line[i:], "//") {
+		spaced := i > 0 && (line[i-1] == ' ' || line[i-1] == '\t')
+		if line[i] == '#' || line[i] == ';' && (spaced || !startsWithEntry(line[i+1:])) || strings.HasPrefix(line[i:], "//") {
 			return line[:i], line[i:]
 		}
 	}

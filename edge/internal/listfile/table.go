@@ -18,7 +18,7 @@ const titleLines = 5
 var addressTitles = []string{"ip", "ipaddress", "prefix", "cidr", "ips", "ipaddresses", "sourceip", "srcip", "address", "addresses", "network", "subnet", "range"}
 
 // widthTitles name a column that would make each address a wider entry.
-var widthTitles = []string{"mask", "netmask", "subnetmask", "prefixlength", "prefixlen"}
+var widthTitles = []string{"mask", "netmask", "subnetmask", "prefixlength", "prefixlen", "prefix", "cidr"}
 
 // table is a CSV file's layout.
 type table struct {
@@ -63,7 +63,7 @@ func (p *parser) findTable() (t table, found bool) {
 }
 
 func (p *parser) readTable(t table) error {
-	if i := slices.IndexFunc(widthTitles, t.has); i >= 0 {
+	if i := slices.IndexFunc(widthTitles, func(title string) bool { return t.has(title) && title != t.titles[t.address] }); i >= 0 {
 		p.Warnings = append(p.Warnings, fmt.Sprintf("the column %q is not read; to use it, join it to the address with a slash", widthTitles[i]))
 	}
 	body := p.text
