@@ -45,3 +45,12 @@ func TestAnNftFileIsReadWholeOrRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestBlockingMuchOfTheInternetIsSaid(t *testing.T) {
+	for text, want := range map[string]bool{"0.0.0.0/0": true, "20.0.2.1-90.0.2.9": true, "2000::/3": true, "11.0.0.0/8 224.0.0.0/3 8000::/1": false} {
+		warnings := fmt.Sprint(Reserved(now, must(Parse([]byte(text), now, 100)).Set))
+		if strings.Contains(warnings, "much of the internet") != want {
+			t.Errorf("%s: %s", text, warnings)
+		}
+	}
+}

@@ -23,8 +23,22 @@ var reserved = []struct{ prefix, use string }{
 	{"ff00::/8", "multicast"},
 }
 
-// Reserved warns of the private and reserved ranges that a block list reaches into.
+// vast finds an entry wider than a /8 in the public address space.
+func vast(now time.Time, set *prefixset.Set) (entry netip.Prefix, found bool) {
+	for first := byte(0); first < 224 && !found; first += 2 {
+		entry, _, found = set.Match(now, netip.PrefixFrom(netip.AddrFrom4([4]byte{first}), 7))
+	}
+	for first := byte(0x20); first < 0x30 && !found; first += 2 {
+		entry, _, found = set.Match(now, netip.PrefixFrom(netip.AddrFrom16([16]byte{first}), 7))
+	}
+	return entry, found
+}
+
+// Reserved warns of the private and reserved ranges that a block list reaches into, and of a vast public one.
 func Reserved(now time.Time, set *prefixset.Set) (warnings []string) {
+	if entry, found := vast(now, set); found {
+		warnings = append(warnings, "it blocks all of "+entry.String()+", which is much of the internet")
+	}
 	var touched []string
 	for _, r := range reserved {
 		if set.Overlaps(now, netip.MustParsePrefix(r.prefix)) {
@@ -32,7 +46,7 @@ func Reserved(now time.Time, set *prefixset.Set) (warnings []string) {
 		}
 	}
 	if touched == nil {
-		return nil
+		return warnings
 	}
-	return []string{"it covers private or reserved addresses, in " + strings.Join(touched, ", ")}
+	return append(warnings, "it covers private or reserved addresses, in "+strings.Join(touched, ", "))
 }
