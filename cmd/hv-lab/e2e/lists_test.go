@@ -154,6 +154,8 @@ bantime = 1h
 failregex = ^attack from <ADDR>$
 bantime = -1
 `, log, program, r.Dir))
+	r.do("ban 198.51.100.1 --for forever --reason mine")
+	check(t, r.Stop())
 	server := exec.Command("fail2ban-server", "-c", r.Dir, "-f", "start")
 	check(t, r.lab.Host.Start(server))
 	defer func() { _, _ = server.Process.Kill(), server.Wait() }()
@@ -166,8 +168,14 @@ bantime = -1
 			return slices.EqualFunc(query[[]control.Ban](r, "bans"), want, func(b control.Ban, reason string) bool { return b.Reason == reason })
 		}
 	}
-	r.do("ban 198.51.100.1 --for forever --reason mine")
 	r.saveList("auth.log", "guess from 198.51.100.1\nguess from 198.51.100.2\nattack from 2001:db8:7::1\n")
+	// As at boot, fail2ban has bans to make before hv-edge is up.
+	r.eventually("fail2ban has read its log", func() bool {
+		said, _ := os.ReadFile(filepath.Join(r.Dir, "f2b.log"))
+		return strings.Count(string(said), "] Found ") == 3
+	})
+	time.Sleep(2 * time.Second)
+	check(t, r.Start())
 	r.eventually("both jails ban", reasons("mine", "fail2ban: web", "fail2ban: worst"))
 	if bans := query[[]control.Ban](r, "bans"); bans[1].Expires.Sub(bans[1].Since).Round(time.Minute) != time.Hour || bans[2].Expires != nil {
 		t.Errorf("bans: %+v", bans)
