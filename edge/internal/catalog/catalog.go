@@ -116,6 +116,14 @@ func (c *Catalog) most(kind Kind) int {
 	return c.cfg.MostSpared
 }
 
+// limitKey names the setting behind most, if there is one.
+func limitKey(kind Kind) string {
+	if kind == Block {
+		return ""
+	}
+	return " (host.list_entries)"
+}
+
 // Change is a list, and the entries that it had before.
 type Change struct {
 	*List
@@ -203,7 +211,7 @@ func (c *Catalog) checkRoom(lists []*List) error {
 	entries := map[Kind]int{}
 	for _, l := range lists {
 		if entries[l.Kind] += l.Set.Len(); entries[l.Kind] > c.most(l.Kind) {
-			return fmt.Errorf("the %s lists together would have more than %d entries", l.Kind, c.most(l.Kind))
+			return fmt.Errorf("the %s lists together would have more than %d entries%s", l.Kind, c.most(l.Kind), limitKey(l.Kind))
 		}
 	}
 	return nil

@@ -132,6 +132,11 @@ func TestTheStoreSetsDamageAsideAndRefusesANewerFormat(t *testing.T) {
 	check(t, err)
 	_, err = c.Import(t.Context(), Spec{Name: "b", Kind: Block}, []byte("::4 ::5"))
 	refused(t, err, "together")
+	_, err = c.Import(t.Context(), Spec{Name: "b", Kind: Allow}, []byte("::4 ::5"))
+	check(t, err)
+	lowered := unopened(dir)
+	lowered.cfg.MostSpared = 1
+	refused(t, lowered.Open(time.Now(), nil), "host.list_entries")
 	path := c.store.path("a")
 	good, err := os.ReadFile(path)
 	check(t, err)
