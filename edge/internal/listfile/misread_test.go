@@ -30,6 +30,7 @@ func TestAnNftFileIsReadWholeOrRefused(t *testing.T) {
 	for _, c := range []struct{ inside, after, want string }{
 		{"elements={ 192.0.2.1 }", "", "[192.0.2.1/32]"},
 		{"", "flush set inet t s\nadd element inet t s {\n192.0.2.1 timeout 0d5s,\n192.0.2.4/30\n}\nadd element inet t ports { 22 }", "[192.0.2.1/32 192.0.2.4/30]"},
+		{"} chain s { type filter hook input priority 0; delete @s { ip saddr }", "add element inet t s { 192.0.2.1 }", "[192.0.2.1/32]"},
 		{"elements = $foes", "", "line 5: only nft"},
 		{"", "add element inet t other { 192.0.2.1 }", "line 7: only nft"},
 		{"elements = { 192.0.2.1 }", "delete element inet t s { 192.0.2.1 }", "line 7: only nft"},

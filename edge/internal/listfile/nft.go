@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -109,7 +110,10 @@ func (p *parser) readNftText() error {
 			continue
 		}
 		switch words[0] {
-		case "set", "map", "chain":
+		case "chain", "ct":
+			// These have a type too, and may share a set's name.
+			set = ""
+		case "set", "map":
 			set = words[len(words)-1]
 			holdsAddresses[set] = false
 		case "type", "typeof":
@@ -126,7 +130,9 @@ func (p *parser) readNftText() error {
 				return errNftScript
 			}
 		case "delete", "include":
-			return errNftScript
+			if words[0] == "include" || slices.Contains(words, "element") {
+				return errNftScript
+			}
 		}
 	}
 	if depth != 0 {
