@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -140,6 +141,8 @@ func (s scene) honestLoad(upstream bool) (stop func()) {
 		v := crowd[i%len(crowd)]
 		var err error
 		switch {
+		case upstream && i%4 == 0:
+			err = echoOverWebSocket(s.Context(), v)
 		case upstream:
 			err = s.browse(v, 1+i%3)
 		case i%4 == 0 && !s.ipv6:
@@ -164,7 +167,7 @@ func (s scene) abusiveLoad() (stop func()) {
 	})
 }
 
-// browse fetches a page over one version of HTTP, and hangs up.
+// browse fetches a page and uploads a file over one version of HTTP, and hangs up.
 func (s scene) browse(v *lab.Visitor, major int) error {
 	b := s.browser(v, major)
 	defer b.close()
@@ -172,5 +175,16 @@ func (s scene) browse(v *lab.Visitor, major int) error {
 	if err == nil && p.status != http.StatusOK {
 		err = fmt.Errorf("status %d", p.status)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	response, err := b.client.Post(b.base+"/upload", "", io.LimitReader(zeros{}, 8<<10))
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if arrived, err := io.ReadAll(response.Body); string(arrived) != fmt.Sprint(8<<10) {
+		return errors.Join(fmt.Errorf("%q bytes of an upload arrived", arrived), err)
+	}
+	return nil
 }

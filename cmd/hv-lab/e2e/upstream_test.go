@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"context"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -80,7 +82,7 @@ func TestInFrontOfNginx(t *testing.T) {
 			r.inEachFamily(func(s scene) {
 				s.namesTheTrueClient(s.at(1, 1))
 				s.streams(s.at(1, 1))
-				s.echoesOverWebSocket(s.at(1, 1))
+				check(t, echoOverWebSocket(t.Context(), s.at(1, 1)))
 
 				trapped := s.at(1, 2)
 				p, _ := s.browser(trapped, 2).fetch("/trap") // The ban may overtake the answer.
@@ -132,20 +134,51 @@ func (s scene) streams(v *lab.Visitor) {
 	}
 }
 
-func (s scene) echoesOverWebSocket(v *lab.Visitor) {
+func echoOverWebSocket(ctx context.Context, v *lab.Visitor) error {
+	session, err := v.ConnectTLS(ctx)
+	if err != nil {
+		return err
+	}
+	defer session.Close()
 	config, err := websocket.NewConfig("wss://site.example/echo", "https://site.example")
-	check(s.T, err)
-	ws, err := websocket.NewClient(config, s.session(v, ""))
-	check(s.T, err)
-	defer ws.Close()
-	check(s.T, ws.SetDeadline(time.Now().Add(webPatience)))
+	if err = errors.Join(err, session.SetDeadline(time.Now().Add(webPatience))); err != nil {
+		return err
+	}
+	ws, err := websocket.NewClient(config, session)
+	if err != nil {
+		return err
+	}
 	for _, said := range []string{"one", "two"} {
 		var heard string
-		check(s.T, websocket.Message.Send(ws, said))
-		if err := websocket.Message.Receive(ws, &heard); heard != said {
-			s.Errorf("said %q, heard %q: %v", said, heard, err)
+		if err := errors.Join(websocket.Message.Send(ws, said), websocket.Message.Receive(ws, &heard)); heard != said {
+			return errors.Join(fmt.Errorf("said %q, heard %q", said, heard), err)
 		}
 	}
+	return nil
+}
+
+func TestAnUploadIsWholeThoughItsAnswerBeginsFirst(t *testing.T) {
+	const pieces, pieceBytes = 10, 2000
+	r := beforeSite(t, "")
+	r.inEachFamily(func(s scene) {
+		for major := 1; major <= 3; major++ {
+			body, more := io.Pipe()
+			go func() {
+				defer more.Close()
+				for range pieces {
+					time.Sleep(20 * time.Millisecond)
+					_, _ = more.Write(make([]byte, pieceBytes))
+				}
+			}()
+			b := s.browser(s.at(1, 1), major)
+			response, err := b.client.Post(b.base+"/upload?early", "", body)
+			check(t, err)
+			arrived, err := io.ReadAll(response.Body)
+			if response.Body.Close(); string(arrived) != fmt.Sprint(pieces*pieceBytes) {
+				t.Errorf("over HTTP/%d, %q bytes arrived: %v", major, arrived, err)
+			}
+		}
+	})
 }
 
 // aimFrom gives the host another address, which the world's programs reach from v's.

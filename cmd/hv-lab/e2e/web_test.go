@@ -41,6 +41,9 @@ func hostSite(t *testing.T, l *lab.Lab) {
 		_, _ = io.WriteString(w, r.Header.Get("X-Forwarded-For"))
 	})
 	mux.HandleFunc("/upload", func(w http.ResponseWriter, r *http.Request) {
+		if controller := http.NewResponseController(w); r.URL.Query().Has("early") {
+			_, _ = controller.EnableFullDuplex(), controller.Flush()
+		}
 		n, _ := io.Copy(io.Discard, r.Body)
 		fmt.Fprint(w, n)
 	})

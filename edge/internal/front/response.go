@@ -30,8 +30,18 @@ func (x *exchange) WriteHeader(status int) {
 			x.applyVerdict(verdict, status)
 		}
 		x.announceHTTP3(header)
+		// To keep the connection, net/http would discard the body that the upstream is still reading.
+		if x.conn.server.upstreamStreams && x.conn.protocol == http1 && x.uploading() {
+			header.Set("Connection", "close")
+		}
 	}
 	x.response.WriteHeader(status)
+}
+
+func (x *exchange) uploading() bool {
+	x.conn.mu.Lock()
+	defer x.conn.mu.Unlock()
+	return !x.bodyDone
 }
 
 func (x *exchange) refused() int {

@@ -29,9 +29,11 @@ type link struct {
 
 	// readable is how much more may be read.
 	readable int64
-	// writeFailed tells the upstream's failure from that of a request's body.
-	writeFailed bool
-	idleSince   time.Time
+	// writeTimeout, if not zero, bounds each write.
+	writeTimeout time.Duration
+	// writeErr tells the upstream's failure from that of a request's body.
+	writeErr  error
+	idleSince time.Time
 }
 
 type rawSocket interface {
@@ -87,8 +89,11 @@ func (l *link) Read(p []byte) (int, error) {
 }
 
 func (l *link) Write(p []byte) (int, error) {
+	if l.writeTimeout > 0 {
+		_ = l.conn.SetWriteDeadline(time.Now().Add(l.writeTimeout)) // On a closed socket, the write fails too.
+	}
 	n, err := l.conn.Write(p)
-	l.writeFailed = l.writeFailed || err != nil
+	l.writeErr = cmp.Or(l.writeErr, err)
 	return n, err
 }
 

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/net/http/httpguts"
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 )
@@ -30,7 +31,7 @@ type Config struct {
 	URL *url.URL
 	// CAFile, if set, holds the certificates that an https upstream is checked against.
 	CAFile string
-	// Timeout bounds the wait for a response's headers.
+	// Timeout bounds the wait for a response's headers, and for the upstream to take more of an upload.
 	Timeout time.Duration
 	// TrustVerdicts lets the upstream's Hv-Verdict header through to the edge.
 	TrustVerdicts bool
@@ -38,6 +39,22 @@ type Config struct {
 
 // Proxy is an http.Handler that streams both ways, and holds no body in memory.
 type Proxy struct{ *httputil.ReverseProxy }
+
+// ServeHTTP keeps back the requests that an upstream would not read as we do.
+func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	switch {
+	// Its body has no framing, so an upstream that declines would take it for further requests.
+	case r.Method == http.MethodConnect:
+		refuse(w, http.StatusNotImplemented)
+	// Such a method, which HTTP/2 can carry, or such a target, would rewrite the request line.
+	case !httpguts.ValidHeaderFieldName(r.Method), r.URL.Opaque != "":
+		refuse(w, http.StatusBadRequest)
+	default:
+		p.ReverseProxy.ServeHTTP(w, r)
+	}
+}
+
+func refuse(w http.ResponseWriter, status int) { http.Error(w, http.StatusText(status), status) }
 
 // ParseURL reads an upstream's address.
 func ParseURL(text string) (*url.URL, error) {
@@ -100,7 +117,7 @@ func New(cfg Config, mostConnections int, log *slog.Logger) (*Proxy, error) {
 			if errors.Is(err, errTimeout) {
 				status = http.StatusGatewayTimeout
 			}
-			http.Error(w, http.StatusText(status), status)
+			refuse(w, status)
 		},
 	}}, nil
 }

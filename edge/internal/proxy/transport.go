@@ -13,7 +13,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/net/http/httpguts"
 	"golang.org/x/sync/semaphore"
 )
 
@@ -53,10 +52,6 @@ type trip struct {
 }
 
 func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
-	// HTTP/2 can carry a method that would rewrite an HTTP/1 request line.
-	if !httpguts.ValidHeaderFieldName(r.Method) {
-		return nil, fmt.Errorf("invalid method %.20q", r.Method)
-	}
 	if err := t.room.Acquire(r.Context(), 1); err != nil {
 		return nil, err
 	}
@@ -79,6 +74,7 @@ func (t *transport) try(r *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
+	l.writeTimeout = t.timeout
 	return t.ask(l, r)
 }
 
@@ -112,7 +108,7 @@ func (t *transport) ask(l *link, r *http.Request) (*http.Response, error) {
 		response.Body = tunnel{l}
 		return response, nil
 	}
-	x.reusable, x.ended = !response.Close && r.Method != http.MethodConnect, response.Body == http.NoBody
+	x.reusable, x.ended = !response.Close, response.Body == http.NoBody
 	x.body, response.Body = response.Body, x
 	return response, nil
 }
@@ -124,12 +120,15 @@ func (x *trip) send(r *http.Request) error {
 		err = l.out.Flush()
 	}
 	// An upstream that stopped reading may have said why. But if the body failed, it waits for the rest.
-	if err != nil && !l.writeFailed {
+	if err != nil && l.writeErr == nil {
 		l.close()
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if !x.answered && x.transport.timeout > 0 {
+	switch {
+	case errors.Is(l.writeErr, os.ErrDeadlineExceeded):
+		l.waitUntil(time.Now())
+	case !x.answered && x.transport.timeout > 0:
 		l.waitUntil(time.Now().Add(x.transport.timeout))
 	}
 	return err
@@ -146,6 +145,8 @@ func (x *trip) receive(r *http.Request) (*http.Response, error) {
 			return nil, err
 		case response.StatusCode < http.StatusContinue:
 			return nil, fmt.Errorf("invalid status %d", response.StatusCode)
+		case response.StatusCode == http.StatusSwitchingProtocols && (r.Header.Get("Upgrade") == "" || !x.sentWhole()):
+			return nil, errors.New("a switch of protocols that was not asked for, or in mid-upload")
 		case response.StatusCode < http.StatusOK && response.StatusCode != http.StatusSwitchingProtocols:
 			// ReverseProxy has set this hook.
 			if err := httptrace.ContextClientTrace(r.Context()).Got1xxResponse(response.StatusCode, textproto.MIMEHeader(response.Header)); err != nil {
@@ -198,7 +199,7 @@ func (x *trip) sentWhole() bool {
 type tunnel struct{ link *link }
 
 func (t tunnel) Read(p []byte) (int, error)  { return t.link.in.Read(p) }
-func (t tunnel) Write(p []byte) (int, error) { return t.link.conn.Write(p) }
+func (t tunnel) Write(p []byte) (int, error) { return t.link.Write(p) }
 func (t tunnel) Close() error                { return t.link.conn.Close() }
 
 // CloseWrite passes on the client's half-close.

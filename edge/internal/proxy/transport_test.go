@@ -3,6 +3,7 @@ package proxy
 import (
 	"bufio"
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"encoding/pem"
 	"errors"
@@ -87,7 +88,6 @@ func TestALinkIsReusedOnlyWhenItIsClean(t *testing.T) {
 			"surplus":           {http.MethodGet, answer("a") + answer("poison"), "2.1"},
 			"surplus, far back": {http.MethodGet, long + answer("poison"), "2.1"},
 			"a body for HEAD":   {http.MethodHead, answer(answer("poison")), "2.1"},
-			"CONNECT":           {http.MethodConnect, answer(""), "2.1"},
 		} {
 			p := scripted(t, scheme, func(conn net.Conn, connection, request int) bool {
 				if connection == 1 && request == 1 {
@@ -142,13 +142,43 @@ func TestBrokenExchangesGive502AndFreeTheirRoom(t *testing.T) {
 		"endless headers":  {http.MethodGet, "HTTP/1.1 200 OK\r\nA: " + strings.Repeat("a", 2*longestHead), nil},
 		"a status of 099":  {http.MethodGet, "HTTP/1.1 099 Odd\r\n\r\n", nil},
 		"an unasked 101":   {http.MethodGet, "HTTP/1.1 101 Go\r\nConnection: Upgrade\r\nUpgrade: x\r\n\r\n", nil},
-		"a forged method":  {"GET /admin HTTP/1.1", answer("a"), nil},
 		"a body that dies": {http.MethodPost, "", iotest.ErrReader(errors.New("gone"))},
 	} {
 		p := scripted(t, "http", func(conn net.Conn, _, _ int) bool { return say(conn, c.reply) })
 		if got := send(p, c.method, c.body).Code; got != http.StatusBadGateway || !p.Transport.(*transport).room.TryAcquire(testConnections) {
 			t.Errorf("%s: status %d, or its room is still taken", name, got)
 		}
+	}
+}
+
+func TestRequestsThatAnUpstreamWouldMisreadNeverReachIt(t *testing.T) {
+	p := scripted(t, "http", func(conn net.Conn, _, _ int) bool { return say(conn, answer("reached")) })
+	for method, want := range map[string]int{http.MethodConnect: http.StatusNotImplemented, "GET /admin HTTP/1.1": http.StatusBadRequest} {
+		if got := send(p, method, strings.NewReader("GET /inner HTTP/1.1\r\n\r\n")).Code; got != want {
+			t.Errorf("%s: status %d, want %d", method, got, want)
+		}
+	}
+	w := httptest.NewRecorder()
+	if p.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "x:http://other/admin", nil)); w.Code != http.StatusBadRequest {
+		t.Errorf("an opaque target: status %d", w.Code)
+	}
+}
+
+func TestABare101OpensNoTunnel(t *testing.T) {
+	p := scripted(t, "http", func(conn net.Conn, _, _ int) bool { return say(conn, "HTTP/1.1 101 Go\r\n\r\n") })
+	response, err := http.Get(serve(t, p.ServeHTTP))
+	check(t, err)
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusBadGateway {
+		t.Errorf("status %d", response.StatusCode)
+	}
+}
+
+func TestAnUpstreamThatStopsReadingTimesOut(t *testing.T) {
+	p := scripted(t, "http", func(net.Conn, int, int) bool { <-t.Context().Done(); return false })
+	p.Transport.(*transport).timeout = 100 * time.Millisecond
+	if got := send(p, http.MethodPost, rand.Reader).Code; got != http.StatusGatewayTimeout {
+		t.Errorf("status %d", got)
 	}
 }
 
