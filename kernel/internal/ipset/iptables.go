@@ -118,9 +118,13 @@ type listing struct {
 	packets, bytes uint64
 }
 
-func (f *family) list() (l listing, err error) {
-	out, err := run(f.program+"-save", "", "--counters", "--table", "raw")
-	for line := range strings.Lines(out) {
+func (f *family) list() (listing, error) {
+	saved, err := run(f.program+"-save", "", "--counters", "--table", "raw")
+	return parseListing(saved), err
+}
+
+func parseListing(saved string) (l listing) {
+	for line := range strings.Lines(saved) {
 		counters, rule, _ := strings.Cut(strings.TrimSpace(line), " -A ")
 		switch chain, _, _ := strings.Cut(rule, " "); {
 		case rule == jump:
@@ -134,7 +138,7 @@ func (f *family) list() (l listing, err error) {
 			}
 		}
 	}
-	return l, err
+	return l
 }
 
 // install replaces our rules in one transaction, and reads them back.
