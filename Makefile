@@ -25,6 +25,8 @@ test:
 	$(GO) test ./...
 
 # Slow or demanding checks that "make test" runs in a smaller form, or not at all. They need root.
+test-long: export CI = true
+test-long: export GOFLAGS += -count=1
 test-long:
 	$(GO) test ./cmd/hv-lab/e2e -run ForgedFloods -forged-sources 1000000
 	HV_MEASURE=1 $(GO) test ./cmd/hv-lab/e2e -v -run MeasureAMillion

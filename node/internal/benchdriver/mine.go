@@ -13,15 +13,16 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
-// luckyBits is rare enough that checking the tries that reach it costs little.
-const luckyBits = 10
+// luckyBits is rare enough that checking the tries that reach it costs little,
+// and common enough that a short search must find some.
+const luckyBits = 8
 
-func listEngines(context.Context, *flag.FlagSet, []string) (any, error) {
+func listEngines(_ context.Context, flags *flag.FlagSet, args []string) (any, error) {
 	var names []string
 	for _, engine := range lanes.Engines() {
 		names = append(names, engine.Name)
 	}
-	return names, nil
+	return names, flags.Parse(args)
 }
 
 // mine counts one core's tries. The search drops costly chains, so it must show
@@ -47,7 +48,7 @@ func mine(ctx context.Context, flags *flag.FlagSet, args []string) (any, error) 
 			lucky[salt] = true
 		}
 	})
-	if due := float64(tries) / (1 << luckyBits); math.Abs(float64(len(lucky))-due) > 6*math.Sqrt(due) {
+	if due := float64(tries) / (1 << luckyBits); len(lucky) == 0 || math.Abs(float64(len(lucky))-due) > 5*math.Sqrt(due) {
 		return nil, fmt.Errorf("%d of %d tries reached %d bits, and about %.0f should", len(lucky), tries, luckyBits, due)
 	}
 	return map[string]int{"tries": tries}, nil

@@ -19,7 +19,7 @@ func TestTheSnapshotInAStoreOfFormat1IsRestored(t *testing.T) {
 		time.Sleep(time.Until(nodetest.FormatsWritten))
 		o := newOverlay(t)
 		nodetest.Must(t, o.Restore(saved))
-		if peers := o.Table.Entries(); len(peers) != 1 || peers[0].Record.Address != "127.0.0.1:8444" {
+		if peers := o.Table.Entries(); len(peers) != 1 || peers[0].Address != "127.0.0.1:8444" {
 			t.Errorf("got %+v", peers)
 		}
 	})

@@ -200,11 +200,11 @@ func (w *world) authorIn(half []host) *agent.Agent {
 func (w *world) replacementHeals() {
 	var posts []published
 	for i := range 4 {
-		text := "before the change"
+		text := []byte("before the change")
 		for j := range 10 {
-			text += fmt.Sprintf(" #change%d%d", i, j)
+			text = fmt.Appendf(text, " #change%d%d", i, j)
 		}
-		posts = append(posts, w.post(w.anyClient(), text)[1:]...)
+		posts = append(posts, w.post(w.anyClient(), string(text))[1:]...)
 	}
 	const replaced = (size + 2) / 3
 	for _, h := range w.hosts[:replaced] {

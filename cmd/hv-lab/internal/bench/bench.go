@@ -54,7 +54,7 @@ type Measure struct {
 	Targets map[string]float64
 	// Floor and Ceiling, if not zero, are what our own figure should reach, and stay under.
 	Floor, Ceiling float64
-	// Headline, if set, labels a bar in the chart: our lead over the first peer.
+	// Headline, if set, labels a bar in the chart: our lead over the best peer in Targets.
 	Headline string
 }
 

@@ -44,7 +44,7 @@ func TestLeadsAreTakenWithinEachRound(t *testing.T) {
 	if err == nil {
 		err = xml.Unmarshal(picture, &chart)
 	}
-	if got := strings.Join(chart.Labels, "|"); err != nil || got != "<drop>|beside b|3x" {
+	if got := strings.Join(chart.Labels, "|"); err != nil || got != "<drop>|beside c|0.5x" {
 		t.Errorf("%q, %v", got, err)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/bench"
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/load"
+	"github.com/hv-edge/hv-edge/edge/control"
 )
 
 const (
@@ -26,11 +27,12 @@ func attack(ctx context.Context, meet *bench.Meet) error {
 			bench.Measure{Unit: phase + ": honest requests a second", More: true, Targets: ahead},
 			bench.Measure{Unit: phase + ": p99 in ms", Targets: ahead},
 			bench.Measure{Unit: phase + ": % of the quiet rate", More: true, Floor: 90},
+			bench.Measure{Unit: phase + ": % of its core that the server took"},
 		)
 	}
 	return meet.Hold(ctx, bench.Contest{
 		Title: "Proxying during a handshake flood, slow lorises and garbage", Rounds: (meet.Rounds + 1) / 2,
-		Measures: append(measures, bench.Measure{Unit: "honest requests that failed"}),
+		Measures: append(measures, bench.Measure{Unit: "honest requests that failed", Ceiling: 1}, bench.Measure{Unit: "connections that the attack made"}),
 		Entrants: []bench.Entrant{
 			afresh(meet, "hv-edge", withUpstream(oursProxying), endure),
 			afresh(meet, "nginx", withUpstream(nginx(true)), endure),
@@ -57,9 +59,15 @@ func endure(s *site) (figures []float64, err error) {
 	if err := errors.Join(errAttack, err); err != nil {
 		return nil, err
 	}
-	var phases [4]load.Tally
+	var phases [4]struct {
+		load.Tally
+		cpuSoFar time.Duration
+	}
 	for i := range phases {
-		if phases[i], err = report(); err != nil {
+		if phases[i].Tally, err = report(); err != nil {
+			return nil, err
+		}
+		if phases[i].cpuSoFar, err = bench.CPUTime(s.pid); err != nil {
 			return nil, err
 		}
 	}
@@ -67,13 +75,26 @@ func endure(s *site) (figures []float64, err error) {
 	if before.Failed > 0 {
 		return nil, fmt.Errorf("before the attack: %s", before.Failure)
 	}
-	for _, during := range phases[2:] {
+	for i, during := range phases[2:] {
+		cpu := during.cpuSoFar - phases[1+i].cpuSoFar
 		failed += during.Failed
-		figures = append(figures, during.Rate(), during.P99.Seconds()*1000, 100*during.Rate()/before.Rate())
+		figures = append(figures, during.Rate(), during.P99.Seconds()*1000, 100*during.Rate()/before.Rate(), 100*cpu.Seconds()/during.Took.Seconds())
 	}
-	attempts, err := attackReport()
-	if err == nil && attempts.Rate() < load.AttackRate*0.9 {
-		err = errors.New("the attack could not keep up its rate")
+	connections, err := attackReport()
+	if err == nil && connections.Done < attackers {
+		err = errors.New("the attack did not reach the server")
 	}
-	return append(figures, float64(failed)), err
+	return append(figures, float64(failed), float64(connections.Done)), errors.Join(err, s.bannedTheAttackers())
+}
+
+// bannedTheAttackers checks, if the server is ours, that it met every one of them.
+func (s *site) bannedTheAttackers() error {
+	if s.appliance == nil {
+		return nil
+	}
+	status, err := lab.Query[control.Status](s.appliance, "status")
+	if banned := status.Tables["bans_auto"].Used; err == nil && banned != attackers {
+		err = fmt.Errorf("%d sources are banned, and %d attacked", banned, attackers)
+	}
+	return err
 }

@@ -41,7 +41,7 @@ func ours(settings string) server {
 		}
 		s.pid, s.appliance = a.PID(), a
 		status, err := lab.Query[control.Status](a, "status")
-		if err == nil && !(slices.Contains(status.EnforcedBy, "xdp") && slices.Contains(status.EnforcedBy, "nftables")) {
+		if err == nil && (!slices.Contains(status.EnforcedBy, "xdp") || !slices.Contains(status.EnforcedBy, "nftables")) {
 			err = fmt.Errorf("hv-edge enforces only by %v", status.EnforcedBy)
 		}
 		return err
@@ -78,7 +78,9 @@ func nginx(limited bool) server {
 	return peer(public, "nginx.conf", limited, "nginx", "-e", "stderr", "-c")
 }
 
-func haproxy(limited bool) server { return peer(public, "haproxy.cfg", limited, "haproxy", "-db", "-f") }
+func haproxy(limited bool) server {
+	return peer(public, "haproxy.cfg", limited, "haproxy", "-db", "-f")
+}
 
 func caddy() server {
 	return peer(public, "Caddyfile", false, "caddy", "run", "--adapter", "caddyfile", "--config")
