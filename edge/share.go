@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -83,7 +84,7 @@ func (s *sharing) report(now time.Time, err error) {
 	}
 	if now.Sub(s.failingSince) < promptFor || now.Sub(s.reported) >= thenEvery {
 		s.reported = now
-		s.problems.set("share", fmt.Errorf("not sharing bans, and carrying on alone: NATS: %w", err))
+		s.problems.set("share", fmt.Errorf("not sharing bans, and carrying on alone: NATS: %s", strings.TrimPrefix(err.Error(), "nats: ")))
 	}
 }
 

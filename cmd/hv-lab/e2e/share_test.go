@@ -225,6 +225,31 @@ func TestThreeHostsShareOneBanTable(t *testing.T) {
 	})
 }
 
+func TestAMissingNATSPermissionIsNamed(t *testing.T) {
+	r := started(t, "", "nats-server")
+	server := exec.Command("nats-server", "--config", r.saveList("nats.conf", fmt.Sprintf(`listen: 127.0.0.1:4222
+jetstream { store_dir: %q }
+authorization { users = [{user: edge, password: sesame, permissions: {publish: ["$JS.>", "$KV.hv-edge-bans.other.>"]}}] }
+`, r.Dir)))
+	check(t, r.lab.Host.Start(server))
+	defer func() { _, _ = server.Process.Kill(), server.Wait() }()
+	r.eventually("NATS listens", func() bool {
+		return r.lab.Host.Do(func() error {
+			conn, err := net.Dial("tcp", "127.0.0.1:4222")
+			if err != nil {
+				return err
+			}
+			return conn.Close()
+		}) == nil
+	})
+	check(t, r.Stop())
+	check(t, r.Configure(fmt.Sprintf("%s[share]\nservers = 'nats://127.0.0.1:4222'\nname = 'a'\nuser = 'edge'\npassword_file = %q", public, r.saveList("password", "sesame"))))
+	check(t, r.Start())
+	r.eventually("status names the subject", func() bool {
+		return strings.Contains(fmt.Sprint(query[control.Status](r, "status").Problems), `Violation for Publish to "$KV.hv-edge-bans.a.here"`)
+	})
+}
+
 // BenchmarkBanSpread times a ban from the request on one host until both others hold it.
 func BenchmarkBanSpread(b *testing.B) {
 	f := newFleet(b)

@@ -82,12 +82,18 @@ type written struct {
 	at    time.Time
 }
 
-func (s *session) run(ctx context.Context, config *Config, caughtUp func()) error {
+func (s *session) run(ctx context.Context, config *Config, caughtUp func()) (err error) {
 	conn, err := config.connect()
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
+	defer func() {
+		// The server does not answer a forbidden request, and says why on the side.
+		if last := conn.LastError(); errors.Is(err, context.DeadlineExceeded) && errors.Is(last, nats.ErrPermissionViolation) {
+			err = last
+		}
+	}()
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	conn.SetClosedHandler(func(c *nats.Conn) { fail(cmp.Or(c.LastError(), errDisconnected)) })
