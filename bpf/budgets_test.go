@@ -11,7 +11,7 @@ import (
 
 	"github.com/cilium/ebpf"
 
-	"github.com/hv-edge/hv-edge/bpf/xdptest"
+	"github.com/hv-edge/hv-edge/internal/xdptest"
 )
 
 var (

@@ -14,8 +14,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/hv-edge/hv-edge/internal/testnet"
 	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
-	"github.com/hv-edge/hv-edge/kernel/testnet"
 )
 
 func TestBanAndUnban(t *testing.T) {

@@ -16,9 +16,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hv-edge/hv-edge/internal/testnet"
 	"github.com/hv-edge/hv-edge/kernel/internal/claim"
 	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
-	"github.com/hv-edge/hv-edge/kernel/testnet"
 )
 
 func activeLayers(fw *Firewall) (active []Layer) {

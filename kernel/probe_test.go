@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hv-edge/hv-edge/kernel/testnet"
+	"github.com/hv-edge/hv-edge/internal/testnet"
 )
 
 // packet is what follows the IP header.

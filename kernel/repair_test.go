@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hv-edge/hv-edge/internal/testnet"
 	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
-	"github.com/hv-edge/hv-edge/kernel/testnet"
 )
 
 func TestDamageIsRepaired(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
-	"github.com/hv-edge/hv-edge/kernel/testnet"
+	"github.com/hv-edge/hv-edge/internal/testnet"
 )
 
 func TestMain(m *testing.M) { testnet.Main(m) }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/demo"
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
-	"github.com/hv-edge/hv-edge/kernel/testnet"
+	"github.com/hv-edge/hv-edge/internal/testnet"
 )
 
 var commands = map[string]func(ctx context.Context, subject string, args []string) error{

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hv-edge/hv-edge/internal/testnet"
 	"github.com/hv-edge/hv-edge/kernel/tcpinfo"
-	"github.com/hv-edge/hv-edge/kernel/testnet"
 )
 
 func TestMain(m *testing.M) { testnet.Main(m) }

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/control"
-	"github.com/hv-edge/hv-edge/kernel/testnet"
+	"github.com/hv-edge/hv-edge/internal/testnet"
 )
 
 var stepClock = flag.Bool("step-clock", false, "run the test that needs hv-edge and the standard library compiled afresh")

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
-	"github.com/hv-edge/hv-edge/kernel/testnet"
+	"github.com/hv-edge/hv-edge/internal/testnet"
 )
 
 var binaryDir string

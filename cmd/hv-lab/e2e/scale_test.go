@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
-	"github.com/hv-edge/hv-edge/kernel/testnet"
+	"github.com/hv-edge/hv-edge/internal/testnet"
 )
 
 // BenchmarkTenThousandConnections times "conns --json", and reports what the daemon costs while they all idle.

@@ -31,7 +31,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
-	"github.com/hv-edge/hv-edge/kernel/testnet"
+	"github.com/hv-edge/hv-edge/internal/testnet"
 )
 
 // Pebble validates from its process's network, so this program runs again as pebble, in the lab's world.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/google/nftables"
 
+	"github.com/hv-edge/hv-edge/internal/testnet"
 	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
-	"github.com/hv-edge/hv-edge/kernel/testnet"
 )
 
 func TestMain(m *testing.M) { testnet.Main(m) }

@@ -11,8 +11,8 @@ import (
 	"github.com/cilium/ebpf/asm"
 	"github.com/vishvananda/netlink"
 
-	"github.com/hv-edge/hv-edge/bpf/xdptest"
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
+	"github.com/hv-edge/hv-edge/internal/xdptest"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/hv-edge/hv-edge/bpf/xdptest"
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
+	"github.com/hv-edge/hv-edge/internal/xdptest"
 )
 
 // cable is the interface at both ends of a lab's link.
