@@ -154,7 +154,7 @@ bantime = 1h
 failregex = ^attack from <ADDR>$
 bantime = -1
 `, log, program, r.Dir))
-	r.do("ban 198.51.100.1 --for forever --reason mine")
+	r.do("ban 198.51.100.1 --for 30m --reason mine")
 	check(t, r.Stop())
 	server := exec.Command("fail2ban-server", "-c", r.Dir, "-f", "start")
 	check(t, r.lab.Host.Start(server))
@@ -176,8 +176,8 @@ bantime = -1
 	})
 	time.Sleep(2 * time.Second)
 	check(t, r.Start())
-	r.eventually("both jails ban", reasons("mine", "fail2ban: web", "fail2ban: worst"))
-	if bans := query[[]control.Ban](r, "bans"); bans[1].Expires.Sub(bans[1].Since).Round(time.Minute) != time.Hour || bans[2].Expires != nil {
+	r.eventually("both jails ban", reasons("fail2ban: web", "mine", "fail2ban: web", "fail2ban: worst"))
+	if bans := query[[]control.Ban](r, "bans"); bans[2].Expires.Sub(bans[2].Since).Round(time.Minute) != time.Hour || bans[3].Expires != nil {
 		t.Errorf("bans: %+v", bans)
 	}
 	guesser := r.visitor("198.51.100.2")

@@ -1,7 +1,6 @@
 package bans
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
 	"sync"
@@ -21,50 +20,27 @@ type Table struct {
 	shelves    [originCount]shelf
 	feeds      []*Feed
 	neighbours map[netip.Prefix]*neighbourhood
+	// outlasted holds the manual bans, with other reasons, that end no later than the one on the shelf.
+	outlasted map[netip.Prefix][]Ban
 }
 
 // NewTable returns a table that holds the stored bans, even beyond a quota that
 // has since been lowered.
 func NewTable(host limits.Host, stored []Ban) *Table {
-	t := &Table{decay: host.LadderDecay, neighbours: map[netip.Prefix]*neighbourhood{}}
+	t := &Table{decay: host.LadderDecay, neighbours: map[netip.Prefix]*neighbourhood{}, outlasted: map[netip.Prefix][]Ban{}}
 	t.shelves[Auto].quota = host.AutoBans
 	t.shelves[Manual].quota = host.ManualBans
 	t.shelves[Ipset].quota = host.ListEntries
 	t.shelves[Remote].quota = host.RemoteBans
 	t.SetLists(nil)
 	for _, b := range stored {
-		t.shelves[b.Origin].put(b)
+		if b.Origin == Manual {
+			t.addManual(b)
+		} else {
+			t.put(b)
+		}
 	}
 	return t
-}
-
-// Add records manual bans: all of them, or none if they exceed the quota. No ban
-// shortens another, so where an earlier one lasts longer, that is kept instead.
-func (t *Table) Add(now time.Time, bans []Ban) (made, kept []Ban, err error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	s := &t.shelves[Manual]
-	for t.evictEnded(now, s) {
-	}
-	fresh := map[netip.Prefix]struct{}{}
-	for _, b := range bans {
-		if s.get(b.Prefix) == nil {
-			fresh[b.Prefix] = struct{}{}
-		}
-	}
-	if len(fresh) > 0 && s.held()+len(fresh) > s.quota {
-		return nil, nil, fmt.Errorf("no room for %d more manual bans: %d of %d are in use (host.manual_bans)", len(fresh), s.held(), s.quota)
-	}
-	for _, b := range bans {
-		b.Origin = Manual
-		if old := s.get(b.Prefix); old != nil && old.Outlasts(&b) {
-			kept = append(kept, old.Ban)
-			continue
-		}
-		t.put(b)
-		made = append(made, b)
-	}
-	return made, kept, nil
 }
 
 // Put sets the remote ban on a prefix, in place of any other. It returns
@@ -110,7 +86,9 @@ func (t *Table) Remove(bans []Ban) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, b := range bans {
-		if r := t.shelves[b.Origin].get(b.Prefix); r != nil {
+		if b.Origin == Manual {
+			t.removeManual(b)
+		} else if r := t.shelves[b.Origin].get(b.Prefix); r != nil {
 			t.remove(r)
 		}
 	}
@@ -167,7 +145,7 @@ func (t *Table) At(prefix netip.Prefix) (found []Ban) {
 	defer t.mu.RUnlock()
 	for i := range t.shelves {
 		if r := t.shelves[i].get(prefix); r != nil {
-			found = append(found, r.Ban)
+			found = t.collect(found, r)
 		}
 	}
 	return found
@@ -179,7 +157,7 @@ func (t *Table) Covering(prefix netip.Prefix) (found []Ban) {
 	defer t.mu.RUnlock()
 	for i := range t.shelves {
 		for r := range address.Covering(&t.shelves[i].byPrefix, prefix) {
-			found = append(found, r.Ban)
+			found = t.collect(found, r)
 		}
 	}
 	return found
@@ -196,10 +174,17 @@ func (t *Table) All() []Ban {
 	all := make([]Ban, 0, size)
 	for i := range t.shelves {
 		for r := range t.shelves[i].all {
-			all = append(all, r.Ban)
+			all = t.collect(all, r)
 		}
 	}
 	return all
+}
+
+func (t *Table) collect(found []Ban, r *record) []Ban {
+	if found = append(found, r.Ban); r.Origin == Manual {
+		return append(found, t.outlasted[r.Prefix]...)
+	}
+	return found
 }
 
 // Fill returns how many of an origin's bans are running, how many records it
@@ -233,6 +218,9 @@ func (t *Table) put(b Ban) {
 }
 
 func (t *Table) remove(r *record) {
+	if r.Origin == Manual {
+		delete(t.outlasted, r.Prefix)
+	}
 	t.shelves[r.Origin].remove(r)
 	t.announce(r.Prefix)
 }

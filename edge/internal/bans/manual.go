@@ -1,0 +1,84 @@
+package bans
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// mostReasons is how many manual bans one prefix holds. Beyond it, those that end first give way.
+const mostReasons = 8
+
+// Add records manual bans: all of them, or none if they exceed the quota, which counts prefixes.
+// No ban shortens another, so where an earlier one lasts longer, that is reported as kept.
+func (t *Table) Add(now time.Time, bans []Ban) (made, kept []Ban, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := &t.shelves[Manual]
+	for t.evictEnded(now, s) {
+	}
+	fresh := map[netip.Prefix]struct{}{}
+	for _, b := range bans {
+		if s.get(b.Prefix) == nil {
+			fresh[b.Prefix] = struct{}{}
+		}
+	}
+	if len(fresh) > 0 && s.held()+len(fresh) > s.quota {
+		return nil, nil, fmt.Errorf("no room for %d more manual bans: %d of %d are in use (host.manual_bans)", len(fresh), s.held(), s.quota)
+	}
+	for _, b := range bans {
+		b.Origin = Manual
+		if old := s.get(b.Prefix); old != nil && old.Outlasts(&b) {
+			kept = append(kept, old.Ban)
+		} else {
+			made = append(made, b)
+		}
+		t.addManual(b)
+	}
+	return made, kept, nil
+}
+
+// addManual keeps the longest ban for each reason, so that a fail2ban jail can lift its own and no other.
+func (t *Table) addManual(b Ban) {
+	all := t.manualAt(b.Prefix)
+	if slices.ContainsFunc(all, func(old Ban) bool { return old.Reason == b.Reason && old.Outlasts(&b) }) {
+		return
+	}
+	all = withoutReason(all, b.Reason)
+	longer := 0
+	for longer < len(all) && all[longer].Outlasts(&b) {
+		longer++
+	}
+	all = slices.Insert(all, longer, b)
+	t.setManual(all[:min(len(all), mostReasons)])
+}
+
+func (t *Table) removeManual(b Ban) {
+	if rest := withoutReason(t.manualAt(b.Prefix), b.Reason); len(rest) > 0 {
+		t.setManual(rest)
+	} else if r := t.shelves[Manual].get(b.Prefix); r != nil {
+		t.remove(r)
+	}
+}
+
+// manualAt returns a prefix's manual bans, the one that ends last first.
+func (t *Table) manualAt(prefix netip.Prefix) []Ban {
+	if r := t.shelves[Manual].get(prefix); r != nil {
+		return append([]Ban{r.Ban}, t.outlasted[prefix]...)
+	}
+	return nil
+}
+
+func (t *Table) setManual(all []Ban) {
+	if prefix := all[0].Prefix; len(all) > 1 {
+		t.outlasted[prefix] = all[1:]
+	} else {
+		delete(t.outlasted, prefix)
+	}
+	t.put(all[0])
+}
+
+func withoutReason(all []Ban, reason string) []Ban {
+	return slices.DeleteFunc(all, func(b Ban) bool { return b.Reason == reason })
+}
