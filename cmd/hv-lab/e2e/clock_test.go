@@ -144,7 +144,11 @@ func TestTheClockSteppedAYearEachWay(t *testing.T) {
 			}
 
 			setClock(0)
-			r.eventually("the node serves again", func() bool { return honest.Ping(t.Context()) == nil })
+			// Having forgotten the work of the 10 s in which the clock left, it refuses the rest of them.
+			r.eventually("the node serves again", func() bool {
+				time.Sleep(250 * time.Millisecond) // within the rate of attempts
+				return honest.Ping(t.Context()) == nil
+			})
 			holds(0)
 			r.serves(honest, receipt)
 			r.do("client post afterwards")
