@@ -9,8 +9,11 @@ import (
 	"time"
 )
 
-// Writing in pieces shows a slow reader's progress to the watchdog.
-const writePiece = 32 << 10
+const (
+	// Writing in pieces shows a slow reader's progress to the watchdog.
+	writePiece = 32 << 10
+	shortWrite = 2 << 10
+)
 
 func (x *exchange) Header() http.Header { return x.response.Header() }
 
@@ -54,6 +57,10 @@ func (x *exchange) Write(p []byte) (int, error) {
 	x.WriteHeader(http.StatusOK)
 	if x.refused() != 0 {
 		return len(p), nil
+	}
+	// HTTP/2 writes on another goroutine, and a short write goes no further than net/http's buffer.
+	if x.conn.protocol == http1 && len(p) > shortWrite {
+		return x.send(gathering{x.response, x.conn.link.(*socket)}, p)
 	}
 	return x.send(x.response, p)
 }

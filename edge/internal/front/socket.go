@@ -30,6 +30,7 @@ type socket struct {
 	// shake is nil once the handshake is over.
 	shake *handshakeRecord
 
+	gatherer
 	appRTT atomic.Int64
 	tunnel atomic.Bool
 	// missedProbe keeps the evidence of a path that lost probes and then recovered.
@@ -55,7 +56,7 @@ func (s *socket) Write(p []byte) (int, error) {
 	if s.shake != nil {
 		s.shake.wrote(len(p))
 	}
-	return s.TCPConn.Write(p)
+	return s.write(s.TCPConn, p)
 }
 
 func (s *socket) RemoteAddr() net.Addr { return net.TCPAddrFromAddrPort(s.conn.remote) }
