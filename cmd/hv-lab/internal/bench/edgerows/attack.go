@@ -63,11 +63,14 @@ func endure(s *site) (figures []float64, err error) {
 		load.Tally
 		cpuSoFar time.Duration
 	}
-	for i := range phases {
-		if phases[i].Tally, err = report(); err != nil {
+	for i, length := range []time.Duration{warmUp, quiet, onset, siege} {
+		time.Sleep(length)
+		if phases[i].cpuSoFar, err = bench.CPUTime(s.pid); err != nil {
 			return nil, err
 		}
-		if phases[i].cpuSoFar, err = bench.CPUTime(s.pid); err != nil {
+	}
+	for i := range phases {
+		if phases[i].Tally, err = report(); err != nil {
 			return nil, err
 		}
 	}
