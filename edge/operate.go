@@ -94,13 +94,12 @@ func (e *Edge) unban(now time.Time, req control.UnbanRequest) (result control.Un
 	if filter.within.IsValid() {
 		named = append(named, filter.within)
 	}
-	// Whoever lifts only the bans with their own reason has no say over the rest.
-	if filter.reason != "" {
-		named = nil
-	}
 	var remaining []bans.Ban
 	for _, prefix := range named {
-		e.guard.Pardon(prefix)
+		// Whoever lifts only the bans with their own reason has no say over the score.
+		if filter.reason == "" {
+			e.guard.Pardon(prefix)
+		}
 		remaining = append(remaining, e.covering(now, prefix)...)
 	}
 	e.config.Logger.Info("unbanned by hand", "count", len(selected))

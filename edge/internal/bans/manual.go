@@ -31,19 +31,19 @@ func (t *Table) Add(now time.Time, bans []Ban) (made, kept []Ban, err error) {
 		b.Origin = Manual
 		if old := s.get(b.Prefix); old != nil && old.Outlasts(&b) {
 			kept = append(kept, old.Ban)
-		} else {
+		}
+		if t.addManual(b) {
 			made = append(made, b)
 		}
-		t.addManual(b)
 	}
 	return made, kept, nil
 }
 
 // addManual keeps the longest ban for each reason, so that a fail2ban jail can lift its own and no other.
-func (t *Table) addManual(b Ban) {
+func (t *Table) addManual(b Ban) (held bool) {
 	all := t.manualAt(b.Prefix)
 	if slices.ContainsFunc(all, func(old Ban) bool { return old.Reason == b.Reason && old.Outlasts(&b) }) {
-		return
+		return false
 	}
 	all = withoutReason(all, b.Reason)
 	longer := 0
@@ -52,6 +52,7 @@ func (t *Table) addManual(b Ban) {
 	}
 	all = slices.Insert(all, longer, b)
 	t.setManual(all[:min(len(all), mostReasons)])
+	return longer < mostReasons
 }
 
 func (t *Table) removeManual(b Ban) {

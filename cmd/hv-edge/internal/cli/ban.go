@@ -70,14 +70,14 @@ const few = 5
 func firstFew[T any](items []T) []T { return items[:min(len(items), few)] }
 
 func namePrefixes(bans []control.Ban) string {
-	if len(bans) > few {
-		return counted(len(bans), "prefix")
-	}
 	var names []string
 	for i, b := range bans {
 		if i == 0 || b.Prefix != bans[i-1].Prefix {
 			names = append(names, units.Prefix(b.Prefix))
 		}
+	}
+	if len(names) > few {
+		return counted(len(names), "prefix")
 	}
 	return list(names, "")
 }

@@ -18,7 +18,8 @@ func (a *app) unbanCommand() *cobra.Command {
 		Long: `Lift the bans on exactly these prefixes, and on everything inside --within.
 
 An address also stands for its source, such as its IPv6 /64. Lifting nothing is
-no error, unless a wider ban or the block list still covers what was named.
+no error, unless a wider ban or the block list still covers what was named,
+and no --reason was given.
 
 Where bans are shared, other hosts' are lifted on every host, unless --origin,
 --host or --reason narrows the command.`,
@@ -41,7 +42,7 @@ Where bans are shared, other hosts' are lifted on every host, unless --origin,
 			if err := show(a, result, func() { a.printUnbanResult(result) }); err != nil {
 				return err
 			}
-			if len(result.Lifted) == 0 && len(result.Remaining) > 0 {
+			if len(result.Lifted) == 0 && len(result.Remaining) > 0 && reason == "" {
 				return errors.New("nothing was lifted: unban the covering prefix, or let this one in with \"hv-edge allow add\"")
 			}
 			return a.checkLetIn(command)
