@@ -25,7 +25,7 @@ type workload struct {
 }
 
 var workloads = []workload{
-	{"100 open buckets of 5 posts", 100, 5, "Bundle reads"},
+	{"100 open buckets of 5 posts", 100, 5, "Bundle reads, at best: open buckets"},
 	// A stock server keeps a sealed bundle signed, so this is its best case.
 	{"20 sealed buckets of 21 posts", 20, 21, ""},
 	// Nothing that either server remembers can help with these.

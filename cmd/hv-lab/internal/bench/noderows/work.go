@@ -25,7 +25,7 @@ func measureWork(ctx context.Context, meet *bench.Meet) error {
 		measure := bench.Measure{Unit: "tries a CPU second", More: true}
 		// The target is for the path that a miner on this CPU takes.
 		if i == 0 {
-			measure.Targets, measure.Headline = map[string]float64{stock: 3}, "Proof of work"
+			measure.Targets, measure.Headline = map[string]float64{stock: 3}, "Proof of work, "+engine
 		}
 		err := meet.Hold(ctx, bench.Contest{
 			Title:    "Proof of work on one core, " + engine + " path",
