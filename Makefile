@@ -46,9 +46,10 @@ bench:
 	@GO=$(GO) scripts/bench/setup.sh
 	@$(call with-binaries,./cmd/...,$$dir/hv-lab bench $$dir/hv-edge $(ARGS))
 
+# For example: make race RACE=./edge/...
 race:
 	@scripts/test-setup.sh
-	CGO_ENABLED=1 $(GO) test -race -short ./...
+	CGO_ENABLED=1 $(GO) test -race -short $(or $(RACE),./...)
 
 lint: $(GOLANGCI_LINT)
 	$(GO) build ./...

@@ -33,9 +33,9 @@ func TestEachReasonHasItsOwnManualBan(t *testing.T) {
 	table.Remove([]Ban{ban("jail", 5), ban("unknown", 1)})
 	holds(ban("other", 3), ban("mine", 2))
 	table.Remove([]Ban{ban("other", 3)})
-	for hours, want := range map[time.Duration]bool{1: true, 2: false} {
-		if banned, _ := table.Blocks(start.Add(hours*time.Hour), target.Addr()); banned != want {
-			t.Errorf("after %d hours, banned: %v", hours, banned)
+	for after, want := range map[time.Duration]bool{time.Hour: true, 2 * time.Hour: false} {
+		if banned, _ := table.Blocks(start.Add(after), target.Addr()); banned != want {
+			t.Errorf("after %v, banned: %v", after, banned)
 		}
 	}
 
