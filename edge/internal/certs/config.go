@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/net/idna"
 )
@@ -100,7 +101,7 @@ func ParseName(text string) (string, error) {
 		return "", fmt.Errorf("%.60q is a wildcard, which cannot be validated over TLS: list each name", text)
 	}
 	name, err := dnsName.ToASCII(strings.TrimSuffix(text, "."))
-	if err != nil || strings.Trim(name, "0123456789.") == "" {
+	if err != nil || !utf8.ValidString(text) || strings.HasSuffix(name, ".") || strings.Trim(name, "0123456789.") == "" {
 		return "", fmt.Errorf("%.60q is neither a DNS name nor an IP address", text)
 	}
 	return name, nil

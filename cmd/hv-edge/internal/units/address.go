@@ -25,7 +25,7 @@ func ParseEndpoint(text string) (netip.AddrPort, error) {
 // ParsePeer is ParseEndpoint for an address that can be dialled.
 func ParsePeer(text string) (netip.AddrPort, error) {
 	peer, err := ParseEndpoint(text)
-	if err == nil && (peer.Port() == 0 || peer.Addr().IsUnspecified()) {
+	if err == nil && (peer.Port() == 0 || peer.Addr().WithZone("").IsUnspecified()) {
 		err = fmt.Errorf("%q cannot be dialled: name one address and a port above 0", text)
 	}
 	return peer, err
