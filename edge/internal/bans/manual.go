@@ -66,7 +66,7 @@ func (t *Table) removeManual(b Ban) {
 // manualAt returns a prefix's manual bans, the one that ends last first.
 func (t *Table) manualAt(prefix netip.Prefix) []Ban {
 	if r := t.shelves[Manual].get(prefix); r != nil {
-		return append([]Ban{r.Ban}, t.outlasted[prefix]...)
+		return t.collect(nil, r)
 	}
 	return nil
 }
