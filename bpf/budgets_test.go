@@ -11,7 +11,7 @@ import (
 
 	"github.com/cilium/ebpf"
 
-	"github.com/hv-edge/hv-edge/internal/xdptest"
+	"github.com/hv-edge/hv-edge/bpf/bpftest"
 )
 
 var (
@@ -75,7 +75,7 @@ func flood(tb testing.TB, f *Filter, from sources, frame []byte, count int) int 
 	tb.Helper()
 	before, err := f.Counters()
 	must(tb, err)
-	_, _, err = xdptest.Flood{Frame: frame, First: from.first, Count: from.count, Frames: count}.Run(xdptest.Subject{Program: f.Program(), Frags: true})
+	_, _, err = bpftest.Flood{Frame: frame, First: from.first, Count: from.count, Frames: count}.Run(bpftest.Subject{Program: f.Program(), Frags: true})
 	must(tb, err)
 	after, err := f.Counters()
 	must(tb, err)
@@ -142,7 +142,7 @@ func TestFullTableOfStrangers(t *testing.T) {
 func TestTableHoldsItsStatedSize(t *testing.T) {
 	const size = 1 << 16
 	f := newBudgeted(t, usualRates, Sizes{})
-	if passed := flood(t, f, sources{0, xdptest.Sources}, datagramFrom(host(familyV4, 0)), size); passed < size-size/1000 {
+	if passed := flood(t, f, sources{0, bpftest.Sources}, datagramFrom(host(familyV4, 0)), size); passed < size-size/1000 {
 		t.Errorf("only %d of %d strangers found room", passed, size)
 	}
 }
@@ -157,7 +157,7 @@ func TestMillionForgedSources(t *testing.T) {
 		newFlow.bytes[1]++
 
 		memory := lockedMemory(t, f)
-		forgers := sources{2, xdptest.Sources - 2}
+		forgers := sources{2, bpftest.Sources - 2}
 		if passed := flood(t, f, forgers, datagramFrom(client), forged); passed < 1<<14 || passed > 1<<17+1000 {
 			t.Errorf("%d forged datagrams passed", passed)
 		}

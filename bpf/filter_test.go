@@ -12,8 +12,8 @@ import (
 
 	"github.com/cilium/ebpf"
 
-	"github.com/hv-edge/hv-edge/internal/testnet"
-	"github.com/hv-edge/hv-edge/internal/xdptest"
+	"github.com/hv-edge/hv-edge/bpf/bpftest"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
 const guardedPort = 443
@@ -27,7 +27,7 @@ var (
 
 type entries = map[netip.Prefix]time.Time
 
-func TestMain(m *testing.M) { testnet.Main(m) }
+func TestMain(m *testing.M) { nettest.Main(m) }
 
 func must(tb testing.TB, err error) {
 	tb.Helper()
@@ -45,7 +45,7 @@ func loadWith(tb testing.TB, opts Options) *Filter {
 	tb.Helper()
 	f, err := Load(opts)
 	if errors.Is(err, os.ErrPermission) {
-		testnet.SkipOn(tb, err)
+		nettest.SkipOn(tb, err)
 	}
 	must(tb, err)
 	tb.Cleanup(func() { must(tb, f.Close()) })
@@ -57,10 +57,10 @@ func drops(tb testing.TB, f *Filter, frame []byte) bool {
 	tb.Helper()
 	verdict, err := f.Program().Run(&ebpf.RunOptions{Data: frame})
 	must(tb, err)
-	if verdict != xdptest.Drop && verdict != xdptest.Pass {
+	if verdict != bpftest.Drop && verdict != bpftest.Pass {
 		tb.Fatalf("verdict %d for % x", verdict, frame)
 	}
-	return verdict == xdptest.Drop
+	return verdict == bpftest.Drop
 }
 
 func expectDropped(t *testing.T, f *Filter, want bool, sources ...string) {
@@ -87,9 +87,9 @@ func readBans(t *testing.T, f *Filter) entries {
 // host returns the nth /32 or /64 of a sequence that is spread over the address space.
 func host(family int, n uint32) netip.Prefix {
 	if family == familyV4 {
-		return netip.PrefixFrom(xdptest.Source(netip.IPv4Unspecified(), n), 32)
+		return netip.PrefixFrom(bpftest.Source(netip.IPv4Unspecified(), n), 32)
 	}
-	return netip.PrefixFrom(xdptest.Source(addr("2001:db8::"), n), 64)
+	return netip.PrefixFrom(bpftest.Source(addr("2001:db8::"), n), 64)
 }
 
 // hosts yields bans of the first hosts, for an hour.

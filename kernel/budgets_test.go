@@ -11,12 +11,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hv-edge/hv-edge/internal/testnet"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
-func (r *rig) forger() *testnet.Forger {
+func (r *rig) forger() *nettest.Forger {
 	r.Helper()
-	forger, err := testnet.NewForger(testnet.End{Namespace: r.outside, Name: "eth0"}, testnet.End{Namespace: r.host, Name: "eth0"})
+	forger, err := nettest.NewForger(nettest.End{Namespace: r.outside, Name: "eth0"}, nettest.End{Namespace: r.host, Name: "eth0"})
 	r.must(err)
 	r.Cleanup(func() { forger.Close() })
 	return forger
@@ -43,11 +43,11 @@ func (r *rig) delivered(from netip.AddrPort, port uint16, size, count int) (arri
 	to := netip.AddrPortFrom(f.host.Addr(), port)
 	socket := r.socketAt(to)
 	r.must(socket.SetReadDeadline(time.Now().Add(patience)))
-	chaser, buffer := testnet.UDP(netip.AddrPortFrom(f.gateway.Addr(), 9), to, nil), make([]byte, size)
+	chaser, buffer := nettest.UDP(netip.AddrPortFrom(f.gateway.Addr(), 9), to, nil), make([]byte, size)
 	for id := range count {
-		packets := [][]byte{testnet.UDP(from, to, buffer)}
+		packets := [][]byte{nettest.UDP(from, to, buffer)}
 		if size > 1400 {
-			packets = testnet.Fragments(packets[0], 1400, port+uint16(id))
+			packets = nettest.Fragments(packets[0], 1400, port+uint16(id))
 		}
 		r.must(r.outside.Do(func() error { return onOneCPU(func() error { return forger.Send(append(packets, chaser)...) }) }))
 		for n := size; n > 0; {
@@ -138,7 +138,7 @@ func TestKnownClientConnectsThroughASYNFlood(t *testing.T) {
 		for n := range forged {
 			from[2], from[3] = 128+byte(n>>8), byte(n)
 			forgery, _ := netip.AddrFromSlice(from)
-			r.must(forger.Send(testnet.SYN(netip.AddrPortFrom(forgery, 1000), to)))
+			r.must(forger.Send(nettest.SYN(netip.AddrPortFrom(forgery, 1000), to)))
 		}
 		dropped := r.status().DroppedSYNs
 		if dropped-before < forged/2 {

@@ -14,8 +14,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/hv-edge/hv-edge/internal/testnet"
 	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
 func TestBanAndUnban(t *testing.T) {
@@ -228,7 +228,7 @@ func TestNoLockOut(t *testing.T) {
 		r.options.Scope = Scope{WholeHost: true, KeepOpen: []uint16{sshPort}}
 		r.open(everyone.forever()...)
 		r.must(r.fw.SetAllowed(nil))
-		connect := func(from *testnet.Namespace, to netip.Addr, port uint16) {
+		connect := func(from *nettest.Namespace, to netip.Addr, port uint16) {
 			target := netip.AddrPortFrom(to, port).String()
 			r.must(r.host.Do(func() error {
 				listener, err := net.Listen("tcp", target)
@@ -252,10 +252,10 @@ func TestNoLockOut(t *testing.T) {
 
 func TestForwardedTraffic(t *testing.T) {
 	eachLayer(t, func(r *rig) {
-		guest := testnet.TempNamespace(r)
-		r.must(testnet.Join(
-			testnet.End{Namespace: r.host, Name: "guest0", Addrs: role(func(f family) netip.Prefix { return f.router })},
-			testnet.End{Namespace: guest, Name: "eth0", Addrs: role(func(f family) netip.Prefix { return f.guest })},
+		guest := nettest.TempNamespace(r)
+		r.must(nettest.Join(
+			nettest.End{Namespace: r.host, Name: "guest0", Addrs: role(func(f family) netip.Prefix { return f.router })},
+			nettest.End{Namespace: guest, Name: "eth0", Addrs: role(func(f family) netip.Prefix { return f.guest })},
 		))
 		r.must(errors.Join(r.host.Sysctl("ipv4/ip_forward", "1"), r.host.Sysctl("ipv6/conf/all/forwarding", "1")))
 		r.open(abusers.forever()...)

@@ -16,9 +16,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hv-edge/hv-edge/internal/testnet"
 	"github.com/hv-edge/hv-edge/kernel/internal/claim"
 	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
 func activeLayers(fw *Firewall) (active []Layer) {
@@ -114,7 +114,7 @@ func TestRestartLeavesNoGap(t *testing.T) {
 
 func TestChangeOfLayerLeavesNoGapAndNoOldBans(t *testing.T) {
 	eachLayer(t, func(r *rig) {
-		r.options.PinDir = testnet.TempBPF(r)
+		r.options.PinDir = nettest.TempBPF(r)
 		r.open(slices.Concat(abusers.forever(), neighbours.forever())...)
 		r.expectNoLeak(func() {
 			r.must(r.fw.Close())

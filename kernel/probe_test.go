@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hv-edge/hv-edge/internal/testnet"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
 // packet is what follows the IP header.
@@ -85,7 +85,7 @@ func onOneCPU(f func() error) error {
 
 // arrives reports whether a packet is delivered. The allowed gateway sends a
 // second one behind it, so that a drop is known without waiting for a timeout.
-func (r *rig) arrives(from netip.Addr, p packet, at *testnet.Namespace, to netip.Addr) bool {
+func (r *rig) arrives(from netip.Addr, p packet, at *nettest.Namespace, to netip.Addr) bool {
 	r.Helper()
 	var receiver *net.IPConn
 	r.must(at.Do(func() (err error) {

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hv-edge/hv-edge/internal/testnet"
 	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
 func TestDamageIsRepaired(t *testing.T) {
@@ -108,7 +108,7 @@ func TestIpsetWithLegacyIptables(t *testing.T) {
 	r := newRig(t, Ipset)
 	bin := t.TempDir()
 	legacy, err := exec.LookPath("xtables-legacy-multi")
-	testnet.SkipOn(t, err)
+	nettest.SkipOn(t, err)
 	for _, name := range []string{"iptables-save", "iptables-restore", "ip6tables-save", "ip6tables-restore"} {
 		r.must(os.Symlink(legacy, filepath.Join(bin, name)))
 	}

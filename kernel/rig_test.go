@@ -12,10 +12,10 @@ import (
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
-	"github.com/hv-edge/hv-edge/internal/testnet"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
-func TestMain(m *testing.M) { testnet.Main(m) }
+func TestMain(m *testing.M) { nettest.Main(m) }
 
 const (
 	guardedPort = 443
@@ -91,7 +91,7 @@ func (g group) forever() []Entry                { return g.until(time.Time{}) }
 // rig is a guarded host, and a gateway through which any source can reach it.
 type rig struct {
 	testing.TB
-	host, outside *testnet.Namespace
+	host, outside *nettest.Namespace
 	options       Options
 	fw            *Firewall
 	udpSockets    map[netip.AddrPort]*net.UDPConn
@@ -99,13 +99,13 @@ type rig struct {
 
 func newRig(t testing.TB, layers ...Layer) *rig {
 	t.Helper()
-	testnet.Require(t, "nft", "ipset", "iptables", "ip6tables")
-	r := &rig{TB: t, host: testnet.TempNamespace(t), outside: testnet.TempNamespace(t)}
+	nettest.Require(t, "nft", "ipset", "iptables", "ip6tables")
+	r := &rig{TB: t, host: nettest.TempNamespace(t), outside: nettest.TempNamespace(t)}
 	r.udpSockets = map[netip.AddrPort]*net.UDPConn{}
 	r.connect()
 	r.options = Options{Layers: layers, Scope: Scope{Ports: []uint16{guardedPort}}, PinDir: t.TempDir()}
 	if layers == nil || slices.Contains(layers, XDP) {
-		r.options.PinDir = testnet.TempBPF(t) // the others also work in a user namespace
+		r.options.PinDir = nettest.TempBPF(t) // the others also work in a user namespace
 	}
 	for _, f := range families {
 		r.options.Addrs = append(r.options.Addrs, f.host.Addr())
@@ -115,9 +115,9 @@ func newRig(t testing.TB, layers ...Layer) *rig {
 
 func (r *rig) connect() {
 	r.Helper()
-	r.must(testnet.Join(
-		testnet.End{Namespace: r.host, Name: "eth0", Addrs: role(func(f family) netip.Prefix { return f.host })},
-		testnet.End{Namespace: r.outside, Name: "eth0", Addrs: role(func(f family) netip.Prefix { return f.gateway })},
+	r.must(nettest.Join(
+		nettest.End{Namespace: r.host, Name: "eth0", Addrs: role(func(f family) netip.Prefix { return f.host })},
+		nettest.End{Namespace: r.outside, Name: "eth0", Addrs: role(func(f family) netip.Prefix { return f.gateway })},
 	))
 	for _, f := range families {
 		r.must(r.host.AddRoute(f.everyone, f.gateway.Addr()))

@@ -11,7 +11,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/demo"
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
-	"github.com/hv-edge/hv-edge/internal/testnet"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
 var commands = map[string]func(ctx context.Context, subject string, args []string) error{
@@ -34,7 +34,7 @@ func main() {
 }
 
 func run() error {
-	if err := testnet.Isolate(); err != nil {
+	if err := nettest.Isolate(); err != nil {
 		return fmt.Errorf("making network namespaces needs root: %w", err)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)

@@ -7,11 +7,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hv-edge/hv-edge/internal/testnet"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 	"github.com/hv-edge/hv-edge/kernel/tcpinfo"
 )
 
-func TestMain(m *testing.M) { testnet.Main(m) }
+func TestMain(m *testing.M) { nettest.Main(m) }
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -22,11 +22,11 @@ func must(t *testing.T, err error) {
 
 func TestPathConditionsShow(t *testing.T) {
 	const delay = 15 * time.Millisecond
-	end := func(address string) testnet.End {
-		return testnet.End{Namespace: testnet.TempNamespace(t), Name: "eth0", Addrs: []netip.Prefix{netip.MustParsePrefix(address)}}
+	end := func(address string) nettest.End {
+		return nettest.End{Namespace: nettest.TempNamespace(t), Name: "eth0", Addrs: []netip.Prefix{netip.MustParsePrefix(address)}}
 	}
 	near, far := end("192.0.2.1/24"), end("192.0.2.2/24")
-	link, err := testnet.JoinSlow(near, far, testnet.Impairment{Delay: delay})
+	link, err := nettest.JoinSlow(near, far, nettest.Impairment{Delay: delay})
 	must(t, err)
 	defer link.Close()
 	var listener net.Listener
@@ -57,11 +57,11 @@ func TestPathConditionsShow(t *testing.T) {
 	sendAndAwait(100, "distance", func(i tcpinfo.Info) bool {
 		return i.BytesAcked > 100 && i.MinRTT >= 2*delay && i.MinRTT < 10*time.Second && i.RTT >= 2*delay && i.PeerWindow > 0
 	})
-	link.Set(testnet.Impairment{Loss: 1})
+	link.Set(nettest.Impairment{Loss: 1})
 	sendAndAwait(100, "a dead path", func(i tcpinfo.Info) bool {
 		return i.Backoffs > 0 && i.Retransmits > 0 && i.Unacked == 1 && i.SinceAck > 100*time.Millisecond
 	})
-	link.Set(testnet.Impairment{})
+	link.Set(nettest.Impairment{})
 	sendAndAwait(16<<20, "a peer that does not read", func(i tcpinfo.Info) bool {
 		return i.Backoffs == 0 && i.PeerWindow == 0 && i.NotSent > 0 && i.WindowLimited > 0 && i.Busy >= i.WindowLimited
 	})

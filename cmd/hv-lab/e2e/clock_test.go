@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/control"
-	"github.com/hv-edge/hv-edge/internal/testnet"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
 var stepClock = flag.Bool("step-clock", false, "run the test that needs hv-edge and the standard library compiled afresh")
@@ -79,7 +79,7 @@ func TestTheClockSteppedAYearEachWay(t *testing.T) {
 	if !*stepClock {
 		t.Skip("needs -step-clock, as in make test-long")
 	}
-	testnet.Require(t)
+	nettest.Require(t)
 	path := steppableBinary(t)
 	for name, step := range map[string]time.Duration{"forward": year, "back": -year} {
 		t.Run(name, func(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
 	"github.com/hv-edge/hv-edge/edge/control"
-	"github.com/hv-edge/hv-edge/internal/testnet"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 	"github.com/hv-edge/hv-edge/node/client"
 )
 
@@ -183,7 +183,7 @@ func (r *rig) probe(banned *acknowledged[netip.Addr]) (stop func() (sent int)) {
 		if from.Is6() {
 			to = lab.Host6
 		}
-		return forger.Send(testnet.UDP(netip.AddrPortFrom(from, 1024), netip.AddrPortFrom(to, watchedPort), []byte{0}))
+		return forger.Send(nettest.UDP(netip.AddrPortFrom(from, 1024), netip.AddrPortFrom(to, watchedPort), []byte{0}))
 	}
 	stopSending := r.repeatedly(time.Millisecond, func(_ context.Context, i int) {
 		err := send(innocent[i%2])

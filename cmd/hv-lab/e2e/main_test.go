@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
-	"github.com/hv-edge/hv-edge/internal/testnet"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
 var binaryDir string
@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "6"); err != nil {
 		panic(err)
 	}
-	testnet.Main(removingBinary{m})
+	nettest.Main(removingBinary{m})
 }
 
 var binary = sync.OnceValues(func() (path string, err error) {
@@ -57,7 +57,7 @@ type rig struct {
 
 func newLab(t *testing.T, programs ...string) *lab.Lab {
 	t.Helper()
-	testnet.Require(t, programs...)
+	nettest.Require(t, programs...)
 	t.Parallel()
 	path, err := binary()
 	check(t, err)

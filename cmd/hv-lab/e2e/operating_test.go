@@ -15,7 +15,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
 	"github.com/hv-edge/hv-edge/edge/control"
-	"github.com/hv-edge/hv-edge/internal/testnet"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
 func TestReloadKeepsConnectionsAndCounters(t *testing.T) {
@@ -93,7 +93,7 @@ func TestMetricsHoldWhatTheDashboardAndAlertsUse(t *testing.T) {
 
 // BenchmarkScrape shows whether a scrape's cost follows the size of the ban table.
 func BenchmarkScrape(b *testing.B) {
-	testnet.Require(b)
+	nettest.Require(b)
 	must := (&fleet{TB: b}).must
 	path, err := binary()
 	must(err)

@@ -12,7 +12,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
 	"github.com/hv-edge/hv-edge/edge/control"
-	"github.com/hv-edge/hv-edge/internal/testnet"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
 const (
@@ -20,9 +20,9 @@ const (
 	headersTimeOut = "request headers timed out"
 )
 
-var nearby = testnet.Impairment{Delay: 50 * time.Millisecond}
+var nearby = nettest.Impairment{Delay: 50 * time.Millisecond}
 
-func (r *rig) region(number uint8, impairment testnet.Impairment) *lab.Region {
+func (r *rig) region(number uint8, impairment nettest.Impairment) *lab.Region {
 	r.Helper()
 	region, err := r.lab.Region(number, impairment)
 	check(r.T, err)
@@ -30,7 +30,7 @@ func (r *rig) region(number uint8, impairment testnet.Impairment) *lab.Region {
 }
 
 // ownRegion gives each family a link that it can spoil without touching the other's.
-func (r *rig) ownRegion(number uint8, impairment testnet.Impairment) map[bool]*lab.Region {
+func (r *rig) ownRegion(number uint8, impairment nettest.Impairment) map[bool]*lab.Region {
 	return map[bool]*lab.Region{false: r.region(number, impairment), true: r.region(number+1, impairment)}
 }
 
@@ -69,7 +69,7 @@ func (s scene) loseOne(region *lab.Region, conn net.Conn) net.Conn {
 	delay := nearby.Delay
 	time.Sleep(3 * delay)
 	for _, loss := range []float64{1, 0} {
-		region.Link.Set(testnet.Impairment{Delay: delay, Loss: loss})
+		region.Link.Set(nettest.Impairment{Delay: delay, Loss: loss})
 		_, err := io.WriteString(conn, "X-Drip: .\r\n")
 		check(s.T, err)
 		time.Sleep(delay)
@@ -79,7 +79,7 @@ func (s scene) loseOne(region *lab.Region, conn net.Conn) net.Conn {
 
 func TestEachVerdictComesOutRightOnARealLink(t *testing.T) {
 	r := install(t, newLab(t), public+watchSettings)
-	distant, flaky := r.region(1, testnet.Impairment{Delay: oneWay}), r.ownRegion(2, nearby)
+	distant, flaky := r.region(1, nettest.Impairment{Delay: oneWay}), r.ownRegion(2, nearby)
 	r.ownPort()
 	check(t, r.Start())
 	r.inBothFamilies(func(s scene) {
@@ -111,7 +111,7 @@ func TestEachVerdictComesOutRightOnARealLink(t *testing.T) {
 
 func TestATimeoutOnALossyOrDeadPathIsWaived(t *testing.T) {
 	r := install(t, newLab(t), public)
-	flaky, tunnels := r.ownRegion(1, nearby), r.ownRegion(3, testnet.Impairment{})
+	flaky, tunnels := r.ownRegion(1, nearby), r.ownRegion(3, nettest.Impairment{})
 	check(t, r.Start())
 	r.inBothFamilies(func(s scene) {
 		region := tunnels[s.ipv6]
@@ -122,7 +122,7 @@ func TestATimeoutOnALossyOrDeadPathIsWaived(t *testing.T) {
 		s.eventually("the requests have begun", func() bool {
 			return !slices.ContainsFunc(s.why(tunnelled).Connections, func(c control.Conn) bool { return c.State != "headers" })
 		})
-		region.Link.Set(testnet.Impairment{Loss: 1})
+		region.Link.Set(nettest.Impairment{Loss: 1})
 		for range 3 {
 			// A busy machine can miss the moment, and then nothing is lost.
 			conn := s.session(lossy, unfinishedHeaders)
@@ -136,7 +136,7 @@ func TestATimeoutOnALossyOrDeadPathIsWaived(t *testing.T) {
 		s.until("the lossy path's are too", func() bool {
 			return s.times(lossy, "waived", headersTimeOut+" on a lossy path")+s.times(lossy, "waived", headersTimeOut+" on a dead path") == 3
 		})
-		region.Link.Set(testnet.Impairment{})
+		region.Link.Set(nettest.Impairment{})
 		for _, v := range []*lab.Visitor{lossy, tunnelled} {
 			s.unscored(v)
 			if limit := s.why(v).Standing.Connections.Limit; limit < 61 || limit > 63 {
@@ -151,7 +151,7 @@ func TestOf200ClientsOnABadLinkNoneIsBannedWhileEveryLorisIs(t *testing.T) {
 	const honest, calls, lorises = 200, 3, 10
 	// A quarter of the default, which makes it harder for the honest.
 	r := install(t, newLab(t), public+"[limits]\nheader_timeout = \"2s\"")
-	bad, distant := r.region(1, testnet.Impairment{Delay: oneWay, Loss: 0.05, Seed: 1}), r.region(2, testnet.Impairment{Delay: oneWay})
+	bad, distant := r.region(1, nettest.Impairment{Delay: oneWay, Loss: 0.05, Seed: 1}), r.region(2, nettest.Impairment{Delay: oneWay})
 	clients := map[bool][]*lab.Visitor{}
 	r.inEachFamily(func(s scene) {
 		for source := range honest {

@@ -20,7 +20,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
 	"github.com/hv-edge/hv-edge/edge/control"
-	"github.com/hv-edge/hv-edge/internal/testnet"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 	"github.com/hv-edge/hv-edge/node/client"
 )
 
@@ -110,8 +110,8 @@ func initialPacket(version quic.Version, id int) []byte {
 	return append(packet, make([]byte, size-len(packet))...)
 }
 
-func (r *rig) forger() *testnet.Forger {
-	f, err := testnet.NewForger(testnet.End{Namespace: r.lab.World, Name: "eth0"}, testnet.End{Namespace: r.lab.Host, Name: "eth0"})
+func (r *rig) forger() *nettest.Forger {
+	f, err := nettest.NewForger(nettest.End{Namespace: r.lab.World, Name: "eth0"}, nettest.End{Namespace: r.lab.Host, Name: "eth0"})
 	check(r.T, err)
 	r.Cleanup(func() { f.Close() })
 	return f
@@ -121,9 +121,9 @@ func (r *rig) forger() *testnet.Forger {
 func (s scene) versionsOffered(v *lab.Visitor, count int, fragmented bool) (answers int) {
 	udp, forger := s.socketOf(v), s.forger()
 	for i := range count {
-		packets := [][]byte{testnet.UDP(udp.LocalAddr().(*net.UDPAddr).AddrPort(), v.Target, initialPacket(0x1a2a3a4a, i))}
+		packets := [][]byte{nettest.UDP(udp.LocalAddr().(*net.UDPAddr).AddrPort(), v.Target, initialPacket(0x1a2a3a4a, i))}
 		if fragmented {
-			packets = testnet.Fragments(packets[0], 400, uint16(i))
+			packets = nettest.Fragments(packets[0], 400, uint16(i))
 		}
 		check(s.T, forger.Send(packets...))
 		if i%4 == 0 {
@@ -177,9 +177,9 @@ func (s scene) forgeWhile(target netip.AddrPort, count int, sender func(i int) n
 	flooding.Go(func() {
 		defer close(done)
 		for i := range count {
-			packets := [][]byte{testnet.UDP(sender(i), target, []byte{0x40})}
+			packets := [][]byte{nettest.UDP(sender(i), target, []byte{0x40})}
 			if i%100 == 0 {
-				packets = [][]byte{testnet.UDP(sender(i), target, initialPacket(quic.Version1, i)), testnet.SYN(sender(i), target)}
+				packets = [][]byte{nettest.UDP(sender(i), target, initialPacket(quic.Version1, i)), nettest.SYN(sender(i), target)}
 			}
 			if err := forger.Send(packets...); err != nil {
 				s.Error(err)

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
-	"github.com/hv-edge/hv-edge/internal/testnet"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
 // BenchmarkTenThousandConnections times "conns --json", and reports what the daemon costs while they all idle.
@@ -43,7 +43,7 @@ func benchmarkIdle(b *testing.B, settings string, connect func(*lab.Visitor) (ne
 			b.Fatal(err)
 		}
 	}
-	testnet.Require(b)
+	nettest.Require(b)
 	path, err := binary()
 	must(err)
 	l, err := lab.New(path)

@@ -21,13 +21,13 @@ import (
 
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
 	"github.com/hv-edge/hv-edge/edge/control"
-	"github.com/hv-edge/hv-edge/internal/testnet"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
 // fleet is hosts a, b and c, each on its own cable to a hub that runs NATS with TLS and a password.
 type fleet struct {
 	testing.TB
-	hub   *testnet.Namespace
+	hub   *nettest.Namespace
 	dir   string
 	nats  *exec.Cmd
 	labs  []*lab.Lab
@@ -44,8 +44,8 @@ func (f *fleet) must(err error) {
 func hubAddr(i int) netip.Addr { return netip.AddrFrom4([4]byte{10, 9, byte(i), 1}) }
 
 func newFleet(t testing.TB) *fleet {
-	testnet.Require(t, "nats-server", "ip")
-	f := &fleet{TB: t, hub: testnet.TempNamespace(t), dir: t.TempDir()}
+	nettest.Require(t, "nats-server", "ip")
+	f := &fleet{TB: t, hub: nettest.TempNamespace(t), dir: t.TempDir()}
 	f.writeSecrets()
 	f.startNATS("first")
 	t.Cleanup(f.stopNATS)
@@ -55,9 +55,9 @@ func newFleet(t testing.TB) *fleet {
 		l, err := lab.New(path)
 		f.must(err)
 		t.Cleanup(func() { f.must(l.Close()) })
-		f.must(testnet.Join(
-			testnet.End{Namespace: f.hub, Name: "to-" + name, Addrs: []netip.Prefix{netip.PrefixFrom(hubAddr(i), 24)}},
-			testnet.End{Namespace: l.Host, Name: "to-hub", Addrs: []netip.Prefix{netip.PrefixFrom(hubAddr(i).Next(), 24)}},
+		f.must(nettest.Join(
+			nettest.End{Namespace: f.hub, Name: "to-" + name, Addrs: []netip.Prefix{netip.PrefixFrom(hubAddr(i), 24)}},
+			nettest.End{Namespace: l.Host, Name: "to-hub", Addrs: []netip.Prefix{netip.PrefixFrom(hubAddr(i).Next(), 24)}},
 		))
 		host, err := l.Install(f.config(i, name))
 		f.must(err)

@@ -31,7 +31,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
-	"github.com/hv-edge/hv-edge/internal/testnet"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
 // Pebble validates from its process's network, so this program runs again as pebble, in the lab's world.
@@ -76,7 +76,7 @@ func dnsAnswer(query *dns.Msg, addrs ...netip.Addr) *dns.Msg {
 	return answer
 }
 
-func listenIn(t *testing.T, ns *testnet.Namespace, addr string) (l net.Listener) {
+func listenIn(t *testing.T, ns *nettest.Namespace, addr string) (l net.Listener) {
 	t.Helper()
 	check(t, ns.Do(func() (err error) { l, err = net.Listen("tcp", addr); return err }))
 	t.Cleanup(func() { l.Close() })

@@ -11,7 +11,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
 	"github.com/hv-edge/hv-edge/edge/control"
-	"github.com/hv-edge/hv-edge/internal/testnet"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
 const watchSettings = "[watch]\nports = [2222]\nevery = \"100ms\"\n"
@@ -71,13 +71,13 @@ syns = 10`)
 		t.Errorf("%d sockets destroyed, want 8", destroyed)
 	}
 
-	forger, err := testnet.NewForger(testnet.End{Namespace: r.lab.World, Name: "eth0"}, testnet.End{Namespace: r.lab.Host, Name: "eth0"})
+	forger, err := nettest.NewForger(nettest.End{Namespace: r.lab.World, Name: "eth0"}, nettest.End{Namespace: r.lab.Host, Name: "eth0"})
 	check(t, err)
 	defer forger.Close()
 	r.inEachFamily(func(s scene) {
 		v, before := s.at(3, 1), r.total("over_budget_syns")
 		for port := range uint16(100) {
-			check(t, forger.Send(testnet.SYN(netip.AddrPortFrom(v.Addr, 1024+port), netip.AddrPortFrom(v.Target.Addr(), watchedPort))))
+			check(t, forger.Send(nettest.SYN(netip.AddrPortFrom(v.Addr, 1024+port), netip.AddrPortFrom(v.Target.Addr(), watchedPort))))
 		}
 		s.until("the SYN budget has dropped most", func() bool { return r.total("over_budget_syns") >= before+70 })
 		s.unscored(v)

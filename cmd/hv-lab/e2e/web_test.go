@@ -19,7 +19,7 @@ import (
 	"golang.org/x/net/websocket"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
-	"github.com/hv-edge/hv-edge/internal/testnet"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
 const (
@@ -76,7 +76,7 @@ func beforeSite(t *testing.T, settings string) *rig {
 }
 
 // launch runs a program in a namespace until stop is called, or the test ends.
-func launch(t *testing.T, ns *testnet.Namespace, program string, args ...string) (stop func()) {
+func launch(t *testing.T, ns *nettest.Namespace, program string, args ...string) (stop func()) {
 	t.Helper()
 	var output strings.Builder
 	cmd := exec.Command(program, args...)
@@ -91,7 +91,7 @@ func launch(t *testing.T, ns *testnet.Namespace, program string, args ...string)
 	return stop
 }
 
-func (r *rig) awaitPort(ns *testnet.Namespace, addr string) {
+func (r *rig) awaitPort(ns *nettest.Namespace, addr string) {
 	r.Helper()
 	r.eventually(addr+" answers", func() bool {
 		conn, err := ns.Dialer(netip.Addr{})(r.Context(), "tcp", addr)

@@ -9,14 +9,14 @@ import (
 	"os/exec"
 	"testing"
 
-	"github.com/hv-edge/hv-edge/internal/testnet"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
 const holderEnv = "HV_CLAIM_HOLDER"
 
 func TestMain(m *testing.M) {
 	if os.Getenv(holderEnv) == "" {
-		testnet.Main(m)
+		nettest.Main(m)
 	}
 	held, err := Take()
 	fmt.Println(err)
@@ -25,7 +25,7 @@ func TestMain(m *testing.M) {
 	}
 }
 
-func takeIn(ns *testnet.Namespace) error {
+func takeIn(ns *nettest.Namespace) error {
 	return ns.Do(func() error {
 		held, err := Take()
 		if err != nil {
@@ -36,7 +36,7 @@ func takeIn(ns *testnet.Namespace) error {
 }
 
 func TestClaimEndsWithAKilledProcess(t *testing.T) {
-	ns := testnet.TempNamespace(t)
+	ns := nettest.TempNamespace(t)
 	holder := exec.Command("/proc/self/exe")
 	holder.Env = append(os.Environ(), holderEnv+"=1")
 	_, inErr := holder.StdinPipe() // left open, to keep it waiting
@@ -50,7 +50,7 @@ func TestClaimEndsWithAKilledProcess(t *testing.T) {
 	if err := takeIn(ns); !errors.Is(err, ErrTaken) {
 		t.Errorf("beside the holder: %v", err)
 	}
-	if err := takeIn(testnet.TempNamespace(t)); err != nil {
+	if err := takeIn(nettest.TempNamespace(t)); err != nil {
 		t.Errorf("in another namespace: %v", err)
 	}
 	if err := holder.Process.Kill(); err != nil {

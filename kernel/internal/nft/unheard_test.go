@@ -8,11 +8,11 @@ import (
 
 	"github.com/google/nftables"
 
-	"github.com/hv-edge/hv-edge/internal/testnet"
 	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
-func TestMain(m *testing.M) { testnet.Main(m) }
+func TestMain(m *testing.M) { nettest.Main(m) }
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -33,7 +33,7 @@ type longWrite struct {
 func startLongWrite(t *testing.T) *longWrite {
 	t.Helper()
 	w := &longWrite{t: t}
-	must(t, testnet.TempNamespace(t).Do(func() (err error) {
+	must(t, nettest.TempNamespace(t).Do(func() (err error) {
 		if w.Mirror, err = Open(); err == nil {
 			w.other, err = dial()
 		}

@@ -13,8 +13,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/hv-edge/hv-edge/internal/testnet"
 	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
 const guardedPort = 4430
@@ -34,7 +34,7 @@ var (
 	}
 )
 
-func TestMain(m *testing.M) { testnet.Main(m) }
+func TestMain(m *testing.M) { nettest.Main(m) }
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -54,13 +54,13 @@ func expectError(t *testing.T, err error, text string) {
 // the server, 2 is an abuser and 3 is honest.
 type lab struct {
 	t              *testing.T
-	server, client *testnet.Namespace
+	server, client *nettest.Namespace
 	pinDir         string
 	listener       *net.UDPConn
 }
 
 func newLab(t *testing.T) *lab {
-	l := &lab{t: t, server: testnet.TempNamespace(t), client: testnet.TempNamespace(t), pinDir: filepath.Join(testnet.TempBPF(t), "hv-edge")}
+	l := &lab{t: t, server: nettest.TempNamespace(t), client: nettest.TempNamespace(t), pinDir: filepath.Join(nettest.TempBPF(t), "hv-edge")}
 	l.plug(0)
 	l.do(func() (err error) {
 		l.listener, err = net.ListenUDP("udp", &net.UDPAddr{Port: guardedPort})
@@ -76,15 +76,15 @@ func hostAddrs(cable, host byte) [2]netip.Addr {
 
 func (l *lab) plug(cable byte) {
 	l.t.Helper()
-	end := func(ns *testnet.Namespace, hosts ...byte) testnet.End {
-		end := testnet.End{Namespace: ns, Name: "eth" + string('0'+rune(cable))}
+	end := func(ns *nettest.Namespace, hosts ...byte) nettest.End {
+		end := nettest.End{Namespace: ns, Name: "eth" + string('0'+rune(cable))}
 		for _, host := range hosts {
 			addrs := hostAddrs(cable, host)
 			end.Addrs = append(end.Addrs, netip.PrefixFrom(addrs[0], 24), netip.PrefixFrom(addrs[1], 48))
 		}
 		return end
 	}
-	must(l.t, testnet.Join(end(l.server, 1), end(l.client, 2, 3)))
+	must(l.t, nettest.Join(end(l.server, 1), end(l.client, 2, 3)))
 }
 
 func (l *lab) unplug(name string) {

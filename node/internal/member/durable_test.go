@@ -19,7 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hv-edge/hv-edge/internal/testnet"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 	"github.com/hv-edge/hv-edge/node"
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/clock"
@@ -41,7 +41,7 @@ func TestMain(m *testing.M) {
 		serve(dir)
 		return
 	}
-	testnet.Main(m)
+	nettest.Main(m)
 }
 
 // serve prints its address, and runs until its input closes.
@@ -118,9 +118,9 @@ func TestPostWithAReceiptSurvivesKill(t *testing.T) {
 }
 
 func smallDisk(t *testing.T) string {
-	testnet.Require(t)
+	nettest.Require(t)
 	dir := t.TempDir()
-	testnet.SkipOn(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "size=2m"))
+	nettest.SkipOn(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "size=2m"))
 	t.Cleanup(func() { nodetest.Must(t, unix.Unmount(dir, unix.MNT_DETACH)) })
 	return dir
 }

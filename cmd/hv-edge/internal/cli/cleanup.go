@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/capabilities"
+	"github.com/hv-edge/hv-edge/capabilities"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/daemon"
 	"github.com/hv-edge/hv-edge/kernel"
 )

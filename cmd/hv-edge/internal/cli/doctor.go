@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/capabilities"
+	"github.com/hv-edge/hv-edge/capabilities"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/daemon"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/doctor"

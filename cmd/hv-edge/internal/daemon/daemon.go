@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
-	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/capabilities"
+	"github.com/hv-edge/hv-edge/capabilities"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/socket"
 	"github.com/hv-edge/hv-edge/edge"

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/capabilities"
+	"github.com/hv-edge/hv-edge/capabilities"
 )
 
 // A run without privilege can neither see nor lift what an earlier run put in the

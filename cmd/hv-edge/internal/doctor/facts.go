@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hv-edge/hv-edge/bpf"
-	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/capabilities"
+	"github.com/hv-edge/hv-edge/capabilities"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/daemon"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/listeners"

@@ -1,6 +1,6 @@
 // Package lab is a small private internet: a host that runs the real hv-edge
 // binary, and any number of visitors behind its gateway. The process must be
-// isolated first; see package testnet.
+// isolated first; see package nettest.
 package lab
 
 import (
@@ -13,7 +13,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/hv-edge/hv-edge/internal/testnet"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
 // The two ends of the host's only cable.
@@ -31,7 +31,7 @@ const link = "eth0"
 
 // Lab is one host and the world outside it.
 type Lab struct {
-	Host, World *testnet.Namespace
+	Host, World *nettest.Namespace
 	// Dir is scratch space, in memory, that ends with the lab.
 	Dir string
 
@@ -50,8 +50,8 @@ func New(binary string) (_ *Lab, err error) {
 	if err := l.makeScratch(); err != nil {
 		return nil, err
 	}
-	for _, ns := range []**testnet.Namespace{&l.Host, &l.World} {
-		if *ns, err = testnet.New(); err != nil {
+	for _, ns := range []**nettest.Namespace{&l.Host, &l.World} {
+		if *ns, err = nettest.New(); err != nil {
 			return nil, err
 		}
 		l.undo = append(l.undo, (*ns).Close)
@@ -61,10 +61,10 @@ func New(binary string) (_ *Lab, err error) {
 
 // Plug lays the host's cable, as New does. After Unplug, visitors must be made again.
 func (l *Lab) Plug() error {
-	end := func(ns *testnet.Namespace, v4, v6 netip.Addr) testnet.End {
-		return testnet.End{Namespace: ns, Name: link, Addrs: []netip.Prefix{netip.PrefixFrom(v4, 24), netip.PrefixFrom(v6, 64)}}
+	end := func(ns *nettest.Namespace, v4, v6 netip.Addr) nettest.End {
+		return nettest.End{Namespace: ns, Name: link, Addrs: []netip.Prefix{netip.PrefixFrom(v4, 24), netip.PrefixFrom(v6, 64)}}
 	}
-	if err := testnet.Join(end(l.Host, Host4, Host6), end(l.World, Gateway4, Gateway6)); err != nil {
+	if err := nettest.Join(end(l.Host, Host4, Host6), end(l.World, Gateway4, Gateway6)); err != nil {
 		return err
 	}
 	for _, gateway := range []netip.Addr{Gateway4, Gateway6} {
@@ -93,7 +93,7 @@ func (l *Lab) makeScratch() (err error) {
 		return err
 	}
 	// Detaching the directory above takes this mount with it.
-	_, err = testnet.MountBPF(l.bpfDir())
+	_, err = nettest.MountBPF(l.bpfDir())
 	return err
 }
 

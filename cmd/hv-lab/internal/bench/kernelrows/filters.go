@@ -11,8 +11,8 @@ import (
 	"github.com/cilium/ebpf/asm"
 	"github.com/vishvananda/netlink"
 
+	"github.com/hv-edge/hv-edge/bpf/bpftest"
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
-	"github.com/hv-edge/hv-edge/internal/xdptest"
 )
 
 const (
@@ -26,7 +26,7 @@ const (
 // filter is a loaded XDP program.
 type filter struct {
 	name string
-	xdptest.Subject
+	bpftest.Subject
 	maps map[string]*ebpf.Map
 	// count returns how many frames it has given this verdict. It is nil if the program keeps no count.
 	count func(verdict uint32) (uint64, error)
@@ -105,7 +105,7 @@ func attachedFilter(l *lab.Lab) (*filter, error) {
 	}
 	f.Frags = true
 	f.count = func(verdict uint32) (uint64, error) {
-		return sumOverCPUs(f.maps["counters"], 0, slices.Index([]uint32{xdptest.Pass, xdptest.Drop}, verdict))
+		return sumOverCPUs(f.maps["counters"], 0, slices.Index([]uint32{bpftest.Pass, bpftest.Drop}, verdict))
 	}
 	return f, nil
 }
@@ -157,7 +157,7 @@ func loadXDPFilter(f family, bans int) (*filter, error) {
 		}
 	}
 	return &filter{
-		name: xdpFilter, Subject: xdptest.Subject{Program: loaded.Programs["xdpfilt_alw_all"]}, maps: loaded.Maps,
+		name: xdpFilter, Subject: bpftest.Subject{Program: loaded.Programs["xdpfilt_alw_all"]}, maps: loaded.Maps,
 		count: func(verdict uint32) (uint64, error) { return sumOverCPUs(loaded.Maps["xdp_stats_map"], verdict, 0) },
 	}, nil
 }
@@ -167,6 +167,6 @@ func loadFloor(verdict uint32) (*filter, error) {
 	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
 		Type: ebpf.XDP, AttachType: ebpf.AttachXDP, Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, int32(verdict)), asm.Return()},
 	})
-	name := map[uint32]string{xdptest.Drop: "bare XDP_DROP", xdptest.Pass: "bare XDP_PASS"}[verdict]
-	return &filter{name: name, Subject: xdptest.Subject{Program: program}}, err
+	name := map[uint32]string{bpftest.Drop: "bare XDP_DROP", bpftest.Pass: "bare XDP_PASS"}[verdict]
+	return &filter{name: name, Subject: bpftest.Subject{Program: program}}, err
 }

@@ -14,10 +14,10 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/quic-go/quic-go"
 
+	"github.com/hv-edge/hv-edge/bpf/bpftest"
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/bench"
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
-	"github.com/hv-edge/hv-edge/internal/testnet"
-	"github.com/hv-edge/hv-edge/internal/xdptest"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
 const (
@@ -30,7 +30,7 @@ const (
 // traffic is one contest between XDP programs.
 type traffic struct {
 	title string
-	xdptest.Flood
+	bpftest.Flood
 	verdict  uint32
 	target   float64
 	headline string
@@ -64,8 +64,8 @@ func judgeFrames(ctx context.Context, m *bench.Meet) error {
 }
 
 func randomSources(f family, bans int) traffic {
-	t := traffic{title: "drop, random sources", verdict: xdptest.Drop, target: 2}
-	t.Flood = xdptest.Flood{Frame: frame(testnet.SYN(f.ends(0))), Count: uint32(bans), Frames: framesPerRun}
+	t := traffic{title: "drop, random sources", verdict: bpftest.Drop, target: 2}
+	t.Flood = bpftest.Flood{Frame: frame(nettest.SYN(f.ends(0))), Count: uint32(bans), Frames: framesPerRun}
 	if f == ipv4 && bans == million {
 		t.headline = "XDP drop, a million bans"
 	}
@@ -73,24 +73,24 @@ func randomSources(f family, bans int) traffic {
 }
 
 func singleSources(ctx context.Context, l *lab.Lab, f family, bans int, hold func(traffic) error) error {
-	from := func(source int, packet []byte, frames int) xdptest.Flood {
-		return xdptest.Flood{Frame: frame(packet), First: uint32(source), Count: 1, Frames: frames}
+	from := func(source int, packet []byte, frames int) bpftest.Flood {
+		return bpftest.Flood{Frame: frame(packet), First: uint32(source), Count: 1, Frames: frames}
 	}
 	banned, honest := bans/2, bans
 	const segmentLength, flagsAt, ack = 20, 13, 0x10
-	segment := testnet.SYN(f.ends(honest))
+	segment := nettest.SYN(f.ends(honest))
 	segment[len(segment)-segmentLength+flagsAt] = ack // no XDP program here reads the checksum
 	err := errors.Join(
-		hold(traffic{title: "drop, one source", Flood: from(banned, testnet.SYN(f.ends(banned)), framesPerRun), verdict: xdptest.Drop, target: 1}),
-		hold(traffic{title: "pass, an established TCP flow", Flood: from(honest, segment, framesPerRun), verdict: xdptest.Pass, target: 1}),
+		hold(traffic{title: "drop, one source", Flood: from(banned, nettest.SYN(f.ends(banned)), framesPerRun), verdict: bpftest.Drop, target: 1}),
+		hold(traffic{title: "pass, an established TCP flow", Flood: from(honest, segment, framesPerRun), verdict: bpftest.Pass, target: 1}),
 	)
 	if err != nil {
 		return err
 	}
 	client, server := f.ends(honest)
 	return withQUIC(ctx, l, client, server, func() error {
-		datagrams := from(honest, testnet.UDP(client, server, make([]byte, 32)), datagramsPerRun)
-		return hold(traffic{title: "pass, an established QUIC flow", Flood: datagrams, verdict: xdptest.Pass, target: 1, rounds: datagramRounds})
+		datagrams := from(honest, nettest.UDP(client, server, make([]byte, 32)), datagramsPerRun)
+		return hold(traffic{title: "pass, an established QUIC flow", Flood: datagrams, verdict: bpftest.Pass, target: 1, rounds: datagramRounds})
 	})
 }
 

@@ -6,8 +6,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/hv-edge/hv-edge/bpf/bpftest"
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
-	"github.com/hv-edge/hv-edge/internal/xdptest"
 )
 
 // cable is the interface at both ends of a lab's link.
@@ -25,7 +25,7 @@ var (
 	ipv6 = family{"IPv6", netip.MustParseAddr("3fff::"), lab.Host6}
 )
 
-func (f family) source(n int) netip.Addr { return xdptest.Source(f.like, uint32(n)) }
+func (f family) source(n int) netip.Addr { return bpftest.Source(f.like, uint32(n)) }
 
 // list writes the first sources, one a line and in no order, each between before and after.
 func (f family) list(size int, before, after string) (text []byte) {

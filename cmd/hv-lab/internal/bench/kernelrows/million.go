@@ -10,7 +10,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/bench"
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
-	"github.com/hv-edge/hv-edge/internal/testnet"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
 const (
@@ -87,7 +87,7 @@ func checkInForce(l *lab.Lab, sample []netip.Addr, links []string) error {
 	for _, link := range links {
 		if link != cable {
 			err := errors.Join(
-				testnet.Join(testnet.End{Namespace: l.Host, Name: link}, testnet.End{Namespace: l.World, Name: link}),
+				nettest.Join(nettest.End{Namespace: l.Host, Name: link}, nettest.End{Namespace: l.World, Name: link}),
 				l.Host.Sysctl("ipv4/conf/all/rp_filter", "0"), l.Host.Sysctl("ipv4/conf/"+link+"/rp_filter", "0"))
 			if err != nil {
 				return err

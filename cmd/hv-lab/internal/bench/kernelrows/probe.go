@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
-	"github.com/hv-edge/hv-edge/internal/testnet"
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
 // lostAfter is far longer than a veth takes, which usually delivers within the sending call.
@@ -17,14 +17,14 @@ const lostAfter = 25 * time.Millisecond
 
 // probe finds out with real datagrams whether the host's kernel drops a source.
 type probe struct {
-	forger *testnet.Forger
+	forger *nettest.Forger
 	to     netip.AddrPort
 	sink   int
 }
 
 func withProbe(l *lab.Lab, link string, port uint16, do func(*probe) error) (err error) {
 	p := &probe{to: netip.AddrPortFrom(lab.Host4, port)}
-	if p.forger, err = testnet.NewForger(testnet.End{Namespace: l.World, Name: link}, testnet.End{Namespace: l.Host, Name: link}); err != nil {
+	if p.forger, err = nettest.NewForger(nettest.End{Namespace: l.World, Name: link}, nettest.End{Namespace: l.Host, Name: link}); err != nil {
 		return err
 	}
 	defer p.forger.Close()
@@ -44,7 +44,7 @@ func withProbe(l *lab.Lab, link string, port uint16, do func(*probe) error) (err
 
 func (p *probe) send(sources ...netip.Addr) error {
 	for _, source := range sources {
-		if err := p.forger.Send(testnet.UDP(netip.AddrPortFrom(source, senderPort), p.to, nil)); err != nil {
+		if err := p.forger.Send(nettest.UDP(netip.AddrPortFrom(source, senderPort), p.to, nil)); err != nil {
 			return err
 		}
 	}

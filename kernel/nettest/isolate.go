@@ -1,9 +1,9 @@
-// Package testnet builds private networks for tests and demonstrations.
+// Package nettest builds private networks for tests and demonstrations.
 //
 // A program first calls [Isolate], or [Main] from TestMain. From then on it
 // cannot reach the machine's network, and every namespace, mount and process
 // that it makes ends with it, even after kill -9.
-package testnet
+package nettest
 
 import (
 	"errors"
@@ -19,10 +19,10 @@ import (
 )
 
 // outerEnv tells the isolated process which network namespace it came from.
-const outerEnv = "HV_TESTNET_OUTER"
+const outerEnv = "HV_NETTEST_OUTER"
 
 // errNotIsolated is nil once this process is isolated, and otherwise says why not.
-var errNotIsolated = errors.New("testnet.Isolate has not been called")
+var errNotIsolated = errors.New("nettest.Isolate has not been called")
 
 // Isolate runs the current program again, with the same arguments, in new
 // network, mount and PID namespaces. There it returns nil, with loopback up,

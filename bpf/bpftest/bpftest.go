@@ -1,6 +1,6 @@
-// Package xdptest feeds an XDP program frames from random sources, through
+// Package bpftest feeds an XDP program frames from random sources, through
 // BPF_PROG_TEST_RUN, which by itself can only repeat one frame.
-package xdptest
+package bpftest
 
 import (
 	"encoding/binary"
