@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/hv-edge/hv-edge/edge/internal/prefixset"
+	"github.com/hv-edge/hv-edge/kernel/diskfile"
 )
 
 // A stored list is a line with the format's version, a line of JSON, the set, and a CRC-32 of all three.
@@ -100,20 +101,7 @@ func (s store) save(l *List) error {
 	if err := os.MkdirAll(string(s), 0o700); err != nil {
 		return err
 	}
-	// One name serves all, so that crashes cannot pile up leftovers.
-	file, err := os.OpenFile(filepath.Join(string(s), "incoming"), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	defer os.Remove(file.Name())
-	_, err = file.Write(data)
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(file.Name(), s.path(l.Name)); err != nil {
-		return err
-	}
-	return s.sync()
+	return diskfile.Replace(s.path(l.Name), data, 0o600)
 }
 
 func (s store) remove(name string) error {
@@ -122,13 +110,5 @@ func (s store) remove(name string) error {
 	} else if err != nil {
 		return err
 	}
-	return s.sync()
-}
-
-func (s store) sync() error {
-	dir, err := os.Open(string(s))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return diskfile.SyncDir(string(s))
 }

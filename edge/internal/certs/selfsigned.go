@@ -11,9 +11,10 @@ import (
 	"encoding/pem"
 	"fmt"
 	"net/netip"
-	"os"
 	"slices"
 	"time"
+
+	"github.com/hv-edge/hv-edge/kernel/diskfile"
 )
 
 const (
@@ -35,7 +36,7 @@ func SelfSigned(path string, now time.Time, addrs []netip.Addr) (tls.Certificate
 	if err != nil {
 		return tls.Certificate{}, fmt.Errorf("make a self-signed certificate: %w", err)
 	}
-	if err := os.WriteFile(path, text, 0o600); err != nil {
+	if err := diskfile.Replace(path, text, 0o600); err != nil {
 		return tls.Certificate{}, fmt.Errorf("keep the self-signed certificate: %w", err)
 	}
 	return tls.X509KeyPair(text, text)

@@ -17,12 +17,12 @@ import (
 
 	"github.com/hv-edge/hv-edge/edge/internal/allow"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
-	"github.com/hv-edge/hv-edge/internal/boltfile"
+	"github.com/hv-edge/hv-edge/kernel/diskfile"
 )
 
 var (
 	buckets = []string{metaBucket, bansBucket, allowBucket, sharedBucket}
-	options = boltfile.Options{CheckBytes: math.MaxInt64}
+	options = diskfile.BoltOptions{CheckBytes: math.MaxInt64}
 )
 
 // Contents is what Open found.
@@ -45,7 +45,7 @@ func Open(path string, now time.Time, boot Boot) (*Store, Contents, error) {
 	if s.file != nil {
 		s.file.Close()
 	}
-	if errors.Is(err, boltfile.ErrInUse) {
+	if errors.Is(err, diskfile.ErrInUse) {
 		return nil, Contents{}, fmt.Errorf("%s is in use: another hv-edge runs with this state directory", path)
 	}
 	return nil, Contents{}, fmt.Errorf("open %s: %w", path, err)
@@ -57,12 +57,12 @@ func (s *Store) open(path string, now time.Time, boot Boot) (contents Contents, 
 	if info, err := os.Stat(path); err == nil && info.Size() == 0 {
 		found.note(errors.New("it is empty"))
 	}
-	if s.file, err = boltfile.Open(path, options); err == nil {
+	if s.file, err = diskfile.OpenBolt(path, options); err == nil {
 		err = s.file.View(found.readAll)
 	}
-	if errors.Is(err, boltfile.ErrDamaged) {
+	if errors.Is(err, diskfile.ErrBoltDamaged) {
 		found = &reading{rows: map[string][]row{}, damage: err}
-		err = boltfile.Salvage(path, found.add)
+		err = diskfile.SalvageBolt(path, found.add)
 	}
 	if err := cmp.Or(err, found.checkVersion()); err != nil {
 		return contents, err
@@ -173,7 +173,7 @@ func (s *Store) replace(path, aside string, fill func(*bolt.Tx) error) (err erro
 		return err
 	}
 	defer os.Remove(draft)
-	if s.file, err = boltfile.Open(draft, options); err != nil {
+	if s.file, err = diskfile.OpenBolt(draft, options); err != nil {
 		return err
 	}
 	if err := s.file.Update(fill); err != nil {
@@ -182,7 +182,7 @@ func (s *Store) replace(path, aside string, fill func(*bolt.Tx) error) (err erro
 	if err := os.Link(path, aside); err != nil {
 		return err
 	}
-	return rename(draft, path)
+	return errors.Join(os.Rename(draft, path), diskfile.SyncDir(filepath.Dir(path)))
 }
 
 func (r *reading) writeAll(tx *bolt.Tx, clock clockRecord) error {
@@ -195,15 +195,4 @@ func (r *reading) writeAll(tx *bolt.Tx, clock clockRecord) error {
 		}
 	}
 	return errors.Join(putClock(tx, clock), tx.Bucket([]byte(metaBucket)).Put([]byte(versionKey), []byte(strconv.Itoa(formatVersion))))
-}
-
-func rename(from, to string) error {
-	if err := os.Rename(from, to); err != nil {
-		return err
-	}
-	dir, err := os.Open(filepath.Dir(to))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/edge/internal/allow"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
-	"github.com/hv-edge/hv-edge/internal/boltfile"
+	"github.com/hv-edge/hv-edge/kernel/diskfile"
 )
 
 const (
@@ -28,7 +28,7 @@ const (
 
 // Store is safe for concurrent use.
 type Store struct {
-	file *boltfile.File
+	file *diskfile.Bolt
 	// opened is the moment of Open.
 	opened clockRecord
 	// notedSkew is the skew as of the last step that NoteStep has seen.

@@ -8,15 +8,15 @@ import (
 	"io"
 	"slices"
 
+	"github.com/hv-edge/hv-edge/kernel/diskfile"
 	"github.com/hv-edge/hv-edge/node/internal/pow"
-	"github.com/hv-edge/hv-edge/node/internal/statefile"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 // StockSize is the length of the form in which stock servers keep an identity.
 const StockSize = 209
 
-var format = statefile.Format{Name: "identity", Version: 1}
+var format = diskfile.Format{Name: "identity", Version: 1}
 
 // Stock returns the stock form, which includes the private key.
 func (i *Identity) Stock() []byte {

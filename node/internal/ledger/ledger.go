@@ -13,7 +13,7 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/hv-edge/hv-edge/node/internal/statefile"
+	"github.com/hv-edge/hv-edge/kernel/diskfile"
 )
 
 const maxSize = 4 << 20
@@ -21,7 +21,7 @@ const maxSize = 4 << 20
 // Ledger holds a T, which must survive JSON. It is safe for concurrent use.
 type Ledger[T any] struct {
 	dir    string
-	format statefile.Format
+	format diskfile.Format
 	// expendable means that a damaged file counts as none.
 	expendable bool
 
@@ -31,7 +31,7 @@ type Ledger[T any] struct {
 
 // New returns the ledger with that file name. With no dir, it lives in memory.
 func New[T any](dir, name string, version uint64) *Ledger[T] {
-	return &Ledger[T]{dir: dir, format: statefile.Format{Name: name, Version: version}}
+	return &Ledger[T]{dir: dir, format: diskfile.Format{Name: name, Version: version}}
 }
 
 // Expendable is New for a value that can be learnt again: a damaged file is replaced.
@@ -72,7 +72,7 @@ func (l *Ledger[T]) updateFile(change func(*T)) error {
 
 	path := filepath.Join(l.dir, l.format.Name)
 	value, before, err := l.read(path)
-	if lost := errors.Is(err, fs.ErrNotExist) || l.expendable && errors.Is(err, statefile.ErrDamaged); err != nil && !lost {
+	if lost := errors.Is(err, fs.ErrNotExist) || l.expendable && errors.Is(err, diskfile.ErrDamaged); err != nil && !lost {
 		return err
 	}
 	change(&value)
@@ -94,10 +94,10 @@ func (l *Ledger[T]) read(path string) (zero T, body []byte, err error) {
 		decoder.DisallowUnknownFields()
 	}
 	if err := decoder.Decode(&value); err != nil {
-		return zero, nil, fmt.Errorf("%s: %w: %w", path, statefile.ErrDamaged, err)
+		return zero, nil, fmt.Errorf("%s: %w: %w", path, diskfile.ErrDamaged, err)
 	}
 	if decoder.More() {
-		return zero, nil, fmt.Errorf("%s: %w: more follows its value", path, statefile.ErrDamaged)
+		return zero, nil, fmt.Errorf("%s: %w: more follows its value", path, diskfile.ErrDamaged)
 	}
 	return value, body, nil
 }

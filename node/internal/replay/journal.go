@@ -9,12 +9,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/statefile"
+	"github.com/hv-edge/hv-edge/kernel/diskfile"
 )
 
 // After its header, the journal holds the last forgotten slot and then one
 // entry for each admission: a slot and a fingerprint. All are 8 bytes, big-endian.
-var format = statefile.Format{Name: "replay", Version: 1}
+var format = diskfile.Format{Name: "replay", Version: 1}
 
 const (
 	entrySize = 16
@@ -40,9 +40,9 @@ func (s *Set) load() error {
 		return s.rewrite()
 	}
 	if err == nil && len(body) < 8 {
-		err = fmt.Errorf("%s: %w: cut short", s.config.Path, statefile.ErrDamaged)
+		err = fmt.Errorf("%s: %w: cut short", s.config.Path, diskfile.ErrDamaged)
 	}
-	if errors.Is(err, statefile.ErrDamaged) {
+	if errors.Is(err, diskfile.ErrDamaged) {
 		// The first admission writes a new one.
 		s.config.Logger.Warn("starting without the record of used work", "error", err)
 		return nil

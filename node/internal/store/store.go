@@ -13,7 +13,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/hv-edge/hv-edge/internal/boltfile"
+	"github.com/hv-edge/hv-edge/kernel/diskfile"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -38,7 +38,7 @@ var (
 var (
 	ErrFull     = errors.New("the location can hold no more")
 	ErrDiskFull = errors.New("the disk is full")
-	ErrDamaged  = boltfile.ErrDamaged
+	ErrDamaged  = diskfile.ErrBoltDamaged
 )
 
 // Config describes a Store.
@@ -50,7 +50,7 @@ type Config struct {
 
 // Store is safe for concurrent use.
 type Store struct {
-	db       *boltfile.File
+	db       *diskfile.Bolt
 	quota    int64
 	revision atomic.Uint64
 
@@ -60,7 +60,7 @@ type Store struct {
 
 // Open opens or creates the store. A file that it refuses is left as it is.
 func Open(config Config) (*Store, error) {
-	file, err := boltfile.Open(config.Path, boltfile.Options{CheckBytes: checkBytes, NoSync: config.NoSync})
+	file, err := diskfile.OpenBolt(config.Path, diskfile.BoltOptions{CheckBytes: checkBytes, NoSync: config.NoSync})
 	if err != nil {
 		return nil, explain(config.Path, err)
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/daemon"
+	"github.com/hv-edge/hv-edge/kernel/diskfile"
 )
 
 // commandTimeout outlasts systemd's own for a stop and a start.
@@ -87,16 +88,7 @@ func (h Host) missingDirs(dir string) []string {
 
 // write replaces a file in one step, so that a crash leaves the old or the new.
 func (h Host) write(path string, content []byte, mode fs.FileMode) error {
-	file, err := os.CreateTemp(filepath.Dir(h.Path(path)), ".hv-edge-*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(file.Name())
-	_, err = file.Write(content)
-	if err := errors.Join(err, file.Chmod(mode), file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), h.Path(path))
+	return diskfile.Replace(h.Path(path), content, mode)
 }
 
 // mkdir ignores the umask, since the service's user must get through.

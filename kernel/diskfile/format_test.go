@@ -1,18 +1,18 @@
-package statefile
+package diskfile
 
 import (
 	"bytes"
+	"math/rand/v2"
 	"path/filepath"
 	"testing"
-
-	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 )
 
 func TestRoundTrip(t *testing.T) {
-	random, path := nodetest.NewRandom(), filepath.Join(t.TempDir(), "file")
+	random, path := rand.NewChaCha8([32]byte{}), filepath.Join(t.TempDir(), "file")
 	for range 20 {
-		format, want := Format{"test", 2 + random.Uint64N(1000)}, random.Bytes(1+random.IntN(100))
-		nodetest.Must(t, format.Replace(path, want))
+		format, want := Format{"test", 2 + random.Uint64()%1000}, make([]byte, 1+random.Uint64()%100)
+		_, _ = random.Read(want)
+		must(t, format.Replace(path, want))
 		if got, err := format.Read(path, len(want)); err != nil || !bytes.Equal(got, want) {
 			t.Fatalf("got %x, %v; want %x", got, err, want)
 		}

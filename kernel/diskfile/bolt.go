@@ -1,7 +1,4 @@
-// Package boltfile uses a bbolt file without trusting it. bbolt checks only its
-// two meta pages, and meets other damage with a panic, a fault in its memory map
-// or an endless loop. Here each of those is an error.
-package boltfile
+package diskfile
 
 import (
 	"errors"
@@ -17,21 +14,23 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 )
 
-// Why a call fails, besides errors of the system and the caller's own.
+// Why a call on a bbolt file fails, besides errors of the system and the caller's own.
 var (
-	ErrDamaged = errors.New("the store is damaged")
-	ErrInUse   = errors.New("in use by another process")
+	ErrBoltDamaged = errors.New("the store is damaged")
+	ErrInUse       = errors.New("in use by another process")
 )
 
-// Options adjust a File.
-type Options struct {
-	// CheckBytes bounds how much Open reads to check the file's pages, from the root down.
+// BoltOptions adjust a Bolt.
+type BoltOptions struct {
+	// CheckBytes bounds how much OpenBolt reads to check the file's pages, from the root down.
 	CheckBytes int64
 	NoSync     bool
 }
 
-// File is safe for concurrent use.
-type File struct {
+// Bolt is a bbolt file that may be damaged. bbolt checks only its two meta pages, and
+// meets other damage with a panic, a fault in its memory map or an endless loop.
+// Here each of those is an error. It is safe for concurrent use.
+type Bolt struct {
 	db     *bolt.DB
 	handle *os.File
 	// writing spares a writer the wait for bbolt's own lock, which a panic may never release.
@@ -42,9 +41,9 @@ type File struct {
 	stuck error
 }
 
-// Open opens or creates the file. One that it refuses is left as it is.
-func Open(path string, options Options) (*File, error) {
-	f := new(File)
+// OpenBolt opens or creates the file. One that it refuses is left as it is.
+func OpenBolt(path string, options BoltOptions) (*Bolt, error) {
+	f := new(Bolt)
 	err := guarded(func() (err error) {
 		f.db, err = bolt.Open(path, 0o600, &bolt.Options{
 			Timeout: time.Second, FreelistType: bolt.FreelistMapType, NoSync: options.NoSync, NoGrowSync: options.NoSync,
@@ -75,20 +74,20 @@ func classify(err error) error {
 	case err == nil, isPathError, isErrno:
 		return err
 	}
-	return fmt.Errorf("%w: %w", ErrDamaged, err)
+	return fmt.Errorf("%w: %w", ErrBoltDamaged, err)
 }
 
 func guarded(do func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%w: %v", ErrDamaged, cause)
+			err = fmt.Errorf("%w: %v", ErrBoltDamaged, cause)
 		}
 	}()
 	return do()
 }
 
-func (f *File) begin(writable bool) (tx *bolt.Tx, err error) {
+func (f *Bolt) begin(writable bool) (tx *bolt.Tx, err error) {
 	f.beginning.Lock()
 	defer f.beginning.Unlock()
 	if f.stuck != nil {
@@ -98,17 +97,17 @@ func (f *File) begin(writable bool) (tx *bolt.Tx, err error) {
 		tx, err = f.db.Begin(writable)
 		return err
 	})
-	if errors.Is(err, ErrDamaged) {
+	if errors.Is(err, ErrBoltDamaged) {
 		f.stuck = err
 	}
 	return tx, err
 }
 
 // View runs read in a transaction.
-func (f *File) View(read func(*bolt.Tx) error) error { return f.run(false, read) }
+func (f *Bolt) View(read func(*bolt.Tx) error) error { return f.run(false, read) }
 
 // Update commits what change does, unless it fails.
-func (f *File) Update(change func(*bolt.Tx) error) error {
+func (f *Bolt) Update(change func(*bolt.Tx) error) error {
 	f.writing.Lock()
 	defer f.writing.Unlock()
 	return f.run(true, func(tx *bolt.Tx) error {
@@ -119,7 +118,7 @@ func (f *File) Update(change func(*bolt.Tx) error) error {
 	})
 }
 
-func (f *File) run(writable bool, use func(*bolt.Tx) error) error {
+func (f *Bolt) run(writable bool, use func(*bolt.Tx) error) error {
 	tx, err := f.begin(writable)
 	if err != nil {
 		return err
@@ -132,7 +131,7 @@ func (f *File) run(writable bool, use func(*bolt.Tx) error) error {
 }
 
 // Close releases the file.
-func (f *File) Close() error {
+func (f *Bolt) Close() error {
 	f.beginning.Lock()
 	defer f.beginning.Unlock()
 	if f.stuck != nil {
@@ -143,7 +142,7 @@ func (f *File) Close() error {
 }
 
 // abandon lets go of a file that bbolt may not have. Its memory map stays, and would keep the lock.
-func (f *File) abandon() {
+func (f *Bolt) abandon() {
 	if f.handle != nil {
 		_ = syscall.Flock(int(f.handle.Fd()), syscall.LOCK_UN)
 		f.handle.Close()

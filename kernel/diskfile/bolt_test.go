@@ -1,4 +1,4 @@
-package boltfile
+package diskfile
 
 import (
 	"bytes"
@@ -15,7 +15,7 @@ import (
 const rows = 150
 
 var (
-	options  = Options{CheckBytes: math.MaxInt64, NoSync: true}
+	options  = BoltOptions{CheckBytes: math.MaxInt64, NoSync: true}
 	pageSize = os.Getpagesize()
 )
 
@@ -42,7 +42,7 @@ func fill(tx *bolt.Tx) error {
 // sample returns a file that has free pages, and where its branch page starts.
 func sample(t testing.TB) (path string, content []byte, branch int) {
 	path = filepath.Join(t.TempDir(), "db")
-	f, err := Open(path, options)
+	f, err := OpenBolt(path, options)
 	must(t, err)
 	must(t, errors.Join(f.Update(fill), f.Update(fill)))
 	must(t, f.View(func(tx *bolt.Tx) error {
@@ -56,7 +56,7 @@ func sample(t testing.TB) (path string, content []byte, branch int) {
 }
 
 func salvaged(t *testing.T, path string) (n int) {
-	must(t, Salvage(path, func(string, []byte, []byte) { n++ }))
+	must(t, SalvageBolt(path, func(string, []byte, []byte) { n++ }))
 	return n
 }
 
@@ -67,7 +67,7 @@ func TestABranchThatLeadsToItselfIsRefusedAndTheRestSalvaged(t *testing.T) {
 	}
 	copy(content[branch+headerSize+8:], content[branch:][:8])
 	must(t, os.WriteFile(path, content, 0o600))
-	if _, err := Open(path, options); !errors.Is(err, ErrDamaged) {
+	if _, err := OpenBolt(path, options); !errors.Is(err, ErrBoltDamaged) {
 		t.Errorf("got %v", err)
 	}
 	if n := salvaged(t, path); n < rows/2 || n == rows {
@@ -78,18 +78,18 @@ func TestABranchThatLeadsToItselfIsRefusedAndTheRestSalvaged(t *testing.T) {
 func TestAFileCutWhileOpenFailsEveryCallAndBlocksNone(t *testing.T) {
 	for _, size := range []int{0, 2 * pageSize} {
 		path, _, _ := sample(t)
-		f, err := Open(path, options)
+		f, err := OpenBolt(path, options)
 		must(t, err)
 		must(t, os.Truncate(path, int64(size)))
 		for range 2 {
 			for _, err := range []error{f.Update(fill), f.View(func(tx *bolt.Tx) error { tx.Cursor().First(); return nil })} {
-				if !errors.Is(err, ErrDamaged) {
+				if !errors.Is(err, ErrBoltDamaged) {
 					t.Errorf("cut to %d: got %v", size, err)
 				}
 			}
 		}
 		must(t, f.Close())
-		if f, err = Open(path, options); err == nil {
+		if f, err = OpenBolt(path, options); err == nil {
 			must(t, f.Close())
 		} else if errors.Is(err, ErrInUse) {
 			t.Errorf("cut to %d: the lock was kept", size)
@@ -110,12 +110,12 @@ func FuzzDamage(f *testing.F) {
 		copy(damaged[int(offset)%len(damaged):], junk)
 		must(t, os.WriteFile(path, damaged, 0o600))
 		salvaged(t, path)
-		file, err := Open(path, options)
+		file, err := OpenBolt(path, options)
 		if err == nil {
 			err = file.Update(fill)
 			must(t, file.Close())
 		}
-		if err != nil && !errors.Is(err, ErrDamaged) {
+		if err != nil && !errors.Is(err, ErrBoltDamaged) {
 			t.Fatal(err)
 		}
 	})

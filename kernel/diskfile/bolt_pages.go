@@ -1,4 +1,4 @@
-package boltfile
+package diskfile
 
 import (
 	"cmp"
@@ -63,14 +63,14 @@ func check(file *os.File, budget int64) error {
 	return walkFile(file, budget, func(string, []byte, []byte) {})
 }
 
-// Salvage visits each row on the pages that can still be read. A row may be wrong, so it needs a checksum of its own.
-func Salvage(path string, visit func(bucket string, key, value []byte)) error {
+// SalvageBolt visits each row on the pages that can still be read. A row may be wrong, so it needs a checksum of its own.
+func SalvageBolt(path string, visit func(bucket string, key, value []byte)) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if err := walkFile(file, math.MaxInt64, visit); !errors.Is(err, ErrDamaged) {
+	if err := walkFile(file, math.MaxInt64, visit); !errors.Is(err, ErrBoltDamaged) {
 		return err
 	}
 	return nil
@@ -86,7 +86,7 @@ func walkFile(file *os.File, budget int64, visit func(bucket string, key, value 
 		w.meta = second
 	}
 	if w.pageSize < headerSize+metaSize {
-		return fmt.Errorf("%w: both meta pages are unreadable", ErrDamaged)
+		return fmt.Errorf("%w: both meta pages are unreadable", ErrBoltDamaged)
 	}
 	if held := uint64(info.Size()) / w.pageSize; held < w.pages {
 		w.note(held, "is cut off")
@@ -103,7 +103,7 @@ func walkFile(file *os.File, budget int64, visit func(bucket string, key, value 
 }
 
 func (w *walk) note(page uint64, what string) {
-	w.fault = cmp.Or(w.fault, fmt.Errorf("%w: page %d %s", ErrDamaged, page, what))
+	w.fault = cmp.Or(w.fault, fmt.Errorf("%w: page %d %s", ErrBoltDamaged, page, what))
 }
 
 func (w *walk) claim(page uint64) bool {

@@ -1,21 +1,14 @@
-// Package statefile writes the node's private files: mode 0600, whole or not
-// at all, and headed by a line that names their format and its version.
-package statefile
+package diskfile
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"strconv"
 )
 
-// ErrDamaged marks a file that no version of hv-edge wrote.
-var ErrDamaged = errors.New("damaged")
-
-// Format names a kind of file and the version of it that we read and write.
+// Format is a kind of private file, with mode 0600, whose first line gives its name and version.
 type Format struct {
 	Name    string
 	Version uint64
@@ -61,27 +54,11 @@ func (f Format) body(content []byte) ([]byte, error) {
 }
 
 // Create writes a new file, and fails with fs.ErrExist if there is one.
-func (f Format) Create(path string, body []byte) error { return f.write(path, body, os.Link) }
+func (f Format) Create(path string, body []byte) error {
+	return write(path, append(f.Header(), body...), 0o600, os.Link)
+}
 
 // Replace writes the file whether or not there is one.
-func (f Format) Replace(path string, body []byte) error { return f.write(path, body, os.Rename) }
-
-func (f Format) write(path string, body []byte, publish func(from, to string) error) error {
-	draft, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+"-*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(draft.Name())
-	_, err = draft.Write(append(f.Header(), body...))
-	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
-		return err
-	}
-	if err := publish(draft.Name(), path); err != nil {
-		return err
-	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+func (f Format) Replace(path string, body []byte) error {
+	return Replace(path, append(f.Header(), body...), 0o600)
 }
