@@ -134,24 +134,39 @@ func TestEntriesExpireUnattended(t *testing.T) {
 	f := newFilter(t, 100)
 	brief := append(crowd(f, familyV4, 10), crowd(f, familyV6, 6)...)
 	brief = append(brief, prefix("2001:db9::/48"))
-	ends := time.Now().Add(400 * time.Millisecond)
-	must(t, f.Put(maps.All(until(ends, brief...))))
+	allowed := prefix("2001:dba::1/128")
 	must(t, f.Put(maps.All(entries{prefix("2001:dba::/64"): forever})))
-	must(t, f.SetAllowed(maps.All(entries{prefix("2001:dba::1/128"): ends})))
 
-	expect := func(running bool, stillValid func() bool) {
+	// wrong lists the entries that are not as they should be while running, or afterwards.
+	wrong := func(running bool) (found []netip.Prefix) {
 		for _, p := range brief {
-			if drops(t, f, frameFrom(p.Addr(), tcp(guardedPort))) != running && stillValid() {
-				t.Errorf("%v: dropped = %v", p, !running)
+			if drops(t, f, frameFrom(p.Addr(), tcp(guardedPort))) != running {
+				found = append(found, p)
 			}
 		}
-		if drops(t, f, frameFrom(addr("2001:dba::1"), tcp(guardedPort))) == running && stillValid() {
-			t.Errorf("the allowed address: dropped = %v", running)
+		if drops(t, f, frameFrom(allowed.Addr(), tcp(guardedPort))) == running {
+			found = append(found, allowed)
+		}
+		return found
+	}
+	// A round that ran past the expiry proves nothing, so it is repeated with a longer one.
+	var ends time.Time
+	for term := 400 * time.Millisecond; ; term *= 2 {
+		ends = time.Now().Add(term)
+		must(t, f.Put(maps.All(until(ends, brief...))))
+		must(t, f.SetAllowed(maps.All(until(ends, allowed))))
+		if found := wrong(true); time.Now().Before(ends) {
+			if len(found) > 0 {
+				t.Errorf("not in force before their expiry: %v", found)
+			}
+			break
 		}
 	}
-	expect(true, func() bool { return time.Now().Before(ends) })
+	// The kernel's clock is the subject, and this is the latest that an entry may end.
 	time.Sleep(time.Until(ends) + tickLength + 100*time.Millisecond)
-	expect(false, func() bool { return true })
+	if found := wrong(false); len(found) > 0 {
+		t.Errorf("still in force after their expiry: %v", found)
+	}
 	if bans := readBans(t, f); len(bans) != 1 {
 		t.Errorf("running bans = %v", bans)
 	}
