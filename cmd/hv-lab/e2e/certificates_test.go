@@ -138,7 +138,7 @@ func TestARenewedCertificateIsServedAndAnnounced(t *testing.T) {
 	// The seed is away until the renewal, since a second announce would take a minute.
 	var seed atomic.Pointer[node.Node]
 	var announced atomic.Pointer[[]byte]
-	server := standIn(t, r.lab, func(w http.ResponseWriter, request *http.Request) {
+	server := fakeService(t, r.lab, func(w http.ResponseWriter, request *http.Request) {
 		body, err := io.ReadAll(request.Body)
 		if err != nil || seed.Load() == nil {
 			panic(http.ErrAbortHandler)
@@ -348,7 +348,7 @@ func TestAnAuthorityThatIsDownLeavesTheNodeServing(t *testing.T) {
 	if origin := r.report().Certificate.Origin; origin != "self-signed" {
 		t.Errorf("the certificate is %s", origin)
 	}
-	ca.door.Store(nil)
+	ca.interceptor.Store(nil)
 	r.awaitCertificate()
 	r.eventually("it is healthy", func() bool { return r.report().Healthy })
 }

@@ -121,10 +121,10 @@ func TestTheClockSteppedAYearEachWay(t *testing.T) {
 			}
 
 			r.do("ban 198.51.100.67 --for 3s")
-			open := scene{rig: r}.session(honest, "")
+			open := familyRig{rig: r}.session(honest, "")
 			setClock(step)
 			r.eventually("the step is logged", func() bool { return strings.Contains(r.Log(), "the clock was stepped") })
-			scene{rig: r}.stayOpen(open)
+			familyRig{rig: r}.answers(wholeRequest, open)
 			holds(step)
 			r.eventually("a short ban ends on time", func() bool { return !query[control.Why](r, "why 198.51.100.67").Banned })
 			// Callers whose clocks are right are refused, but not blamed.
@@ -133,7 +133,7 @@ func TestTheClockSteppedAYearEachWay(t *testing.T) {
 					t.Error("work a year off was accepted")
 				}
 			}
-			scene{rig: r}.unscored(honest)
+			familyRig{rig: r}.unscored(honest)
 			restart()
 			holds(step)
 			// This leaves dates in the node's and the client's files. Set back, the node predates its own identity.

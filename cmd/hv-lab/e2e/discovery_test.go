@@ -32,7 +32,7 @@ func TestTheHostIsGuardedWhileItsAddressIsLookedUp(t *testing.T) {
 	r, listen := behindNAT(t)
 	ca := newAuthority(t, r.lab, sixDays)
 	answers := make(chan string)
-	service := standIn(t, r.lab, func(w http.ResponseWriter, request *http.Request) {
+	service := fakeService(t, r.lab, func(w http.ResponseWriter, request *http.Request) {
 		select {
 		case answer := <-answers:
 			fmt.Fprintln(w, answer)
@@ -76,7 +76,7 @@ func TestTheHostIsGuardedWhileItsAddressIsLookedUp(t *testing.T) {
 
 func TestAnUntrustedAddressServiceIsNotBelieved(t *testing.T) {
 	r, listen := behindNAT(t)
-	service := standIn(t, r.lab, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, lab.Host4) })
+	service := fakeService(t, r.lab, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, lab.Host4) })
 	check(t, r.Configure(listen+fmt.Sprintf("network = \"main\"\n[node]\nseeds = []\naddress_services = %q\n", service.URL)))
 	check(t, r.Start())
 	r.awaitProblem("failed to verify certificate")
@@ -86,7 +86,7 @@ func TestAnUntrustedAddressServiceIsNotBelieved(t *testing.T) {
 func TestAnUpstreamBehindNATIsCertifiedForItsPublicAddress(t *testing.T) {
 	r, listen := behindNAT(t)
 	ca := newAuthority(t, r.lab, sixDays)
-	service := standIn(t, r.lab, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, lab.Host4) })
+	service := fakeService(t, r.lab, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, lab.Host4) })
 	r.trust(service.Certificate())
 	check(t, r.Configure(listen+fmt.Sprintf("upstream = \"http://127.0.0.1:8080\"\n[node]\naddress_services = %q\n", service.URL)+ca.settings("public")))
 	check(t, r.Start())
@@ -97,7 +97,7 @@ func TestAnUpstreamBehindNATIsCertifiedForItsPublicAddress(t *testing.T) {
 func TestDevAsksNoService(t *testing.T) {
 	r, listen := behindNAT(t)
 	var asked atomic.Bool
-	service := standIn(t, r.lab, func(http.ResponseWriter, *http.Request) { asked.Store(true) })
+	service := fakeService(t, r.lab, func(http.ResponseWriter, *http.Request) { asked.Store(true) })
 	r.trust(service.Certificate())
 	check(t, r.Configure(listen+fmt.Sprintf("[node]\nseed_resolvers = %[1]q\naddress_services = %[1]q\n", service.URL)))
 	check(t, r.Start())
@@ -119,7 +119,7 @@ func TestSeedsComeFromDNS(t *testing.T) {
 			conn.Close()
 		}
 	}()
-	resolver := standIn(t, r.lab, func(w http.ResponseWriter, request *http.Request) {
+	resolver := fakeService(t, r.lab, func(w http.ResponseWriter, request *http.Request) {
 		var query dns.Msg
 		body, _ := io.ReadAll(request.Body)
 		if request.URL.Path != "/dns-query" || query.Unpack(body) != nil || query.Question[0].Name != "bootstrap.hashiverse.eu." {

@@ -26,7 +26,7 @@ func TestAnInterfaceThatAppearsLateOrAgainIsGuarded(t *testing.T) {
 			check(t, r.Start())
 			// The gateway is not known to be one yet, and must be spared once it is.
 			r.do("ban 192.0.2.0/24")
-			r.inEachFamily(func(s scene) { r.do("ban " + s.addr(1, 1).String()) })
+			r.inEachFamily(func(s familyRig) { r.do("ban " + s.addr(1, 1).String()) })
 			for round, stopped := range []bool{false, false, true} {
 				if stopped {
 					r.Kill()
@@ -38,7 +38,7 @@ func TestAnInterfaceThatAppearsLateOrAgainIsGuarded(t *testing.T) {
 				if stopped {
 					check(t, r.Start())
 				}
-				r.inBothFamilies(func(s scene) {
+				r.inBothFamilies(func(s familyRig) {
 					bad, good := s.at(1, 1), s.at(1, 2)
 					s.served(good)
 					s.eventually("the ban is enforced", func() bool { return bad.Dropped(s.Context(), lab.Port) })
@@ -69,7 +69,7 @@ func TestCommandsWorkWhileAFloodWantsEveryDescriptor(t *testing.T) {
 			}
 			check(t, r.Start())
 			check(t, unix.Prlimit(r.PID(), unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: limit, Max: limit}, nil))
-			s := scene{rig: r}
+			s := familyRig{rig: r}
 			var flood []net.Conn
 			for i := range 2 * limit {
 				// A refused connection may be reset before it is known to be open.
@@ -122,7 +122,7 @@ func TestAReloadThatTheKernelRefusesIsOnRecord(t *testing.T) {
 		t.Errorf("status names the profile %s", profile)
 	}
 	check(t, os.Rename(tools+".gone", tools))
-	scene{rig: r}.until("the layer is repaired", func() bool { return r.report().Healthy })
+	familyRig{rig: r}.until("the layer is repaired", func() bool { return r.report().Healthy })
 	check(t, r.Configure(public+"backend = 'ipset'"))
 	if said := r.do("reload"); !strings.Contains(said, "limits.connections_per_source") {
 		t.Errorf("going back: %s", said)

@@ -32,16 +32,16 @@ listen edge
 )
 
 // behindHAProxy starts HAProxy outside the host, and returns a maker of its clients.
-func (s scene) behindHAProxy(scheme, mode, options string) (proxy *lab.Visitor, through func(*lab.Visitor) *browser) {
+func (s familyRig) behindHAProxy(scheme, mode, options string) (proxy *lab.Visitor, through func(*lab.Visitor) *browser) {
 	proxy = s.at(9, 9)
-	door := netip.AddrPortFrom(proxy.Addr, haproxyPort)
+	frontend := netip.AddrPortFrom(proxy.Addr, haproxyPort)
 	path := filepath.Join(s.TempDir(), "haproxy.cfg")
-	check(s.T, os.WriteFile(path, fmt.Appendf(nil, haproxyConfig, door, mode, proxy.Target, netip.AddrPortFrom(proxy.Addr, 0), options), 0o600))
+	check(s.T, os.WriteFile(path, fmt.Appendf(nil, haproxyConfig, frontend, mode, proxy.Target, netip.AddrPortFrom(proxy.Addr, 0), options), 0o600))
 	launch(s.T, s.lab.World, "haproxy", "-db", "-f", path)
-	s.awaitPort(s.lab.World, door.String())
+	s.awaitPort(s.lab.World, frontend.String())
 	return proxy, func(v *lab.Visitor) *browser {
 		b := s.browser(v, 2)
-		b.base = scheme + "://" + door.String()
+		b.base = scheme + "://" + frontend.String()
 		return b
 	}
 }
@@ -53,7 +53,7 @@ func (b *browser) isSeenAs(v *lab.Visitor, claim *lab.Visitor) {
 	}
 }
 
-func (s scene) onlyBanned(bad *lab.Visitor, others ...*lab.Visitor) {
+func (s familyRig) onlyBanned(bad *lab.Visitor, others ...*lab.Visitor) {
 	s.Helper()
 	if !s.why(bad).Banned {
 		s.Errorf("%v is not banned", bad.Addr)
@@ -66,7 +66,7 @@ func (s scene) onlyBanned(bad *lab.Visitor, others ...*lab.Visitor) {
 func TestBehindHAProxyWithTheProxyProtocol(t *testing.T) {
 	for _, option := range []string{"send-proxy", "send-proxy-v2"} {
 		t.Run(option, func(t *testing.T) {
-			beforeSite(t, "proxy_protocol = true"+trustingHAProxy).inBothFamilies(func(s scene) {
+			beforeSite(t, "proxy_protocol = true"+trustingHAProxy).inBothFamilies(func(s familyRig) {
 				proxy, through := s.behindHAProxy("https", "mode tcp", option)
 				bad, good := s.at(1, 1), s.at(1, 2)
 				abuser, neighbour := through(bad), through(good)
@@ -100,7 +100,7 @@ func TestBehindHAProxyWithTheProxyProtocol(t *testing.T) {
 func TestBehindHAProxyWithForwardedFor(t *testing.T) {
 	for name, protocol := range map[string]string{"HTTP1": "http/1.1", "HTTP2": "h2"} {
 		t.Run(name, func(t *testing.T) {
-			beforeSite(t, "forwarded_for = true"+trustingHAProxy).inBothFamilies(func(s scene) {
+			beforeSite(t, "forwarded_for = true"+trustingHAProxy).inBothFamilies(func(s familyRig) {
 				proxy, through := s.behindHAProxy("http", forwardingFor, "ssl verify none pool-purge-delay 10m alpn "+protocol)
 				bad, good := s.at(1, 1), s.at(1, 2)
 				abuser, neighbour := through(bad), through(good)

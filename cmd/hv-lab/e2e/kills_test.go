@@ -53,7 +53,7 @@ func (r *rig) serves(v *lab.Visitor, posts ...client.Receipt) {
 
 // repeatedly calls do, with a pause, until the returned function is called or the test ends.
 func (r *rig) repeatedly(pause time.Duration, do func(ctx context.Context, i int)) (stop func()) {
-	return scene{rig: r}.misbehave(func(ctx context.Context) {
+	return familyRig{rig: r}.misbehave(func(ctx context.Context) {
 		for i := 0; ctx.Err() == nil; i++ {
 			do(ctx, i)
 			time.Sleep(pause)
@@ -163,7 +163,7 @@ func (r *rig) probe(banned *acknowledged[netip.Addr]) (stop func() (sent int)) {
 		return err
 	}))
 	var arrived [2]atomic.Int64
-	stopReading := scene{rig: r}.misbehave(func(ctx context.Context) {
+	stopReading := familyRig{rig: r}.misbehave(func(ctx context.Context) {
 		context.AfterFunc(ctx, func() { server.Close() })
 		for {
 			_, from, err := server.ReadFromUDPAddrPort(make([]byte, 1))

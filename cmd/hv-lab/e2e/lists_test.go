@@ -137,6 +137,10 @@ func TestFail2banBansThroughTheAction(t *testing.T) {
 	r.saveList("fail2ban.conf", fmt.Sprintf("[Definition]\nloglevel = INFO\nlogtarget = %s/f2b.log\nsyslogsocket = auto\nallowipv6 = yes\n"+
 		"socket = %[1]s/f2b.sock\npidfile = %[1]s/f2b.pid\ndbfile = None\n", r.Dir))
 	log := r.saveList("auth.log", "")
+	// The wrapper leaves a mark when a call of hv-edge fails.
+	failed := filepath.Join(r.Dir, "failed")
+	program = r.saveList("wrapper", fmt.Sprintf("#!/bin/sh\n%s \"$@\" || { touch %s; exit 1; }\n", program, failed))
+	check(t, os.Chmod(program, 0o755))
 	r.saveList("jail.conf", fmt.Sprintf(`[DEFAULT]
 enabled = true
 backend = polling
@@ -174,7 +178,10 @@ bantime = -1
 		said, _ := os.ReadFile(filepath.Join(r.Dir, "f2b.log"))
 		return strings.Count(string(said), "] Found ") == 3
 	})
-	time.Sleep(2 * time.Second)
+	r.eventually("it has found hv-edge down", func() bool {
+		_, err := os.Stat(failed)
+		return err == nil
+	})
 	check(t, r.Start())
 	r.eventually("both jails ban", reasons("fail2ban: web", "mine", "fail2ban: web", "fail2ban: worst"))
 	if bans := query[[]control.Ban](r, "bans"); bans[2].Expires.Sub(bans[2].Since).Round(time.Minute) != time.Hour || bans[3].Expires != nil {

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
 	"github.com/hv-edge/hv-edge/edge/control"
@@ -28,7 +27,7 @@ header_timeout = "1s"
 datagrams = 10`)
 	r.ownPort()
 	check(t, r.Start("--observe"))
-	r.inBothFamilies(func(s scene) {
+	r.inBothFamilies(func(s familyRig) {
 		manual, listed, noisy, eager, greedy, slow := s.at(1, 1), s.at(9, 1), s.at(1, 2), s.at(1, 3), s.at(1, 4), s.at(1, 5)
 		s.do("ban " + manual.Addr.String())
 		s.bannedFor(noisy, noisy.SendGarbage)
@@ -38,10 +37,15 @@ datagrams = 10`)
 		if arrived := s.datagramsThrough(s.at(2, 1), 100); arrived != 100 {
 			s.Errorf("%d of 100 datagrams arrived", arrived)
 		}
-		held := []net.Conn{s.watched(greedy), s.watched(greedy), s.watched(greedy), s.session(greedy, ""), s.watched(manual), s.session(slow, unfinishedHeaders)}
-		s.until("the timeout is on record", func() bool { return s.times(slow, "scored", "request headers timed out") > 0 })
-		time.Sleep(time.Second)
-		s.stayOpen(held...)
+		sockets := []net.Conn{s.watched(greedy), s.watched(greedy), s.watched(greedy), s.watched(manual)}
+		sessions := []net.Conn{s.session(greedy, ""), s.session(slow, unfinishedHeaders)}
+		s.eventually("the timeout is on record", func() bool { return s.times(slow, "scored", headersTimeOut) > 0 })
+		// Once a later connection has timed out, the first has been silent for two timeouts.
+		later := s.at(1, 6)
+		s.session(later, unfinishedHeaders)
+		s.eventually("a later timeout is on record", func() bool { return s.times(later, "scored", headersTimeOut) > 0 })
+		s.stillOpen(sessions...)
+		s.survivePoll(sockets...)
 		if scored := s.times(slow, "scored", "request headers timed out"); scored != 1 {
 			s.Errorf("one silent connection was scored %d times", scored)
 		}
@@ -59,28 +63,30 @@ datagrams = 10`)
 	}
 
 	var held []net.Conn
-	r.inEachFamily(func(s scene) { held = append(held, s.watched(s.at(1, 1)), s.session(s.at(1, 1), "")) })
+	r.inEachFamily(func(s familyRig) { held = append(held, s.watched(s.at(1, 1)), s.session(s.at(1, 1), "")) })
 	if said := r.do("mode normal"); !strings.Contains(said, "2 automatic bans") {
 		t.Errorf("said %q", said)
 	}
 	for _, conn := range held {
-		scene{rig: r}.isCut(conn)
+		familyRig{rig: r}.isCut(conn)
 	}
-	r.inBothFamilies(func(s scene) { s.dropped(s.at(1, 2)) })
+	r.inBothFamilies(func(s familyRig) { s.dropped(s.at(1, 2)) })
 	r.do("mode observe")
-	r.inBothFamilies(func(s scene) { s.served(s.at(1, 2)); s.served(s.at(9, 1)) })
+	r.inBothFamilies(func(s familyRig) { s.served(s.at(1, 2)); s.served(s.at(9, 1)) })
 }
 
 func TestAttackModeTightensStrangersOnlyAndEnds(t *testing.T) {
 	r := started(t, "[limits]\nconnections_per_source = 8")
-	r.inBothFamilies(func(s scene) {
+	r.inBothFamilies(func(s familyRig) {
 		for range 3 {
 			s.served(s.at(1, 1))
 		}
 	})
-	holdThree := func(s scene, v *lab.Visitor) { s.stayOpen(s.session(v, ""), s.session(v, ""), s.session(v, "")) }
+	holdThree := func(s familyRig, v *lab.Visitor) {
+		s.answers(wholeRequest, s.session(v, ""), s.session(v, ""), s.session(v, ""))
+	}
 	r.do("mode attack --for 1h")
-	r.inBothFamilies(func(s scene) {
+	r.inBothFamilies(func(s familyRig) {
 		holdThree(s, s.at(1, 1))
 		stranger := s.at(1, 2)
 		s.session(stranger, "")
@@ -92,15 +98,14 @@ func TestAttackModeTightensStrangersOnlyAndEnds(t *testing.T) {
 	if mode := query[control.Mode](r, "mode attack --for 1s"); mode.Name != "attack" || mode.Until == nil || mode.Then != "normal" {
 		t.Errorf("mode: %+v", mode)
 	}
-	scene{rig: r}.until("the mode has ended", func() bool { return query[control.Mode](r, "mode").Name == "normal" })
-	r.inBothFamilies(func(s scene) { holdThree(s, s.at(1, 2)) })
+	familyRig{rig: r}.until("the mode has ended", func() bool { return query[control.Mode](r, "mode").Name == "normal" })
+	r.inBothFamilies(func(s familyRig) { holdThree(s, s.at(1, 2)) })
 }
 
 // The minute is shortened here. A hard ban would still last five.
 func TestFiftyClientsBehindANoisyAddressLoseOnlyASoftBan(t *testing.T) {
-	const softBan = 2 * time.Second
 	r := started(t, "[limits]\nsoft_ban = \"2s\"\nscore_drain = 0")
-	r.inBothFamilies(func(s scene) {
+	r.inBothFamilies(func(s familyRig) {
 		shared := s.at(1, 1)
 		fiftyAreServed := func() {
 			var clients sync.WaitGroup
@@ -121,7 +126,7 @@ func TestFiftyClientsBehindANoisyAddressLoseOnlyASoftBan(t *testing.T) {
 			if banned := s.times(shared, "banned", "garbage instead of TLS"); banned != round+1 {
 				s.Fatalf("banned %d times in %d rounds", banned, round+1)
 			}
-			time.Sleep(softBan)
+			s.until("the soft ban has ended", func() bool { return !s.why(shared).Banned })
 		}
 		fiftyAreServed()
 		if past := s.why(shared).PastBans; len(past) > 0 {

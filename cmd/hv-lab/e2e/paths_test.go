@@ -44,7 +44,7 @@ func (h holder) Write(p []byte) (int, error) {
 
 // judged connects until conns gives the verdict, since a busy machine spoils
 // samples, and checks that why cites the same.
-func (s scene) judged(v *lab.Visitor, verdict string, connect func() net.Conn) (row control.Conn) {
+func (s familyRig) judged(v *lab.Visitor, verdict string, connect func() net.Conn) (row control.Conn) {
 	s.Helper()
 	s.eventually(v.Addr.String()+" is "+verdict, func() bool {
 		conn := connect()
@@ -65,7 +65,7 @@ func (s scene) judged(v *lab.Visitor, verdict string, connect func() net.Conn) (
 }
 
 // loseOne makes the link drop a segment of conn's, and deliver the one after it.
-func (s scene) loseOne(region *lab.Region, conn net.Conn) net.Conn {
+func (s familyRig) loseOne(region *lab.Region, conn net.Conn) net.Conn {
 	delay := nearby.Delay
 	time.Sleep(3 * delay)
 	for _, loss := range []float64{1, 0} {
@@ -82,7 +82,7 @@ func TestEachVerdictComesOutRightOnARealLink(t *testing.T) {
 	distant, flaky := r.region(1, nettest.Impairment{Delay: oneWay}), r.ownRegion(2, nearby)
 	r.ownPort()
 	check(t, r.Start())
-	r.inBothFamilies(func(s scene) {
+	r.inBothFamilies(func(s familyRig) {
 		near, slow, far, lossy := s.at(1, 1), s.at(1, 2), s.in(distant, 2, 1), s.in(flaky[s.ipv6], 3, 1)
 		if c := s.judged(near, "clean", func() net.Conn { return s.session(near, "") }); *c.KernelRTT >= 100 || c.AppRTT == nil {
 			s.Errorf("clean: %+v", c)
@@ -113,7 +113,7 @@ func TestATimeoutOnALossyOrDeadPathIsWaived(t *testing.T) {
 	r := install(t, newLab(t), public)
 	flaky, tunnels := r.ownRegion(1, nearby), r.ownRegion(3, nettest.Impairment{})
 	check(t, r.Start())
-	r.inBothFamilies(func(s scene) {
+	r.inBothFamilies(func(s familyRig) {
 		region := tunnels[s.ipv6]
 		lossy, tunnelled := s.in(flaky[s.ipv6], 1, 1), s.in(region, 1, 2)
 		for range 3 {
@@ -153,13 +153,13 @@ func TestOf200ClientsOnABadLinkNoneIsBannedWhileEveryLorisIs(t *testing.T) {
 	r := install(t, newLab(t), public+"[limits]\nheader_timeout = \"2s\"")
 	bad, distant := r.region(1, nettest.Impairment{Delay: oneWay, Loss: 0.05, Seed: 1}), r.region(2, nettest.Impairment{Delay: oneWay})
 	clients := map[bool][]*lab.Visitor{}
-	r.inEachFamily(func(s scene) {
+	r.inEachFamily(func(s familyRig) {
 		for source := range honest {
 			clients[s.ipv6] = append(clients[s.ipv6], s.in(bad, 10+source%4, 1+source))
 		}
 	})
 	check(t, r.Start())
-	r.inBothFamilies(func(s scene) {
+	r.inBothFamilies(func(s familyRig) {
 		for source := 1; source <= lorises/2; source++ {
 			s.misbehave(s.at(2, source).SlowLoris)
 			s.misbehave(s.in(distant, 2, 100+source).SlowLoris)

@@ -25,7 +25,7 @@ import (
 )
 
 func TestHTTP3SharesSlotsScoreAndBansWithTCP(t *testing.T) {
-	beforeSite(t, "[limits]\nconnections_per_source = 2\nscore_drain = 0").inBothFamilies(func(s scene) {
+	beforeSite(t, "[limits]\nconnections_per_source = 2\nscore_drain = 0").inBothFamilies(func(s familyRig) {
 		v, neighbour := s.at(1, 1), s.browser(s.at(1, 2), 3)
 		overTCP, overQUIC := s.browser(v, 2), s.browser(v, 3)
 		if announced := overTCP.gets(http.StatusOK, "/").header.Get("Alt-Svc"); !strings.HasPrefix(announced, `h3=":443"`) {
@@ -58,7 +58,7 @@ func TestHTTP3SharesSlotsScoreAndBansWithTCP(t *testing.T) {
 }
 
 func TestOurClientReachesTheNodeOverHTTP3(t *testing.T) {
-	started(t, "").inBothFamilies(func(s scene) {
+	started(t, "").inBothFamilies(func(s familyRig) {
 		v := s.at(1, 1)
 		udp := s.socketOf(v)
 		c, err := client.New(client.Config{
@@ -79,7 +79,7 @@ func TestAnHonestTransferOverHTTP3IsNotThrottled(t *testing.T) {
 		t.Skip("moves 400 MB")
 	}
 	r := beforeSite(t, "")
-	r.inEachFamily(func(s scene) {
+	r.inEachFamily(func(s familyRig) {
 		b := s.browser(s.at(1, 1), 3)
 		b.gets(http.StatusOK, "/")
 		start := time.Now()
@@ -118,7 +118,7 @@ func (r *rig) forger() *nettest.Forger {
 }
 
 // versionsOffered sends datagrams of an unknown version, which QUIC answers if it sees them, and counts the answers.
-func (s scene) versionsOffered(v *lab.Visitor, count int, fragmented bool) (answers int) {
+func (s familyRig) versionsOffered(v *lab.Visitor, count int, fragmented bool) (answers int) {
 	udp, forger := s.socketOf(v), s.forger()
 	for i := range count {
 		packets := [][]byte{nettest.UDP(udp.LocalAddr().(*net.UDPAddr).AddrPort(), v.Target, initialPacket(0x1a2a3a4a, i))}
@@ -148,7 +148,7 @@ func withAndWithoutXDP(t *testing.T, settings string, test func(r *rig)) {
 func TestFragmentsDoNotDodgeTheBudget(t *testing.T) {
 	const budget, sent = 10, 400
 	withAndWithoutXDP(t, fmt.Sprint("[host]\ndatagrams = ", budget), func(r *rig) {
-		r.inEachFamily(func(s scene) {
+		r.inEachFamily(func(s familyRig) {
 			before, start := r.total("over_budget_datagrams"), time.Now()
 			answers := s.versionsOffered(s.at(1, 1), sent, true)
 			dropped, most := r.total("over_budget_datagrams")-before, budget*(2+int(time.Since(start).Seconds()))
@@ -170,7 +170,7 @@ func (r *rig) residentBytes() int {
 
 // forgeWhile sends a datagram from each of count senders, with some handshakes and
 // SYNs among them, and meanwhile calls honest again and again.
-func (s scene) forgeWhile(target netip.AddrPort, count int, sender func(i int) netip.AddrPort, honest func()) {
+func (s familyRig) forgeWhile(target netip.AddrPort, count int, sender func(i int) netip.AddrPort, honest func()) {
 	forger, done := s.forger(), make(chan struct{})
 	var flooding sync.WaitGroup
 	defer flooding.Wait()
@@ -197,7 +197,7 @@ func (s scene) forgeWhile(target netip.AddrPort, count int, sender func(i int) n
 	}
 }
 
-func (s scene) stranger(i int) netip.AddrPort {
+func (s familyRig) stranger(i int) netip.AddrPort {
 	if s.ipv6 {
 		return netip.AddrPortFrom(netip.AddrFrom16([16]byte{0x20, 0x01, 0x0d, 0xb8, 0xf0, byte(i >> 16), byte(i >> 8), byte(i), 15: 1}), 4000)
 	}
@@ -216,7 +216,7 @@ func TestAKnownClientWorksThroughForgedFloods(t *testing.T) {
 	}
 	withAndWithoutXDP(t, "[limits]\nhandshake_timeout = \"1m\"", func(r *rig) {
 		before := r.residentBytes()
-		r.inEachFamily(func(s scene) {
+		r.inEachFamily(func(s familyRig) {
 			v := s.at(1, 1)
 			open := s.browser(v, 3)
 			for range 3 {

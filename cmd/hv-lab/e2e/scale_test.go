@@ -61,7 +61,7 @@ func benchmarkIdle(b *testing.B, settings string, connect func(*lab.Visitor) (ne
 	must(err)
 	must(a.Start())
 	for source := range sources {
-		v, err := l.Visitor(scene{ipv6: source%2 == 1}.addr(source, 1))
+		v, err := l.Visitor(familyRig{ipv6: source%2 == 1}.addr(source, 1))
 		must(err)
 		for range each {
 			conn, err := connect(v)

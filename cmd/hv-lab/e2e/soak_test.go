@@ -79,7 +79,7 @@ func TestSoak(t *testing.T) {
 // Memory is the least that it had in the load's second half, and the rest is read at rest.
 func (r *rig) soak(length time.Duration, upstream bool) footprint {
 	var stops []func()
-	r.inEachFamily(func(s scene) { stops = append(stops, s.honestLoad(upstream), s.abusiveLoad()) })
+	r.inEachFamily(func(s familyRig) { stops = append(stops, s.honestLoad(upstream), s.abusiveLoad()) })
 	list := r.saveList("soak", "203.0.113.0/25\n")
 	commands := []string{
 		"ban 203.0.113.200 --for 1s", "status", "conns", "bans", "reload", "lists import --name soak " + list,
@@ -102,7 +102,7 @@ func (r *rig) soak(length time.Duration, upstream bool) footprint {
 	for _, stop := range stops {
 		stop()
 	}
-	scene{rig: r}.until("every slot is free", func() bool {
+	familyRig{rig: r}.until("every slot is free", func() bool {
 		tables := r.report().Tables
 		return tables["connections"].Used+tables["delayed_requests"].Used+tables["body_bytes"].Used+tables["bans_auto"].Used+tables["bans_manual"].Used == 0
 	})
@@ -127,7 +127,7 @@ func (r *rig) metric(name string) int {
 	return int(value)
 }
 
-func (s scene) crowd(subnet, size int) (crowd []*lab.Visitor) {
+func (s familyRig) crowd(subnet, size int) (crowd []*lab.Visitor) {
 	for i := range size {
 		crowd = append(crowd, s.at(subnet, 1+i))
 	}
@@ -135,7 +135,7 @@ func (s scene) crowd(subnet, size int) (crowd []*lab.Visitor) {
 }
 
 // honestLoad makes each call on a new connection, and expects every one to be served.
-func (s scene) honestLoad(upstream bool) (stop func()) {
+func (s familyRig) honestLoad(upstream bool) (stop func()) {
 	crowd := s.crowd(1, 50)
 	return s.repeatedly(40*time.Millisecond, func(_ context.Context, i int) {
 		v := crowd[i%len(crowd)]
@@ -157,7 +157,7 @@ func (s scene) honestLoad(upstream bool) (stop func()) {
 }
 
 // abusiveLoad runs each kind of abuse in turn, from one address after another.
-func (s scene) abusiveLoad() (stop func()) {
+func (s familyRig) abusiveLoad() (stop func()) {
 	crowd := s.crowd(2, 20)
 	return s.repeatedly(0, func(ctx context.Context, i int) {
 		v := crowd[i%len(crowd)]
@@ -168,7 +168,7 @@ func (s scene) abusiveLoad() (stop func()) {
 }
 
 // browse fetches a page and uploads a file over one version of HTTP, and hangs up.
-func (s scene) browse(v *lab.Visitor, major int) error {
+func (s familyRig) browse(v *lab.Visitor, major int) error {
 	b := s.browser(v, major)
 	defer b.close()
 	p, err := b.fetch("/")

@@ -79,7 +79,7 @@ func TestInFrontOfNginx(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, stopNginx := beforeNginx(t, c.settings, c.flags)
-			r.inEachFamily(func(s scene) {
+			r.inEachFamily(func(s familyRig) {
 				s.namesTheTrueClient(s.at(1, 1))
 				s.streams(s.at(1, 1))
 				check(t, echoOverWebSocket(t.Context(), s.at(1, 1)))
@@ -91,7 +91,7 @@ func TestInFrontOfNginx(t *testing.T) {
 				}
 			})
 			stopNginx()
-			r.inEachFamily(func(s scene) {
+			r.inEachFamily(func(s familyRig) {
 				for major := 1; major <= 3; major++ {
 					b := s.browser(s.at(1, 1), major)
 					for range 5 {
@@ -104,7 +104,7 @@ func TestInFrontOfNginx(t *testing.T) {
 	}
 }
 
-func (s scene) namesTheTrueClient(v *lab.Visitor) {
+func (s familyRig) namesTheTrueClient(v *lab.Visitor) {
 	const requests = 10
 	connections := map[string]bool{}
 	for major := 1; major <= 3; major++ {
@@ -123,7 +123,7 @@ func (s scene) namesTheTrueClient(v *lab.Visitor) {
 	}
 }
 
-func (s scene) streams(v *lab.Visitor) {
+func (s familyRig) streams(v *lab.Visitor) {
 	for major := 1; major <= 3; major++ {
 		b := s.browser(v, major)
 		response, err := b.client.Get(b.base + "/endless")
@@ -160,7 +160,7 @@ func echoOverWebSocket(ctx context.Context, v *lab.Visitor) error {
 func TestAnUploadIsWholeThoughItsAnswerBeginsFirst(t *testing.T) {
 	const pieces, pieceBytes = 10, 2000
 	r := beforeSite(t, "")
-	r.inEachFamily(func(s scene) {
+	r.inEachFamily(func(s familyRig) {
 		for major := 1; major <= 3; major++ {
 			body, more := io.Pipe()
 			go func() {
@@ -182,7 +182,7 @@ func TestAnUploadIsWholeThoughItsAnswerBeginsFirst(t *testing.T) {
 }
 
 // aimFrom gives the host another address, which the world's programs reach from v's.
-func (s scene) aimFrom(v *lab.Visitor, number byte) netip.AddrPort {
+func (s familyRig) aimFrom(v *lab.Visitor, number byte) netip.AddrPort {
 	raw := v.Target.Addr().AsSlice()
 	raw[len(raw)-1] = 100 + number
 	target, _ := netip.AddrFromSlice(raw)
@@ -205,7 +205,7 @@ func TestSlowhttptestCostsAnHonestClientNothing(t *testing.T) {
 	// Together the attackers ask for more connections than the host has.
 	const settings = "[host]\nconnections = 200\n[limits]\nconnections_per_source = 16\nheader_timeout = \"3s\"\nbody_timeout = \"3s\"\nwrite_timeout = \"3s\"\nmin_bytes_per_second = 100000"
 	r, _ := beforeNginx(t, settings, "--upstream http://127.0.0.1:8080", "slowhttptest")
-	r.inBothFamilies(func(s scene) {
+	r.inBothFamilies(func(s familyRig) {
 		var slow []*lab.Visitor
 		for i, mode := range []struct{ flags, path string }{{"-R", "/large"}, {"-H", "/"}, {"-B", "/upload"}, {"-X", "/large"}} {
 			v := s.at(2, i+1)

@@ -17,7 +17,7 @@ import (
 const watchSettings = "[watch]\nports = [2222]\nevery = \"100ms\"\n"
 
 // isOneTooMany expects a new socket to be destroyed, which may happen before the dial returns.
-func (s scene) isOneTooMany(v *lab.Visitor) {
+func (s familyRig) isOneTooMany(v *lab.Visitor) {
 	s.Helper()
 	conn, err := v.Dial(s.Context(), "tcp", netip.AddrPortFrom(v.Target.Addr(), watchedPort).String())
 	if errors.Is(err, syscall.ECONNRESET) {
@@ -41,7 +41,7 @@ datagrams = 10
 syns = 10`)
 	r.ownPort()
 	check(t, r.Start())
-	r.inBothFamilies(func(s scene) {
+	r.inBothFamilies(func(s familyRig) {
 		greedy, neighbour, allowed := s.at(1, 1), s.at(1, 2), s.at(1, 9)
 		first, second := s.watched(greedy), s.watched(greedy)
 		s.isOneTooMany(greedy)
@@ -50,7 +50,7 @@ syns = 10`)
 		for range 4 {
 			kept = append(kept, s.watched(allowed))
 		}
-		s.stayOpen(append(kept, first, second)...)
+		s.survivePoll(append(kept, first, second)...)
 		if s.times(greedy, "refused", "address-full on a watched port") != 1 || s.times(neighbour, "refused", "subnet-full on a watched port") != 1 {
 			s.Errorf("on record: %+v and %+v", s.why(greedy).Recent, s.why(neighbour).Recent)
 		}
@@ -62,7 +62,7 @@ syns = 10`)
 		if !greedy.Dropped(s.Context(), watchedPort) || !s.at(9, 1).Dropped(s.Context(), watchedPort) || greedy.Dropped(s.Context(), watchedPort+1) {
 			s.Error("bans and the block list must cover the watched port, and no other")
 		}
-		s.stayOpen(append(kept, s.watched(neighbour))...)
+		s.survivePoll(append(kept, s.watched(neighbour))...)
 		if arrived := s.datagramsThrough(s.at(2, 1), 100); arrived == 0 || arrived > 30 {
 			s.Errorf("%d of 100 datagrams passed a budget of 10", arrived)
 		}
@@ -74,7 +74,7 @@ syns = 10`)
 	forger, err := nettest.NewForger(nettest.End{Namespace: r.lab.World, Name: "eth0"}, nettest.End{Namespace: r.lab.Host, Name: "eth0"})
 	check(t, err)
 	defer forger.Close()
-	r.inEachFamily(func(s scene) {
+	r.inEachFamily(func(s familyRig) {
 		v, before := s.at(3, 1), r.total("over_budget_syns")
 		for port := range uint16(100) {
 			check(t, forger.Send(nettest.SYN(netip.AddrPortFrom(v.Addr, 1024+port), netip.AddrPortFrom(v.Target.Addr(), watchedPort))))
@@ -88,7 +88,7 @@ func TestAFollowedIpsetIsInputOnly(t *testing.T) {
 	for name, family := range map[string]string{"ipv4": "inet", "ipv6": "inet6"} {
 		t.Run(name, func(t *testing.T) {
 			const set = "hashiverse_ddos_blacklist"
-			s := scene{install(t, newLab(t, "ipset"), "backend = \"xdp\"\n"+watchSettings+"follow_ipset = true"), name == "ipv6"}
+			s := familyRig{install(t, newLab(t, "ipset"), "backend = \"xdp\"\n"+watchSettings+"follow_ipset = true"), name == "ipv6"}
 			ipset := func(args ...string) string {
 				output, err := s.lab.Host.Output("ipset", args...)
 				check(t, err)
@@ -111,7 +111,7 @@ func TestAFollowedIpsetIsInputOnly(t *testing.T) {
 			s.eventually("XDP drops it", func() bool { return bad.Dropped(t.Context(), watchedPort) })
 			ipset("del", set, bad.Addr.String())
 			s.until("the ban is gone", func() bool { return len(query[[]control.Ban](s.rig, "bans")) == 0 })
-			s.stayOpen(s.watched(bad))
+			s.survivePoll(s.watched(bad))
 
 			ipset("add", set, bad.Addr.String())
 			before := ipset("save")
@@ -119,7 +119,7 @@ func TestAFollowedIpsetIsInputOnly(t *testing.T) {
 			s.do("ban " + other.Addr.String())
 			s.refuses("unban --origin ipset", "editing the ipset")
 			s.do("allow add " + bad.Addr.String())
-			s.stayOpen(s.watched(bad))
+			s.survivePoll(s.watched(bad))
 			check(t, s.Stop())
 			s.do("cleanup")
 			if after := ipset("save"); after != before {
@@ -131,7 +131,7 @@ func TestAFollowedIpsetIsInputOnly(t *testing.T) {
 
 func TestASubnetBanSparesAllowedAddresses(t *testing.T) {
 	r := started(t, "[limits]\nsubnet_ban_after = 3\n[lists]\nallow = [\"198.18.1.9\", \"2001:db8:a1:9::1\"]")
-	r.inBothFamilies(func(s scene) {
+	r.inBothFamilies(func(s familyRig) {
 		bystander := s.at(1, 8)
 		for source := 1; source <= 3; source++ {
 			s.served(bystander)

@@ -1,16 +1,19 @@
 package e2e
 
 import (
+	"bufio"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"net/netip"
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -18,36 +21,38 @@ import (
 	"github.com/hv-edge/hv-edge/edge/control"
 )
 
+const wholeRequest = "OPTIONS / HTTP/1.1\r\nHost: lab\r\n\r\n"
+
 // watchedPort belongs to a server that is not ours.
 const watchedPort = 2222
 
-// scene is a rig as one address family sees it.
-type scene struct {
+// familyRig is a rig as one address family sees it.
+type familyRig struct {
 	*rig
 	ipv6 bool
 }
 
-// inBothFamilies plays the same scene in IPv4 and IPv6 at once, against one daemon.
-func (r *rig) inBothFamilies(play func(s scene)) {
-	var scenes sync.WaitGroup
+// inBothFamilies runs the same steps in IPv4 and IPv6 at once, against one daemon.
+func (r *rig) inBothFamilies(steps func(s familyRig)) {
+	var running sync.WaitGroup
 	for _, name := range []string{"ipv4", "ipv6"} {
-		scenes.Go(func() {
-			r.T.Run(name, func(t *testing.T) { play(scene{&rig{t, r.Appliance, r.lab}, name == "ipv6"}) })
+		running.Go(func() {
+			r.T.Run(name, func(t *testing.T) { steps(familyRig{&rig{t, r.Appliance, r.lab}, name == "ipv6"}) })
 		})
 	}
-	if scenes.Wait(); r.Failed() {
+	if running.Wait(); r.Failed() {
 		r.FailNow()
 	}
 }
 
 // inEachFamily is for steps that must take turns, or that share state between calls.
-func (r *rig) inEachFamily(play func(s scene)) {
-	play(scene{r, false})
-	play(scene{r, true})
+func (r *rig) inEachFamily(steps func(s familyRig)) {
+	steps(familyRig{r, false})
+	steps(familyRig{r, true})
 }
 
 // addr names a source by its subnet and its place in it.
-func (s scene) addr(subnet, source int) netip.Addr {
+func (s familyRig) addr(subnet, source int) netip.Addr {
 	if s.ipv6 {
 		return netip.MustParseAddr(fmt.Sprintf("2001:db8:a%d:%d::1", subnet, source))
 	}
@@ -55,7 +60,7 @@ func (s scene) addr(subnet, source int) netip.Addr {
 }
 
 // at returns a visitor on the clean link. It may be asked for again.
-func (s scene) at(subnet, source int) *lab.Visitor {
+func (s familyRig) at(subnet, source int) *lab.Visitor {
 	s.Helper()
 	v, err := s.lab.Visitor(s.addr(subnet, source))
 	if !errors.Is(err, os.ErrExist) {
@@ -64,20 +69,20 @@ func (s scene) at(subnet, source int) *lab.Visitor {
 	return v
 }
 
-func (s scene) in(region *lab.Region, subnet, source int) *lab.Visitor {
+func (s familyRig) in(region *lab.Region, subnet, source int) *lab.Visitor {
 	s.Helper()
 	v, err := region.Visitor(s.addr(subnet, source))
 	check(s.T, err)
 	return v
 }
 
-func (s scene) why(v *lab.Visitor) control.Why {
+func (s familyRig) why(v *lab.Visitor) control.Why {
 	s.Helper()
 	return query[control.Why](s.rig, "why "+v.Addr.String())
 }
 
 // times counts the events of one kind and detail on a source's record.
-func (s scene) times(v *lab.Visitor, kind, what string) int {
+func (s familyRig) times(v *lab.Visitor, kind, what string) int {
 	s.Helper()
 	recent := s.why(v).Recent
 	if i := slices.IndexFunc(recent, func(e control.Event) bool { return e.Kind == kind && e.What == what }); i >= 0 {
@@ -87,7 +92,7 @@ func (s scene) times(v *lab.Visitor, kind, what string) int {
 }
 
 // until is eventually for conditions that start a process each time they are checked.
-func (s scene) until(what string, holds func() bool) {
+func (s familyRig) until(what string, holds func() bool) {
 	s.Helper()
 	s.eventually(what, func() bool {
 		if holds() {
@@ -98,16 +103,16 @@ func (s scene) until(what string, holds func() bool) {
 	})
 }
 
-func (s scene) unscored(v *lab.Visitor) {
+func (s familyRig) unscored(v *lab.Visitor) {
 	s.Helper()
 	why := s.why(v)
 	if why.Banned || slices.ContainsFunc(why.Recent, func(e control.Event) bool { return e.Kind == "scored" || e.Kind == "banned" }) {
-		s.Errorf("%v is held to blame: %+v", v.Addr, why)
+		s.Errorf("%v was scored or banned: %+v", v.Addr, why)
 	}
 }
 
 // misbehave runs an abuse until the returned function is called, or the test ends.
-func (s scene) misbehave(abuse func(context.Context)) (stop func()) {
+func (s familyRig) misbehave(abuse func(context.Context)) (stop func()) {
 	ctx, cancel := context.WithCancel(s.Context())
 	var running sync.WaitGroup
 	running.Go(func() { abuse(ctx) })
@@ -117,13 +122,13 @@ func (s scene) misbehave(abuse func(context.Context)) (stop func()) {
 }
 
 // bannedFor abuses until the source is banned.
-func (s scene) bannedFor(v *lab.Visitor, abuse func(context.Context)) {
+func (s familyRig) bannedFor(v *lab.Visitor, abuse func(context.Context)) {
 	s.Helper()
 	defer s.misbehave(abuse)()
 	s.until(v.Addr.String()+" is banned", func() bool { return s.why(v).Banned })
 }
 
-func (s scene) open(v *lab.Visitor, port uint16) net.Conn {
+func (s familyRig) open(v *lab.Visitor, port uint16) net.Conn {
 	s.Helper()
 	ctx, cancel := context.WithTimeout(s.Context(), 20*time.Second)
 	defer cancel()
@@ -136,7 +141,7 @@ func (s scene) open(v *lab.Visitor, port uint16) net.Conn {
 func tlsOver(conn net.Conn) *tls.Conn { return tls.Client(conn, &tls.Config{InsecureSkipVerify: true}) }
 
 // session sends the start of a request, if any, over TLS.
-func (s scene) session(v *lab.Visitor, start string) net.Conn {
+func (s familyRig) session(v *lab.Visitor, start string) net.Conn {
 	s.Helper()
 	session := tlsOver(s.open(v, lab.Port))
 	check(s.T, session.HandshakeContext(s.Context()))
@@ -153,22 +158,52 @@ func endsWithin(conn net.Conn, wait time.Duration) bool {
 	return !errors.Is(err, os.ErrDeadlineExceeded)
 }
 
-func (s scene) isCut(conn net.Conn) {
+func (s familyRig) isCut(conn net.Conn) {
 	s.Helper()
 	if !endsWithin(conn, 20*time.Second) {
 		s.Fatalf("the connection of %v lives on", conn.LocalAddr())
 	}
 }
 
-// stayOpen allows time for several polls, and then expects no connection to have ended.
-func (s scene) stayOpen(conns ...net.Conn) {
+// stillOpen expects no connection to have ended.
+func (s familyRig) stillOpen(conns ...net.Conn) {
 	s.Helper()
-	time.Sleep(400 * time.Millisecond)
 	for _, conn := range conns {
 		if endsWithin(conn, 5*time.Millisecond) {
 			s.Fatalf("the connection of %v was ended", conn.LocalAddr())
 		}
 	}
+}
+
+// markers counts the marker sockets of survivePoll, so that each is from a subnet of its own.
+var markers atomic.Int32
+
+// survivePoll expects watched sockets to outlive a whole poll. The poll that sees a
+// first marker socket sees them too, and has ended when a second marker is seen.
+func (s familyRig) survivePoll(conns ...net.Conn) {
+	s.Helper()
+	for range 2 {
+		s.watched(s.at(100+int(markers.Add(1))%100, 1)).Close()
+	}
+	s.stillOpen(conns...)
+}
+
+// answers sends the rest of a request on each connection, and expects a response.
+func (s familyRig) answers(rest string, conns ...net.Conn) {
+	s.Helper()
+	for _, conn := range conns {
+		_, err := io.WriteString(conn, rest)
+		check(s.T, err)
+		response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+		check(s.T, err)
+		response.Body.Close()
+	}
+}
+
+// holds waits until the daemon lists exactly that many connections of a source.
+func (s familyRig) holds(v *lab.Visitor, count int) {
+	s.Helper()
+	s.eventually(fmt.Sprintf("%v holds %d connections", v.Addr, count), func() bool { return len(s.why(v).Connections) == count })
 }
 
 // ownPort starts a server on watchedPort that holds whatever connects to it.
@@ -195,7 +230,7 @@ func listenOnWatchedPort(l *lab.Lab) (listener *net.TCPListener, err error) {
 }
 
 // watched opens a connection to that server, and waits until the daemon has counted it.
-func (s scene) watched(v *lab.Visitor) net.Conn {
+func (s familyRig) watched(v *lab.Visitor) net.Conn {
 	s.Helper()
 	conn := s.open(v, watchedPort)
 	s.eventually("the socket is seen", func() bool {
@@ -205,7 +240,7 @@ func (s scene) watched(v *lab.Visitor) net.Conn {
 }
 
 // datagramsThrough sends a burst to watchedPort, and counts those that arrive.
-func (s scene) datagramsThrough(v *lab.Visitor, burst int) (arrived int) {
+func (s familyRig) datagramsThrough(v *lab.Visitor, burst int) (arrived int) {
 	s.Helper()
 	target := netip.AddrPortFrom(v.Target.Addr(), watchedPort)
 	var server *net.UDPConn

@@ -12,15 +12,15 @@ import (
 
 func TestAbusersAreDroppedWhileAnHonestClientIsServed(t *testing.T) {
 	addr := netip.MustParseAddr
-	for name, cast := range map[string]demo.Cast{
-		"the demo":           demo.MixedCast,
+	for name, clients := range map[string]demo.Clients{
+		"the demo":           demo.MixedClients,
 		"the other families": {Honest: addr("2001:db8:1:a::1"), Garbage: addr("2001:db8:1:b::1"), Loris: addr("203.0.113.5"), Flood: addr("2001:db8:2::1")},
 	} {
 		t.Run(name, func(t *testing.T) {
-			var narration strings.Builder
-			outcome, err := demo.Play(t.Context(), newLab(t), cast, &narration)
+			var output strings.Builder
+			outcome, err := demo.Run(t.Context(), newLab(t), clients, &output)
 			if err != nil {
-				t.Fatalf("%v\n%s", err, &narration)
+				t.Fatalf("%v\n%s", err, &output)
 			}
 			if outcome.Pings == 0 || len(outcome.Bans) != 3 {
 				t.Errorf("%d pings and these bans: %+v", outcome.Pings, outcome.Bans)
@@ -29,7 +29,7 @@ func TestAbusersAreDroppedWhileAnHonestClientIsServed(t *testing.T) {
 				addr   netip.Addr
 				reason string
 				rung   int
-			}{{cast.Garbage, "bad request", 2}, {cast.Loris, "request headers timed out", 2}, {cast.Flood, "connection flood", 1}} {
+			}{{clients.Garbage, "bad request", 2}, {clients.Loris, "request headers timed out", 2}, {clients.Flood, "connection flood", 1}} {
 				if !slices.ContainsFunc(outcome.Bans, func(b control.Ban) bool {
 					return b.Prefix.Contains(want.addr) && b.Origin == "auto" && b.Count == want.rung && strings.HasPrefix(b.Reason, want.reason)
 				}) {

@@ -1,12 +1,10 @@
 package e2e
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"io"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -24,7 +22,7 @@ import (
 func TestStalledHandshakesGiveWayWhenTheHostIsFull(t *testing.T) {
 	for _, name := range []string{"ipv4", "ipv6"} {
 		t.Run(name, func(t *testing.T) {
-			s := scene{started(t, "[host]\nconnections = 4\nreserve = 0\n[limits]\ntighten = false"), name == "ipv6"}
+			s := familyRig{started(t, "[host]\nconnections = 4\nreserve = 0\n[limits]\ntighten = false"), name == "ipv6"}
 			staller, newcomer := s.at(1, 1), s.at(2, 1)
 			for range 4 {
 				s.open(staller, lab.Port)
@@ -38,8 +36,9 @@ func TestStalledHandshakesGiveWayWhenTheHostIsFull(t *testing.T) {
 }
 
 func TestALorisThatLeavesJustInTimeIsScored(t *testing.T) {
-	r := started(t, "[limits]\nheader_timeout = \"4s\"\nhandshake_timeout = \"4s\"")
-	r.inBothFamilies(func(s scene) {
+	const timeout = 10 * time.Second
+	r := started(t, fmt.Sprintf("[limits]\nheader_timeout = %[1]q\nhandshake_timeout = %[1]q", timeout))
+	r.inBothFamilies(func(s familyRig) {
 		loris, hasty := s.at(1, 1), s.at(1, 2)
 		s.session(hasty, unfinishedHeaders).Close()
 		midRecord := s.open(loris, lab.Port)
@@ -47,7 +46,8 @@ func TestALorisThatLeavesJustInTimeIsScored(t *testing.T) {
 		_, err := io.WriteString(midRecord, "\x17\x03\x03\x10\x00partial")
 		check(s.T, err)
 		stalled := []net.Conn{midRecord, s.open(loris, lab.Port), s.session(loris, unfinishedHeaders)}
-		time.Sleep(2500 * time.Millisecond)
+		s.holds(loris, len(stalled))
+		time.Sleep(timeout * 55 / 100) // the stall itself, which must last over half of the timeout
 		for _, conn := range stalled {
 			conn.Close()
 		}
@@ -55,38 +55,40 @@ func TestALorisThatLeavesJustInTimeIsScored(t *testing.T) {
 		if s.times(loris, "scored", "stalled, then left") != 3 {
 			s.Errorf("on record: %+v", s.why(loris).Recent)
 		}
+		s.holds(hasty, 0)
 		s.unscored(hasty)
 	})
 }
 
 func TestStoppingTheDaemonScoresNoOne(t *testing.T) {
-	r := started(t, "[limits]\nheader_timeout = \"2s\"\nhandshake_timeout = \"2s\"\nattempts_per_source = 20")
+	const timeout, retries = 5 * time.Second, 15
+	r := started(t, fmt.Sprintf("[limits]\nheader_timeout = %[1]q\nhandshake_timeout = %[1]q\nattempts_per_source = 20", timeout))
 	var finishing, stalling []net.Conn
-	r.inEachFamily(func(s scene) {
+	r.inEachFamily(func(s familyRig) {
 		v := s.at(1, 1)
 		finishing = append(finishing, s.session(v, "OPTIONS / HTTP/1.1\r\n"))
 		stalling = append(stalling, s.session(v, unfinishedHeaders), s.open(v, lab.Port))
 	})
-	time.Sleep(300 * time.Millisecond)
+	r.eventually("the connections are admitted", func() bool { return r.total("admitted") == 6 })
 	check(t, syscall.Kill(r.PID(), syscall.SIGSTOP))
-	// A client that gets no answer gives up and tries again, well within its rate.
-	for range 15 {
-		r.inEachFamily(func(s scene) { s.open(s.at(1, 2), lab.Port).Close() })
-		time.Sleep(200 * time.Millisecond)
+	// A client that gets no answer gives up and tries again, well within its rate. The pause outlasts the timeout.
+	for range retries {
+		r.inEachFamily(func(s familyRig) { s.open(s.at(1, 2), lab.Port).Close() })
+		time.Sleep(timeout / (retries - 2))
 	}
+	resumed := time.Now()
 	check(t, syscall.Kill(r.PID(), syscall.SIGCONT))
 
-	time.Sleep(400 * time.Millisecond)
-	for _, conn := range finishing {
-		_, _ = io.WriteString(conn, "Host: lab\r\n\r\n")
-		response, err := http.ReadResponse(bufio.NewReader(conn), nil)
-		check(t, err)
-		response.Body.Close()
-	}
+	r.eventually("the queued connections are admitted", func() bool { return r.total("admitted") == 6+2*retries })
+	familyRig{rig: r}.answers("Host: lab\r\n\r\n", finishing...)
 	for _, conn := range stalling {
-		scene{rig: r}.isCut(conn)
+		familyRig{rig: r}.isCut(conn)
+		if waited := time.Since(resumed); waited < timeout/2 {
+			t.Errorf("a stalled connection was cut %v after the pause, and should get its whole timeout again", waited)
+		}
 	}
-	r.inBothFamilies(func(s scene) {
+	r.inBothFamilies(func(s familyRig) {
+		s.holds(s.at(1, 2), 0)
 		s.unscored(s.at(1, 1))
 		s.unscored(s.at(1, 2))
 	})
@@ -100,7 +102,7 @@ func TestAFullDiskLosesNoBan(t *testing.T) {
 	check(t, unix.Mount("tmpfs", state, "tmpfs", 0, "size=16m,mode=0700"))
 	check(t, r.Start())
 	var many []string
-	r.inEachFamily(func(s scene) {
+	r.inEachFamily(func(s familyRig) {
 		r.do("ban " + s.addr(1, 1).String())
 		r.do("ban " + s.addr(1, 2).String())
 		for i := range backlog / 2 {
@@ -124,7 +126,7 @@ func TestAFullDiskLosesNoBan(t *testing.T) {
 	}
 
 	fill()
-	r.inBothFamilies(func(s scene) {
+	r.inBothFamilies(func(s familyRig) {
 		s.dropped(s.at(10, 1))
 		s.do("unban " + s.addr(1, 1).String())
 	})
@@ -135,14 +137,14 @@ func TestAFullDiskLosesNoBan(t *testing.T) {
 
 	fill()
 	check(t, os.Remove(filler))
-	scene{rig: r}.until("the backlog is saved", func() bool { return query[control.Status](r, "status").Healthy })
+	familyRig{rig: r}.until("the backlog is saved", func() bool { return query[control.Status](r, "status").Healthy })
 	restart(2 + backlog)
 }
 
-func TestAnUnprivilegedRunOwnsUpToLeftoverKernelBans(t *testing.T) {
+func TestAnUnprivilegedRunReportsLeftoverKernelBans(t *testing.T) {
 	const leftovers = "may still be in the kernel"
 	r := started(t, "")
-	r.inEachFamily(func(s scene) { r.do("ban " + s.addr(1, 1).String()) })
+	r.inEachFamily(func(s familyRig) { r.do("ban " + s.addr(1, 1).String()) })
 	check(t, r.Stop())
 	user := &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}, AmbientCaps: []uintptr{unix.CAP_NET_BIND_SERVICE}}
 	check(t, filepath.WalkDir(r.Dir, func(path string, _ os.DirEntry, err error) error {
@@ -157,7 +159,7 @@ func TestAnUnprivilegedRunOwnsUpToLeftoverKernelBans(t *testing.T) {
 	if !startAsUser() {
 		t.Error("status does not mention them")
 	}
-	r.inBothFamilies(func(s scene) {
+	r.inBothFamilies(func(s familyRig) {
 		s.refuses("unban "+s.addr(1, 1).String(), leftovers)
 		s.dropped(s.at(1, 1))
 	})
@@ -167,5 +169,5 @@ func TestAnUnprivilegedRunOwnsUpToLeftoverKernelBans(t *testing.T) {
 	if startAsUser() {
 		t.Error("status mentions them after cleanup")
 	}
-	r.inBothFamilies(func(s scene) { s.served(s.at(1, 1)) })
+	r.inBothFamilies(func(s familyRig) { s.served(s.at(1, 1)) })
 }

@@ -83,8 +83,8 @@ func listenIn(t *testing.T, ns *nettest.Namespace, addr string) (l net.Listener)
 	return l
 }
 
-// standIn serves HTTPS on the host's loopback. All stand-ins share one certificate.
-func standIn(t *testing.T, l *lab.Lab, handler http.HandlerFunc) *httptest.Server {
+// fakeService serves HTTPS on the host's loopback. All of them share one certificate.
+func fakeService(t *testing.T, l *lab.Lab, handler http.HandlerFunc) *httptest.Server {
 	t.Helper()
 	server := &httptest.Server{
 		Listener: listenIn(t, l.Host, "127.0.0.1:0"),
@@ -122,14 +122,14 @@ const (
 	validating = "/chalZ/"
 )
 
-// authority is pebble, behind a door that a test can watch and shut.
+// authority is pebble, behind a proxy in which a test can intercept requests.
 type authority struct {
 	*httptest.Server
 	root   *x509.Certificate
 	caFile string
 	orders atomic.Int32
-	// door sees each request first, and reports whether it has answered it.
-	door atomic.Pointer[func(http.ResponseWriter, *http.Request) bool]
+	// interceptor sees each request first, and reports whether it has answered it.
+	interceptor atomic.Pointer[func(http.ResponseWriter, *http.Request) bool]
 }
 
 func newAuthority(t *testing.T, l *lab.Lab, shortLife time.Duration) *authority {
@@ -150,11 +150,11 @@ func newAuthority(t *testing.T, l *lab.Lab, shortLife time.Duration) *authority 
 	pebble := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: listener.Addr().String()})
 	pebble.Transport = &http.Transport{DialContext: l.World.Dialer(netip.Addr{}), DisableKeepAlives: true}
 	pebble.ErrorLog = log.New(io.Discard, "", 0)
-	a.Server = standIn(t, l, func(w http.ResponseWriter, r *http.Request) {
+	a.Server = fakeService(t, l, func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == ordering {
 			a.orders.Add(1)
 		}
-		if door := a.door.Load(); door == nil || !(*door)(w, r) {
+		if interceptor := a.interceptor.Load(); interceptor == nil || !(*interceptor)(w, r) {
 			r.Header.Set("X-Forwarded-Proto", "https")
 			pebble.ServeHTTP(w, r)
 		}
@@ -186,9 +186,9 @@ func startPebble(t *testing.T, l *lab.Lab, listener net.Listener, shortLife time
 	return root
 }
 
-// intercept has the door answer requests under path, for as long as answer reports true.
+// intercept has answer handle requests under path, for as long as it reports true.
 func (a *authority) intercept(path string, answer func(http.ResponseWriter, *http.Request) bool) {
-	a.door.Store(new(func(w http.ResponseWriter, r *http.Request) bool {
+	a.interceptor.Store(new(func(w http.ResponseWriter, r *http.Request) bool {
 		return strings.HasPrefix(r.URL.Path, path) && answer(w, r)
 	}))
 }
