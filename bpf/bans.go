@@ -90,7 +90,7 @@ func (f *Filter) Replace(bans iter.Seq2[netip.Prefix, time.Time]) error {
 }
 
 func (f *Filter) reload() error {
-	f.settings.accept()
+	f.settings.resetSums()
 	f.soonest = expired
 	if err := errors.Join(f.spill.reload(), f.prefixes.reload()); err != nil {
 		return err

@@ -17,7 +17,7 @@ const (
 	// MaxSenders is the largest of any of the [Sizes].
 	MaxSenders = 1 << 22
 
-	// sourcesPerTally is half of a tally's slots, so that a table holds its stated size.
+	// A tally is one bucket of the strangers' hash table. It gets sources for half of its slots, so that a table holds its stated size.
 	sourcesPerTally = 2
 )
 
@@ -95,9 +95,9 @@ type Budgets struct {
 	rates   Rates
 	ports   bitmap
 	observe bool
-	// known holds the elements of byFreshness, whose values are *knownSource, stalest first.
-	known       map[filterSource]*list.Element
-	byFreshness list.List
+	// known holds the elements of byAge, whose values are *knownSource, least recently refreshed first.
+	known map[filterSource]*list.Element
+	byAge list.List
 	// flows counts the users of each.
 	flows map[filterFlow]int
 	// sendersDamaged is set while the two maps are known to differ from the above.
@@ -105,7 +105,7 @@ type Budgets struct {
 }
 
 func newBudgets(maps *filterMaps) (*Budgets, error) {
-	limits, err := share(maps.Limits)
+	limits, err := mapShared(maps.Limits)
 	if err != nil {
 		return nil, err
 	}
@@ -125,12 +125,7 @@ func (b *Budgets) SetRates(rates Rates) error {
 
 // SetPorts says which TCP and UDP destination ports the budgets apply to.
 func (b *Budgets) SetPorts(ports []uint16) error {
-	return b.changeLimits(func() {
-		b.ports = bitmap{}
-		for _, port := range ports {
-			b.ports.set(port)
-		}
-	})
+	return b.changeLimits(func() { b.ports = bitmapOf(ports) })
 }
 
 // SetObserve makes the program pass and count what a ban or a budget would drop.
@@ -174,7 +169,7 @@ func (b *Budgets) Check() error {
 // Repair undoes the damage that Check has found.
 func (b *Budgets) Repair() error {
 	return b.locked(func() error {
-		b.limits.accept()
+		b.limits.resetSums()
 		b.writeLimits()
 		if !b.sendersDamaged {
 			return nil

@@ -109,7 +109,7 @@ func (f *Filter) loadObjects(key hashKey, o Options) error {
 	if err != nil {
 		return err
 	}
-	// An IPv6 slot is twice the size, so its table may get three quarters full, should every ban be IPv6.
+	// An IPv6 slot is twice the size, so its table gets three quarters full if every ban is IPv6.
 	buckets4, buckets6 := bucketsFor(o.Capacity+o.Hosts4, slotWords4), bucketsFor(o.Capacity-o.Capacity/3+o.Hosts6, slotWords6)
 	spec.Maps[filterMapHosts4].MaxEntries = buckets4
 	spec.Maps[filterMapHosts6].MaxEntries = buckets6
@@ -148,7 +148,7 @@ func (f *Filter) loadObjects(key hashKey, o Options) error {
 }
 
 func (f *Filter) openTables(key hashKey) (err error) {
-	if f.settings, err = share(f.objects.Settings); err != nil {
+	if f.settings, err = mapShared(f.objects.Settings); err != nil {
 		return err
 	}
 	if f.budgets, err = newBudgets(&f.objects.filterMaps); err != nil {
@@ -179,7 +179,7 @@ type Counters struct {
 	Passed uint64
 	// Dropped and DroppedBytes are by a ban, the other two by a budget.
 	Dropped, DroppedBytes, DroppedDatagrams, DroppedSYNs uint64
-	// WouldDrop are those of Passed that were spared by observing.
+	// WouldDrop are those of Passed that passed only because of observe mode.
 	WouldDrop uint64
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-// The layout of a bucket, which src/maps.h describes. A slot ends with its stamp.
+// The layout of a bucket, which src/maps.h describes. A slot ends with its stamp: the word that holds its expiry.
 const (
 	bucketWords = len(filterBucket{}.Words)
 	slotWords4  = 1
@@ -42,7 +42,7 @@ func bucketsFor(capacity, slotWords int) uint32 {
 // hostTable holds one family's bans of single hosts: /32s or /64s.
 //
 // A ban stays where it was first written, in its bucket or else in the spill
-// trie, until it ends. So the program can never miss one that is on the move.
+// trie, until it ends. So the program can never miss one that is being moved.
 type hostTable struct {
 	memory    *sharedMemory
 	slotWords int
@@ -52,7 +52,7 @@ type hostTable struct {
 	spilled   map[int]int // how many of a bucket's bans are in spill
 }
 
-// place is where a host belongs. Buckets and slots go by the index of a word:
+// place is where a host belongs. Buckets and slots are identified by the index of a word:
 // a bucket by its first, a slot by its stamp.
 type place struct {
 	host   uint64
@@ -61,7 +61,7 @@ type place struct {
 }
 
 func newHostTable(array *ebpf.Map, slotWords int, key hashKey, spill *trie) (*hostTable, error) {
-	memory, err := share(array)
+	memory, err := mapShared(array)
 	if err != nil {
 		return nil, err
 	}
@@ -203,7 +203,7 @@ func (t *hostTable) flagSpilled(bucket int) {
 // recount derives our bookkeeping from the table itself and from the given
 // spilled bans, whoever else has written to it.
 func (t *hostTable) recount(spilled []netip.Prefix) {
-	t.memory.accept()
+	t.memory.resetSums()
 	t.used = 0
 	for range t.slots() {
 		t.used++

@@ -24,8 +24,8 @@ type sharedMemory struct {
 	nextChunk int
 }
 
-// share maps a new, zeroed array. The library's own mapping has no atomic writes.
-func share(array *ebpf.Map) (*sharedMemory, error) {
+// mapShared maps a new, zeroed array. The library's own mapping has no atomic writes.
+func mapShared(array *ebpf.Map) (*sharedMemory, error) {
 	size := int(array.ValueSize()) * int(array.MaxEntries())
 	mapping, err := unix.Mmap(array.FD(), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
@@ -58,8 +58,8 @@ func (m *sharedMemory) isIntact() bool {
 	return true
 }
 
-// accept takes the present contents as ours.
-func (m *sharedMemory) accept() {
+// resetSums takes the present contents as correct.
+func (m *sharedMemory) resetSums() {
 	for chunk := range m.sums {
 		m.sums[chunk] = m.actualSum(chunk)
 	}

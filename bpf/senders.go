@@ -17,7 +17,7 @@ type knownSource struct {
 
 // AddKnown makes a /32 or /64 a known source until it expires, or refreshes it.
 // An expiry in the past removes it. When there is no room, the one that was
-// refreshed longest ago gives way.
+// refreshed longest ago is evicted.
 func (b *Budgets) AddKnown(p netip.Prefix, expires time.Time) error {
 	key, err := sourceKeyOf(p)
 	if err != nil {
@@ -29,7 +29,7 @@ func (b *Budgets) AddKnown(p netip.Prefix, expires time.Time) error {
 			return b.forgetKnown(key)
 		}
 		if element := b.known[key]; element != nil {
-			b.byFreshness.MoveToBack(element)
+			b.byAge.MoveToBack(element)
 			if element.Value.(*knownSource).expiry == source.expiry {
 				return nil
 			}
@@ -37,11 +37,11 @@ func (b *Budgets) AddKnown(p netip.Prefix, expires time.Time) error {
 			return b.writeKnown(source)
 		}
 		if len(b.known) >= int(b.knownMap.MaxEntries()) {
-			if err := b.forgetKnown(b.byFreshness.Front().Value.(*knownSource).key); err != nil {
+			if err := b.forgetKnown(b.byAge.Front().Value.(*knownSource).key); err != nil {
 				return err
 			}
 		}
-		b.known[key] = b.byFreshness.PushBack(source)
+		b.known[key] = b.byAge.PushBack(source)
 		return b.writeKnown(source)
 	})
 }
@@ -62,7 +62,7 @@ func (b *Budgets) forgetKnown(key filterSource) error {
 	if element == nil {
 		return nil
 	}
-	b.byFreshness.Remove(element)
+	b.byAge.Remove(element)
 	delete(b.known, key)
 	return b.noteFailure("remove a known source", ignoreMissing(b.knownMap.Delete(&key)))
 }
@@ -144,8 +144,8 @@ func sampleHolds[K comparable, V any](entries map[K]V, holds func(K) bool) bool 
 }
 
 func (b *Budgets) rewriteSenders() error {
-	if err := errors.Join(removeStrays(b.knownMap, b.known), removeStrays(b.flowMap, b.flows)); err != nil {
-		return fmt.Errorf("remove strays from the XDP budget maps: %w", err)
+	if err := errors.Join(removeUnexpected(b.knownMap, b.known), removeUnexpected(b.flowMap, b.flows)); err != nil {
+		return fmt.Errorf("remove unexpected entries from the XDP budget maps: %w", err)
 	}
 	for _, element := range b.known {
 		if err := b.writeKnown(element.Value.(*knownSource)); err != nil {
@@ -160,21 +160,21 @@ func (b *Budgets) rewriteSenders() error {
 	return nil
 }
 
-func removeStrays[K comparable, V any](m *ebpf.Map, wanted map[K]V) error {
+func removeUnexpected[K comparable, V any](m *ebpf.Map, wanted map[K]V) error {
 	var (
-		key    K
-		value  []byte
-		strays []K
+		key        K
+		value      []byte
+		unexpected []K
 	)
 	entries := m.Iterate()
 	for entries.Next(&key, &value) {
 		if _, ok := wanted[key]; !ok {
-			strays = append(strays, key)
+			unexpected = append(unexpected, key)
 		}
 	}
 	err := entries.Err()
-	for _, stray := range strays {
-		err = errors.Join(err, ignoreMissing(m.Delete(&stray)))
+	for _, key := range unexpected {
+		err = errors.Join(err, ignoreMissing(m.Delete(&key)))
 	}
 	return err
 }
@@ -204,9 +204,6 @@ func flowKeyOf(remote netip.AddrPort, localPort uint16) filterFlow {
 	if addr.Is4() {
 		key.Family = familyV4
 	}
-	bytes := addr.AsSlice()
-	for i := range len(bytes) / 4 {
-		key.Addr[i] = binary.NativeEndian.Uint32(bytes[4*i:])
-	}
+	key.Addr = addrWords(addr)
 	return key
 }

@@ -16,8 +16,11 @@ const bitmapWords = 1 << 16 / 64
 // bitmap has one bit for each 16-bit number.
 type bitmap [bitmapWords]uint64
 
-func (b *bitmap) set(bit uint16) {
-	b[bit/64] |= 1 << (bit % 64)
+func bitmapOf(ports []uint16) (b bitmap) {
+	for _, port := range ports {
+		b[port/64] |= 1 << (port % 64)
+	}
+	return b
 }
 
 // storeIn never clears, even for a moment, a bit that is set before and after.
@@ -29,20 +32,14 @@ func (b *bitmap) storeIn(memory *sharedMemory, at int) {
 
 // CoverPorts makes bans drop only TCP and UDP to these destination ports.
 func (f *Filter) CoverPorts(ports []uint16) {
-	var covered bitmap
-	for _, port := range ports {
-		covered.set(port)
-	}
+	covered := bitmapOf(ports)
 	f.setScope(&covered, false, false)
 }
 
 // CoverHost makes bans drop everything but TCP and UDP to these destination
 // ports, neighbour discovery and path-MTU messages.
 func (f *Filter) CoverHost(keepOpen []uint16) {
-	var covered bitmap
-	for _, port := range keepOpen {
-		covered.set(port)
-	}
+	covered := bitmapOf(keepOpen)
 	for i := range covered {
 		covered[i] = ^covered[i]
 	}

@@ -2,7 +2,6 @@ package bpf
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"net/netip"
 
@@ -35,12 +34,16 @@ func familyOf(p netip.Prefix) int {
 }
 
 func trieKeyOf(p netip.Prefix) filterTrieKey {
-	key := filterTrieKey{Length: uint32(familyBits + p.Bits()), Family: uint32(familyOf(p))}
-	addr := p.Addr().AsSlice()
-	for i := range len(addr) / 4 {
-		key.Addr[i] = binary.NativeEndian.Uint32(addr[4*i:])
+	return filterTrieKey{Length: uint32(familyBits + p.Bits()), Family: uint32(familyOf(p)), Addr: addrWords(p.Addr())}
+}
+
+// addrWords lays an address out as it is in a packet.
+func addrWords(addr netip.Addr) (words [4]uint32) {
+	bytes := addr.AsSlice()
+	for i := range len(bytes) / 4 {
+		words[i] = binary.NativeEndian.Uint32(bytes[4*i:])
 	}
-	return key
+	return words
 }
 
 func (key *filterTrieKey) prefix() netip.Prefix {
@@ -76,7 +79,7 @@ func (t *trie) remove(p netip.Prefix) error {
 		return nil
 	}
 	key := trieKeyOf(p)
-	if err := t.kernel.Delete(&key); err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
+	if err := ignoreMissing(t.kernel.Delete(&key)); err != nil {
 		return fmt.Errorf("delete %v from XDP: %w", p, err)
 	}
 	delete(t.entries, p)
@@ -103,7 +106,7 @@ func (t *trie) read() (entries map[netip.Prefix]tick, malformed []filterTrieKey,
 	return entries, malformed, nil
 }
 
-// reload makes our copy true again, whoever else has written to the trie.
+// reload reads our copy from the kernel again, whoever else has written to the trie.
 func (t *trie) reload() error {
 	entries, malformed, err := t.read()
 	if err != nil {

@@ -61,7 +61,7 @@ func BenchmarkRewrite(b *testing.B) {
 			r := newRig(b, layer)
 			r.open(many(200_000, time.Now().Add(time.Hour))...)
 			for b.Loop() {
-				r.must(r.host.Do(func() error { return r.fw.active[0].mirror.Sync(r.fw.stateOf(r.fw.active[0])) }))
+				r.must(r.host.Do(func() error { return r.fw.active[0].backend.Sync(r.fw.stateOf(r.fw.active[0])) }))
 			}
 		})
 	}

@@ -36,8 +36,8 @@ func (f *Firewall) SetBudgets(budgets Budgets) error {
 }
 
 // AddKnown adds or refreshes a known source, a /32 or /64, until it expires.
-// Its datagrams are metered apart from strangers', and its SYNs meet only a
-// ceiling. When there is no room, the one refreshed longest ago gives way.
+// Its datagrams are metered apart from strangers', and its SYNs are limited only by a
+// ceiling. When there is no room, the one refreshed longest ago is evicted.
 func (f *Firewall) AddKnown(source Entry) error {
 	if !source.Prefix.IsValid() {
 		return errors.New("a known source needs a valid prefix")

@@ -121,11 +121,11 @@ func TestKnownClientConnectsThroughASYNFlood(t *testing.T) {
 		r.must(r.outside.AddAddrs("eth0", single(f.stranger)))
 		var err error
 		r.asService([]int{unix.CAP_NET_ADMIN}, func() {
-			err = errors.Join(r.fw.SetBudgets(Budgets{SYNs: 1, SYNCeiling: ceiling}), r.fw.AddKnown(Entry{source, time.Now().Add(time.Hour)}))
+			err = errors.Join(r.fw.SetBudgets(Budgets{SYNs: 1, SYNCeiling: ceiling}), r.fw.AddKnown(Entry{Prefix: source, Expires: time.Now().Add(time.Hour)}))
 		})
 		r.must(err)
 		// A rewrite must not forget the client.
-		r.must(r.host.Do(func() error { return r.fw.active[0].mirror.Sync(r.fw.stateOf(r.fw.active[0])) }))
+		r.must(r.host.Do(func() error { return r.fw.active[0].backend.Sync(r.fw.stateOf(r.fw.active[0])) }))
 		to := netip.AddrPortFrom(f.host.Addr(), guardedPort)
 		var listener net.Listener
 		r.must(r.host.Do(func() (err error) {

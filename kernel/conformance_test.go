@@ -14,7 +14,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/internal/layer"
 	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
@@ -160,9 +160,9 @@ func TestSubSecondRemainder(t *testing.T) {
 		r.open()
 		soon := time.Now().Add(400 * time.Millisecond)
 		r.ban(abusers.until(soon))
-		// Straight to the mirror, as if the time had run out on the way there.
+		// Straight to the backend, as if the time had run out on the way there.
 		for _, p := range neighbours {
-			r.must(r.fw.active[0].mirror.Put([]mirror.Entry{{Prefix: p, Expires: time.Now().Add(300 * time.Microsecond)}}))
+			r.must(r.fw.active[0].backend.Put([]Entry{{Prefix: p, Expires: time.Now().Add(300 * time.Microsecond)}}))
 		}
 		r.awaitChange(passed, abusers, soon)
 		r.awaitChange(passed, neighbours, time.Time{})
@@ -214,7 +214,7 @@ func TestHostScope(t *testing.T) {
 		r.expect(dropped, abusers[:1], icmp(v4, 8, 0), icmp(v4, 3, 3))
 		r.expect(passed, abusers[:1], icmp(v4, 3, 4))
 		r.expect(dropped, abusers[1:], icmp(v6, 128, 0), icmp(v6, 1, 4))
-		for _, kind := range mirror.VitalICMPv6() {
+		for _, kind := range layer.EssentialICMPv6() {
 			r.expect(passed, abusers[1:], icmp(v6, kind, 0))
 		}
 		r.expectNoRepair()
@@ -285,7 +285,7 @@ func TestFullTable(t *testing.T) {
 		r.options.Capacity = 4
 		r.open(slices.Concat(abusers.forever(), neighbours.forever())...)
 		r.ban(abusers.lasting(time.Hour)) // a new expiry needs no room
-		if err := r.update(strangers.forever(), nil); !errors.Is(err, mirror.ErrFull) {
+		if err := r.update(strangers.forever(), nil); !errors.Is(err, layer.ErrFull) {
 			r.Errorf("Update of a full table: %v", err)
 		}
 		if s := r.status(); s.Healthy || s.Entries != 4 || s.Capacity != 4 || !strings.Contains(s.Detail, "full") {
@@ -306,7 +306,7 @@ func many(n int, expires time.Time) []Entry {
 	bans := make([]Entry, n)
 	for i := range bans {
 		a, b, c := byte(i>>16), byte(i>>8), byte(i)
-		bans[i] = Entry{single(netip.AddrFrom4([4]byte{10, 128 + a, b, c})), expires}
+		bans[i] = Entry{Prefix: single(netip.AddrFrom4([4]byte{10, 128 + a, b, c})), Expires: expires}
 		if i%4 == 0 {
 			bans[i].Prefix = netip.PrefixFrom(netip.AddrFrom16([16]byte{0xfd, 1, 0, 0, 0, a, b, c}), 64)
 		}

@@ -5,7 +5,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/bpf"
 	"github.com/hv-edge/hv-edge/kernel/internal/ipset"
-	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/internal/layer"
 	"github.com/hv-edge/hv-edge/kernel/internal/nft"
 	"github.com/hv-edge/hv-edge/kernel/internal/xdp"
 )
@@ -13,20 +13,20 @@ import (
 // driver is how one layer is opened and removed.
 type driver struct {
 	name    Layer
-	open    func(Options) (mirror.Mirror, error)
+	open    func(Options) (layer.Backend, error)
 	cleanup func(pinDir string) (removed []string, err error)
-	// standsInFor is the layer that makes this one needless, unless it is asked for.
-	standsInFor Layer
-	// checkPause spaces out checks that are too costly for every upkeep.
+	// fallbackFor is the layer that this one replaces when it is missing.
+	fallbackFor Layer
+	// checkPause spaces out checks that are too costly to run every checkInterval.
 	checkPause time.Duration
 }
 
 var drivers = []driver{
 	{
 		name: XDP,
-		open: func(o Options) (mirror.Mirror, error) {
+		open: func(o Options) (layer.Backend, error) {
 			return xdp.Open(xdp.Options{
-				PinDir: o.PinDir, Addrs: o.Addrs, Capacity: o.Capacity, Overflow: listRoom, Hosts4: o.listed.hosts4, Hosts6: o.listed.hosts6,
+				PinDir: o.PinDir, Addrs: o.Addrs, Capacity: o.Capacity, Overflow: listCapacity, Hosts4: o.listed.hosts4, Hosts6: o.listed.hosts6,
 				Sizes: o.budgetSizes(), Rates: bpf.Rates(o.Budgets), Observe: o.Observe,
 			})
 		},
@@ -34,14 +34,14 @@ var drivers = []driver{
 	},
 	{
 		name:    Nftables,
-		open:    func(Options) (mirror.Mirror, error) { return nft.Open() },
+		open:    func(Options) (layer.Backend, error) { return nft.Open() },
 		cleanup: func(string) ([]string, error) { return nft.Cleanup() },
 	},
 	{
 		name:        Ipset,
-		open:        func(o Options) (mirror.Mirror, error) { return ipset.Open(o.Capacity + MaxListed) },
+		open:        func(o Options) (layer.Backend, error) { return ipset.Open(o.Capacity + MaxListed) },
 		cleanup:     func(string) ([]string, error) { return ipset.Cleanup() },
-		standsInFor: Nftables,
-		checkPause:  900 * time.Millisecond, // every fourth upkeep
+		fallbackFor: Nftables,
+		checkPause:  900 * time.Millisecond, // every fourth checkInterval
 	},
 }

@@ -13,10 +13,10 @@ import (
 
 	"github.com/hv-edge/hv-edge/bpf"
 	"github.com/hv-edge/hv-edge/kernel/internal/claim"
-	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/internal/layer"
 )
 
-const upkeepInterval = 250 * time.Millisecond
+const checkInterval = 250 * time.Millisecond
 
 var errClosed = errors.New("the firewall is closed")
 
@@ -24,17 +24,17 @@ var errClosed = errors.New("the firewall is closed")
 // It is safe for concurrent use.
 type Firewall struct {
 	log *slog.Logger
-	// status is the latest report, for readers who will not wait for mu.
+	// status is the latest report, for readers that must not wait for mu.
 	status atomic.Pointer[[]LayerStatus]
 	// budgets is nil without XDP. It is set by Open, and has a lock of its own.
 	budgets *bpf.Budgets
 	// listing lets one list be written at a time.
 	listing sync.Mutex
 
-	mu      sync.Mutex // guards the rest, and every call to a mirror
+	mu      sync.Mutex // guards the rest, and every call to a backend
 	table   *table
-	layers  []*layer
-	active  []*layer
+	layers  []*layerState
+	active  []*layerState
 	claim   *claim.Claim
 	observe bool
 	closed  bool
@@ -52,7 +52,7 @@ func (f *Firewall) Update(put []Entry, remove []netip.Prefix) error {
 		c, refused := f.table.update(put, remove, time.Now())
 		err := f.write(c.apply)
 		if refused > 0 {
-			err = errors.Join(err, fmt.Errorf("kernel %w: no room for %d more beside %d bans", mirror.ErrFull, refused, f.table.capacity))
+			err = errors.Join(err, fmt.Errorf("kernel %w: no room for %d more beside %d bans", layer.ErrFull, refused, f.table.capacity))
 		}
 		return err
 	})
@@ -60,7 +60,7 @@ func (f *Firewall) Update(put []Entry, remove []netip.Prefix) error {
 
 // Hasten starts dropping a newly banned prefix in XDP, which takes microseconds.
 // It never waits: during another write it does nothing. An [Firewall.Update] of
-// that prefix must follow either way, and has the last word.
+// that prefix must follow either way, and overrides it.
 func (f *Firewall) Hasten(ban Entry) {
 	if !ban.Prefix.IsValid() || !f.mu.TryLock() {
 		return
@@ -70,13 +70,13 @@ func (f *Firewall) Hasten(ban Entry) {
 	if len(f.active) == 0 || len(f.table.bans) >= f.table.capacity {
 		return
 	}
-	// What is there may last longer.
+	// An existing entry may last longer.
 	now := time.Now()
 	if expires, held := f.table.expiry(prefix, now); held && !expired(expires, now) {
 		return
 	}
 	if first := f.active[0]; first.name == XDP {
-		first.note(first.mirror.Put([]mirror.Entry{{Prefix: prefix, Expires: ban.Expires}}))
+		first.note(first.backend.Put([]Entry{{Prefix: prefix, Expires: ban.Expires}}))
 	}
 }
 
@@ -86,8 +86,8 @@ func (f *Firewall) SetAllowed(allowed []Entry) error {
 		return err
 	}
 	return f.modify(func() error {
-		f.table.setAllowed(allowed, time.Now())
-		return f.write(func(l *layer) error { return l.mirror.SetAllowed(f.allowedIn(l)) })
+		f.table.setAllowed(allowed)
+		return f.write(func(l *layerState) error { return l.backend.SetAllowed(f.allowedIn(l)) })
 	})
 }
 
@@ -96,37 +96,37 @@ func (f *Firewall) SetAllowed(allowed []Entry) error {
 func (f *Firewall) SetObserve(observe bool) error {
 	return f.modify(func() error {
 		f.observe = observe
-		return f.write(func(l *layer) error {
+		return f.write(func(l *layerState) error {
 			if l.name == XDP {
 				return f.budgets.SetObserve(observe)
 			}
-			return l.mirror.SetAllowed(f.allowedIn(l))
+			return l.backend.SetAllowed(f.allowedIn(l))
 		})
 	})
 }
 
 // allowedIn makes a layer that cannot observe allow everyone instead.
-func (f *Firewall) allowedIn(l *layer) []mirror.Entry {
+func (f *Firewall) allowedIn(l *layerState) []Entry {
 	if f.observe && l.name != XDP {
-		return []mirror.Entry{{Prefix: netip.PrefixFrom(netip.IPv4Unspecified(), 0)}, {Prefix: netip.PrefixFrom(netip.IPv6Unspecified(), 0)}}
+		return []Entry{{Prefix: netip.PrefixFrom(netip.IPv4Unspecified(), 0)}, {Prefix: netip.PrefixFrom(netip.IPv6Unspecified(), 0)}}
 	}
 	return f.table.runningAllowed(time.Now())
 }
 
-func (f *Firewall) stateOf(l *layer) mirror.State {
-	return mirror.State{Scope: f.table.scope, Bans: f.table.dropped(time.Now()), Allowed: f.allowedIn(l)}
+func (f *Firewall) stateOf(l *layerState) layer.State {
+	return layer.State{Scope: f.table.scope, Bans: f.table.dropped(time.Now()), Allowed: f.allowedIn(l)}
 }
 
 // Run checks and repairs the layers until ctx ends or the Firewall is closed.
 func (f *Firewall) Run(ctx context.Context) {
-	ticker := time.NewTicker(upkeepInterval)
+	ticker := time.NewTicker(checkInterval)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-			if errors.Is(f.modify(f.upkeep), errClosed) {
+			if errors.Is(f.modify(f.check), errClosed) {
 				return
 			}
 		}
@@ -151,8 +151,8 @@ func (f *Firewall) Close() error {
 	defer f.mu.Unlock()
 	var errs []error
 	for _, l := range f.active {
-		errs = append(errs, l.mirror.Close())
-		l.mirror, l.unused = nil, errClosed.Error()
+		errs = append(errs, l.backend.Close())
+		l.backend, l.unused = nil, errClosed.Error()
 	}
 	if f.claim != nil {
 		errs = append(errs, f.claim.Release())
@@ -176,9 +176,9 @@ func (f *Firewall) modify(edit func() error) error {
 	return edit()
 }
 
-// write tells every layer of a change. A write can be the first to meet
+// write tells every layer of a change. A write can be the first to find
 // damage, so it has failed only if the repair fails too.
-func (f *Firewall) write(change func(*layer) error) error {
+func (f *Firewall) write(change func(*layerState) error) error {
 	for _, l := range f.active {
 		l.note(change(l))
 	}
@@ -195,14 +195,14 @@ func (f *Firewall) repairAll() error {
 	return errors.Join(errs...)
 }
 
-func (f *Firewall) upkeep() error {
+func (f *Firewall) check() error {
 	now := time.Now()
 	for _, l := range f.active {
 		if now.Before(l.nextCheck) {
 			continue
 		}
 		l.nextCheck = now.Add(l.checkPause)
-		l.note(l.mirror.Check())
+		l.note(l.backend.Check())
 		l.readStats()
 	}
 	f.table.sweep(now)
@@ -210,13 +210,13 @@ func (f *Firewall) upkeep() error {
 }
 
 // repair rewrites a faulty layer from the table, unless that has just failed.
-func (f *Firewall) repair(l *layer) {
+func (f *Firewall) repair(l *layerState) {
 	if l.fault == nil || time.Now().Before(l.nextRetry) {
 		return
 	}
 	f.publish()
 	damage := l.fault
-	if l.fault = l.mirror.Sync(f.stateOf(l)); l.fault != nil {
+	if l.fault = l.backend.Sync(f.stateOf(l)); l.fault != nil {
 		l.pause = min(max(2*l.pause, firstRetry), lastRetry)
 		l.nextRetry = time.Now().Add(l.pause)
 		l.logged.Do(func() { f.log.Error("cannot repair kernel layer", "layer", l.name, "error", l.fault) })
@@ -236,17 +236,17 @@ func (f *Firewall) publish() {
 			Layer: l.name, Detail: l.unused, DroppedPackets: l.packets.total, DroppedBytes: l.bytes.total, Repairs: l.repairs,
 			DroppedDatagrams: l.datagrams.total, DroppedSYNs: l.syns.total, WouldDrop: l.wouldDrop.total,
 		}
-		if l.mirror == nil {
+		if l.backend == nil {
 			continue
 		}
 		s.Active, s.Entries, s.Capacity = true, len(f.table.bans)+f.table.listed, f.table.capacity+f.table.listed
 		switch {
 		case l.fault != nil:
 			s.Detail = l.fault.Error()
-		case l.stats.Unhooked:
-			s.Active, s.Detail = l.stats.Refused, l.stats.Detail
+		case l.stats.Detached:
+			s.Active, s.Detail = l.stats.AttachFailed, l.stats.Detail
 		case len(f.table.waiting) > 0:
-			s.Detail = fmt.Sprintf("%v: %d more waiting for room", mirror.ErrFull, len(f.table.waiting))
+			s.Detail = fmt.Sprintf("%v: %d more waiting for room", layer.ErrFull, len(f.table.waiting))
 		default:
 			s.Healthy, s.Detail = true, l.stats.Detail
 		}

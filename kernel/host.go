@@ -17,9 +17,9 @@ import (
 )
 
 const (
-	// hostSettle lets a burst of changes pass before it is reported.
-	hostSettle = 200 * time.Millisecond
-	// hostPoll stands in for notifications while they cannot be had.
+	// hostDebounce lets a burst of changes pass before it is reported.
+	hostDebounce = 200 * time.Millisecond
+	// hostPoll is how often to poll while notifications are unavailable.
 	hostPoll = 5 * time.Second
 	// hostAttempts bounds the rereading of tables that change while being read.
 	hostAttempts = 5
@@ -89,7 +89,7 @@ func readHost() ([]HostAddress, error) {
 }
 
 // WatchHost calls changed whenever [HostAddresses] may have a new answer, at
-// most five times a second, until ctx ends. The first call comes unprompted,
+// most five times a second, until ctx ends. The first call comes at once,
 // to cover changes made before the watch began.
 func WatchHost(ctx context.Context, changed func()) {
 	for ctx.Err() == nil {
@@ -101,7 +101,7 @@ func WatchHost(ctx context.Context, changed func()) {
 		pause := hostPoll
 		if err == nil {
 			awaitEvent(ctx, events)
-			pause = hostSettle
+			pause = hostDebounce
 		}
 		select {
 		case <-ctx.Done():
@@ -113,5 +113,5 @@ func WatchHost(ctx context.Context, changed func()) {
 func awaitEvent(ctx context.Context, events *mdnetlink.Conn) {
 	defer events.Close()
 	defer context.AfterFunc(ctx, func() { events.Close() })()
-	_, _ = events.Receive() // an overflow is news too
+	_, _ = events.Receive() // an overflow also means a change
 }

@@ -1,4 +1,4 @@
-// Package kernel mirrors a ban table into the Linux kernel, and keeps it there.
+// Package kernel enforces a ban table in the Linux kernel.
 //
 // A [Firewall] writes the same bans and allow list to each layer in use, checks
 // them, and repairs what others have changed. The layers outlive the process:
@@ -8,32 +8,26 @@ package kernel
 import (
 	"log/slog"
 	"net/netip"
-	"time"
+
+	"github.com/hv-edge/hv-edge/kernel/internal/layer"
 )
 
 // Layer names a place in the kernel where packets are dropped.
 type Layer string
 
-// The layers, in the order that a packet meets them.
+// The layers, in the order that a packet passes them.
 const (
 	XDP      Layer = "xdp"
 	Nftables Layer = "nftables"
 	Ipset    Layer = "ipset"
 )
 
-// Entry is a prefix with its expiry. The zero Expires means never.
-type Entry struct {
-	Prefix  netip.Prefix
-	Expires time.Time
-}
+// Entry is a Prefix with the time at which it Expires. The zero time means never.
+type Entry = layer.Entry
 
-// Scope says which packets of a banned source are dropped.
-type Scope struct {
-	// WholeHost drops everything but KeepOpen. Otherwise only Ports are covered.
-	WholeHost bool
-	// Ports and KeepOpen are TCP and UDP destination ports. Budgets apply on Ports in either scope.
-	Ports, KeepOpen []uint16
-}
+// Scope says which packets of a banned source are dropped: TCP and UDP to Ports or,
+// with WholeHost, everything but TCP and UDP to KeepOpen. Budgets apply on Ports in either case.
+type Scope = layer.Scope
 
 // Options configures a [Firewall].
 type Options struct {
@@ -57,7 +51,7 @@ type Options struct {
 	BudgetSources4, BudgetSources6 int
 	// KnownSources and Flows are the most of each. Zero means 65,536.
 	KnownSources, Flows int
-	// Logger hears of damage and repairs. Nil discards.
+	// Logger records damage and repairs. Nil discards.
 	Logger *slog.Logger
 
 	listed listSize
@@ -76,7 +70,7 @@ type LayerStatus struct {
 	Active bool
 	// Healthy reports that it is in use and holds every ban.
 	Healthy bool
-	// Detail says where it is hooked in, why it is not in use, or what is wrong.
+	// Detail says where it is attached, why it is not in use, or what is wrong.
 	Detail string
 	// Both count the list's entries too, since it takes none of the bans' room.
 	Entries, Capacity int

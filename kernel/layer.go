@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/internal/layer"
 )
 
 // A failed repair is tried again after a pause that doubles between these bounds.
@@ -14,12 +14,12 @@ const (
 	lastRetry  = 8 * time.Second
 )
 
-// layer is one driver's mirror and its condition.
-type layer struct {
+// layerState is one layer's backend and its health.
+type layerState struct {
 	driver
-	// mirror is nil, and unused says why, when the layer is not in use.
-	mirror mirror.Mirror
-	unused string
+	// backend is nil, and unused says why, when the layer is not in use.
+	backend layer.Backend
+	unused  string
 
 	// fault is why the kernel may differ from the table.
 	fault     error
@@ -27,15 +27,15 @@ type layer struct {
 	nextRetry time.Time
 	pause     time.Duration
 	repairs   uint64
-	// logged keeps a fight with another program out of the log.
+	// logged limits the log lines when another program keeps undoing our repairs.
 	logged rate.Sometimes
 
-	stats                                      mirror.Stats
+	stats                                      layer.Stats
 	packets, bytes, datagrams, syns, wouldDrop counter
 }
 
 // note keeps the first fault until a repair.
-func (l *layer) note(fault error) {
+func (l *layerState) note(fault error) {
 	if l.fault == nil {
 		l.fault = fault
 	}
@@ -55,8 +55,8 @@ func (c *counter) observe(value uint64) {
 }
 
 // readStats keeps the last figures if the layer is too damaged to give new ones.
-func (l *layer) readStats() {
-	if stats, err := l.mirror.Stats(); err == nil {
+func (l *layerState) readStats() {
+	if stats, err := l.backend.Stats(); err == nil {
 		l.stats = stats
 		l.packets.observe(stats.DroppedPackets)
 		l.bytes.observe(stats.DroppedBytes)
@@ -66,18 +66,18 @@ func (l *layer) readStats() {
 	}
 }
 
-func (c change) apply(l *layer) error {
+func (c change) apply(l *layerState) error {
 	// Removals go first, to make room.
 	if len(c.remove) > 0 {
-		if err := l.mirror.Delete(c.remove); err != nil {
+		if err := l.backend.Delete(c.remove); err != nil {
 			return err
 		}
 	}
-	if adder, ok := l.mirror.(mirror.Adder); ok && c.fresh {
+	if adder, ok := l.backend.(layer.Adder); ok && c.fresh {
 		return adder.Add(c.put)
 	}
 	if len(c.put) > 0 {
-		return l.mirror.Put(c.put)
+		return l.backend.Put(c.put)
 	}
 	return nil
 }

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hv-edge/hv-edge/kernel/internal/claim"
-	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/internal/layer"
 	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
@@ -245,7 +245,7 @@ func TestWorksAfterDroppingCapabilities(t *testing.T) {
 				r.fw.Update(subnets.forever(), nil),
 				r.fw.Update(strangers.forever(), nil),
 				r.fw.SetAllowed(slices.Concat(neighbours.forever(), gateways.forever())),
-				r.fw.modify(r.fw.upkeep))
+				r.fw.modify(r.fw.check))
 		})
 		r.must(err)
 		r.expect(dropped, slices.Concat(abusers, strangers))
@@ -256,12 +256,12 @@ func TestWorksAfterDroppingCapabilities(t *testing.T) {
 	})
 }
 
-func TestIpsetStandsInForNftables(t *testing.T) {
+func TestIpsetIsTheFallbackForNftables(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	missing := errors.New("no nftables here")
 	offered := slices.Clone(drivers)
-	offered[1].open = func(Options) (mirror.Mirror, error) { return nil, missing }
+	offered[1].open = func(Options) (layer.Backend, error) { return nil, missing }
 	r.must(r.host.Do(func() error {
 		if _, err := open(offered, Options{Layers: []Layer{Nftables}}, nil, nil); !errors.Is(err, missing) {
 			t.Errorf("Open of the missing layer: %v", err)

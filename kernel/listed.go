@@ -7,18 +7,19 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/internal/layer"
 )
 
 // MaxListed is the most entries that a [List] may have.
 const MaxListed = 4_000_000
 
 const (
-	// listRoom lets an old list and its successor be in the kernel together.
-	listRoom = 2 * MaxListed
-	// listPiece is how many entries are written at a time, and so what a ban can wait for.
-	listPiece = 1000
-	lingering = time.Second
+	// listCapacity lets an old list and its successor be in the kernel together.
+	listCapacity = 2 * MaxListed
+	// listBatch is how many entries are written at a time, which bounds how long a new ban waits.
+	listBatch = 1000
+	// expiryLag is how long an expired ban may remain in a layer.
+	expiryLag = time.Second
 )
 
 // List is an unchanging set of masked prefixes to drop beside the bans. It has
@@ -48,7 +49,7 @@ func measure(list List) (size listSize, err error) {
 			return size, fmt.Errorf("the listed prefix %q is not masked, or is IPv4 written as IPv6", prefix)
 		}
 		if size.entries++; size.entries > MaxListed {
-			return size, fmt.Errorf("kernel %w: more than %d listed prefixes", mirror.ErrFull, MaxListed)
+			return size, fmt.Errorf("kernel %w: more than %d listed prefixes", layer.ErrFull, MaxListed)
 		}
 		switch {
 		case prefix.Addr().Is4() && prefix.IsSingleIP():
@@ -61,7 +62,7 @@ func measure(list List) (size listSize, err error) {
 }
 
 // SetList replaces the list. It writes only the difference, additions first, in
-// small pieces between which other calls take their turn. After a failed write
+// small batches between which other calls can run. After a failed write
 // the change still stands, and [Firewall.Run] retries it.
 func (f *Firewall) SetList(next List) error {
 	size, err := measure(next)
@@ -73,7 +74,7 @@ func (f *Firewall) SetList(next List) error {
 	var old List
 	err = f.modify(func() error {
 		old = f.table.list
-		f.table.list, f.table.leaving, f.table.listed = next, old, size.entries
+		f.table.list, f.table.previous, f.table.listed = next, old, size.entries
 		return nil
 	})
 	if old == nil {
@@ -84,7 +85,7 @@ func (f *Firewall) SetList(next List) error {
 		before, found := old.Expiry(prefix)
 		return !found || outlasts(expires, before)
 	})
-	_ = f.modify(func() error { f.table.leaving = emptyList{}; return nil })
+	_ = f.modify(func() error { f.table.previous = emptyList{}; return nil })
 	f.rewrite(old, false, func(prefix netip.Prefix, expires time.Time) bool {
 		after, found := next.Expiry(prefix)
 		return !found || outlasts(expires, after)
@@ -94,32 +95,32 @@ func (f *Firewall) SetList(next List) error {
 
 // rewrite tells the layers what the table now says of the list's changed prefixes.
 func (f *Firewall) rewrite(list List, adding bool, changed func(netip.Prefix, time.Time) bool) {
-	piece := make([]mirror.Entry, 0, listPiece)
+	batch := make([]Entry, 0, listBatch)
 	var c change
 	flush := func() {
 		_ = f.modify(func() error {
 			now := time.Now()
-			// A ban that has just been swept may linger in a layer.
-			c = change{put: c.put[:0], remove: c.remove[:0], fresh: adding && now.Sub(f.table.swept) > lingering}
-			for _, e := range piece {
+			// A ban that has just been swept may still be in a layer.
+			c = change{put: c.put[:0], remove: c.remove[:0], fresh: adding && now.Sub(f.table.swept) > expiryLag}
+			for _, e := range batch {
 				_, banned := f.table.bans[e.Prefix]
-				_, listed := f.table.leaving.Expiry(e.Prefix)
+				_, listed := f.table.previous.Expiry(e.Prefix)
 				c.fresh = c.fresh && !banned && !listed
 				if adding && !banned && !listed && !expired(e.Expires, now) {
-					c.put = append(c.put, e) // which spares a search of the list
+					c.put = append(c.put, e) // which saves a search of the list
 				} else {
 					f.table.include(&c, e.Prefix, now)
 				}
 			}
 			return f.writeTogether(c)
 		})
-		piece = piece[:0]
+		batch = batch[:0]
 	}
 	for prefix, expires := range list.All() {
 		if !changed(prefix, expires) {
 			continue
 		}
-		if piece = append(piece, mirror.Entry{Prefix: prefix, Expires: expires}); len(piece) == listPiece {
+		if batch = append(batch, Entry{Prefix: prefix, Expires: expires}); len(batch) == listBatch {
 			flush()
 		}
 	}
@@ -139,7 +140,7 @@ func (f *Firewall) writeTogether(c change) error {
 // expiry returns the latest that a ban or a list gives exactly this prefix.
 func (t *table) expiry(prefix netip.Prefix, now time.Time) (latest time.Time, found bool) {
 	latest, found = t.bans[prefix]
-	for _, list := range [...]List{t.list, t.leaving} {
+	for _, list := range [...]List{t.list, t.previous} {
 		if expires, ok := list.Expiry(prefix); ok && !expired(expires, now) && (!found || outlasts(expires, latest)) {
 			latest, found = expires, true
 		}
@@ -150,18 +151,18 @@ func (t *table) expiry(prefix netip.Prefix, now time.Time) (latest time.Time, fo
 // include adds to c what the layers should hold for prefix.
 func (t *table) include(c *change, prefix netip.Prefix, now time.Time) {
 	if expires, ok := t.expiry(prefix, now); ok {
-		c.put = append(c.put, mirror.Entry{Prefix: prefix, Expires: expires})
+		c.put = append(c.put, Entry{Prefix: prefix, Expires: expires})
 	} else {
 		c.remove = append(c.remove, prefix)
 	}
 }
 
 // dropped returns everything that a layer should hold, each prefix once.
-func (t *table) dropped(now time.Time) []mirror.Entry {
-	entries := make([]mirror.Entry, 0, len(t.bans)+t.listed)
+func (t *table) dropped(now time.Time) []Entry {
+	entries := make([]Entry, 0, len(t.bans)+t.listed)
 	add := func(prefix netip.Prefix) {
 		if expires, ok := t.expiry(prefix, now); ok && !expired(expires, now) {
-			entries = append(entries, mirror.Entry{Prefix: prefix, Expires: expires})
+			entries = append(entries, Entry{Prefix: prefix, Expires: expires})
 		}
 	}
 	for prefix := range t.bans {
@@ -172,7 +173,7 @@ func (t *table) dropped(now time.Time) []mirror.Entry {
 			add(prefix)
 		}
 	}
-	for prefix := range t.leaving.All() {
+	for prefix := range t.previous.All() {
 		_, banned := t.bans[prefix]
 		if _, stays := t.list.Expiry(prefix); !banned && !stays {
 			add(prefix)

@@ -33,7 +33,7 @@ func open(drivers []driver, o Options, bans, allowed []Entry) (*Firewall, error)
 	o.Capacity = cmp.Or(o.Capacity, defaultCapacity)
 	f := &Firewall{log: cmp.Or(o.Logger, slog.New(slog.DiscardHandler)), table: newTable(o.Scope, o.Capacity), observe: o.Observe}
 	for _, d := range drivers {
-		f.layers = append(f.layers, &layer{driver: d, unused: "not selected", logged: rate.Sometimes{First: 5, Interval: time.Minute}})
+		f.layers = append(f.layers, &layerState{driver: d, unused: "not selected", logged: rate.Sometimes{First: 5, Interval: time.Minute}})
 	}
 	defer f.publish()
 
@@ -58,7 +58,7 @@ func open(drivers []driver, o Options, bans, allowed []Entry) (*Firewall, error)
 	}
 
 	f.table.update(bans, nil, time.Now())
-	f.table.setAllowed(allowed, time.Now())
+	f.table.setAllowed(allowed)
 	if err := f.startLayers(o); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
@@ -88,8 +88,8 @@ func (f *Firewall) startLayers(o Options) error {
 		if !auto && !slices.Contains(o.Layers, l.name) {
 			continue
 		}
-		if auto && slices.ContainsFunc(f.active, func(a *layer) bool { return a.name == l.standsInFor }) {
-			l.unused = fmt.Sprintf("not needed beside %s", l.standsInFor)
+		if auto && slices.ContainsFunc(f.active, func(a *layerState) bool { return a.name == l.fallbackFor }) {
+			l.unused = fmt.Sprintf("not needed beside %s", l.fallbackFor)
 			continue
 		}
 		if err := f.start(l, o); err != nil {
@@ -102,7 +102,7 @@ func (f *Firewall) startLayers(o Options) error {
 	return nil
 }
 
-func (f *Firewall) start(l *layer, o Options) error {
+func (f *Firewall) start(l *layerState, o Options) error {
 	m, err := l.open(o)
 	if err != nil {
 		return err
@@ -110,9 +110,9 @@ func (f *Firewall) start(l *layer, o Options) error {
 	if err := m.Sync(f.stateOf(l)); err != nil {
 		return errors.Join(err, m.Close())
 	}
-	l.mirror = m
-	if x, ok := m.(*xdp.Mirror); ok {
-		f.budgets = x.Budgets()
+	l.backend = m
+	if x, ok := m.(*xdp.Backend); ok {
+		f.budgets = x.Filter.Budgets()
 	}
 	l.readStats()
 	f.active = append(f.active, l)
@@ -122,7 +122,7 @@ func (f *Firewall) start(l *layer, o Options) error {
 // clearUnused removes state that nobody would keep up to date.
 func (f *Firewall) clearUnused(pinDir string) {
 	for _, l := range f.layers {
-		if l.mirror != nil {
+		if l.backend != nil {
 			continue
 		}
 		removed, err := l.cleanup(pinDir)

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/internal/layer"
 	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
@@ -125,18 +125,18 @@ func TestIpsetWithLegacyIptables(t *testing.T) {
 	r.expect(passed, abusers)
 }
 
-// faulty is a real mirror whose Put fails.
+// faulty is a real backend whose Put fails.
 type faulty struct {
-	mirror.Mirror
+	layer.Backend
 	err        error
 	beforeSync func()
 }
 
-func (f *faulty) Put([]mirror.Entry) error { return f.err }
+func (f *faulty) Put([]Entry) error { return f.err }
 
-func (f *faulty) Sync(state mirror.State) error {
+func (f *faulty) Sync(state layer.State) error {
 	f.beforeSync()
-	return f.Mirror.Sync(state)
+	return f.Backend.Sync(state)
 }
 
 // seizeTable replaces our table with one that only a running nft may change,
@@ -181,7 +181,7 @@ func TestStatusDoesNotWaitForARepair(t *testing.T) {
 	r.open()
 	var during LayerStatus
 	failure := errors.New("write failed")
-	r.fw.active[0].mirror = &faulty{r.fw.active[0].mirror, failure, func() { during = r.status() }}
+	r.fw.active[0].backend = &faulty{r.fw.active[0].backend, failure, func() { during = r.status() }}
 	r.ban(abusers.forever())
 	if during.Healthy || during.Detail != failure.Error() {
 		t.Errorf("status during the repair = %+v", during)

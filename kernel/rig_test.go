@@ -80,7 +80,7 @@ var (
 
 func (g group) until(expires time.Time) (entries []Entry) {
 	for _, p := range g {
-		entries = append(entries, Entry{p, expires})
+		entries = append(entries, Entry{Prefix: p, Expires: expires})
 	}
 	return entries
 }
@@ -209,23 +209,9 @@ func (r *rig) exec(program string, args ...string) string {
 
 func (r *rig) status() LayerStatus { return r.fw.Status()[slices.Index(allLayers, r.layer())] }
 
-// held reads the bans back from the kernel.
-func (r *rig) held() map[netip.Prefix]time.Time {
-	r.Helper()
-	r.fw.mu.Lock()
-	defer r.fw.mu.Unlock()
-	entries, err := r.fw.active[0].mirror.Bans()
-	r.must(err)
-	held := make(map[netip.Prefix]time.Time, len(entries))
-	for _, e := range entries {
-		held[e.Prefix] = e.Expires
-	}
-	return held
-}
-
 func (r *rig) upkeep() {
 	r.Helper()
-	r.must(r.confined(func() error { return r.fw.modify(r.fw.upkeep) }))
+	r.must(r.confined(func() error { return r.fw.modify(r.fw.check) }))
 }
 
 // expectNoRepair catches a write that only worked because the layer was then

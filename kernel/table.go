@@ -6,8 +6,6 @@ import (
 	"net/netip"
 	"slices"
 	"time"
-
-	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
 )
 
 // sweepInterval limits how often the whole table is searched for expired bans.
@@ -15,21 +13,21 @@ const sweepInterval = 500 * time.Millisecond
 
 // table is the state that every layer should hold.
 type table struct {
-	scope    mirror.Scope
-	allowed  []mirror.Entry
+	scope    Scope
+	allowed  []Entry
 	capacity int
 	// bans are in the kernel; waiting ones found no room. Neither outgrows capacity.
 	bans, waiting map[netip.Prefix]time.Time
-	// list has listed entries. While it is being written, the list before it is leaving.
-	list, leaving List
-	listed        int
+	// list has listed entries. While it is being written, previous is the list that it replaces.
+	list, previous List
+	listed         int
 	// No ban expires before firstExpiry. It is zero when none expires.
 	firstExpiry, swept time.Time
 }
 
 // change is what the layers must be told.
 type change struct {
-	put    []mirror.Entry
+	put    []Entry
 	remove []netip.Prefix
 	// fresh means that no layer holds any of put.
 	fresh bool
@@ -37,10 +35,10 @@ type change struct {
 
 func newTable(scope Scope, capacity int) *table {
 	return &table{
-		scope:    mirror.Scope{WholeHost: scope.WholeHost, Ports: distinct(scope.Ports), KeepOpen: distinct(scope.KeepOpen)},
+		scope:    Scope{WholeHost: scope.WholeHost, Ports: distinct(scope.Ports), KeepOpen: distinct(scope.KeepOpen)},
 		capacity: capacity,
 		list:     emptyList{},
-		leaving:  emptyList{},
+		previous: emptyList{},
 		bans:     map[netip.Prefix]time.Time{},
 		waiting:  map[netip.Prefix]time.Time{},
 	}
@@ -128,7 +126,7 @@ func (t *table) admitWaiting() (c change) {
 }
 
 // setAllowed replaces the allow list. Of two entries for a prefix, the longer-lived counts.
-func (t *table) setAllowed(entries []Entry, now time.Time) {
+func (t *table) setAllowed(entries []Entry) {
 	longest := make(map[netip.Prefix]time.Time, len(entries))
 	for _, e := range entries {
 		prefix := canonical(e.Prefix)
@@ -136,21 +134,14 @@ func (t *table) setAllowed(entries []Entry, now time.Time) {
 			longest[prefix] = e.Expires
 		}
 	}
-	t.allowed = running(longest, now)
-}
-
-func (t *table) runningAllowed(now time.Time) []mirror.Entry {
-	return slices.DeleteFunc(slices.Clone(t.allowed), func(e mirror.Entry) bool { return expired(e.Expires, now) })
-}
-
-func running(m map[netip.Prefix]time.Time, now time.Time) []mirror.Entry {
-	entries := make([]mirror.Entry, 0, len(m))
-	for prefix, expires := range m {
-		if !expired(expires, now) {
-			entries = append(entries, mirror.Entry{Prefix: prefix, Expires: expires})
-		}
+	t.allowed = make([]Entry, 0, len(longest))
+	for prefix, expires := range longest {
+		t.allowed = append(t.allowed, Entry{Prefix: prefix, Expires: expires})
 	}
-	return entries
+}
+
+func (t *table) runningAllowed(now time.Time) []Entry {
+	return slices.DeleteFunc(slices.Clone(t.allowed), func(e Entry) bool { return expired(e.Expires, now) })
 }
 
 func expired(expires, now time.Time) bool {

@@ -61,7 +61,7 @@ func TestLongestAllowanceCounts(t *testing.T) {
 		{now.Add(time.Hour), now.Add(-time.Hour), now.Add(time.Hour)},
 	} {
 		table := newTable(Scope{}, 1)
-		table.setAllowed([]Entry{{abusers[0], c[0]}, {abusers[0], c[1]}}, now)
+		table.setAllowed([]Entry{{Prefix: abusers[0], Expires: c[0]}, {Prefix: abusers[0], Expires: c[1]}})
 		if len(table.allowed) != 1 || !table.allowed[0].Expires.Equal(c[2]) {
 			t.Errorf("%v and %v gave %v", c[0], c[1], table.allowed)
 		}

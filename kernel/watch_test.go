@@ -110,7 +110,7 @@ func TestReadIpset(t *testing.T) {
 		return entries, err
 	}
 	for name, want := range map[string][]Entry{
-		"hosts":  {{prefix("192.0.2.7/32"), time.Now().Add(300 * time.Second)}, {Prefix: prefix("192.0.2.8/32")}},
+		"hosts":  {{Prefix: prefix("192.0.2.7/32"), Expires: time.Now().Add(300 * time.Second)}, {Prefix: prefix("192.0.2.8/32")}},
 		"masked": {{Prefix: prefix("2001:db8::/64")}},
 		"nets":   {{Prefix: prefix("10.128.0.0/9")}, {Prefix: prefix("192.0.2.1/32")}},
 		"empty":  nil,

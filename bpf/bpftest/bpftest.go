@@ -40,13 +40,6 @@ func Source(like netip.Addr, n uint32) netip.Addr {
 	return netip.AddrFrom16(bytes)
 }
 
-// Subject is a program under test.
-type Subject struct {
-	Program *ebpf.Program
-	// Frags says that it takes frames of several buffers. Only a program of its own kind can call it.
-	Frags bool
-}
-
 // Flood is one untagged Ethernet frame, and the sources that it is sent from.
 type Flood struct {
 	Frame []byte
@@ -58,12 +51,13 @@ type Flood struct {
 	Restarting func()
 }
 
-// Run returns the last verdict and the mean time for a frame, which includes making up its source.
-func (f Flood) Run(subject Subject) (verdict uint32, each time.Duration, err error) {
+// Run returns the last verdict and the mean time for a frame, which includes generating its source.
+// Set frags if the subject is an xdp.frags program: only one of its own kind can call it.
+func (f Flood) Run(subject *ebpf.Program, frags bool) (verdict uint32, each time.Duration, err error) {
 	var maps [2]*ebpf.Map
 	for i, spec := range []*ebpf.MapSpec{
 		{Type: ebpf.Array, ValueSize: 8, Contents: []ebpf.MapKV{{Key: uint32(0), Value: f.Seed}}},
-		{Type: ebpf.ProgramArray, ValueSize: 4, Contents: []ebpf.MapKV{{Key: uint32(0), Value: subject.Program}}},
+		{Type: ebpf.ProgramArray, ValueSize: 4, Contents: []ebpf.MapKV{{Key: uint32(0), Value: subject}}},
 	} {
 		spec.KeySize, spec.MaxEntries = 4, 1
 		if maps[i], err = ebpf.NewMap(spec); err != nil {
@@ -72,7 +66,7 @@ func (f Flood) Run(subject Subject) (verdict uint32, each time.Duration, err err
 		defer maps[i].Close()
 	}
 	spec := &ebpf.ProgramSpec{Type: ebpf.XDP, AttachType: ebpf.AttachXDP, Instructions: f.instructions(maps[0], maps[1])}
-	if subject.Frags {
+	if frags {
 		spec.Flags = unix.BPF_F_XDP_HAS_FRAGS
 	}
 	program, err := ebpf.NewProgram(spec)

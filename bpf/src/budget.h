@@ -1,5 +1,5 @@
 // Is this datagram or SYN more than its sender may send? Its source may be forged,
-// so whoever has proved an address is metered where a forger cannot reach.
+// so a sender that has proved its address is metered in a separate table.
 #pragma once
 
 #include "meter.h"
@@ -9,7 +9,7 @@
 #define TCP_SYN 0x02
 #define TCP_ACK 0x10
 
-// Later fragments show no port, so the first pays for the whole datagram:
+// Later fragments show no port, so the first is charged for the whole datagram:
 // one packet for each of these.
 #define BYTES_PER_FRAGMENT 1280
 
@@ -23,7 +23,7 @@ struct transport {
 	__be16 tcp_window;
 };
 
-// A claim is a packet that a budget applies to.
+// A claim describes a packet that a budget applies to: its flow and what it is charged.
 struct claim {
 	struct flow flow;
 	__u32 datagrams, syns;
@@ -91,7 +91,7 @@ static __always_inline int admits_syn(const struct limits *limit, const struct c
 	return !ceiling || !charge->budget || spend(ceiling, charge);
 }
 
-// Not static, so that the verifier walks it once, and not once for each way here.
+// Applies the budgets. Not static, so that the verifier walks it once, and not once for each caller.
 __noinline int settle(const struct claim *claim)
 {
 	const __u32 only = 0;
@@ -141,7 +141,7 @@ static __always_inline int claim_plain(struct claim *claim, const struct limits 
 	return 1;
 }
 
-// For any other. A packet that hides its port or its flags pays for the most that it could be.
+// For any other. A packet that hides its port or its flags is charged the worst case.
 static __always_inline int claim_unusual(struct claim *claim, struct xdp_md *ctx, const struct limits *limit,
 					 __u8 protocol, struct cursor at)
 {

@@ -75,7 +75,7 @@ static __always_inline enum verdict judge(struct xdp_md *ctx, const struct setti
 	return settle(&claim);
 }
 
-// Spares a call for the usual frame, which lies whole in its first buffer.
+// Saves a call for the usual frame, which lies whole in its first buffer.
 static __always_inline __u64 frame_length(struct xdp_md *ctx, __u32 claimed)
 {
 	__u64 first_buffer = (void *)(long)ctx->data_end - (void *)(long)ctx->data;

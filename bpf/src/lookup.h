@@ -48,7 +48,7 @@ static __always_inline __u32 scan_bucket4(const struct bucket *bucket, __u64 hos
 	return found & EXPIRY_MASK;
 }
 
-// A slot can change hands between the two loads. The tag keeps one /64 from
+// A slot can be reused between the two loads. The tag keeps one /64 from
 // being read with the expiry of another, in whichever order the loads happen.
 static __always_inline __u32 scan_bucket6(const struct bucket *bucket, __u64 host, __u32 tag)
 {

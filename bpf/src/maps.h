@@ -10,7 +10,7 @@
 #define TICK_SHIFT 28
 #define EXPIRY_MASK 0x7fffffffULL
 
-// A bucket is one cache line, made of stamps that are each read and written whole:
+// A bucket is one cache line, made of 64-bit "stamps" that are each read and written whole:
 //
 //	bits 63-32  an IPv4 address, or 32 bits of an IPv6 /64's hash
 //	bit  31     in the bucket's last word: some of its bans are in `spill`
@@ -74,7 +74,7 @@ struct limits {
 	struct bitmap ports; // destination ports that the budgets apply to
 };
 
-// A tally is one cache line of strangers and their meters, which meter.h describes.
+// A tally is a hash bucket, one cache line of strangers and their rate counters (meters), which meter.h describes.
 #define TALLY_SLOTS 4
 
 struct tally {

@@ -12,7 +12,7 @@
 #define COUNT_MASK ((1ULL << COUNT_BITS) - 1)
 #define SECOND_SHIFT (2 * COUNT_BITS)
 
-// After this, a source's slot goes to whoever needs it.
+// After this, a source's slot may be reused.
 #define IDLE_SECONDS 10
 
 // A charge is what one packet asks of a budget.
@@ -35,7 +35,7 @@ static __always_inline int is_idle(__u64 meter, const struct charge *charge)
 
 // Reports whether the budget has room, and if so takes the cost. The previous
 // second counts for as much of it as lies within the last 1000 ms. A refusal
-// writes nothing, so a flood does not make CPUs fight over the word.
+// writes nothing, so a flood does not make CPUs contend for the word.
 static __always_inline int spend(__u64 *meter, const struct charge *charge)
 {
 	__u64 word = LOAD(*meter);
@@ -78,7 +78,7 @@ static __always_inline __u64 *take_meter(struct slot *slot, __u64 host, const st
 
 enum outcome { OVER_BUDGET, WITHIN_BUDGET, NO_ROOM };
 
-// A stranger has a slot in either of two tallies. Filling them in step keeps them
+// A stranger has a slot in either of two tallies. Filling them alternately keeps them
 // even, so that both are seldom full before the table is.
 static __always_inline enum outcome spend_as_stranger(void *table, __u32 tallies, __u64 host,
 						      const struct charge *charge)

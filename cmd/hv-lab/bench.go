@@ -17,15 +17,15 @@ import (
 )
 
 func runBench(ctx context.Context, binary string, args []string) error {
-	meet := &bench.Meet{Binary: binary, Out: os.Stdout}
+	suite := &bench.Suite{Binary: binary, Out: os.Stdout}
 	flags := flag.NewFlagSet("hv-lab bench", flag.ExitOnError)
-	flags.IntVar(&meet.Rounds, "rounds", 7, "how often each entrant runs")
-	flags.StringVar(&meet.Peers, "peers", ".tools/bench", "where the peers were built")
+	flags.IntVar(&suite.Rounds, "rounds", 7, "how often each subject runs")
+	flags.StringVar(&suite.Peers, "peers", ".tools/bench", "where the peers were built")
 	chart := flags.String("chart", "", "write the headline results to this SVG file")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
-	if meet.Rounds < 1 {
+	if suite.Rounds < 1 {
 		return errors.New("-rounds must be at least 1")
 	}
 	rows, err := chooseRows(flags.Args())
@@ -34,7 +34,7 @@ func runBench(ctx context.Context, binary string, args []string) error {
 	}
 	// One row's failure should not cost the others' results.
 	for _, row := range rows {
-		if failure := row.Run(ctx, meet); failure != nil {
+		if failure := row.Run(ctx, suite); failure != nil {
 			err = errors.Join(err, fmt.Errorf("%s: %w", row.Name, failure))
 		}
 		if ctx.Err() != nil {
@@ -44,7 +44,7 @@ func runBench(ctx context.Context, binary string, args []string) error {
 	if err != nil || *chart == "" {
 		return err
 	}
-	picture, err := meet.Chart()
+	picture, err := suite.Chart()
 	if err != nil {
 		return err
 	}
@@ -56,7 +56,7 @@ func runLoad(ctx context.Context, spec string, _ []string) error {
 	if err := json.Unmarshal([]byte(spec), &job); err != nil {
 		return err
 	}
-	return job.Run(ctx, func(tally load.Tally) error { return json.NewEncoder(os.Stdout).Encode(tally) })
+	return job.Run(ctx, func(result load.Result) error { return json.NewEncoder(os.Stdout).Encode(result) })
 }
 
 func runBare(ctx context.Context, certificate string, _ []string) error {

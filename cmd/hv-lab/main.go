@@ -48,6 +48,6 @@ func runDemo(ctx context.Context, binary string, _ []string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, l.Close()) }()
-	_, err = demo.Play(ctx, l, demo.MixedCast, os.Stdout)
+	_, err = demo.Run(ctx, l, demo.MixedClients, os.Stdout)
 	return err
 }

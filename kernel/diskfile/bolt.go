@@ -28,12 +28,12 @@ type BoltOptions struct {
 }
 
 // Bolt is a bbolt file that may be damaged. bbolt checks only its two meta pages, and
-// meets other damage with a panic, a fault in its memory map or an endless loop.
+// other damage causes a panic, a fault in its memory map or an endless loop.
 // Here each of those is an error. It is safe for concurrent use.
 type Bolt struct {
 	db     *bolt.DB
 	handle *os.File
-	// writing spares a writer the wait for bbolt's own lock, which a panic may never release.
+	// writing keeps a writer from waiting on bbolt's own lock, which a panic may never release.
 	writing sync.Mutex
 
 	beginning sync.Mutex
@@ -44,7 +44,7 @@ type Bolt struct {
 // OpenBolt opens or creates the file. One that it refuses is left as it is.
 func OpenBolt(path string, options BoltOptions) (*Bolt, error) {
 	f := new(Bolt)
-	err := guarded(func() (err error) {
+	err := catchPanics(func() (err error) {
 		f.db, err = bolt.Open(path, 0o600, &bolt.Options{
 			Timeout: time.Second, FreelistType: bolt.FreelistMapType, NoSync: options.NoSync, NoGrowSync: options.NoSync,
 			OpenFile: func(path string, flag int, mode os.FileMode) (_ *os.File, err error) {
@@ -77,7 +77,7 @@ func classify(err error) error {
 	return fmt.Errorf("%w: %w", ErrBoltDamaged, err)
 }
 
-func guarded(do func() error) (err error) {
+func catchPanics(do func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -93,7 +93,7 @@ func (f *Bolt) begin(writable bool) (tx *bolt.Tx, err error) {
 	if f.stuck != nil {
 		return nil, f.stuck
 	}
-	err = guarded(func() (err error) {
+	err = catchPanics(func() (err error) {
 		tx, err = f.db.Begin(writable)
 		return err
 	})
@@ -123,7 +123,7 @@ func (f *Bolt) run(writable bool, use func(*bolt.Tx) error) error {
 	if err != nil {
 		return err
 	}
-	return guarded(func() error {
+	return catchPanics(func() error {
 		// Unlike the clean-up of bbolt's Update, this reads no page, and so cannot panic again.
 		defer func() { _ = tx.Rollback() }() // It fails only after a commit.
 		return use(tx)
@@ -141,7 +141,7 @@ func (f *Bolt) Close() error {
 	return f.db.Close()
 }
 
-// abandon lets go of a file that bbolt may not have. Its memory map stays, and would keep the lock.
+// abandon unlocks and closes a file that bbolt may have left open. Its memory map stays, and would keep the lock.
 func (f *Bolt) abandon() {
 	if f.handle != nil {
 		_ = syscall.Flock(int(f.handle.Fd()), syscall.LOCK_UN)

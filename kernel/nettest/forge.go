@@ -13,7 +13,7 @@ import (
 
 var be = binary.BigEndian
 
-// Forger puts IP packets with any source on one cable, past the sender's own
+// Forger puts IP packets with any source on one link, past the sender's own
 // routing and firewall. It is safe for concurrent use.
 type Forger struct {
 	fd int
@@ -21,7 +21,7 @@ type Forger struct {
 	addresses []byte
 }
 
-// NewForger sends from one end of a cable to the other.
+// NewForger sends from one end of a link to the other.
 func NewForger(from, to End) (*Forger, error) {
 	f := &Forger{}
 	err := to.Namespace.withLink(to.Name, func(link netlink.Link) error {
@@ -48,7 +48,7 @@ func NewForger(from, to End) (*Forger, error) {
 }
 
 // Send sends IPv4 or IPv6 packets, such as those of [UDP], [SYN] and [Fragments].
-// As on a real cable, one that the far end has no room for is lost.
+// As on a real link, one that the far end has no room for is lost.
 func (f *Forger) Send(packets ...[]byte) error {
 	for _, packet := range packets {
 		ethertype := []byte{unix.ETH_P_IP >> 8, unix.ETH_P_IP & 0xff}

@@ -55,7 +55,7 @@ func isolate() error {
 			return fmt.Errorf("mount %s: %w", dir, err)
 		}
 	}
-	return raiseLoopback()
+	return loopbackUp()
 }
 
 func runIsolated(outer string) (exitStatus int, err error) {
@@ -87,16 +87,16 @@ func runIsolated(outer string) (exitStatus int, err error) {
 			_ = cmd.Process.Signal(s) // fails only once it has exited
 		}
 	}()
-	_ = cmd.Wait() // the exit status says it all
+	_ = cmd.Wait() // the exit status is read below
 	if !cmd.ProcessState.Exited() {
 		return 1, nil
 	}
 	return cmd.ProcessState.ExitCode(), nil
 }
 
-func raiseLoopback() error {
+func loopbackUp() error {
 	if err := netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}); err != nil {
-		return fmt.Errorf("raise loopback: %w", err)
+		return fmt.Errorf("bring loopback up: %w", err)
 	}
 	return nil
 }

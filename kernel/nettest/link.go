@@ -12,7 +12,7 @@ import (
 
 const linkUpTimeout = 10 * time.Second
 
-// End is one end of a virtual cable.
+// End is one end of a virtual link.
 type End struct {
 	Namespace *Namespace
 	// Name names the interface, such as "eth0".
@@ -31,10 +31,10 @@ func Join(a, b End) error {
 	if err != nil {
 		return fmt.Errorf("join %s to %s: %w", a.Name, b.Name, err)
 	}
-	return raise(a, b)
+	return bringUp(a, b)
 }
 
-func raise(a, b End) error {
+func bringUp(a, b End) error {
 	for _, end := range []End{a, b} {
 		// Duplicate address detection would hold IPv6 back for a second or two.
 		if err := end.Namespace.Sysctl("ipv6/conf/"+end.Name+"/accept_dad", "0"); err != nil {

@@ -22,19 +22,19 @@ type Namespace struct {
 // New makes a namespace with only loopback, which is up.
 func New() (*Namespace, error) {
 	var ns *Namespace
-	err := visit(func() error { return unix.Unshare(unix.CLONE_NEWNET) }, func() (err error) {
-		if err := raiseLoopback(); err != nil {
+	err := inNamespace(func() error { return unix.Unshare(unix.CLONE_NEWNET) }, func() (err error) {
+		if err := loopbackUp(); err != nil {
 			return err
 		}
-		ns, err = Current()
+		ns, err = current()
 		return err
 	})
 	return ns, err
 }
 
-// Current returns the namespace of the caller: outside [Namespace.Do], the
+// current returns the namespace of the caller: outside [Namespace.Do], the
 // one that [Isolate] made, in which all of the process's goroutines run.
-func Current() (*Namespace, error) {
+func current() (*Namespace, error) {
 	if errNotIsolated != nil {
 		return nil, errNotIsolated
 	}
@@ -54,13 +54,13 @@ func (ns *Namespace) Close() error {
 // Do calls f inside the namespace, on the calling goroutine. Sockets that f
 // opens stay in the namespace; goroutines that it starts are outside.
 func (ns *Namespace) Do(f func() error) error {
-	return visit(func() error { return netns.Set(ns.handle) }, f)
+	return inNamespace(func() error { return netns.Set(ns.handle) }, f)
 }
 
-func visit(enter, f func() error) error {
+func inNamespace(enter, f func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	home, err := Current()
+	home, err := current()
 	if err != nil {
 		return err
 	}
@@ -70,7 +70,7 @@ func visit(enter, f func() error) error {
 	}
 	defer func() {
 		if err := netns.Set(home.handle); err != nil {
-			panic(fmt.Errorf("a thread is stranded in a network namespace: %w", err))
+			panic(fmt.Errorf("a thread is stuck in a network namespace: %w", err))
 		}
 	}()
 	return f()

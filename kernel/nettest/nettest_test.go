@@ -69,7 +69,7 @@ func TestTempBPF(t *testing.T) {
 }
 
 type outcome struct {
-	TB
+	testing.TB
 	got string
 }
 

@@ -31,7 +31,7 @@ type Impairment struct {
 	Seed uint64
 }
 
-// SlowLink is a cable with delay and loss. ARP and neighbour discovery suffer
+// SlowLink is a link with delay and loss. ARP and neighbour discovery suffer
 // neither, so the trouble seems to lie beyond the first hop, as it usually does.
 type SlowLink struct {
 	taps       [2]*os.File
@@ -66,7 +66,7 @@ func JoinSlow(a, b End, impairment Impairment) (*SlowLink, error) {
 		l.relays.Go(func() { l.collect(from, queue) })
 		l.relays.Go(func() { l.deliver(queue, l.taps[1-from]) })
 	}
-	if err := raise(a, b); err != nil {
+	if err := bringUp(a, b); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil
@@ -123,7 +123,7 @@ func (l *SlowLink) collect(from int, queue chan<- delayedFrame) {
 		if latest := l.impairment.Load(); latest != impairment {
 			impairment, random = latest, rand.New(rand.NewPCG(latest.Seed, uint64(from)))
 		}
-		if frame := buffer[:n]; findsNeighbours(frame) {
+		if frame := buffer[:n]; isNeighbourDiscovery(frame) {
 			_, _ = l.taps[1-from].Write(frame) // lost if the far end is down
 		} else if random.Float64() >= impairment.Loss {
 			select {
@@ -147,7 +147,7 @@ func (l *SlowLink) deliver(queue <-chan delayedFrame, to *os.File) {
 	}
 }
 
-func findsNeighbours(frame []byte) bool {
+func isNeighbourDiscovery(frame []byte) bool {
 	const nextHeaderAt, icmpTypeAt, solicitation, advertisement = ethernetLen + 6, ethernetLen + 40, 135, 136
 	if len(frame) < ethernetLen {
 		return false

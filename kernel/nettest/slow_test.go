@@ -12,8 +12,8 @@ import (
 
 const patience = 20 * time.Second
 
-// cable returns two ends, and a socket on port 53 of the first.
-func cable(t *testing.T) (server, client End, socket *net.UDPConn) {
+// link returns two ends, and a socket on port 53 of the first.
+func link(t *testing.T) (server, client End, socket *net.UDPConn) {
 	p := netip.MustParsePrefix
 	server = End{TempNamespace(t), "eth0", []netip.Prefix{p("192.0.2.1/24"), p("2001:db8::1/64")}}
 	client = End{TempNamespace(t), "eth0", []netip.Prefix{p("192.0.2.2/24"), p("2001:db8::2/64")}}
@@ -28,7 +28,7 @@ func cable(t *testing.T) (server, client End, socket *net.UDPConn) {
 
 func TestSlowLink(t *testing.T) {
 	const delay, burst = 40 * time.Millisecond, 200
-	server, client, socket := cable(t)
+	server, client, socket := link(t)
 	link, err := JoinSlow(server, client, Impairment{})
 	must(t, err)
 	defer link.Close()
@@ -77,7 +77,7 @@ func TestSlowLink(t *testing.T) {
 }
 
 func TestForgedPacketsAreBelieved(t *testing.T) {
-	server, client, socket := cable(t)
+	server, client, socket := link(t)
 	must(t, Join(server, client))
 	forger, err := NewForger(client, server)
 	must(t, err)

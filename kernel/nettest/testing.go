@@ -3,16 +3,8 @@ package nettest
 import (
 	"os"
 	"os/exec"
+	"testing"
 )
-
-// TB is the part of testing.TB that this package uses.
-type TB interface {
-	Helper()
-	Skipf(format string, args ...any)
-	Fatalf(format string, args ...any)
-	Cleanup(func())
-	TempDir() string
-}
 
 // Main is the body of TestMain. It runs the tests in isolation where it can;
 // elsewhere they still run, and [Require] skips those that need it.
@@ -23,7 +15,7 @@ func Main(m interface{ Run() int }) {
 
 // Require skips the test, with the reason, unless the process is isolated and
 // the programs are installed. If the variable CI is set, it fails instead.
-func Require(t TB, programs ...string) {
+func Require(t testing.TB, programs ...string) {
 	t.Helper()
 	SkipOn(t, errNotIsolated)
 	for _, program := range programs {
@@ -34,7 +26,7 @@ func Require(t TB, programs ...string) {
 
 // SkipOn skips the test if err, which names something that the machine lacks,
 // is not nil. If the variable CI is set, it fails instead.
-func SkipOn(t TB, err error) {
+func SkipOn(t testing.TB, err error) {
 	t.Helper()
 	switch {
 	case err == nil:
@@ -46,7 +38,7 @@ func SkipOn(t TB, err error) {
 }
 
 // TempNamespace returns a new namespace that is closed when the test ends.
-func TempNamespace(t TB) *Namespace {
+func TempNamespace(t testing.TB) *Namespace {
 	t.Helper()
 	Require(t)
 	ns, err := New()
@@ -58,7 +50,7 @@ func TempNamespace(t TB) *Namespace {
 }
 
 // TempBPF returns the root of a BPF file system that lasts until the test ends.
-func TempBPF(t TB) string {
+func TempBPF(t testing.TB) string {
 	t.Helper()
 	Require(t)
 	dir := t.TempDir()

@@ -15,7 +15,7 @@ import (
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
-	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/internal/layer"
 	"github.com/hv-edge/hv-edge/kernel/internal/nfnetlink"
 )
 
@@ -36,7 +36,7 @@ type header struct {
 }
 
 // Read lists a set that belongs to another program.
-func Read(name string, most int) ([]mirror.Entry, error) {
+func Read(name string, most int) ([]layer.Entry, error) {
 	if name == "" || len(name) > maxNameLen || strings.ContainsRune(name, 0) {
 		return nil, fmt.Errorf("%q cannot name an ipset: use 1 to %d bytes of text", name, maxNameLen)
 	}
@@ -62,7 +62,7 @@ type missingError struct{}
 func (missingError) Error() string { return "no such set" }
 func (missingError) Unwrap() error { return fs.ErrNotExist }
 
-func (c conn) readForeign(name string, most int) ([]mirror.Entry, error) {
+func (c conn) readForeign(name string, most int) ([]layer.Entry, error) {
 	tooMany := func(size int) error { return fmt.Errorf("it has %d entries, and the limit is %d", size, most) }
 	h, err := c.header(name)
 	switch {
@@ -85,7 +85,7 @@ func (c conn) readForeign(name string, most int) ([]mirror.Entry, error) {
 			holes.Insert(el.prefix)
 		}
 	}
-	entries, now := make([]mirror.Entry, 0, len(found)), time.Now()
+	entries, now := make([]layer.Entry, 0, len(found)), time.Now()
 	for _, el := range found {
 		if el.noMatch || !el.prefix.IsValid() {
 			continue
@@ -95,8 +95,8 @@ func (c conn) readForeign(name string, most int) ([]mirror.Entry, error) {
 		if el.seconds > 0 {
 			expires = now.Add(time.Duration(el.seconds) * time.Second)
 		}
-		for _, prefix := range around(netip.PrefixFrom(addr, cmp.Or(el.prefix.Bits(), h.netmask, addr.BitLen())), &holes) {
-			entries = append(entries, mirror.Entry{Prefix: prefix, Expires: expires})
+		for _, prefix := range subtract(netip.PrefixFrom(addr, cmp.Or(el.prefix.Bits(), h.netmask, addr.BitLen())), &holes) {
+			entries = append(entries, layer.Entry{Prefix: prefix, Expires: expires})
 		}
 	}
 	if len(entries) > most {
@@ -105,8 +105,8 @@ func (c conn) readForeign(name string, most int) ([]mirror.Entry, error) {
 	return entries, nil
 }
 
-// around returns what the holes inside prefix leave of it.
-func around(prefix netip.Prefix, holes *bart.Lite) []netip.Prefix {
+// subtract returns prefix without the holes inside it.
+func subtract(prefix netip.Prefix, holes *bart.Lite) []netip.Prefix {
 	if !holes.OverlapsPrefix(prefix) {
 		return []netip.Prefix{prefix}
 	}

@@ -1,4 +1,4 @@
-// Package ipset mirrors the ban table into ipsets, which rules in iptables'
+// Package ipset writes the ban table to ipsets, which rules in iptables'
 // raw table consult. Bans travel over netlink; only the rules need a subprocess.
 package ipset
 
@@ -10,12 +10,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/internal/layer"
 	"github.com/hv-edge/hv-edge/kernel/internal/nfnetlink"
 )
 
-// Mirror is the ipset layer. Sync must be its first call.
-type Mirror struct {
+// Backend is the ipset layer. Sync must be its first call.
+type Backend struct {
 	conn          conn
 	capacity      int
 	families      []*family
@@ -25,155 +25,140 @@ type Mirror struct {
 }
 
 // Open connects to ipset in the caller's network namespace, and changes nothing.
-func Open(capacity int) (*Mirror, error) {
-	m, err := dial()
+func Open(capacity int) (*Backend, error) {
+	b, err := dial()
 	if err != nil {
 		return nil, err
 	}
-	m.capacity = capacity
-	if _, err := m.conn.sizes(); err != nil {
-		return nil, errors.Join(fmt.Errorf("ipset is not available: %w", err), m.Close())
+	b.capacity = capacity
+	if _, err := b.conn.sizes(); err != nil {
+		return nil, errors.Join(fmt.Errorf("ipset is not available: %w", err), b.Close())
 	}
-	for _, f := range m.families {
+	for _, f := range b.families {
 		if _, err := f.list(); err != nil {
-			return nil, errors.Join(err, m.Close())
+			return nil, errors.Join(err, b.Close())
 		}
 	}
-	return m, nil
+	return b, nil
 }
 
-func dial() (*Mirror, error) {
+func dial() (*Backend, error) {
 	socket, err := nfnetlink.Dial()
 	if err != nil {
 		return nil, err
 	}
-	m := &Mirror{conn: conn{socket}, families: families(), rules: map[*family]listing{}}
-	for _, f := range m.families {
+	b := &Backend{conn: conn{socket}, families: families(), rules: map[*family]listing{}}
+	for _, f := range b.families {
 		pair := func(list string) []*set {
 			name := "hv_edge_" + list + "_v" + f.version
 			return []*set{{name: name, family: f}, {name: name + "_all", family: f, everyone: true}}
 		}
-		m.bans, m.allowed = append(m.bans, pair("banned")...), append(m.allowed, pair("allowed")...)
+		b.bans, b.allowed = append(b.bans, pair("banned")...), append(b.allowed, pair("allowed")...)
 	}
-	return m, nil
+	return b, nil
 }
 
 // Sync swaps in new sets, then rewrites the rules.
-func (m *Mirror) Sync(state mirror.State) error {
-	if err := errors.Join(m.SetAllowed(state.Allowed), m.replace(m.bans, state.Bans)); err != nil {
+func (b *Backend) Sync(state layer.State) error {
+	if err := errors.Join(b.SetAllowed(state.Allowed), b.replace(b.bans, state.Bans)); err != nil {
 		return err
 	}
-	for _, f := range m.families {
-		written, err := f.install(f.rules(state.Scope, m.allowed, m.bans))
+	for _, f := range b.families {
+		written, err := f.install(f.rules(state.Scope, b.allowed, b.bans))
 		if err != nil {
 			return err
 		}
-		m.rules[f] = written
+		b.rules[f] = written
 	}
 	return nil
 }
 
-func (m *Mirror) replace(sets []*set, entries []mirror.Entry) error {
+func (b *Backend) replace(sets []*set, entries []layer.Entry) error {
 	for _, s := range sets {
-		if err := s.replace(m.conn, entries, m.capacity); err != nil {
+		if err := s.replace(b.conn, entries, b.capacity); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// SetAllowed implements [mirror.Mirror].
-func (m *Mirror) SetAllowed(allowed []mirror.Entry) error { return m.replace(m.allowed, allowed) }
+// SetAllowed implements [layer.Backend].
+func (b *Backend) SetAllowed(allowed []layer.Entry) error { return b.replace(b.allowed, allowed) }
 
-// Put implements [mirror.Mirror].
-func (m *Mirror) Put(bans []mirror.Entry) (err error) {
-	for _, s := range m.bans {
-		err = errors.Join(err, s.put(m.conn, bans))
+// Put implements [layer.Backend].
+func (b *Backend) Put(bans []layer.Entry) (err error) {
+	for _, s := range b.bans {
+		err = errors.Join(err, s.put(b.conn, bans))
 	}
 	return err
 }
 
-// Delete implements [mirror.Mirror].
-func (m *Mirror) Delete(prefixes []netip.Prefix) (err error) {
-	entries := make([]mirror.Entry, len(prefixes))
-	for i, prefix := range prefixes {
-		entries[i].Prefix = prefix
-	}
-	for _, s := range m.bans {
-		err = errors.Join(err, s.remove(m.conn, entries))
+// Delete implements [layer.Backend].
+func (b *Backend) Delete(prefixes []netip.Prefix) (err error) {
+	entries := layer.Entries(prefixes)
+	for _, s := range b.bans {
+		err = errors.Join(err, s.remove(b.conn, entries))
 	}
 	return err
 }
 
 // Check compares the rules and the sets, reads the counters, and renews long bans.
-func (m *Mirror) Check() error {
-	for _, f := range m.families {
+func (b *Backend) Check() error {
+	for _, f := range b.families {
 		found, err := f.list()
 		if err != nil {
 			return err
 		}
-		if found.jumps == 0 || !slices.Equal(found.rules, m.rules[f].rules) {
+		if found.jumps == 0 || !slices.Equal(found.rules, b.rules[f].rules) {
 			return fmt.Errorf("another program changed the %s rules", f.program)
 		}
-		m.rules[f] = found
+		b.rules[f] = found
 	}
-	sizes, err := m.conn.sizes()
+	sizes, err := b.conn.sizes()
 	if err != nil {
 		return err
 	}
-	for _, s := range slices.Concat(m.allowed, m.bans) {
-		if err := s.check(m.conn, sizes[s.name]); err != nil {
+	for _, s := range slices.Concat(b.allowed, b.bans) {
+		if err := s.check(b.conn, sizes[s.name]); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Bans gives no expiry further off than 24.8 days, since the kernel holds none.
-func (m *Mirror) Bans() (bans []mirror.Entry, err error) {
-	for _, s := range m.bans {
-		entries, err := s.read(m.conn)
-		if err != nil {
-			return nil, err
-		}
-		bans = append(bans, entries...)
-	}
-	return bans, nil
-}
-
 // Stats gives the counters as of the last Check.
-func (m *Mirror) Stats() (mirror.Stats, error) {
-	stats := mirror.Stats{Detail: "iptables chain " + scopeChain + " (raw table)"}
-	for _, l := range m.rules {
+func (b *Backend) Stats() (layer.Stats, error) {
+	stats := layer.Stats{Detail: "iptables chain " + scopeChain + " (raw table)"}
+	for _, l := range b.rules {
 		stats.DroppedPackets += l.packets
 		stats.DroppedBytes += l.bytes
 	}
 	return stats, nil
 }
 
-// Close implements [mirror.Mirror].
-func (m *Mirror) Close() error { return m.conn.Close() }
+// Close implements [layer.Backend].
+func (b *Backend) Close() error { return b.conn.Close() }
 
 // Cleanup removes our rules and sets. Where there is no set of ours, no rule
 // can be using one, and iptables need not be installed.
 func Cleanup() (removed []string, err error) {
-	m, err := dial()
+	b, err := dial()
 	if err != nil {
 		return nil, err
 	}
-	defer m.Close()
-	existing, err := m.conn.sizes()
+	defer b.Close()
+	existing, err := b.conn.sizes()
 	if errors.Is(err, unix.EINVAL) {
 		return nil, nil // the kernel has no ipset
 	}
-	ours := slices.DeleteFunc(slices.Concat(m.bans, m.allowed, []*set{{name: spareSet}}), func(s *set) bool {
+	ours := slices.DeleteFunc(slices.Concat(b.bans, b.allowed, []*set{{name: spareSet}}), func(s *set) bool {
 		_, ok := existing[s.name]
 		return !ok
 	})
 	if len(ours) == 0 {
 		return nil, err
 	}
-	for _, f := range m.families {
+	for _, f := range b.families {
 		if found, failure := f.uninstall(); failure != nil {
 			err = errors.Join(err, failure)
 		} else if found {
@@ -181,9 +166,9 @@ func Cleanup() (removed []string, err error) {
 		}
 	}
 	for _, s := range ours {
-		if failure := m.conn.destroy(s.name); failure != nil {
+		if failure := b.conn.destroy(s.name); failure != nil {
 			// A set that a rule still uses can at least stop matching.
-			err = errors.Join(err, failure, m.conn.flush(s.name))
+			err = errors.Join(err, failure, b.conn.flush(s.name))
 		} else {
 			removed = append(removed, "ipset "+s.name)
 		}

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/internal/layer"
 )
 
 const (
@@ -56,7 +56,7 @@ func families() []*family {
 }
 
 // rules returns the family's rules, as iptables-restore reads them.
-func (f *family) rules(scope mirror.Scope, allowed, bans []*set) (rules []string) {
+func (f *family) rules(scope layer.Scope, allowed, bans []*set) (rules []string) {
 	add := func(chain, format string, args ...any) {
 		rules = append(rules, "-A "+chain+" "+fmt.Sprintf(format, args...))
 	}
@@ -76,7 +76,7 @@ func (f *family) rules(scope mirror.Scope, allowed, bans []*set) (rules []string
 		onPort = pass
 	}
 	add(scopeChain, "-i lo %s", pass)
-	for ports := range slices.Chunk(scope.NamedPorts(), portsPerRule) {
+	for ports := range slices.Chunk(layer.NamedPorts(scope), portsPerRule) {
 		numbers := make([]string, len(ports))
 		for i, port := range ports {
 			numbers[i] = strconv.Itoa(int(port))
@@ -92,12 +92,12 @@ func (f *family) rules(scope mirror.Scope, allowed, bans []*set) (rules []string
 	// A later fragment shows no port, and is useless unless the first one passed.
 	passLaterFragments := len(scope.KeepOpen) > 0
 	if f == ipv4 {
-		add(scopeChain, "-p icmp --icmp-type %d/%d %s", mirror.ICMPUnreachable, mirror.ICMPFragmentationNeeded, pass)
+		add(scopeChain, "-p icmp --icmp-type %d/%d %s", layer.ICMPUnreachable, layer.ICMPFragmentationNeeded, pass)
 		if passLaterFragments {
 			add(scopeChain, "-f %s", pass)
 		}
 	} else {
-		for _, kind := range mirror.VitalICMPv6() {
+		for _, kind := range layer.EssentialICMPv6() {
 			add(scopeChain, "-p ipv6-icmp --icmpv6-type %d %s", kind, pass)
 		}
 		if passLaterFragments {
@@ -196,7 +196,7 @@ func run(program, input string, args ...string) (string, error) {
 }
 
 // capabilitiesToPass lists those that iptables needs and that this process
-// holds. A child of root gets them unasked.
+// holds. A child of root inherits them anyway.
 func capabilitiesToPass() (pass []uintptr) {
 	var held [2]unix.CapUserData
 	if unix.Geteuid() == 0 || unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &held[0]) != nil {

@@ -10,7 +10,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
-	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/internal/layer"
 	"github.com/hv-edge/hv-edge/kernel/internal/nfnetlink"
 )
 
@@ -57,7 +57,7 @@ func (c conn) do(command uint8, flags netlink.HeaderFlags, set string, more func
 	}.Do(c.Conn)
 	var errno unix.Errno
 	if errors.As(err, &errno) && errno == errHashFull {
-		err = mirror.ErrFull
+		err = layer.ErrFull
 	} else if errno > nl.IPSET_ERR_PRIVATE {
 		err = nl.IPSetError(errno)
 	}

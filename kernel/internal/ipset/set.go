@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/internal/layer"
 )
 
 const (
@@ -37,13 +37,13 @@ func (s *set) takes(prefix netip.Prefix) bool {
 }
 
 // members returns what the set must hold for those entries that belong in it.
-func (s *set) members(entries []mirror.Entry) (members []mirror.Entry) {
+func (s *set) members(entries []layer.Entry) (members []layer.Entry) {
 	for _, e := range entries {
 		switch {
 		case !s.takes(e.Prefix):
 		case s.everyone:
 			for _, half := range s.family.halves {
-				members = append(members, mirror.Entry{Prefix: half, Expires: e.Expires})
+				members = append(members, layer.Entry{Prefix: half, Expires: e.Expires})
 			}
 		default:
 			members = append(members, e)
@@ -53,7 +53,7 @@ func (s *set) members(entries []mirror.Entry) (members []mirror.Entry) {
 }
 
 // elements rounds up: zero seconds would make a nearly expired ban permanent.
-func elements(members []mirror.Entry) []element {
+func elements(members []layer.Entry) []element {
 	out, now := make([]element, len(members)), time.Now()
 	for i, m := range members {
 		out[i].prefix = m.Prefix
@@ -66,7 +66,7 @@ func elements(members []mirror.Entry) []element {
 }
 
 // replace gives the set new contents in one step.
-func (s *set) replace(c conn, entries []mirror.Entry, capacity int) error {
+func (s *set) replace(c conn, entries []layer.Entry, capacity int) error {
 	existing, err := c.sizes()
 	if err != nil {
 		return err
@@ -95,19 +95,19 @@ func (s *set) replace(c conn, entries []mirror.Entry, capacity int) error {
 	return err
 }
 
-func (s *set) hold(members []mirror.Entry) {
+func (s *set) hold(members []layer.Entry) {
 	for _, m := range members {
 		s.held[m.Prefix] = m.Expires
 	}
 }
 
-func (s *set) put(c conn, entries []mirror.Entry) error {
+func (s *set) put(c conn, entries []layer.Entry) error {
 	members := s.members(entries)
 	s.hold(members)
 	return c.add(s.name, elements(members))
 }
 
-func (s *set) remove(c conn, entries []mirror.Entry) error {
+func (s *set) remove(c conn, entries []layer.Entry) error {
 	members := s.members(entries)
 	for _, m := range members {
 		delete(s.held, m.Prefix)
@@ -153,7 +153,7 @@ func (s *set) audit(c conn) error {
 		}
 		seconds[el.prefix] = el.seconds
 	}
-	var renew []mirror.Entry
+	var renew []layer.Entry
 	now := time.Now()
 	for prefix, expires := range s.held {
 		n, present := seconds[prefix]
@@ -163,25 +163,8 @@ func (s *set) audit(c conn) error {
 		case !present:
 			return fmt.Errorf("set %s lacks %v", s.name, prefix)
 		case expires.IsZero() != (n == 0), n > 0 && left+slack < min(wanted, maxTimeout/2):
-			renew = append(renew, mirror.Entry{Prefix: prefix, Expires: expires})
+			renew = append(renew, layer.Entry{Prefix: prefix, Expires: expires})
 		}
 	}
 	return c.add(s.name, elements(renew))
-}
-
-func (s *set) read(c conn) (entries []mirror.Entry, err error) {
-	found, err := c.members(s.name)
-	now := time.Now()
-	for _, el := range found {
-		entry := mirror.Entry{Prefix: el.prefix}
-		if el.seconds > 0 {
-			entry.Expires = now.Add(time.Duration(el.seconds) * time.Second)
-		}
-		if s.everyone {
-			entry.Prefix = netip.PrefixFrom(s.family.halves[0].Addr(), 0)
-			return []mirror.Entry{entry}, nil
-		}
-		entries = append(entries, entry)
-	}
-	return entries, err
 }

@@ -48,20 +48,8 @@ func (c *conn) commit() error {
 	}
 	err := c.Flush()
 	if err != nil {
-		c.discardReplies()
+		// Unread replies would be taken for the next request's. A broken socket fails that request too.
+		_ = nfnetlink.Drain(c.socket, func(netlink.Message) {})
 	}
 	return errors.Join(err, c.socket.SetReadDeadline(time.Time{}))
-}
-
-// discardReplies keeps unread replies from being taken for the next request's.
-func (c *conn) discardReplies() {
-	_ = nfnetlink.Drain(c.socket, func(netlink.Message) {}) // a broken socket fails that request too
-}
-
-// widenDumps makes dumps about eight times faster. The kernel walks a set anew
-// for every page, and sizes pages by the largest read seen on the socket.
-func (c *conn) widenDumps() error {
-	_, err := c.socket.Send(netlink.Message{Header: netlink.Header{Type: netlink.Noop, Flags: netlink.Request | netlink.Acknowledge}})
-	c.discardReplies()
-	return err
 }

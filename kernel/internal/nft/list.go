@@ -12,7 +12,7 @@ import (
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 
-	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/internal/layer"
 )
 
 const (
@@ -33,11 +33,11 @@ type shape struct {
 func shapeOf(p netip.Prefix) shape { return shape{p.Addr().BitLen(), p.Bits()} }
 
 // batch sorts entries by shape. Those of a long list come in runs of one shape.
-func batch(entries []mirror.Entry) map[shape][]element {
+func batch(entries []layer.Entry) map[shape][]element {
 	batches, now := map[shape][]element{}, time.Now()
 	for len(entries) > 0 {
 		s := shapeOf(entries[0].Prefix)
-		run := slices.IndexFunc(entries, func(e mirror.Entry) bool { return shapeOf(e.Prefix) != s })
+		run := slices.IndexFunc(entries, func(e layer.Entry) bool { return shapeOf(e.Prefix) != s })
 		if run < 0 {
 			run = len(entries)
 		}
@@ -58,7 +58,7 @@ func batch(entries []mirror.Entry) map[shape][]element {
 // in an interval set, entries may overlap, and adding one takes constant time.
 type list struct {
 	conn       *conn
-	watch      *watch
+	monitor    *monitor
 	name       string
 	generation int
 	verdict    clause
@@ -85,9 +85,9 @@ func newSet(name string, generation int, key nftables.SetDatatype) *nftables.Set
 func generationSuffix(generation int) string { return fmt.Sprintf("_g%d", generation) }
 
 // load fills new sets, which no rule uses yet.
-func (l *list) load(entries []mirror.Entry) error {
+func (l *list) load(entries []layer.Entry) error {
 	l.sets = map[shape]*nftables.Set{}
-	// In parts, to spare memory.
+	// In parts, to save memory.
 	for part := range slices.Chunk(entries, 16*chunk) {
 		for s, elements := range batch(part) {
 			if l.sets[s] == nil {
@@ -130,7 +130,7 @@ func (l *list) transact(set *nftables.Set, elements []element, steps ...step) er
 	if len(elements) < chunk {
 		return transact()
 	}
-	return l.watch.unheard(l.conn, transact)
+	return l.monitor.withoutEvents(l.conn, transact)
 }
 
 // rules returns each set's rule, longest prefixes first: most bans are of one address.
@@ -142,15 +142,15 @@ func (l *list) rules() (rules []*nftables.Rule) {
 	return rules
 }
 
-func (l *list) add(entries []mirror.Entry) error { return l.write(entries, l.fill) }
+func (l *list) add(entries []layer.Entry) error { return l.write(entries, l.fill) }
 
-func (l *list) put(entries []mirror.Entry) error {
+func (l *list) put(entries []layer.Entry) error {
 	return l.write(entries, func(set *nftables.Set, elements []element) error {
 		return l.rewrite(set, elements, adding, deleting, adding)
 	})
 }
 
-func (l *list) write(entries []mirror.Entry, into func(*nftables.Set, []element) error) error {
+func (l *list) write(entries []layer.Entry, into func(*nftables.Set, []element) error) error {
 	for s, elements := range batch(entries) {
 		if l.sets[s] == nil {
 			set := l.newSet(s)
@@ -171,11 +171,7 @@ func (l *list) write(entries []mirror.Entry, into func(*nftables.Set, []element)
 }
 
 func (l *list) remove(prefixes []netip.Prefix) error {
-	entries := make([]mirror.Entry, len(prefixes))
-	for i, prefix := range prefixes {
-		entries[i].Prefix = prefix
-	}
-	for s, elements := range batch(entries) {
+	for s, elements := range batch(layer.Entries(prefixes)) {
 		if set := l.sets[s]; set != nil {
 			if err := l.rewrite(set, elements, adding, deleting); err != nil {
 				return err
@@ -200,26 +196,4 @@ func (l *list) rewrite(set *nftables.Set, elements []element, steps ...step) (er
 		}
 	}
 	return nil
-}
-
-func (l *list) read() (entries []mirror.Entry, err error) {
-	if err := l.conn.widenDumps(); err != nil {
-		return nil, err
-	}
-	for s, set := range l.sets {
-		now := time.Now()
-		elements, err := l.conn.GetSetElements(set)
-		if err != nil {
-			return nil, fmt.Errorf("read set %s: %w", set.Name, err)
-		}
-		for _, element := range elements {
-			addr, _ := netip.AddrFromSlice(element.Key)
-			entry := mirror.Entry{Prefix: netip.PrefixFrom(addr, s.bits)}
-			if element.Timeout != 0 {
-				entry.Expires = now.Add(element.Expires)
-			}
-			entries = append(entries, entry)
-		}
-	}
-	return entries, nil
 }

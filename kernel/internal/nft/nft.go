@@ -1,4 +1,4 @@
-// Package nft mirrors the ban table into an nftables table of its own.
+// Package nft writes the ban table to an nftables table of its own.
 package nft
 
 import (
@@ -12,44 +12,44 @@ import (
 	"github.com/google/nftables/binaryutil"
 	"golang.org/x/sys/unix"
 
-	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/internal/layer"
 )
 
-// Mirror is the nftables layer. Sync must be its first call.
-type Mirror struct {
+// Backend is the nftables layer. Sync must be its first call.
+type Backend struct {
 	conn          *conn
-	watch         *watch
+	monitor       *monitor
 	bans, allowed *list
 	// allowedNow holds every prefix that may be in the allowed sets.
 	allowedNow map[netip.Prefix]bool
 }
 
 // Open connects to nftables in the caller's network namespace, and changes nothing.
-func Open() (*Mirror, error) {
+func Open() (*Backend, error) {
 	c, err := dial()
 	if err != nil {
 		return nil, err
 	}
-	m := &Mirror{conn: c}
+	b := &Backend{conn: c}
 	if _, err = c.ListTablesOfFamily(table.Family); err != nil {
 		return nil, errors.Join(fmt.Errorf("nftables is not available: %w", err), c.Close())
 	}
-	if m.watch, err = newWatch(c.socket.PID()); err != nil {
+	if b.monitor, err = newMonitor(c.socket.PID()); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
-	return m, nil
+	return b, nil
 }
 
-// Sync fills a new generation of sets beside the old, turns the rules to them
+// Sync fills a new generation of sets beside the old, points the rules at them
 // in one transaction, and then deletes the old.
-func (m *Mirror) Sync(state mirror.State) error {
-	_ = m.watch.changes() // all of them are about to be undone
-	m.conn.AddTable(table)
-	m.conn.AddObj(dropCounter)
-	if err := m.conn.commit(); err != nil {
+func (b *Backend) Sync(state layer.State) error {
+	_ = b.monitor.changes() // all of them are about to be undone
+	b.conn.AddTable(table)
+	b.conn.AddObj(dropCounter)
+	if err := b.conn.commit(); err != nil {
 		return fmt.Errorf("create %s: %w", description, err)
 	}
-	old, err := m.conn.GetSets(table)
+	old, err := b.conn.GetSets(table)
 	if err != nil {
 		return fmt.Errorf("list sets: %w", err)
 	}
@@ -58,21 +58,21 @@ func (m *Mirror) Sync(state mirror.State) error {
 	for slices.ContainsFunc(old, inGeneration) {
 		generation++
 	}
-	if err := m.install(state, generation); err != nil {
-		return errors.Join(err, m.deleteSets(inGeneration))
+	if err := b.install(state, generation); err != nil {
+		return errors.Join(err, b.deleteSets(inGeneration))
 	}
-	return m.deleteSets(func(set *nftables.Set) bool { return !inGeneration(set) })
+	return b.deleteSets(func(set *nftables.Set) bool { return !inGeneration(set) })
 }
 
-func (m *Mirror) install(state mirror.State, generation int) error {
-	allowed := &list{conn: m.conn, watch: m.watch, name: "allowed", generation: generation, verdict: accept, addRule: m.conn.InsertRule}
-	bans := &list{conn: m.conn, watch: m.watch, name: "banned", generation: generation, verdict: drop, addRule: m.conn.AddRule}
+func (b *Backend) install(state layer.State, generation int) error {
+	allowed := &list{conn: b.conn, monitor: b.monitor, name: "allowed", generation: generation, verdict: accept, addRule: b.conn.InsertRule}
+	bans := &list{conn: b.conn, monitor: b.monitor, name: "banned", generation: generation, verdict: drop, addRule: b.conn.AddRule}
 	ports := newSet("ports", generation, nftables.TypeInetService)
 	var portElements []nftables.SetElement
-	for _, port := range state.Scope.NamedPorts() {
+	for _, port := range layer.NamedPorts(state.Scope) {
 		portElements = append(portElements, nftables.SetElement{Key: binaryutil.BigEndian.PutUint16(port)})
 	}
-	if err := m.conn.createSet(ports, portElements); err != nil {
+	if err := b.conn.createSet(ports, portElements); err != nil {
 		return err
 	}
 	if err := allowed.load(state.Allowed); err != nil {
@@ -81,32 +81,32 @@ func (m *Mirror) install(state mirror.State, generation int) error {
 	if err := bans.load(state.Bans); err != nil {
 		return err
 	}
-	if err := m.replaceRules(slices.Concat(allowed.rules(), bans.rules(), scopeRules(state.Scope, ports))); err != nil {
+	if err := b.replaceRules(slices.Concat(allowed.rules(), bans.rules(), scopeRules(state.Scope, ports))); err != nil {
 		return err
 	}
-	m.bans, m.allowed, m.allowedNow = bans, allowed, prefixesOf(state.Allowed)
+	b.bans, b.allowed, b.allowedNow = bans, allowed, prefixesOf(state.Allowed)
 	return nil
 }
 
 // replaceRules keeps the hooked chain if it can: a packet could slip between
 // an old hook and a new one.
-func (m *Mirror) replaceRules(rules []*nftables.Rule) error {
-	chains, err := m.conn.ListChainsOfTableFamily(table.Family)
+func (b *Backend) replaceRules(rules []*nftables.Rule) error {
+	chains, err := b.conn.ListChainsOfTableFamily(table.Family)
 	if err != nil {
 		return fmt.Errorf("list chains: %w", err)
 	}
-	m.conn.FlushTable(table)
+	b.conn.FlushTable(table)
 	for _, chain := range chains {
 		if chain.Table.Name == table.Name && !sameChain(chain, scopeChain) && !sameChain(chain, sourceChain) {
-			m.conn.DelChain(chain)
+			b.conn.DelChain(chain)
 		}
 	}
-	m.conn.AddChain(scopeChain)
-	m.conn.AddChain(sourceChain)
+	b.conn.AddChain(scopeChain)
+	b.conn.AddChain(sourceChain)
 	for _, r := range rules {
-		m.conn.AddRule(r)
+		b.conn.AddRule(r)
 	}
-	if err := m.conn.commit(); err != nil {
+	if err := b.conn.commit(); err != nil {
 		return fmt.Errorf("replace the rules: %w", err)
 	}
 	return nil
@@ -119,45 +119,45 @@ func sameChain(a, b *nftables.Chain) bool {
 	return a.Type == "" || *a.Hooknum == *b.Hooknum && *a.Priority == *b.Priority
 }
 
-func (m *Mirror) deleteSets(unwanted func(*nftables.Set) bool) error {
-	sets, err := m.conn.GetSets(table)
+func (b *Backend) deleteSets(unwanted func(*nftables.Set) bool) error {
+	sets, err := b.conn.GetSets(table)
 	if err != nil {
 		return fmt.Errorf("list sets: %w", err)
 	}
 	for _, set := range sets {
 		if unwanted(set) {
-			m.conn.DelSet(set)
+			b.conn.DelSet(set)
 		}
 	}
-	if err := m.conn.commit(); err != nil {
+	if err := b.conn.commit(); err != nil {
 		return fmt.Errorf("delete unused sets: %w", err)
 	}
 	return nil
 }
 
-// Put implements [mirror.Mirror].
-func (m *Mirror) Put(bans []mirror.Entry) error { return m.bans.put(bans) }
+// Put implements [layer.Backend].
+func (b *Backend) Put(bans []layer.Entry) error { return b.bans.put(bans) }
 
-// Add implements [mirror.Adder].
-func (m *Mirror) Add(bans []mirror.Entry) error { return m.bans.add(bans) }
+// Add implements [layer.Adder].
+func (b *Backend) Add(bans []layer.Entry) error { return b.bans.add(bans) }
 
-// Delete implements [mirror.Mirror].
-func (m *Mirror) Delete(prefixes []netip.Prefix) error { return m.bans.remove(prefixes) }
+// Delete implements [layer.Backend].
+func (b *Backend) Delete(prefixes []netip.Prefix) error { return b.bans.remove(prefixes) }
 
 // SetAllowed adds before it removes, so that nobody who stays allowed is dropped meanwhile.
-func (m *Mirror) SetAllowed(allowed []mirror.Entry) error {
+func (b *Backend) SetAllowed(allowed []layer.Entry) error {
 	wanted := prefixesOf(allowed)
 	var unwanted []netip.Prefix
-	for prefix := range m.allowedNow {
+	for prefix := range b.allowedNow {
 		if !wanted[prefix] {
 			unwanted = append(unwanted, prefix)
 		}
 	}
-	m.allowedNow = wanted
-	return errors.Join(m.allowed.put(allowed), m.allowed.remove(unwanted))
+	b.allowedNow = wanted
+	return errors.Join(b.allowed.put(allowed), b.allowed.remove(unwanted))
 }
 
-func prefixesOf(entries []mirror.Entry) map[netip.Prefix]bool {
+func prefixesOf(entries []layer.Entry) map[netip.Prefix]bool {
 	prefixes := make(map[netip.Prefix]bool, len(entries))
 	for _, e := range entries {
 		prefixes[e.Prefix] = true
@@ -166,27 +166,24 @@ func prefixesOf(entries []mirror.Entry) map[netip.Prefix]bool {
 }
 
 // Check reports, once, any change that another program made to the table.
-func (m *Mirror) Check() error { return m.watch.changes() }
+func (b *Backend) Check() error { return b.monitor.changes() }
 
-// Bans implements [mirror.Mirror].
-func (m *Mirror) Bans() ([]mirror.Entry, error) { return m.bans.read() }
-
-// Stats implements [mirror.Mirror].
-func (m *Mirror) Stats() (mirror.Stats, error) {
-	object, err := m.conn.GetObject(dropCounter)
+// Stats implements [layer.Backend].
+func (b *Backend) Stats() (layer.Stats, error) {
+	object, err := b.conn.GetObject(dropCounter)
 	if err != nil {
-		return mirror.Stats{}, fmt.Errorf("read the drop counter: %w", err)
+		return layer.Stats{}, fmt.Errorf("read the drop counter: %w", err)
 	}
 	counter, ok := object.(*nftables.CounterObj)
 	if !ok {
-		return mirror.Stats{}, fmt.Errorf("read the drop counter: got %T", object)
+		return layer.Stats{}, fmt.Errorf("read the drop counter: got %T", object)
 	}
-	return mirror.Stats{Detail: description + " (prerouting)", DroppedPackets: counter.Packets, DroppedBytes: counter.Bytes}, nil
+	return layer.Stats{Detail: description + " (prerouting)", DroppedPackets: counter.Packets, DroppedBytes: counter.Bytes}, nil
 }
 
-// Close implements [mirror.Mirror].
-func (m *Mirror) Close() error {
-	return errors.Join(m.watch.events.Close(), m.conn.Close())
+// Close implements [layer.Backend].
+func (b *Backend) Close() error {
+	return errors.Join(b.monitor.events.Close(), b.conn.Close())
 }
 
 // Cleanup deletes the table, if there is one.

@@ -9,7 +9,7 @@ import (
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
-	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/internal/layer"
 )
 
 const description = "table inet hv_edge"
@@ -43,7 +43,7 @@ var (
 	drop        = clause{&expr.Objref{Type: int(nftables.ObjTypeCounter), Name: dropCounter.Name}, &expr.Verdict{Kind: expr.VerdictDrop}}
 )
 
-func scopeRules(scope mirror.Scope, ports *nftables.Set) (rules []*nftables.Rule) {
+func scopeRules(scope layer.Scope, ports *nftables.Set) (rules []*nftables.Rule) {
 	add := func(clauses ...clause) { rules = append(rules, rule(scopeChain, clauses...)) }
 	onPort := checkSource
 	if scope.WholeHost {
@@ -57,8 +57,8 @@ func scopeRules(scope mirror.Scope, ports *nftables.Set) (rules []*nftables.Rule
 	}
 
 	add(family(unix.NFPROTO_IPV4), protocol(unix.IPPROTO_ICMP),
-		transportBytes(0, 1), equals(mirror.ICMPUnreachable), transportBytes(1, 1), equals(mirror.ICMPFragmentationNeeded), accept)
-	for _, kind := range mirror.VitalICMPv6() {
+		transportBytes(0, 1), equals(layer.ICMPUnreachable), transportBytes(1, 1), equals(layer.ICMPFragmentationNeeded), accept)
+	for _, kind := range layer.EssentialICMPv6() {
 		add(family(unix.NFPROTO_IPV6), protocol(unix.IPPROTO_ICMPV6), transportBytes(0, 1), equals(kind), accept)
 	}
 	if len(scope.KeepOpen) > 0 {

@@ -19,8 +19,8 @@ const dumpAttempts = 10
 type iface struct {
 	index int
 	name  string
-	// unfit says why the program must stay off it, if so.
-	unfit string
+	// unsuitable says why the program must stay off it, if so.
+	unsuitable string
 	// program is the ID of the XDP program on it, anyone's; mode is empty if there is none.
 	program uint32
 	mode    string
@@ -77,9 +77,9 @@ func ifaceOf(attrs *netlink.LinkAttrs) iface {
 	i := iface{index: attrs.Index, name: attrs.Name}
 	switch {
 	case attrs.Flags&net.FlagLoopback != 0:
-		i.unfit = "loopback"
+		i.unsuitable = "loopback"
 	case attrs.EncapType != "ether":
-		i.unfit = "no Ethernet header"
+		i.unsuitable = "no Ethernet header"
 	}
 	if xdp := attrs.Xdp; xdp != nil && xdp.Attached {
 		i.program, i.mode = xdp.ProgId, "native"

@@ -13,7 +13,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/internal/layer"
 	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
@@ -25,9 +25,9 @@ var (
 
 	everywhere = []netip.Addr{netip.IPv6Unspecified()}
 	// state bans host 2 on every cable, in both families.
-	state = mirror.State{
-		Scope: mirror.Scope{Ports: []uint16{guardedPort}},
-		Bans: []mirror.Entry{
+	state = layer.State{
+		Scope: layer.Scope{Ports: []uint16{guardedPort}},
+		Bans: []layer.Entry{
 			{Prefix: prefix("10.0.0.2/32")}, {Prefix: prefix("10.0.1.2/32")},
 			{Prefix: prefix("fd00:0:0:2::/64")}, {Prefix: prefix("fd00:1:0:2::/64")},
 		},
@@ -114,7 +114,7 @@ func (l *lab) add(device netlink.Link, address string) {
 	must(l.t, l.server.AddAddrs(device.Attrs().Name, prefix(address)))
 }
 
-func (l *lab) tryOpen(opts Options) (m *Mirror, err error) {
+func (l *lab) tryOpen(opts Options) (m *Backend, err error) {
 	err = l.server.Do(func() error {
 		m, err = Open(opts)
 		return err
@@ -125,14 +125,14 @@ func (l *lab) tryOpen(opts Options) (m *Mirror, err error) {
 	return m, err
 }
 
-func (l *lab) open(opts Options) *Mirror {
+func (l *lab) open(opts Options) *Backend {
 	l.t.Helper()
 	m, err := l.tryOpen(opts)
 	must(l.t, err)
 	return m
 }
 
-func (l *lab) start(guarded []netip.Addr) *Mirror {
+func (l *lab) start(guarded []netip.Addr) *Backend {
 	l.t.Helper()
 	m := l.open(Options{PinDir: l.pinDir, Addrs: guarded, Capacity: 100})
 	l.do(func() error { return errors.Join(m.Sync(state), m.Check()) })
@@ -140,13 +140,13 @@ func (l *lab) start(guarded []netip.Addr) *Mirror {
 }
 
 // repair expects Check to name some damage, and Sync to mend it.
-func (l *lab) repair(m *Mirror, damage string) {
+func (l *lab) repair(m *Backend, damage string) {
 	l.t.Helper()
 	expectError(l.t, m.Check(), damage)
 	l.do(func() error { return errors.Join(m.Sync(state), m.Check()) })
 }
 
-func (l *lab) expectDetail(m *Mirror, parts ...string) {
+func (l *lab) expectDetail(m *Backend, parts ...string) {
 	l.t.Helper()
 	stats, err := m.Stats()
 	must(l.t, err)

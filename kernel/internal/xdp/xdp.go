@@ -1,4 +1,4 @@
-// Package xdp mirrors the ban table into the XDP program, on every interface
+// Package xdp writes the ban table to the XDP program, on every interface
 // that carries a guarded address.
 //
 // Each Open loads a new program with new maps. The links of an earlier run keep
@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/bpf"
-	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/internal/layer"
 )
 
 var errNotSynced = errors.New("XDP has not been given the ban table yet")
@@ -22,7 +22,7 @@ var errNotSynced = errors.New("XDP has not been given the ban table yet")
 // Options configure [Open].
 type Options struct {
 	// PinDir is a folder of a BPF file system, and is made if missing. Anywhere
-	// else, the mirror runs unpinned and stops dropping when it is closed.
+	// else, the program runs unpinned and stops dropping when it is closed.
 	PinDir string
 	// Addrs are the guarded addresses. An unspecified address stands for every
 	// interface with an address that is not loopback.
@@ -37,85 +37,81 @@ type Options struct {
 	Observe bool
 }
 
-// Mirror is the XDP layer. Once open, it needs no capability but CAP_NET_ADMIN.
-type Mirror struct {
-	filter *bpf.Filter
-	hooks  *hooks
-	pins   pinFolder
-	synced bool
+// Backend is the XDP layer. Once open, it needs no capability but CAP_NET_ADMIN.
+type Backend struct {
+	// Filter's Budgets may be used during any other call.
+	Filter      *bpf.Filter
+	attachments *attachments
+	pins        pinFolder
+	synced      bool
 }
-
-var _ mirror.Mirror = (*Mirror)(nil)
 
 // Open loads the program and attaches it in the caller's network namespace.
 // That no interface takes it is no error: Stats says so. Call Sync next.
-func Open(opts Options) (*Mirror, error) {
+func Open(opts Options) (*Backend, error) {
 	namespace, err := namespaceCookie()
 	if err != nil {
 		return nil, err
 	}
-	m := &Mirror{pins: makePinFolder(opts.PinDir, namespace)}
-	m.filter, err = bpf.Load(bpf.Options{
-		Capacity: opts.Capacity, Overflow: opts.Overflow, Hosts4: opts.Hosts4, Hosts6: opts.Hosts6, Sizes: opts.Sizes, PinDir: m.pins.path,
+	b := &Backend{pins: makePinFolder(opts.PinDir, namespace)}
+	b.Filter, err = bpf.Load(bpf.Options{
+		Capacity: opts.Capacity, Overflow: opts.Overflow, Hosts4: opts.Hosts4, Hosts6: opts.Hosts6, Sizes: opts.Sizes, PinDir: b.pins.path,
 	})
 	if err != nil {
-		m.pins.removeIfEmpty()
+		b.pins.removeIfEmpty()
 		return nil, err
 	}
-	if err = errors.Join(m.Budgets().SetRates(opts.Rates), m.Budgets().SetObserve(opts.Observe)); err == nil {
-		m.hooks, err = openHooks(m.filter.Program(), opts.Addrs, m.pins, namespace)
+	if err = errors.Join(b.Filter.Budgets().SetRates(opts.Rates), b.Filter.Budgets().SetObserve(opts.Observe)); err == nil {
+		b.attachments, err = openAttachments(b.Filter.Program(), opts.Addrs, b.pins, namespace)
 	}
 	if err != nil {
-		m.pins.removeIfEmpty()
-		return nil, errors.Join(err, m.filter.Close())
+		b.pins.removeIfEmpty()
+		return nil, errors.Join(err, b.Filter.Close())
 	}
-	return m, nil
+	return b, nil
 }
 
-// Budgets returns the packet budgets, which may be used during any other call.
-func (m *Mirror) Budgets() *bpf.Budgets { return m.filter.Budgets() }
-
 // Sync writes the state, and then puts the program on the right interfaces.
-func (m *Mirror) Sync(state mirror.State) error {
-	if err := m.filter.SetAllowed(pairs(state.Allowed)); err != nil {
-		return translate(err)
+func (b *Backend) Sync(state layer.State) error {
+	if err := b.Filter.SetAllowed(pairs(state.Allowed)); err != nil {
+		return err
 	}
-	if err := errors.Join(m.Budgets().SetPorts(state.Scope.Ports), m.Budgets().Repair()); err != nil {
+	if err := errors.Join(b.Filter.Budgets().SetPorts(state.Scope.Ports), b.Filter.Budgets().Repair()); err != nil {
 		return err
 	}
 	if state.Scope.WholeHost {
-		m.filter.CoverHost(state.Scope.KeepOpen)
+		b.Filter.CoverHost(state.Scope.KeepOpen)
 	} else {
-		m.filter.CoverPorts(state.Scope.Ports)
+		b.Filter.CoverPorts(state.Scope.Ports)
 	}
 	// A full table still goes into force: the earlier one can take no new ban.
-	err := translate(m.filter.Replace(pairs(state.Bans)))
-	if err != nil && !errors.Is(err, mirror.ErrFull) {
+	err := b.Filter.Replace(pairs(state.Bans))
+	if err != nil && !errors.Is(err, layer.ErrFull) {
 		return err
 	}
-	m.synced = true
-	// Trouble with the hooks comes first, lest it be taken for a mere full table.
-	if err := errors.Join(m.filter.Pin(), m.hooks.reconcile()); err != nil {
+	b.synced = true
+	// A failure to attach is reported first, so that it is not mistaken for a full table.
+	if err := errors.Join(b.Filter.Pin(), b.attachments.reconcile()); err != nil {
 		return err
 	}
 	return err
 }
 
 // Put adds bans, or gives existing ones a new expiry.
-func (m *Mirror) Put(bans []mirror.Entry) error {
-	if !m.synced {
+func (b *Backend) Put(bans []layer.Entry) error {
+	if !b.synced {
 		return errNotSynced
 	}
-	return translate(m.filter.Put(pairs(bans)))
+	return b.Filter.Put(pairs(bans))
 }
 
 // Delete removes bans.
-func (m *Mirror) Delete(prefixes []netip.Prefix) error {
-	if !m.synced {
+func (b *Backend) Delete(prefixes []netip.Prefix) error {
+	if !b.synced {
 		return errNotSynced
 	}
 	for _, p := range prefixes {
-		if err := m.filter.Delete(p); err != nil {
+		if err := b.Filter.Delete(p); err != nil {
 			return err
 		}
 	}
@@ -123,60 +119,48 @@ func (m *Mirror) Delete(prefixes []netip.Prefix) error {
 }
 
 // SetAllowed replaces the allow list.
-func (m *Mirror) SetAllowed(allowed []mirror.Entry) error {
-	if !m.synced {
+func (b *Backend) SetAllowed(allowed []layer.Entry) error {
+	if !b.synced {
 		return errNotSynced
 	}
-	return translate(m.filter.SetAllowed(pairs(allowed)))
+	return b.Filter.SetAllowed(pairs(allowed))
 }
 
 // Check frees the room of expired bans, and retries failed attachments. It reports
 // maps that were changed from outside, lost pins, and interfaces that should gain or lose the program.
-func (m *Mirror) Check() error {
-	if !m.synced {
+func (b *Backend) Check() error {
+	if !b.synced {
 		return errNotSynced
 	}
-	return errors.Join(m.filter.Check(), m.Budgets().Check(), m.hooks.check())
-}
-
-// Bans reads the running bans back from the kernel.
-func (m *Mirror) Bans() ([]mirror.Entry, error) {
-	if !m.synced {
-		return nil, errNotSynced
-	}
-	var bans []mirror.Entry
-	err := m.filter.Bans(func(p netip.Prefix, expires time.Time) {
-		bans = append(bans, mirror.Entry{Prefix: p, Expires: expires})
-	})
-	return bans, err
+	return errors.Join(b.Filter.Check(), b.Filter.Budgets().Check(), b.attachments.check())
 }
 
 // Stats counts whole frames. The counts outlast a restart when they are pinned.
-func (m *Mirror) Stats() (mirror.Stats, error) {
-	counters, err := m.filter.Counters()
+func (b *Backend) Stats() (layer.Stats, error) {
+	counters, err := b.Filter.Counters()
 	if err != nil {
-		return mirror.Stats{}, err
+		return layer.Stats{}, err
 	}
-	detail, unhooked := m.hooks.describe(), !m.hooks.isAnywhere()
-	if unhooked {
+	detail, detached := b.attachments.describe(), !b.attachments.isAttachedAnywhere()
+	if detached {
 		detail = "waiting for an interface: " + detail
-	} else if m.pins.whyNot != nil {
-		detail += fmt.Sprintf("; not pinned, so it stops with the daemon: %v", m.pins.whyNot)
+	} else if b.pins.whyNot != nil {
+		detail += fmt.Sprintf("; not pinned, so it stops with the daemon: %v", b.pins.whyNot)
 	}
-	return mirror.Stats{
-		Detail: detail, Unhooked: unhooked, Refused: unhooked && len(m.hooks.refusals) > 0,
+	return layer.Stats{
+		Detail: detail, Detached: detached, AttachFailed: detached && len(b.attachments.failures) > 0,
 		DroppedPackets: counters.Dropped, DroppedBytes: counters.DroppedBytes,
 		DroppedDatagrams: counters.DroppedDatagrams, DroppedSYNs: counters.DroppedSYNs, WouldDrop: counters.WouldDrop,
 	}, nil
 }
 
 // Close releases the descriptors. A pinned program keeps dropping.
-func (m *Mirror) Close() error {
-	m.synced = false
-	return errors.Join(m.hooks.close(), m.filter.Close())
+func (b *Backend) Close() error {
+	b.synced = false
+	return errors.Join(b.attachments.close(), b.Filter.Close())
 }
 
-func pairs(entries []mirror.Entry) iter.Seq2[netip.Prefix, time.Time] {
+func pairs(entries []layer.Entry) iter.Seq2[netip.Prefix, time.Time] {
 	return func(yield func(netip.Prefix, time.Time) bool) {
 		for _, entry := range entries {
 			if !yield(entry.Prefix, entry.Expires) {
@@ -184,16 +168,4 @@ func pairs(entries []mirror.Entry) iter.Seq2[netip.Prefix, time.Time] {
 			}
 		}
 	}
-}
-
-// fullError gives the filter's message the identity that callers look for.
-type fullError struct{ error }
-
-func (fullError) Unwrap() error { return mirror.ErrFull }
-
-func translate(err error) error {
-	if errors.Is(err, bpf.ErrFull) {
-		return fullError{err}
-	}
-	return err
 }

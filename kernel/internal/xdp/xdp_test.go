@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/internal/layer"
 )
 
 func (l *lab) cleanup() (removed []string) {
@@ -25,7 +25,7 @@ func (l *lab) cleanup() (removed []string) {
 	return removed
 }
 
-func TestPinsOutliveTheMirrorUntilCleanup(t *testing.T) {
+func TestPinsOutliveTheBackendUntilCleanup(t *testing.T) {
 	l, neighbour := newLab(t), newLab(t)
 	neighbour.pinDir = l.pinDir
 	must(t, errors.Join(l.start(everywhere).Close(), neighbour.start(everywhere).Close()))
@@ -116,8 +116,7 @@ func TestRestartLeavesInterfacesNoLongerGuarded(t *testing.T) {
 func TestWritesWaitForSync(t *testing.T) {
 	l := newLab(t)
 	m := l.open(Options{PinDir: l.pinDir, Addrs: everywhere})
-	_, err := m.Bans()
-	for _, err := range []error{err, m.Put(state.Bans), m.Delete(nil), m.SetAllowed(nil), m.Check()} {
+	for _, err := range []error{m.Put(state.Bans), m.Delete(nil), m.SetAllowed(nil), m.Check()} {
 		if !errors.Is(err, errNotSynced) {
 			t.Errorf("before Sync: %v", err)
 		}
@@ -128,7 +127,7 @@ func TestFullTableStillGoesIntoForce(t *testing.T) {
 	l := newLab(t)
 	m := l.open(Options{PinDir: l.pinDir, Addrs: everywhere, Capacity: 3})
 	for _, err := range []error{m.Sync(state), m.Put(state.Bans)} {
-		if !errors.Is(err, mirror.ErrFull) {
+		if !errors.Is(err, layer.ErrFull) {
 			t.Errorf("four bans in three places: %v", err)
 		}
 	}
@@ -151,19 +150,20 @@ func TestRunsUnpinnedWithoutBPFFS(t *testing.T) {
 func TestNetAdminIsEnoughAfterStartUp(t *testing.T) {
 	l := newLab(t)
 	for range 2 { // a first start, then a restart
-		var m *Mirror
+		var m *Backend
 		must(t, l.holding([]int{unix.CAP_NET_ADMIN, unix.CAP_BPF, unix.CAP_PERFMON}, func() (err error) {
 			if m, err = Open(Options{PinDir: l.pinDir, Addrs: everywhere}); err != nil {
 				return err
 			}
-			return m.Sync(mirror.State{})
+			return m.Sync(layer.State{})
 		}))
 		l.plug(1)
-		wide := []mirror.Entry{{Prefix: prefix("172.16.0.0/12")}}
+		wide := []layer.Entry{{Prefix: prefix("172.16.0.0/12")}}
 		must(t, l.holding([]int{unix.CAP_NET_ADMIN}, func() error {
 			expectError(t, m.Check(), "eth1")
 			must(t, errors.Join(m.Sync(state), m.Put(wide), m.SetAllowed(wide), m.Check()))
-			if bans, err := m.Bans(); err != nil || len(bans) != len(state.Bans)+1 {
+			bans := 0
+			if err := m.Filter.Bans(func(netip.Prefix, time.Time) { bans++ }); err != nil || bans != len(state.Bans)+1 {
 				t.Errorf("bans = %v, %v", bans, err)
 			}
 			l.expectDetail(m, "eth0 (native), eth1 (native)")

@@ -9,36 +9,36 @@ import (
 	"slices"
 )
 
-// Row is one subject of measurement. It prepares its entrants and holds one or more contests.
+// Row is one subject of measurement. It prepares its subjects and runs one or more comparisons.
 type Row struct {
 	Name string
-	Run  func(context.Context, *Meet) error
+	Run  func(context.Context, *Suite) error
 }
 
-// Meet is one run of the benchmarks.
-type Meet struct {
+// Suite is one run of the benchmarks.
+type Suite struct {
 	// Binary is the hv-edge under test. The working directory is its checkout.
 	Binary string
 	// Peers is the directory in which scripts/bench built the peers that Debian lacks.
 	Peers string
-	// Rounds is how often each entrant runs, unless a contest says otherwise.
+	// Rounds is how often each subject runs, unless a comparison says otherwise.
 	Rounds int
 	Out    io.Writer
 
 	results []Result
 }
 
-// Contest compares the first entrant, which is ours, with each of the others.
-type Contest struct {
+// Comparison compares the first subject, which is ours, with each of the others.
+type Comparison struct {
 	Title    string
 	Measures []Measure
-	Entrants []Entrant
-	// Rounds replaces the meet's number, for runs that are very short or very long.
+	Subjects []Subject
+	// Rounds replaces the suite's number, for runs that are very short or very long.
 	Rounds int
 }
 
-// Entrant is one program, or one way to run it.
-type Entrant struct {
+// Subject is one program, or one way to run it.
+type Subject struct {
 	Name string
 	// Run does the work once, checks that it was really done, and returns a value for each measure.
 	Run func(context.Context) ([]float64, error)
@@ -58,8 +58,8 @@ type Measure struct {
 	Headline string
 }
 
-// Hold runs a contest and prints its results. Each round starts with another entrant.
-func (m *Meet) Hold(ctx context.Context, c Contest) error {
+// Compare runs a comparison and prints its results. Each round starts with another subject.
+func (m *Suite) Compare(ctx context.Context, c Comparison) error {
 	rounds := m.Rounds
 	if c.Rounds > 0 {
 		rounds = c.Rounds
@@ -67,16 +67,16 @@ func (m *Meet) Hold(ctx context.Context, c Contest) error {
 	results := make([]Result, len(c.Measures))
 	for i, measure := range c.Measures {
 		results[i].Measure = measure
-		for _, entrant := range c.Entrants {
-			results[i].Scores = append(results[i].Scores, Score{Name: entrant.Name})
+		for _, subject := range c.Subjects {
+			results[i].Scores = append(results[i].Scores, Score{Name: subject.Name})
 		}
 	}
 	for round := range rounds {
-		for turn := range c.Entrants {
-			at := (round + turn) % len(c.Entrants)
-			values, err := run(ctx, c.Entrants[at], len(results))
+		for turn := range c.Subjects {
+			at := (round + turn) % len(c.Subjects)
+			values, err := run(ctx, c.Subjects[at], len(results))
 			if err != nil {
-				return fmt.Errorf("%s: %s: %w", c.Title, c.Entrants[at].Name, err)
+				return fmt.Errorf("%s: %s: %w", c.Title, c.Subjects[at].Name, err)
 			}
 			for i, value := range values {
 				results[i].Scores[at].Rounds = append(results[i].Scores[at].Rounds, value)
@@ -87,7 +87,7 @@ func (m *Meet) Hold(ctx context.Context, c Contest) error {
 	return report(m.Out, c.Title, rounds, results)
 }
 
-func run(ctx context.Context, e Entrant, measures int) ([]float64, error) {
+func run(ctx context.Context, e Subject, measures int) ([]float64, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -98,7 +98,7 @@ func run(ctx context.Context, e Entrant, measures int) ([]float64, error) {
 	if len(values) != measures {
 		return nil, fmt.Errorf("gave %d figures for %d measures", len(values), measures)
 	}
-	if slices.ContainsFunc(values, unreal) {
+	if slices.ContainsFunc(values, notFinite) {
 		return nil, fmt.Errorf("measured %v", values)
 	}
 	return values, nil

@@ -9,8 +9,8 @@ import (
 )
 
 // scripted yields one figure in each round, and notes its turns.
-func scripted(name string, turns *[]string, figures ...float64) Entrant {
-	return Entrant{Name: name, Run: func(context.Context) ([]float64, error) {
+func scripted(name string, turns *[]string, figures ...float64) Subject {
+	return Subject{Name: name, Run: func(context.Context) ([]float64, error) {
 		next := figures[:1]
 		*turns, figures = append(*turns, name), figures[1:]
 		return next, nil
@@ -20,10 +20,10 @@ func scripted(name string, turns *[]string, figures ...float64) Entrant {
 func TestLeadsAreTakenWithinEachRound(t *testing.T) {
 	var out strings.Builder
 	var turns []string
-	meet := &Meet{Rounds: 3, Out: &out}
-	err := meet.Hold(t.Context(), Contest{
+	suite := &Suite{Rounds: 3, Out: &out}
+	err := suite.Compare(t.Context(), Comparison{
 		Measures: []Measure{{Unit: "ns", Targets: map[string]float64{"b": 2, "c": 2}, Ceiling: 15, Headline: "<drop>"}},
-		Entrants: []Entrant{scripted("a", &turns, 10, 20, 40), scripted("b", &turns, 30, 20, 120), scripted("c", &turns, 5, 10, 20)},
+		Subjects: []Subject{scripted("a", &turns, 10, 20, 40), scripted("b", &turns, 30, 20, 120), scripted("c", &turns, 5, 10, 20)},
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -37,7 +37,7 @@ func TestLeadsAreTakenWithinEachRound(t *testing.T) {
 		}
 	}
 
-	picture, err := meet.Chart()
+	picture, err := suite.Chart()
 	var chart struct {
 		Labels []string `xml:"g>text"`
 	}
@@ -51,8 +51,8 @@ func TestLeadsAreTakenWithinEachRound(t *testing.T) {
 
 func TestARunThatMeasuredNothingFails(t *testing.T) {
 	var turns []string
-	meet := &Meet{Rounds: 1, Out: new(strings.Builder)}
-	if meet.Hold(t.Context(), Contest{Measures: []Measure{{}}, Entrants: []Entrant{scripted("a", &turns, math.Inf(1))}}) == nil {
+	suite := &Suite{Rounds: 1, Out: new(strings.Builder)}
+	if suite.Compare(t.Context(), Comparison{Measures: []Measure{{}}, Subjects: []Subject{scripted("a", &turns, math.Inf(1))}}) == nil {
 		t.Error("an infinite figure was accepted")
 	}
 }

@@ -2,12 +2,15 @@ package bench
 
 import (
 	"errors"
+	"os"
 	"runtime"
+	"sync"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
-// Side is the core that a server, or the load upon it, has to itself.
+// Side is the core that a server, or its load, has to itself.
 type Side int
 
 // The first and the last of the cores that we may use.
@@ -16,13 +19,11 @@ const (
 	LoadSide
 )
 
-// Confine calls start, and keeps the processes that it starts on this side's core.
-func (s Side) Confine(start func() error) error {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	var allowed, one unix.CPUSet
+// sideCores is read once, before any thread has been confined.
+var sideCores = sync.OnceValues(func() (sides [2]unix.CPUSet, err error) {
+	var allowed unix.CPUSet
 	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
-		return err
+		return sides, err
 	}
 	var cores []int
 	for core := 0; len(cores) < allowed.Count(); core++ {
@@ -31,11 +32,44 @@ func (s Side) Confine(start func() error) error {
 		}
 	}
 	if len(cores) < 2 {
-		return errors.New("a server and its load need a core each")
+		return sides, errors.New("a server and its load need a core each")
 	}
-	one.Set(cores[int(s)*(len(cores)-1)])
-	if err := unix.SchedSetaffinity(0, &one); err != nil {
+	sides[ServerSide].Set(cores[0])
+	sides[LoadSide].Set(cores[len(cores)-1])
+	return sides, nil
+})
+
+// Confine runs do on this side's core. The processes that it starts stay there.
+func (s Side) Confine(do func() error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	return s.confine(do, func(to *unix.CPUSet) error { return unix.SchedSetaffinity(0, to) })
+}
+
+// ConfineProcess is Confine for every thread of this process.
+func (s Side) ConfineProcess(do func() error) error {
+	// Go would otherwise follow the narrower set, and leave no processor for a thread on the other side.
+	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
+	defer runtime.SetDefaultGOMAXPROCS()
+	return s.confine(do, func(to *unix.CPUSet) error {
+		threads, err := procfs.AllThreads(os.Getpid())
+		for _, thread := range threads {
+			if failure := unix.SchedSetaffinity(thread.PID, to); !errors.Is(failure, unix.ESRCH) {
+				err = errors.Join(err, failure)
+			}
+		}
+		return err
+	})
+}
+
+func (s Side) confine(do func() error, move func(*unix.CPUSet) error) error {
+	var before unix.CPUSet
+	sides, err := sideCores()
+	if err := errors.Join(err, unix.SchedGetaffinity(0, &before)); err != nil {
 		return err
 	}
-	return errors.Join(start(), unix.SchedSetaffinity(0, &allowed))
+	if err = move(&sides[s]); err == nil {
+		err = do()
+	}
+	return errors.Join(err, move(&before))
 }

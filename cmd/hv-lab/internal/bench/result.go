@@ -9,13 +9,13 @@ import (
 	"text/tabwriter"
 )
 
-// Result is one measure of one contest. The first score is ours.
+// Result is one measure of one comparison. The first score is ours.
 type Result struct {
 	Measure
 	Scores []Score
 }
 
-// Score is an entrant's figure in each round.
+// Score is a subject's figure in each round.
 type Score struct {
 	Name   string
 	Rounds []float64
@@ -34,7 +34,7 @@ func (r Result) lead(peer Score) []float64 {
 	return leads
 }
 
-func unreal(value float64) bool { return math.IsNaN(value) || math.IsInf(value, 0) }
+func notFinite(value float64) bool { return math.IsNaN(value) || math.IsInf(value, 0) }
 
 // Median returns the middle of values, which must not be empty.
 func Median(values []float64) float64 {
@@ -73,7 +73,7 @@ func report(out io.Writer, title string, rounds int, results []Result) error {
 				target = verdict(Median(score.Rounds) >= r.Floor, "at least "+figure(r.Floor))
 			}
 			// A figure of zero, such as no allocations, has no ratio.
-			if leads := r.lead(score); i > 0 && !slices.ContainsFunc(leads, unreal) {
+			if leads := r.lead(score); i > 0 && !slices.ContainsFunc(leads, notFinite) {
 				lead, leadSpread = figure(Median(leads))+"x", spread(leads)
 				if aim, set := r.Targets[score.Name]; set {
 					target = verdict(Median(leads) >= aim, figure(aim)+"x")

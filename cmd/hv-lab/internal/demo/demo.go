@@ -1,4 +1,4 @@
-// Package demo plays one story: an honest client is served throughout, while
+// Package demo runs one scenario: an honest client is served throughout, while
 // three kinds of abuser are each banned and dropped in the kernel.
 package demo
 
@@ -16,17 +16,17 @@ import (
 )
 
 const (
-	longestStory = 2 * time.Minute
-	pingEvery    = 100 * time.Millisecond
+	timeLimit = 2 * time.Minute
+	pingEvery = 100 * time.Millisecond
 	// A loris with several connections is banned at their first timeout.
 	lorisConnections = 4
 )
 
-// Cast gives each part an address.
-type Cast struct{ Honest, Garbage, Loris, Flood netip.Addr }
+// Clients gives each client an address.
+type Clients struct{ Honest, Garbage, Loris, Flood netip.Addr }
 
-// MixedCast uses both families, and puts the honest client next door to an abuser.
-var MixedCast = Cast{
+// MixedClients uses both families, and puts the honest client in an abuser's subnet.
+var MixedClients = Clients{
 	Honest:  netip.MustParseAddr("198.51.100.10"),
 	Garbage: netip.MustParseAddr("198.51.100.66"),
 	Loris:   netip.MustParseAddr("2001:db8:bad::1"),
@@ -40,18 +40,18 @@ type Outcome struct {
 	Status control.Status
 }
 
-type story struct {
+type scenario struct {
 	lab       *lab.Lab
 	appliance *lab.Appliance
 	out       io.Writer
 }
 
-// Play runs the story with default limits, and narrates it to out. It fails if
+// Run runs the scenario with default limits, and describes it to out. It fails if
 // a ping does, or if an abuser is not banned and dropped.
-func Play(ctx context.Context, l *lab.Lab, cast Cast, out io.Writer) (outcome Outcome, err error) {
-	ctx, cancel := context.WithTimeout(ctx, longestStory)
+func Run(ctx context.Context, l *lab.Lab, clients Clients, out io.Writer) (outcome Outcome, err error) {
+	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
-	s := story{lab: l, out: out}
+	s := scenario{lab: l, out: out}
 	if s.appliance, err = l.Install(""); err != nil {
 		return outcome, err
 	}
@@ -60,22 +60,22 @@ func Play(ctx context.Context, l *lab.Lab, cast Cast, out io.Writer) (outcome Ou
 	if err := s.appliance.Start("--listen", listen); err != nil {
 		return outcome, err
 	}
-	honest, err := l.Visitor(cast.Honest)
+	honest, err := l.Visitor(clients.Honest)
 	if err != nil {
 		return outcome, err
 	}
-	fmt.Fprintf(out, "%-17v pings ten times a second, from now to the end\n", cast.Honest)
+	fmt.Fprintf(out, "%-17v pings ten times a second, from now to the end\n", clients.Honest)
 	stopPinging := keepPinging(ctx, honest)
 	err = errors.Join(
-		s.attack(ctx, cast.Garbage, "sends garbage", 1, (*lab.Visitor).SendGarbage),
-		s.attack(ctx, cast.Loris, "drips headers (slow loris)", lorisConnections, (*lab.Visitor).SlowLoris),
-		s.attack(ctx, cast.Flood, "floods connections", 1, (*lab.Visitor).Flood),
+		s.attack(ctx, clients.Garbage, "sends garbage", 1, (*lab.Visitor).SendGarbage),
+		s.attack(ctx, clients.Loris, "drips headers (slow loris)", lorisConnections, (*lab.Visitor).SlowLoris),
+		s.attack(ctx, clients.Flood, "floods connections", 1, (*lab.Visitor).Flood),
 	)
 	var pingErr error
 	if outcome.Pings, pingErr = stopPinging(); err != nil || pingErr != nil {
 		return outcome, errors.Join(err, pingErr)
 	}
-	fmt.Fprintf(out, "%-17v got an answer to all of its %d pings\n", cast.Honest, outcome.Pings)
+	fmt.Fprintf(out, "%-17v got an answer to all of its %d pings\n", clients.Honest, outcome.Pings)
 
 	if outcome.Bans, err = lab.Query[[]control.Ban](s.appliance, "bans"); err != nil {
 		return outcome, err
@@ -85,7 +85,7 @@ func Play(ctx context.Context, l *lab.Lab, cast Cast, out io.Writer) (outcome Ou
 	}
 	return outcome, errors.Join(
 		s.appliance.Show(out, "bans"),
-		s.appliance.Show(out, "why", cast.Garbage.String()),
+		s.appliance.Show(out, "why", clients.Garbage.String()),
 		s.appliance.Show(out, "status"),
 		s.appliance.Stop(),
 		s.appliance.Show(out, "cleanup"),
@@ -117,7 +117,7 @@ func keepPinging(ctx context.Context, v *lab.Visitor) (stop func() (pings int, e
 	}
 }
 
-func (s *story) attack(ctx context.Context, addr netip.Addr, what string, copies int, abuse func(*lab.Visitor, context.Context)) error {
+func (s *scenario) attack(ctx context.Context, addr netip.Addr, what string, copies int, abuse func(*lab.Visitor, context.Context)) error {
 	v, err := s.lab.Visitor(addr)
 	if err != nil {
 		return err

@@ -118,7 +118,7 @@ func (a *Appliance) signal(s syscall.Signal) error {
 	return errors.Join(daemon.Process.Signal(s), daemon.Wait())
 }
 
-// Run runs an hv-edge command on the host, and returns its output. An error includes its complaints.
+// Run runs an hv-edge command on the host, and returns its output. An error includes its standard error.
 func (a *Appliance) Run(args ...string) (string, error) {
 	var stdout, stderr bytes.Buffer
 	cmd := a.command(args...)

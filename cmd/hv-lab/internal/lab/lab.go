@@ -16,7 +16,7 @@ import (
 	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
-// The two ends of the host's only cable.
+// The two ends of the host's only link.
 var (
 	Host4    = netip.MustParseAddr("192.0.2.1")
 	Host6    = netip.MustParseAddr("2001:db8::1")
@@ -29,7 +29,7 @@ const Port = 443
 
 const link = "eth0"
 
-// Lab is one host and the world outside it.
+// Lab is one host and the network outside it, which is called World.
 type Lab struct {
 	Host, World *nettest.Namespace
 	// Dir is scratch space, in memory, that ends with the lab.
@@ -59,7 +59,7 @@ func New(binary string) (_ *Lab, err error) {
 	return l, l.Plug()
 }
 
-// Plug lays the host's cable, as New does. After Unplug, visitors must be made again.
+// Plug creates the host's link, as New does. After Unplug, visitors must be made again.
 func (l *Lab) Plug() error {
 	end := func(ns *nettest.Namespace, v4, v6 netip.Addr) nettest.End {
 		return nettest.End{Namespace: ns, Name: link, Addrs: []netip.Prefix{netip.PrefixFrom(v4, 24), netip.PrefixFrom(v6, 64)}}
@@ -75,7 +75,7 @@ func (l *Lab) Plug() error {
 	return nil
 }
 
-// Unplug deletes the cable, with the interfaces at its ends.
+// Unplug deletes the link, with the interfaces at its ends.
 func (l *Lab) Unplug() error {
 	return l.Host.Do(func() error { return netlink.LinkDel(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: link}}) })
 }

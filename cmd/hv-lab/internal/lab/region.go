@@ -18,7 +18,7 @@ type Region struct {
 	gateway4, gateway6 netip.Addr
 }
 
-// Region lays another cable to the host. Each needs a number of its own.
+// Region adds another link to the host. Each needs a number of its own.
 func (l *Lab) Region(number uint8, impairment nettest.Impairment) (*Region, error) {
 	ns, err := nettest.New()
 	if err != nil {

@@ -16,11 +16,11 @@ import (
 
 const (
 	// Shorter than the kernel's first retransmission, and far longer than a veth round trip.
-	silence = 700 * time.Millisecond
+	dropTimeout = 700 * time.Millisecond
 	// A client that expects an answer allows for a busy machine.
-	patience = 10 * time.Second
+	answerTimeout = 10 * time.Second
 	// Each kind of abuse stops by itself after this many connections.
-	mostConnections = 2000
+	maxConnections = 2000
 )
 
 // Visitor is one address in the world outside.
@@ -46,7 +46,7 @@ func (l *Lab) Visitor(addr netip.Addr) (*Visitor, error) {
 
 // Connect opens a TCP connection to the appliance.
 func (v *Visitor) Connect(ctx context.Context) (net.Conn, error) {
-	return v.connect(ctx, v.Target.Port(), patience)
+	return v.connect(ctx, v.Target.Port(), answerTimeout)
 }
 
 func (v *Visitor) connect(ctx context.Context, port uint16, wait time.Duration) (net.Conn, error) {
@@ -57,7 +57,7 @@ func (v *Visitor) connect(ctx context.Context, port uint16, wait time.Duration) 
 
 // Dropped reports whether the host's kernel ignores a SYN to this port. A closed port answers.
 func (v *Visitor) Dropped(ctx context.Context, port uint16) bool {
-	conn, err := v.connect(ctx, port, silence)
+	conn, err := v.connect(ctx, port, dropTimeout)
 	if err == nil {
 		conn.Close()
 	}
@@ -97,9 +97,9 @@ func (v *Visitor) Client() (*client.Client, error) {
 	return client.New(client.Config{Dial: v.Dial, Bootstrap: []netip.AddrPort{v.Target}})
 }
 
-// abuse repeats once until ctx ends. Its failures are expected: they are the point.
+// abuse repeats once until ctx ends. Its failures are expected.
 func abuse(ctx context.Context, pause time.Duration, once func()) {
-	for i := 0; i < mostConnections && ctx.Err() == nil; i++ {
+	for i := 0; i < maxConnections && ctx.Err() == nil; i++ {
 		once()
 		time.Sleep(pause)
 	}

@@ -8,47 +8,47 @@ import (
 	"time"
 )
 
-// A crowd that need not be simultaneous arrives this many at a time.
-const abreast = 32
+// Clients that need not be simultaneous connect this many at a time.
+const concurrentClients = 32
 
 // request times each request, together with the connection that it had to make.
-func (j Job) request(ctx context.Context, report func(Tally) error) (err error) {
+func (j Job) request(ctx context.Context, report func(Result) error) (err error) {
 	var mu sync.Mutex
-	tallies, waits, start := make([]Tally, len(j.Splits)+1), make([][]time.Duration, len(j.Splits)+1), time.Now()
+	results, waits, start := make([]Result, len(j.Splits)+1), make([][]time.Duration, len(j.Splits)+1), time.Now()
 	note := func(began time.Time, err error) (now time.Time) {
 		now = time.Now()
 		split, _ := slices.BinarySearch(j.Splits, now.Sub(start))
 		mu.Lock()
 		defer mu.Unlock()
-		tallies[split].count(err)
+		results[split].count(err)
 		waits[split] = append(waits[split], now.Sub(began))
 		return now
 	}
 	var clients sync.WaitGroup
 	for i := range j.Clients {
-		clients.Go(func() { j.keepAsking(ctx, j.First+i, note) })
+		clients.Go(func() { j.requestInLoop(ctx, j.First+i, note) })
 	}
 	clients.Wait()
 
 	bounds := slices.Concat([]time.Duration{0}, j.Splits, []time.Duration{time.Since(start)})
-	for i, tally := range tallies {
-		if tally.Took = bounds[i+1] - bounds[i]; len(waits[i]) > 0 {
+	for i, result := range results {
+		if result.Took = bounds[i+1] - bounds[i]; len(waits[i]) > 0 {
 			slices.Sort(waits[i])
-			tally.P99 = waits[i][len(waits[i])*99/100]
+			result.P99 = waits[i][len(waits[i])*99/100]
 		}
-		err = errors.Join(err, report(tally))
+		err = errors.Join(err, report(result))
 	}
 	return err
 }
 
-func (j Job) keepAsking(ctx context.Context, client int, note func(began time.Time, err error) time.Time) {
+func (j Job) requestInLoop(ctx context.Context, client int, note func(began time.Time, err error) time.Time) {
 	// The first connections end at different times, and so do all later ones.
 	for requests := 1 + client%max(1, j.RequestsEach); ctx.Err() == nil; requests, client = j.RequestsEach, client+j.Clients {
 		began := time.Now()
 		s, err := j.connect(context.WithoutCancel(ctx), client)
 		if err != nil {
 			note(began, err)
-			rest(ctx, patience/100)
+			pause(ctx, timeout/100)
 			continue
 		}
 		for ; err == nil && ctx.Err() == nil && (requests > 0 || j.RequestsEach == 0); requests-- {
@@ -59,24 +59,24 @@ func (j Job) keepAsking(ctx context.Context, client int, note func(began time.Ti
 	}
 }
 
-func (j Job) eachClient(ctx context.Context, visit func(client int) error) (tally Tally) {
+func (j Job) eachClient(ctx context.Context, visit func(client int) error) (result Result) {
 	var mu sync.Mutex
 	var workers sync.WaitGroup
-	for worker := range abreast {
+	for worker := range concurrentClients {
 		workers.Go(func() {
-			for i := worker; i < j.Clients && ctx.Err() == nil; i += abreast {
+			for i := worker; i < j.Clients && ctx.Err() == nil; i += concurrentClients {
 				err := visit(j.First + i)
 				mu.Lock()
-				tally.count(err)
+				result.count(err)
 				mu.Unlock()
 			}
 		})
 	}
 	workers.Wait()
-	return tally
+	return result
 }
 
-func (j Job) idle(ctx context.Context, report func(Tally) error) error {
+func (j Job) idle(ctx context.Context, report func(Result) error) error {
 	var held sync.WaitGroup
 	err := report(j.eachClient(ctx, func(client int) error {
 		s, err := j.connect(ctx, client)
@@ -91,7 +91,7 @@ func (j Job) idle(ctx context.Context, report func(Tally) error) error {
 	return err
 }
 
-func (j Job) visit(ctx context.Context) Tally {
+func (j Job) visit(ctx context.Context) Result {
 	return j.eachClient(ctx, func(client int) error {
 		conn, err := dial(ctx, client, target)
 		if err != nil {

@@ -1,4 +1,4 @@
-// Package load plays the clients of the benchmarks, honest and hostile. Each job
+// Package load runs the clients of the benchmarks, honest and hostile. Each job
 // runs in a process of its own, inside the lab's world, and ends by itself.
 package load
 
@@ -46,16 +46,16 @@ type Job struct {
 	HTTP2          bool
 	// RequestsEach, if not zero, is how many requests a connection carries. The next comes from a new address.
 	RequestsEach int
-	// Splits are the times at which one tally of requests ends and the next begins.
+	// Splits are the times at which one result of requests ends and the next begins.
 	Splits []time.Duration
-	// Feint is how long an attack aims at the decoy first.
-	Feint time.Duration
+	// DecoyFor is how long an attack aims at the decoy first.
+	DecoyFor time.Duration
 	// BodyBytes is the size of a right answer.
 	BodyBytes int
 }
 
-// Tally is what a job saw.
-type Tally struct {
+// Result is what a job saw.
+type Result struct {
 	Done, Failed int
 	// Failure is an example.
 	Failure   string
@@ -63,9 +63,9 @@ type Tally struct {
 }
 
 // Rate returns how much was done each second.
-func (t Tally) Rate() float64 { return float64(t.Done) / t.Took.Seconds() }
+func (t Result) Rate() float64 { return float64(t.Done) / t.Took.Seconds() }
 
-func (t *Tally) count(err error) {
+func (t *Result) count(err error) {
 	if err == nil {
 		t.Done++
 	} else {
@@ -74,7 +74,7 @@ func (t *Tally) count(err error) {
 }
 
 // Run does the job, and calls report once, and once more for each split.
-func (j Job) Run(ctx context.Context, report func(Tally) error) error {
+func (j Job) Run(ctx context.Context, report func(Result) error) error {
 	ctx, cancel := context.WithTimeout(ctx, j.For)
 	defer cancel()
 	switch j.Kind {

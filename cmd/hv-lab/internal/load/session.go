@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-const patience = 5 * time.Second
+const timeout = 5 * time.Second
 
 var (
 	page    = "https://" + target.Addr().String() + "/"
@@ -25,7 +25,7 @@ type session struct {
 }
 
 func (j Job) connect(ctx context.Context, client int) (*session, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if j.HTTP2 {
 		return j.connectHTTP2(ctx, client)
@@ -41,12 +41,12 @@ func (j Job) connect(ctx context.Context, client int) (*session, error) {
 			return nil, err
 		}
 		return http.ReadResponse(answers, nil)
-	}, j.BodyBytes}, conn.SetDeadline(time.Now().Add(j.For + patience))
+	}, j.BodyBytes}, conn.SetDeadline(time.Now().Add(j.For + timeout))
 }
 
 func (j Job) connectHTTP2(ctx context.Context, client int) (*session, error) {
 	transport := &http.Transport{
-		Protocols: new(http.Protocols), DisableCompression: true, ResponseHeaderTimeout: patience,
+		Protocols: new(http.Protocols), DisableCompression: true, ResponseHeaderTimeout: timeout,
 		DialTLSContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dialTLS(ctx, client, target, "h2") },
 	}
 	transport.Protocols.SetHTTP2(true)

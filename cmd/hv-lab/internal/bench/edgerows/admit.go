@@ -15,10 +15,10 @@ import (
 var benchmarkLine = regexp.MustCompile(`([\d.]+) ns/op\s+\d+ B/op\s+(\d+) allocs/op`)
 
 // admit runs the guard's own Go benchmark, since nothing outside edge can import the guard.
-func admit(ctx context.Context, meet *bench.Meet) (err error) {
-	with := func(name string, sources int) bench.Entrant {
-		return bench.Entrant{Name: name, Run: func(ctx context.Context) ([]float64, error) {
-			output, err := exec.CommandContext(ctx, filepath.Join(meet.Peers, "guard.test"), "-test.run=^$", "-test.benchtime=500ms",
+func admit(ctx context.Context, suite *bench.Suite) (err error) {
+	with := func(name string, sources int) bench.Subject {
+		return bench.Subject{Name: name, Run: func(ctx context.Context) ([]float64, error) {
+			output, err := exec.CommandContext(ctx, filepath.Join(suite.Peers, "guard.test"), "-test.run=^$", "-test.benchtime=500ms",
 				fmt.Sprintf("-test.bench=AdmitAndRelease/^%d_sources", sources)).CombinedOutput()
 			found := benchmarkLine.FindStringSubmatch(string(output))
 			if found == nil {
@@ -30,11 +30,11 @@ func admit(ctx context.Context, meet *bench.Meet) (err error) {
 		}}
 	}
 	few := with("1,000 sources", 1000)
-	for _, many := range []bench.Entrant{with("50,000 sources", 50_000), with("constant eviction", 1_000_000)} {
-		err = errors.Join(err, meet.Hold(ctx, bench.Contest{
+	for _, many := range []bench.Subject{with("50,000 sources", 50_000), with("constant eviction", 1_000_000)} {
+		err = errors.Join(err, suite.Compare(ctx, bench.Comparison{
 			Title:    "Admit and release, with " + many.Name,
 			Measures: []bench.Measure{{Unit: "ns", Targets: map[string]float64{few.Name: 1.0 / 3}}, {Unit: "allocations", Ceiling: 1}},
-			Entrants: []bench.Entrant{many, few},
+			Subjects: []bench.Subject{many, few},
 		}))
 	}
 	return err

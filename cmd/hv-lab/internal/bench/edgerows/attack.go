@@ -16,10 +16,10 @@ const (
 	attackers     = 48
 	warmUp, quiet = time.Second, 5 * time.Second
 	// The onset covers the header timeout, after which every server has met each kind of abuse.
-	onset, siege = 10 * time.Second, 5 * time.Second
+	onset, sustained = 10 * time.Second, 5 * time.Second
 )
 
-func attack(ctx context.Context, meet *bench.Meet) error {
+func attack(ctx context.Context, suite *bench.Suite) error {
 	ahead := map[string]float64{"nginx": 1, "HAProxy": 1}
 	var measures []bench.Measure
 	for _, phase := range []string{"first 10 s", "afterwards"} {
@@ -30,47 +30,47 @@ func attack(ctx context.Context, meet *bench.Meet) error {
 			bench.Measure{Unit: phase + ": % of its core that the server took"},
 		)
 	}
-	return meet.Hold(ctx, bench.Contest{
-		Title: "Proxying during a handshake flood, slow lorises and garbage", Rounds: (meet.Rounds + 1) / 2,
+	return suite.Compare(ctx, bench.Comparison{
+		Title: "Proxying during a handshake flood, slow lorises and garbage", Rounds: (suite.Rounds + 1) / 2,
 		Measures: append(measures, bench.Measure{Unit: "honest requests that failed", Ceiling: 1}, bench.Measure{Unit: "connections that the attack made"}),
-		Entrants: []bench.Entrant{
-			afresh(meet, "hv-edge", withUpstream(oursProxying), endure),
-			afresh(meet, "nginx", withUpstream(nginx(true)), endure),
-			afresh(meet, "HAProxy", withUpstream(haproxy(true)), endure),
+		Subjects: []bench.Subject{
+			onNewSite(suite, "hv-edge", withUpstream(oursProxying), measureAttack),
+			onNewSite(suite, "nginx", withUpstream(nginx(true)), measureAttack),
+			onNewSite(suite, "HAProxy", withUpstream(haproxy(true)), measureAttack),
 		},
 	})
 }
 
-func endure(s *site) (figures []float64, err error) {
+func measureAttack(s *site) (figures []float64, err error) {
 	// The attack runs throughout, so that its cost to the load's core is no part of the difference.
 	_, errRoute := s.World.Output("ip", "route", "add", load.Decoy.String(), "via", lab.Host4.String())
 	_, errHole := s.Host.Output("ip", "route", "add", "blackhole", load.Decoy.String())
 	if err := errors.Join(errRoute, errHole); err != nil {
 		return nil, err
 	}
-	const whole = warmUp + quiet + onset + siege
-	attackReport, errAttack := s.begin(load.Job{Kind: load.Attack, Clients: attackers, For: whole, Feint: warmUp + quiet})
+	const whole = warmUp + quiet + onset + sustained
+	attackReport, errAttack := s.begin(load.Job{Kind: load.Attack, Clients: attackers, For: whole, DecoyFor: warmUp + quiet})
 	// Honest clients keep making connections, so they compete with the attack for those too.
 	// One request in 50 waits for a connection, so the 99th percentile shows that wait.
 	report, err := s.begin(load.Job{
-		Kind: load.Request, First: attackers, Clients: sprinters, RequestsEach: 50, BodyBytes: pageBytes,
+		Kind: load.Request, First: attackers, Clients: clients, RequestsEach: 50, BodyBytes: pageBytes,
 		For: whole, Splits: []time.Duration{warmUp, warmUp + quiet, warmUp + quiet + onset},
 	})
 	if err := errors.Join(errAttack, err); err != nil {
 		return nil, err
 	}
 	var phases [4]struct {
-		load.Tally
+		load.Result
 		cpuSoFar time.Duration
 	}
-	for i, length := range []time.Duration{warmUp, quiet, onset, siege} {
+	for i, length := range []time.Duration{warmUp, quiet, onset, sustained} {
 		time.Sleep(length)
 		if phases[i].cpuSoFar, err = bench.CPUTime(s.pid); err != nil {
 			return nil, err
 		}
 	}
 	for i := range phases {
-		if phases[i].Tally, err = report(); err != nil {
+		if phases[i].Result, err = report(); err != nil {
 			return nil, err
 		}
 	}

@@ -15,21 +15,21 @@ import (
 )
 
 const (
-	kib, mib = 1 << 10, 1 << 20
-	settling = 2 * time.Second
-	idlers   = 4000
+	kib, mib    = 1 << 10, 1 << 20
+	settling    = 2 * time.Second
+	idleClients = 4000
 )
 
-func memory(ctx context.Context, meet *bench.Meet) error {
+func memory(ctx context.Context, suite *bench.Suite) error {
 	return errors.Join(
-		meet.Hold(ctx, idleMemory(meet, "HTTP/1.1", false)),
-		meet.Hold(ctx, idleMemory(meet, "HTTP/2", true)),
-		meet.Hold(ctx, bench.Contest{
+		suite.Compare(ctx, idleMemory(suite, "HTTP/1.1", false)),
+		suite.Compare(ctx, idleMemory(suite, "HTTP/2", true)),
+		suite.Compare(ctx, bench.Comparison{
 			Title: "Resident memory as sources connect, each once", Rounds: 1,
 			Measures: []bench.Measure{
 				{Unit: "MiB after 250,000"}, {Unit: "MiB after 1,000,000"}, {Unit: "bytes for each of the last 750,000", Ceiling: 8},
 			},
-			Entrants: []bench.Entrant{afresh(meet, "hv-edge", ours(""), millionSources)},
+			Subjects: []bench.Subject{onNewSite(suite, "hv-edge", ours(""), millionSources)},
 		}),
 	)
 }
@@ -44,17 +44,17 @@ func (s *site) resident() (float64, error) {
 	return float64(stat.ResidentMemory()), err
 }
 
-func idleMemory(meet *bench.Meet, protocol string, http2 bool) bench.Contest {
+func idleMemory(suite *bench.Suite, protocol string, http2 bool) bench.Comparison {
 	measure := func(s *site) ([]float64, error) {
 		before, errBefore := s.resident()
-		_, err := s.runCleanly(load.Job{Kind: load.Idle, Clients: idlers, For: time.Minute, HTTP2: http2, BodyBytes: len(load.Greeting)})
+		_, err := s.runWithoutFailure(load.Job{Kind: load.Idle, Clients: idleClients, For: time.Minute, HTTP2: http2, BodyBytes: len(load.Greeting)})
 		after, errAfter := s.resident()
-		return []float64{before / mib, (after - before) / idlers / kib}, errors.Join(errBefore, err, errAfter)
+		return []float64{before / mib, (after - before) / idleClients / kib}, errors.Join(errBefore, err, errAfter)
 	}
-	return bench.Contest{
+	return bench.Comparison{
 		Title: "Resident memory, " + protocol, Rounds: 3,
 		Measures: []bench.Measure{{Unit: "MiB with no connection", Ceiling: 50}, {Unit: "KiB for each idle connection", Ceiling: 64}},
-		Entrants: []bench.Entrant{afresh(meet, "hv-edge", ours(""), measure), afresh(meet, "bare Go server", bare, measure)},
+		Subjects: []bench.Subject{onNewSite(suite, "hv-edge", ours(""), measure), onNewSite(suite, "bare Go server", bare, measure)},
 	}
 }
 
@@ -63,7 +63,7 @@ func millionSources(s *site) ([]float64, error) {
 	var sizes []float64
 	for _, job := range []load.Job{{Clients: some}, {First: some, Clients: all - some}} {
 		job.Kind, job.For = load.Visit, 5*time.Minute
-		_, err := s.runCleanly(job)
+		_, err := s.runWithoutFailure(job)
 		size, errSize := s.resident()
 		if err := errors.Join(err, errSize); err != nil {
 			return nil, err

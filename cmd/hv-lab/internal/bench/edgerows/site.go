@@ -29,8 +29,8 @@ type site struct {
 // server starts what is to be measured, and sets the site's pid.
 type server func(context.Context, *site) error
 
-func open(ctx context.Context, meet *bench.Meet, start server) (*site, error) {
-	l, err := lab.New(meet.Binary)
+func open(ctx context.Context, suite *bench.Suite, start server) (*site, error) {
+	l, err := lab.New(suite.Binary)
 	if err != nil {
 		return nil, err
 	}
@@ -55,10 +55,10 @@ func (s *site) Close() error {
 	return s.Lab.Close()
 }
 
-// afresh builds a site for each run, so that none inherits another's bans or heap.
-func afresh(meet *bench.Meet, name string, start server, measure func(*site) ([]float64, error)) bench.Entrant {
-	return bench.Entrant{Name: name, Run: func(ctx context.Context) ([]float64, error) {
-		s, err := open(ctx, meet, start)
+// onNewSite builds a site for each run, so that none inherits another's bans or heap.
+func onNewSite(suite *bench.Suite, name string, start server, measure func(*site) ([]float64, error)) bench.Subject {
+	return bench.Subject{Name: name, Run: func(ctx context.Context) ([]float64, error) {
+		s, err := open(ctx, suite, start)
 		if err != nil {
 			return nil, err
 		}
@@ -91,8 +91,8 @@ func (s *site) launch(ctx context.Context, addr netip.AddrPort, program string, 
 	return fmt.Errorf("%s does not listen on %v: %s", program, addr, said)
 }
 
-// begin starts a job in the world. Each call of report awaits its next tally.
-func (s *site) begin(job load.Job) (report func() (load.Tally, error), err error) {
+// begin starts a job in the world. Each call of report awaits its next result.
+func (s *site) begin(job load.Job) (report func() (load.Result, error), err error) {
 	spec, err := json.Marshal(job)
 	if err != nil {
 		return nil, err
@@ -108,21 +108,21 @@ func (s *site) begin(job load.Job) (report func() (load.Tally, error), err error
 	}
 	s.processes = append(s.processes, cmd)
 	reports := json.NewDecoder(output)
-	return func() (tally load.Tally, err error) {
-		err = reports.Decode(&tally)
-		return tally, err
+	return func() (result load.Result, err error) {
+		err = reports.Decode(&result)
+		return result, err
 	}, nil
 }
 
-// runCleanly is for a job of which nothing may fail.
-func (s *site) runCleanly(job load.Job) (load.Tally, error) {
+// runWithoutFailure is for a job of which nothing may fail.
+func (s *site) runWithoutFailure(job load.Job) (load.Result, error) {
 	report, err := s.begin(job)
 	if err != nil {
-		return load.Tally{}, err
+		return load.Result{}, err
 	}
-	tally, err := report()
-	if err == nil && (tally.Failed > 0 || tally.Done == 0) {
-		err = fmt.Errorf("%d of %d failed: %s", tally.Failed, tally.Done+tally.Failed, tally.Failure)
+	result, err := report()
+	if err == nil && (result.Failed > 0 || result.Done == 0) {
+		err = fmt.Errorf("%d of %d failed: %s", result.Failed, result.Done+result.Failed, result.Failure)
 	}
-	return tally, err
+	return result, err
 }

@@ -23,7 +23,7 @@ socket = %[1]s/fail2ban.sock
 pidfile = %[1]s/fail2ban.pid
 dbfile = None
 `
-	// The jail hears of each line through inotify, and bans with the package's own action for ipset.
+	// The jail learns of each line through inotify, and bans with the package's own action for ipset.
 	fail2banJail = `[web]
 enabled = true
 backend = pyinotify

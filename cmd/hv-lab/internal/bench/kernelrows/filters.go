@@ -25,15 +25,17 @@ const (
 
 // filter is a loaded XDP program.
 type filter struct {
-	name string
-	bpftest.Subject
-	maps map[string]*ebpf.Map
+	name    string
+	program *ebpf.Program
+	// frags marks an xdp.frags program.
+	frags bool
+	maps  map[string]*ebpf.Map
 	// count returns how many frames it has given this verdict. It is nil if the program keeps no count.
 	count func(verdict uint32) (uint64, error)
 }
 
 func (f *filter) close() {
-	f.Program.Close()
+	f.program.Close()
 	for _, m := range f.maps {
 		m.Close()
 	}
@@ -89,11 +91,11 @@ func storeList(l *lab.Lab, a *lab.Appliance, f family, size int) error {
 func attachedFilter(l *lab.Lab) (*filter, error) {
 	f := &filter{name: ours, maps: map[string]*ebpf.Map{}}
 	err := l.Host.Do(func() error {
-		link, err := netlink.LinkByName(cable)
+		link, err := netlink.LinkByName(linkName)
 		if err != nil {
 			return err
 		}
-		f.Program, err = ebpf.NewProgramFromID(ebpf.ProgramID(link.Attrs().Xdp.ProgId))
+		f.program, err = ebpf.NewProgramFromID(ebpf.ProgramID(link.Attrs().Xdp.ProgId))
 		return err
 	})
 	if err != nil {
@@ -103,7 +105,7 @@ func attachedFilter(l *lab.Lab) (*filter, error) {
 		f.close()
 		return nil, fmt.Errorf("open the daemon's maps: %w", err)
 	}
-	f.Frags = true
+	f.frags = true
 	f.count = func(verdict uint32) (uint64, error) {
 		return sumOverCPUs(f.maps["counters"], 0, slices.Index([]uint32{bpftest.Pass, bpftest.Drop}, verdict))
 	}
@@ -111,7 +113,7 @@ func attachedFilter(l *lab.Lab) (*filter, error) {
 }
 
 func (f *filter) openMaps() error {
-	program, err := f.Program.Info()
+	program, err := f.program.Info()
 	if err != nil {
 		return err
 	}
@@ -157,16 +159,16 @@ func loadXDPFilter(f family, bans int) (*filter, error) {
 		}
 	}
 	return &filter{
-		name: xdpFilter, Subject: bpftest.Subject{Program: loaded.Programs["xdpfilt_alw_all"]}, maps: loaded.Maps,
+		name: xdpFilter, program: loaded.Programs["xdpfilt_alw_all"], maps: loaded.Maps,
 		count: func(verdict uint32) (uint64, error) { return sumOverCPUs(loaded.Maps["xdp_stats_map"], verdict, 0) },
 	}, nil
 }
 
-// loadFloor loads a program that gives its verdict without looking.
-func loadFloor(verdict uint32) (*filter, error) {
+// loadBaseline loads a program that gives its verdict without looking.
+func loadBaseline(verdict uint32) (*filter, error) {
 	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
 		Type: ebpf.XDP, AttachType: ebpf.AttachXDP, Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, int32(verdict)), asm.Return()},
 	})
 	name := map[uint32]string{bpftest.Drop: "bare XDP_DROP", bpftest.Pass: "bare XDP_PASS"}[verdict]
-	return &filter{name: name, Subject: bpftest.Subject{Program: program}}, err
+	return &filter{name: name, program: program}, err
 }

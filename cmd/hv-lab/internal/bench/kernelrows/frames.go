@@ -27,7 +27,7 @@ const (
 	datagramsPerRun, datagramRounds = 20_000, 7
 )
 
-// traffic is one contest between XDP programs.
+// traffic is one comparison between XDP programs.
 type traffic struct {
 	title string
 	bpftest.Flood
@@ -37,7 +37,7 @@ type traffic struct {
 	rounds   int
 }
 
-func judgeFrames(ctx context.Context, m *bench.Meet) error {
+func measureXDP(ctx context.Context, m *bench.Suite) error {
 	for _, f := range []family{ipv4, ipv6} {
 		for _, bans := range []int{100_000, million} {
 			err := withDaemon(m.Binary, f, bans, func(l *lab.Lab, daemon *filter) error {
@@ -46,14 +46,14 @@ func judgeFrames(ctx context.Context, m *bench.Meet) error {
 					return err
 				}
 				defer peer.close()
-				hold := func(t traffic) error {
+				compare := func(t traffic) error {
 					t.title = fmt.Sprintf("XDP, %s %s bans: %s", humanize.Comma(int64(bans)), f.name, t.title)
-					return t.hold(ctx, m, daemon, peer)
+					return t.compare(ctx, m, daemon, peer)
 				}
-				if err := hold(randomSources(f, bans)); err != nil || bans == million {
+				if err := compare(randomSources(f, bans)); err != nil || bans == million {
 					return err
 				}
-				return singleSources(ctx, l, f, bans, hold)
+				return singleSources(ctx, l, f, bans, compare)
 			})
 			if err != nil {
 				return err
@@ -72,7 +72,7 @@ func randomSources(f family, bans int) traffic {
 	return t
 }
 
-func singleSources(ctx context.Context, l *lab.Lab, f family, bans int, hold func(traffic) error) error {
+func singleSources(ctx context.Context, l *lab.Lab, f family, bans int, compare func(traffic) error) error {
 	from := func(source int, packet []byte, frames int) bpftest.Flood {
 		return bpftest.Flood{Frame: frame(packet), First: uint32(source), Count: 1, Frames: frames}
 	}
@@ -81,8 +81,8 @@ func singleSources(ctx context.Context, l *lab.Lab, f family, bans int, hold fun
 	segment := nettest.SYN(f.ends(honest))
 	segment[len(segment)-segmentLength+flagsAt] = ack // no XDP program here reads the checksum
 	err := errors.Join(
-		hold(traffic{title: "drop, one source", Flood: from(banned, nettest.SYN(f.ends(banned)), framesPerRun), verdict: bpftest.Drop, target: 1}),
-		hold(traffic{title: "pass, an established TCP flow", Flood: from(honest, segment, framesPerRun), verdict: bpftest.Pass, target: 1}),
+		compare(traffic{title: "drop, one source", Flood: from(banned, nettest.SYN(f.ends(banned)), framesPerRun), verdict: bpftest.Drop, target: 1}),
+		compare(traffic{title: "pass, an established TCP flow", Flood: from(honest, segment, framesPerRun), verdict: bpftest.Pass, target: 1}),
 	)
 	if err != nil {
 		return err
@@ -90,7 +90,7 @@ func singleSources(ctx context.Context, l *lab.Lab, f family, bans int, hold fun
 	client, server := f.ends(honest)
 	return withQUIC(ctx, l, client, server, func() error {
 		datagrams := from(honest, nettest.UDP(client, server, make([]byte, 32)), datagramsPerRun)
-		return hold(traffic{title: "pass, an established QUIC flow", Flood: datagrams, verdict: bpftest.Pass, target: 1, rounds: datagramRounds})
+		return compare(traffic{title: "pass, an established QUIC flow", Flood: datagrams, verdict: bpftest.Pass, target: 1, rounds: datagramRounds})
 	})
 }
 
@@ -128,18 +128,18 @@ func withQUIC(ctx context.Context, l *lab.Lab, client, server netip.AddrPort, do
 	return errors.Join(err, conn.CloseWithError(0, ""))
 }
 
-func (t traffic) hold(ctx context.Context, m *bench.Meet, filters ...*filter) error {
-	floor, err := loadFloor(t.verdict)
+func (t traffic) compare(ctx context.Context, m *bench.Suite, filters ...*filter) error {
+	baseline, err := loadBaseline(t.verdict)
 	if err != nil {
 		return err
 	}
-	defer floor.close()
-	contest := bench.Contest{
+	defer baseline.close()
+	comparison := bench.Comparison{
 		Title: t.title, Rounds: t.rounds,
 		Measures: []bench.Measure{{Unit: "ns a frame", Targets: map[string]float64{xdpFilter: t.target}, Headline: t.headline}},
 	}
-	for _, f := range append(filters, floor) {
-		contest.Entrants = append(contest.Entrants, bench.Entrant{Name: f.name, Run: func(context.Context) ([]float64, error) {
+	for _, f := range append(filters, baseline) {
+		comparison.Subjects = append(comparison.Subjects, bench.Subject{Name: f.name, Run: func(context.Context) ([]float64, error) {
 			if _, err := t.send(f, t.Frames/4); err != nil { // warms the caches
 				return nil, err
 			}
@@ -147,7 +147,7 @@ func (t traffic) hold(ctx context.Context, m *bench.Meet, filters ...*filter) er
 			return []float64{float64(each.Nanoseconds())}, err
 		}})
 	}
-	return m.Hold(ctx, contest)
+	return m.Compare(ctx, comparison)
 }
 
 // send checks, by the program's own count, that every frame got the right verdict.
@@ -165,7 +165,7 @@ func (t traffic) send(f *filter, frames int) (time.Duration, error) {
 	flood := t.Flood
 	flood.Frames, flood.Seed, flood.Restarting = frames, rand.Uint64(), func() { recount() }
 	recount()
-	verdict, each, err := flood.Run(f.Subject)
+	verdict, each, err := flood.Run(f.program, f.frags)
 	right := recount()
 	if err = errors.Join(err, countErr); err == nil && (verdict != t.verdict || right < uint64(frames)) {
 		err = fmt.Errorf("%d of %d frames got verdict %d, and the last got %d", right, frames, t.verdict, verdict)

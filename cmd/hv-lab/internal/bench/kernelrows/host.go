@@ -10,8 +10,8 @@ import (
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
 )
 
-// cable is the interface at both ends of a lab's link.
-const cable = "eth0"
+// linkName is the interface at both ends of a lab's link.
+const linkName = "eth0"
 
 // family is one version of IP.
 type family struct {

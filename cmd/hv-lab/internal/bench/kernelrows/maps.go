@@ -8,7 +8,7 @@ import (
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
 )
 
-func weighMaps(ctx context.Context, m *bench.Meet) error {
+func measureMaps(ctx context.Context, m *bench.Suite) error {
 	for _, c := range []struct {
 		title string
 		bans  int
@@ -22,9 +22,9 @@ func weighMaps(ctx context.Context, m *bench.Meet) error {
 				return err
 			}
 			defer peer.close()
-			return m.Hold(ctx, bench.Contest{
+			return m.Compare(ctx, bench.Comparison{
 				Title: c.title, Rounds: 1, Measures: []bench.Measure{{Unit: "MiB"}},
-				Entrants: []bench.Entrant{{Name: daemon.name, Run: daemon.weigh}, {Name: peer.name, Run: peer.weigh}},
+				Subjects: []bench.Subject{{Name: daemon.name, Run: daemon.mapMemory}, {Name: peer.name, Run: peer.mapMemory}},
 			})
 		})
 		if err != nil {
@@ -34,8 +34,8 @@ func weighMaps(ctx context.Context, m *bench.Meet) error {
 	return nil
 }
 
-// weigh adds up what the kernel reports for each map.
-func (f *filter) weigh(context.Context) ([]float64, error) {
+// mapMemory adds up what the kernel reports for each map.
+func (f *filter) mapMemory(context.Context) ([]float64, error) {
 	var total uint64
 	for _, m := range f.maps {
 		info, err := m.Info()

@@ -25,17 +25,17 @@ const (
 	// With this many buckets the set never has to grow. Without this line in the
 	// same file, ipset would ask the kernel for the set's type at every address.
 	ipsetHeader = "create " + ipsetName + " hash:ip hashsize 1048576 maxelem 1048576\n"
-	// settle lets the kernel free a namespace's sets before the next entrant starts.
+	// settle lets the kernel free a namespace's sets before the next subject starts.
 	settle = 500 * time.Millisecond
 )
 
 // loader puts the addresses in a file into force, and returns how long its command took.
 type loader func(l *lab.Lab, path string) (time.Duration, error)
 
-func loadMillion(ctx context.Context, m *bench.Meet) error {
+func loadMillion(ctx context.Context, m *bench.Suite) error {
 	plain, sample := ipv4.list(million, "", ""), sampleOfMillion()
-	entrant := func(name string, text []byte, load loader, links ...string) bench.Entrant {
-		return bench.Entrant{Name: name, Run: func(context.Context) ([]float64, error) {
+	subject := func(name string, text []byte, load loader, links ...string) bench.Subject {
+		return bench.Subject{Name: name, Run: func(context.Context) ([]float64, error) {
 			var took time.Duration
 			err := inLab(m.Binary, func(l *lab.Lab) error {
 				path, err := save(l, "addresses", text)
@@ -51,19 +51,19 @@ func loadMillion(ctx context.Context, m *bench.Meet) error {
 			return []float64{took.Seconds()}, err
 		}}
 	}
-	return m.Hold(ctx, bench.Contest{
+	return m.Compare(ctx, bench.Comparison{
 		Title: "A million addresses into force", Rounds: min(m.Rounds, 3),
 		Measures: []bench.Measure{
 			{Unit: "seconds", Targets: map[string]float64{ipsetRestore: 1, nftFile: 1}, Headline: "Loading a million addresses"},
 		},
-		Entrants: []bench.Entrant{
-			// A cable laid after the daemon's end has no XDP, and so tests nftables.
-			entrant(ours, plain, importInto("auto"), cable, "eth1"),
-			entrant(ipsetRestore, append([]byte(ipsetHeader), ipv4.list(million, "add "+ipsetName+" ", "")...), restoreIpset, cable),
-			entrant(nftFile, slices.Concat([]byte("add element inet peer bans {\n"), ipv4.list(million, "", ","), []byte("}\n")), loadNft, cable),
-			entrant(ours+", xdp only", plain, importInto("xdp"), cable),
-			entrant(ours+", nftables only", plain, importInto("nftables"), cable),
-			entrant(ours+", ipset only", plain, importInto("ipset"), cable),
+		Subjects: []bench.Subject{
+			// A link added after the daemon has ended has no XDP, and so tests nftables.
+			subject(ours, plain, importInto("auto"), linkName, "eth1"),
+			subject(ipsetRestore, append([]byte(ipsetHeader), ipv4.list(million, "add "+ipsetName+" ", "")...), restoreIpset, linkName),
+			subject(nftFile, slices.Concat([]byte("add element inet peer bans {\n"), ipv4.list(million, "", ","), []byte("}\n")), loadNft, linkName),
+			subject(ours+", xdp only", plain, importInto("xdp"), linkName),
+			subject(ours+", nftables only", plain, importInto("nftables"), linkName),
+			subject(ours+", ipset only", plain, importInto("ipset"), linkName),
 		},
 	})
 }
@@ -85,7 +85,7 @@ func sampleOfMillion() (sample []netip.Addr) {
 
 func checkInForce(l *lab.Lab, sample []netip.Addr, links []string) error {
 	for _, link := range links {
-		if link != cable {
+		if link != linkName {
 			err := errors.Join(
 				nettest.Join(nettest.End{Namespace: l.Host, Name: link}, nettest.End{Namespace: l.World, Name: link}),
 				l.Host.Sysctl("ipv4/conf/all/rp_filter", "0"), l.Host.Sysctl("ipv4/conf/"+link+"/rp_filter", "0"))

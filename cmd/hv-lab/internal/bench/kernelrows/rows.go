@@ -5,9 +5,9 @@ import "github.com/hv-edge/hv-edge/cmd/hv-lab/internal/bench"
 
 // All lists the rows in the order in which they run.
 var All = []bench.Row{
-	{Name: "xdp", Run: judgeFrames},
-	{Name: "maps", Run: weighMaps},
-	{Name: "offence", Run: banOffenders},
+	{Name: "xdp", Run: measureXDP},
+	{Name: "maps", Run: measureMaps},
+	{Name: "offence", Run: measureBanLatency},
 	{Name: "million", Run: loadMillion},
 }
 

@@ -15,8 +15,8 @@ import (
 // drivers are the paths of node/internal/benchdriver and of scripts/interop/driver.
 type drivers struct{ ours, stock string }
 
-func findDrivers(meet *bench.Meet) (drivers, error) {
-	d := drivers{filepath.Join(meet.Peers, "benchdriver"), filepath.Join(meet.Peers, "stock-driver")}
+func findDrivers(suite *bench.Suite) (drivers, error) {
+	d := drivers{filepath.Join(suite.Peers, "benchdriver"), filepath.Join(suite.Peers, "stock-driver")}
 	for _, path := range []string{d.ours, d.stock} {
 		if _, err := os.Stat(path); err != nil {
 			return d, fmt.Errorf("%w; scripts/bench/hashiverse.sh builds it, and needs Go and Rust's cargo", err)

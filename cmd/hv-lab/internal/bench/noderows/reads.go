@@ -32,12 +32,12 @@ var workloads = []workload{
 	{"empty buckets, each read once", 0, 0, ""},
 }
 
-func measureReads(ctx context.Context, meet *bench.Meet) (err error) {
-	d, err := findDrivers(meet)
+func measureReads(ctx context.Context, suite *bench.Suite) (err error) {
+	d, err := findDrivers(suite)
 	if err != nil {
 		return err
 	}
-	l, err := lab.New(meet.Binary)
+	l, err := lab.New(suite.Binary)
 	if err != nil {
 		return err
 	}
@@ -58,13 +58,13 @@ func measureReads(ctx context.Context, meet *bench.Meet) (err error) {
 		if err != nil {
 			return err
 		}
-		err = meet.Hold(ctx, bench.Contest{
+		err = suite.Compare(ctx, bench.Comparison{
 			Title: "Bundle reads on one core: " + w.title,
 			Measures: []bench.Measure{
 				{Unit: "reads a second", More: true, Targets: map[string]float64{stock: 2}, Headline: w.headline},
 				{Unit: "µs of server CPU a read"},
 			},
-			Entrants: []bench.Entrant{reader(l, d.ours, ours, held), reader(l, d.ours, theirs, held)},
+			Subjects: []bench.Subject{reader(l, d.ours, ours, held), reader(l, d.ours, theirs, held)},
 		})
 		if err != nil {
 			return err
@@ -73,8 +73,8 @@ func measureReads(ctx context.Context, meet *bench.Meet) (err error) {
 	return nil
 }
 
-func reader(l *lab.Lab, driver string, s server, held []byte) bench.Entrant {
-	return bench.Entrant{Name: s.name, Run: func(ctx context.Context) ([]float64, error) {
+func reader(l *lab.Lab, driver string, s server, held []byte) bench.Subject {
+	return bench.Subject{Name: s.name, Run: func(ctx context.Context) ([]float64, error) {
 		before, err := bench.CPUTime(s.pid)
 		if err != nil {
 			return nil, err

@@ -11,9 +11,9 @@ import (
 
 const miningTime = 400 * time.Millisecond
 
-// measureWork holds a contest for each of our code paths that this CPU has, fastest first.
-func measureWork(ctx context.Context, meet *bench.Meet) error {
-	d, err := findDrivers(meet)
+// measureWork runs a comparison for each of our code paths that this CPU has, fastest first.
+func measureWork(ctx context.Context, suite *bench.Suite) error {
+	d, err := findDrivers(suite)
 	if err != nil {
 		return err
 	}
@@ -27,10 +27,10 @@ func measureWork(ctx context.Context, meet *bench.Meet) error {
 		if i == 0 {
 			measure.Targets, measure.Headline = map[string]float64{stock: 3}, "Proof of work, "+engine
 		}
-		err := meet.Hold(ctx, bench.Contest{
+		err := suite.Compare(ctx, bench.Comparison{
 			Title:    "Proof of work on one core, " + engine + " path",
 			Measures: []bench.Measure{measure},
-			Entrants: []bench.Entrant{
+			Subjects: []bench.Subject{
 				miner("hv-edge", d.ours, "mine", "-engine", engine, "-for", miningTime.String()),
 				miner(stock, d.stock, "mine", strconv.FormatInt(miningTime.Milliseconds(), 10)),
 			},
@@ -42,8 +42,8 @@ func measureWork(ctx context.Context, meet *bench.Meet) error {
 	return nil
 }
 
-func miner(name, program string, args ...string) bench.Entrant {
-	return bench.Entrant{Name: name, Run: func(ctx context.Context) ([]float64, error) {
+func miner(name, program string, args ...string) bench.Subject {
+	return bench.Subject{Name: name, Run: func(ctx context.Context) ([]float64, error) {
 		cmd := exec.CommandContext(ctx, program, args...)
 		mined, err := ask[struct{ Tries float64 }](cmd, (*exec.Cmd).Start)
 		if err != nil {

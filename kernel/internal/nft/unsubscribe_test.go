@@ -8,7 +8,7 @@ import (
 
 	"github.com/google/nftables"
 
-	"github.com/hv-edge/hv-edge/kernel/internal/mirror"
+	"github.com/hv-edge/hv-edge/kernel/internal/layer"
 	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
@@ -21,48 +21,48 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// longWrite is a mirror that has just been filled, and another program's connection.
+// longWrite is a backend that has just been filled, and another program's connection.
 type longWrite struct {
-	*Mirror
+	*Backend
 	t       *testing.T
 	other   *conn
 	set     *nftables.Set
-	written []mirror.Entry
+	written []layer.Entry
 }
 
 func startLongWrite(t *testing.T) *longWrite {
 	t.Helper()
 	w := &longWrite{t: t}
 	must(t, nettest.TempNamespace(t).Do(func() (err error) {
-		if w.Mirror, err = Open(); err == nil {
+		if w.Backend, err = Open(); err == nil {
 			w.other, err = dial()
 		}
 		return err
 	}))
 	t.Cleanup(func() { must(t, errors.Join(w.Close(), w.other.Close())) })
-	must(t, w.Sync(mirror.State{}))
+	must(t, w.Sync(layer.State{}))
 	must(t, w.Add(w.fresh(3*chunk)))
 	w.set = w.bans.sets[shape{32, 32}]
 	return w
 }
 
-func (w *longWrite) fresh(count int) []mirror.Entry {
+func (w *longWrite) fresh(count int) []layer.Entry {
 	for range count {
 		n := len(w.written)
 		addr := netip.AddrFrom4([4]byte{198, 18, byte(n >> 8), byte(n)})
-		w.written = append(w.written, mirror.Entry{Prefix: netip.PrefixFrom(addr, 32), Expires: time.Now().Add(time.Hour)})
+		w.written = append(w.written, layer.Entry{Prefix: netip.PrefixFrom(addr, 32), Expires: time.Now().Add(time.Hour)})
 	}
 	return w.written[len(w.written)-count:]
 }
 
-// next writes one more chunk, lets meanwhile happen just after it, and reports whether the watch was away.
-func (w *longWrite) next(meanwhile func() error) (away bool) {
+// next writes one more chunk, lets meanwhile happen just after it, and reports whether the monitor was unsubscribed.
+func (w *longWrite) next(meanwhile func() error) (unsubscribed bool) {
 	w.t.Helper()
-	must(w.t, w.watch.unheard(w.conn, func() error {
-		away = w.watch.away
+	must(w.t, w.monitor.withoutEvents(w.conn, func() error {
+		unsubscribed = w.monitor.unsubscribed
 		return errors.Join(w.conn.transact(w.set, batch(w.fresh(chunk))[shape{32, 32}], adding), meanwhile())
 	}))
-	return away
+	return unsubscribed
 }
 
 func (w *longWrite) tamper() error {
@@ -76,13 +76,13 @@ func (w *longWrite) changeAnotherTable() error {
 
 func nothing() error { return nil }
 
-func TestLongWriteArrivesAndTheWatchComesBack(t *testing.T) {
+func TestLongWriteArrivesAndTheMonitorResubscribes(t *testing.T) {
 	w := startLongWrite(t)
 	if !w.next(nothing) {
-		t.Error("the watch stayed on a calm host")
+		t.Error("the monitor stayed subscribed on a quiet host")
 	}
 	must(t, w.Check())
-	if bans, err := w.Bans(); err != nil || len(bans) != len(w.written) {
+	if bans, err := w.other.GetSetElements(w.set); err != nil || len(bans) != len(w.written) {
 		t.Errorf("read back %d of %d bans: %v", len(bans), len(w.written), err)
 	}
 	if must(t, w.tamper()); w.Check() == nil {
@@ -90,22 +90,22 @@ func TestLongWriteArrivesAndTheWatchComesBack(t *testing.T) {
 	}
 }
 
-func TestChangeBehindTheWatchsBackIsNoticed(t *testing.T) {
+func TestChangeWhileUnsubscribedIsNoticed(t *testing.T) {
 	w := startLongWrite(t)
 	w.next(w.tamper)
-	if err := w.Check(); !errors.Is(err, errUnheard) {
+	if err := w.Check(); !errors.Is(err, errMissedChange) {
 		t.Errorf("Check = %v", err)
 	}
 	if w.next(nothing); w.next(nothing) {
-		t.Error("the watch looked away again")
+		t.Error("the monitor unsubscribed again")
 	}
 }
 
-func TestWatchStaysBesideOtherFirewalls(t *testing.T) {
+func TestMonitorStaysSubscribedBesideOtherFirewalls(t *testing.T) {
 	w := startLongWrite(t)
 	must(t, w.changeAnotherTable())
 	if w.next(nothing) || w.next(w.changeAnotherTable) {
-		t.Error("the watch looked away")
+		t.Error("the monitor unsubscribed")
 	}
 	must(t, w.Check())
 	w.next(w.tamper)

@@ -29,33 +29,35 @@ const (
 	ipsetAlone  = "ipset add alone"
 )
 
-// offend sets off the ban of a visitor. It returns when the clock started, and what to do once that has stopped.
+// offend triggers the ban of a visitor. It returns when the clock started, and what to do once that has stopped.
 type offend func(context.Context, *lab.Visitor) (start time.Time, finish func() error, err error)
 
-// banner is one way to ban.
-type banner struct {
+// banMethod is one way to ban.
+type banMethod struct {
 	name string
 	// bans is how many make a round.
 	bans int
 	with func(context.Context, *lab.Lab, func(offend) error) error
 }
 
-func banOffenders(ctx context.Context, m *bench.Meet) error {
-	return withCores(func(c *cores) error { return m.Hold(ctx, banContest(m.Binary, c)) })
+// measureBanLatency gives the offender a core of its own, as if it were on another machine.
+// Otherwise the server that it wakes runs in its place, and it notices a drop late.
+func measureBanLatency(ctx context.Context, m *bench.Suite) error {
+	return bench.ServerSide.ConfineProcess(func() error { return m.Compare(ctx, banComparison(m.Binary)) })
 }
 
-func banContest(binary string, c *cores) bench.Contest {
-	contest := bench.Contest{
+func banComparison(binary string) bench.Comparison {
+	comparison := bench.Comparison{
 		Title: "From the offence to the kernel dropping",
 		Measures: []bench.Measure{
 			{Unit: "microseconds", Targets: map[string]float64{ipsetServer: 10, ipsetAlone: 10}, Headline: "From offence to drop"},
 		},
 	}
-	for _, b := range []banner{{ours, 15, withOurBans}, {ipsetServer, 15, withIpsetServer}, {ipsetAlone, 15, withIpsetAlone}, {"fail2ban", 3, withFail2ban}} {
-		contest.Entrants = append(contest.Entrants, bench.Entrant{Name: b.name, Run: func(ctx context.Context) (median []float64, err error) {
+	for _, b := range []banMethod{{ours, 15, withOurBans}, {ipsetServer, 15, withIpsetServer}, {ipsetAlone, 15, withIpsetAlone}, {"fail2ban", 3, withFail2ban}} {
+		comparison.Subjects = append(comparison.Subjects, bench.Subject{Name: b.name, Run: func(ctx context.Context) (median []float64, err error) {
 			err = inLab(binary, func(l *lab.Lab) error {
 				return b.with(ctx, l, func(offend offend) error {
-					return c.asOffender(func() (err error) {
+					return bench.LoadSide.Confine(func() (err error) {
 						median, err = timeBans(ctx, l, b.bans, offend)
 						return err
 					})
@@ -64,13 +66,13 @@ func banContest(binary string, c *cores) bench.Contest {
 			return median, err
 		}})
 	}
-	return contest
+	return comparison
 }
 
 // timeBans returns the median of that many bans. One more comes first, in which rules are made and programs read from disk.
 func timeBans(ctx context.Context, l *lab.Lab, bans int, offend offend) ([]float64, error) {
 	var took []float64
-	err := withProbe(l, cable, probePort, func(p *probe) error {
+	err := withProbe(l, linkName, probePort, func(p *probe) error {
 		for n := range 1 + bans {
 			v, err := l.Visitor(netip.AddrFrom4([4]byte{198, 18, byte(n), 1}))
 			if err != nil {
@@ -146,7 +148,7 @@ func ipsetAdd(source netip.Addr) *exec.Cmd {
 	return exec.Command("ipset", "add", ipsetName, source.String(), "-exist")
 }
 
-// withIpsetServer stands in for the stock server, and does no more than it must: read the request, then run the command.
+// withIpsetServer imitates the stock server, and does no more than it must: read the request, then run the command.
 func withIpsetServer(_ context.Context, l *lab.Lab, do func(offend) error) error {
 	if err := makeIpset(l); err != nil {
 		return err
@@ -177,7 +179,7 @@ func withIpsetAlone(_ context.Context, l *lab.Lab, do func(offend) error) error 
 		return err
 	}
 	return do(func(_ context.Context, v *lab.Visitor) (start time.Time, finish func() error, err error) {
-		// On another thread, lest the command inherit the offender's processor.
+		// On another thread, so that the command does not inherit the offender's processor.
 		command, started, ended := ipsetAdd(v.Addr), make(chan time.Time, 1), make(chan error, 1)
 		go func() { ended <- l.Host.Do(func() error { started <- time.Now(); return command.Run() }) }()
 		select {

@@ -13,22 +13,22 @@ import (
 	"github.com/hv-edge/hv-edge/kernel/internal/nfnetlink"
 )
 
-// watch hears of what other programs do to the table. Reading the table back
+// monitor receives the events of other programs' changes to the table. Reading the table back
 // instead would take seconds when it is large.
-type watch struct {
+type monitor struct {
 	events *netlink.Conn
-	// damage has been heard of, and not yet reported.
+	// damage has been detected, and not yet reported.
 	damage error
-	// lastHeard is when another program last changed any table.
-	lastHeard time.Time
+	// lastEvent is when another program last changed any table.
+	lastEvent time.Time
 	// ownRevision is the one that our latest large transaction made.
 	ownRevision uint32
-	// away means that events has left the kernel's group of listeners.
-	away bool
+	// unsubscribed means that events has left the kernel's multicast group.
+	unsubscribed bool
 }
 
-// newWatch ignores the changes made through the socket with this port ID.
-func newWatch(own uint32) (*watch, error) {
+// newMonitor ignores the changes made through the socket with this port ID.
+func newMonitor(own uint32) (*monitor, error) {
 	events, err := nfnetlink.Dial()
 	if err != nil {
 		return nil, err
@@ -46,27 +46,27 @@ func newWatch(own uint32) (*watch, error) {
 	}
 	if err != nil {
 		events.Close()
-		return nil, fmt.Errorf("watch the ruleset: %w", err)
+		return nil, fmt.Errorf("watch the ruleset: %mon", err)
 	}
-	return &watch{events: events}, nil
+	return &monitor{events: events}, nil
 }
 
 // changes reports whether the table may have been changed since the last call.
-func (w *watch) changes() error {
-	w.listen()
-	damage := w.damage
-	w.damage = nil
-	return errors.Join(damage, w.comeBack())
+func (mon *monitor) changes() error {
+	mon.readEvents()
+	damage := mon.damage
+	mon.damage = nil
+	return errors.Join(damage, mon.resubscribe())
 }
 
-func (w *watch) listen() {
+func (mon *monitor) readEvents() {
 	var touched bool
-	err := nfnetlink.Drain(w.events, func(m netlink.Message) { touched, w.lastHeard = touched || namesOurTable(m), time.Now() })
+	err := nfnetlink.Drain(mon.events, func(m netlink.Message) { touched, mon.lastEvent = touched || namesOurTable(m), time.Now() })
 	switch {
 	case touched:
-		w.damage = fmt.Errorf("another program changed %s", description)
+		mon.damage = fmt.Errorf("another program changed %s", description)
 	case err != nil:
-		w.damage = fmt.Errorf("lost track of changes to the ruleset: %w", err)
+		mon.damage = fmt.Errorf("lost track of changes to the ruleset: %mon", err)
 	}
 }
 

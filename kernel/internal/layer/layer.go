@@ -1,14 +1,15 @@
-// Package mirror states what every kernel layer does with the ban table.
-package mirror
+// Package layer defines what XDP, nftables and ipset each implement to enforce the ban table.
+package layer
 
 import (
-	"errors"
 	"net/netip"
 	"time"
+
+	"github.com/hv-edge/hv-edge/bpf"
 )
 
 // ErrFull reports that a layer has no room for another entry.
-var ErrFull = errors.New("table is full")
+var ErrFull = bpf.ErrFull
 
 // Entry is a masked prefix with its expiry. The zero Expires means never.
 type Entry struct {
@@ -16,11 +17,20 @@ type Entry struct {
 	Expires time.Time
 }
 
+// Entries returns prefixes as entries that never expire.
+func Entries(prefixes []netip.Prefix) []Entry {
+	entries := make([]Entry, len(prefixes))
+	for i, prefix := range prefixes {
+		entries[i].Prefix = prefix
+	}
+	return entries
+}
+
 // Scope says which packets of a banned source are dropped.
 type Scope struct {
 	// WholeHost drops everything but KeepOpen. Otherwise only Ports are covered.
 	WholeHost bool
-	// Ports and KeepOpen are TCP and UDP destination ports.
+	// Ports and KeepOpen are TCP and UDP destination ports. Budgets apply on Ports in either scope.
 	Ports, KeepOpen []uint16
 }
 
@@ -33,24 +43,24 @@ type State struct {
 	Allowed []Entry
 }
 
-// Stats is a layer's own account of its work.
+// Stats are a layer's counters and state.
 type Stats struct {
-	// Detail says where the layer is hooked in, such as "eth0 (native)".
+	// Detail says where the layer is attached, such as "eth0 (native)".
 	Detail                                   string
 	DroppedPackets, DroppedBytes             uint64
 	DroppedDatagrams, DroppedSYNs, WouldDrop uint64
-	// Unhooked reports that no packet meets the layer yet, and Refused that this
-	// is because hooking it in has failed. It keeps trying by itself.
-	Unhooked, Refused bool
+	// Detached reports that no packet reaches the layer yet, and AttachFailed that
+	// this is because attaching it has failed. It keeps trying by itself.
+	Detached, AttachFailed bool
 }
 
-// Adder is a [Mirror] that is quicker with bans that it is sure not to hold.
+// Adder is a [Backend] that has a faster way to write bans that it does not hold yet.
 type Adder interface {
 	Add([]Entry) error
 }
 
-// Mirror is one kernel layer. Its methods are not called concurrently.
-type Mirror interface {
+// Backend is one kernel layer. Its methods are not called concurrently.
+type Backend interface {
 	// Sync makes the kernel hold exactly this state, whatever it held before.
 	// A ban that is in both the old and the new state never lapses meanwhile.
 	Sync(State) error
@@ -61,10 +71,8 @@ type Mirror interface {
 	// SetAllowed replaces the allow list.
 	SetAllowed([]Entry) error
 	// Check cheaply compares the kernel with what was written, and does the
-	// layer's periodic upkeep. An error names damage that Sync repairs.
+	// layer's periodic maintenance. An error names damage that Sync repairs.
 	Check() error
-	// Bans reads the running bans back from the kernel.
-	Bans() ([]Entry, error)
 	Stats() (Stats, error)
 	// Close releases descriptors and leaves the kernel enforcing.
 	Close() error

@@ -67,15 +67,15 @@ func TestOpenSaysWhyItAttachedNowhere(t *testing.T) {
 	l := newLab(t)
 	for guarded, why := range map[string]string{"127.0.0.1": "lo (skipped: loopback)", "10.9.9.9": "no interface carries a guarded address [10.9.9.9]"} {
 		m := l.start([]netip.Addr{addr(guarded)})
-		l.expectUnhooked(m, false, why)
+		l.expectDetached(m, false, why)
 		must(t, m.Close())
 	}
 }
 
-func (l *lab) expectUnhooked(m *Mirror, refused bool, why string) {
+func (l *lab) expectDetached(m *Backend, refused bool, why string) {
 	l.t.Helper()
 	l.expectDetail(m, "waiting for an interface", why)
-	if stats, err := m.Stats(); err != nil || !stats.Unhooked || stats.Refused != refused {
+	if stats, err := m.Stats(); err != nil || !stats.Detached || stats.AttachFailed != refused {
 		l.t.Errorf("stats = %+v, %v", stats, err)
 	}
 }
@@ -85,17 +85,17 @@ func TestFailedAttachIsRetried(t *testing.T) {
 	m := l.start([]netip.Addr{addr("10.0.1.1")})
 	l.plug(1)
 	must(t, l.client.Do(func() error { return m.Sync(state) })) // no attempt can succeed from there
-	l.expectUnhooked(m, true, "will try again")
+	l.expectDetached(m, true, "will try again")
 
 	index := l.link("eth1").Attrs().Index
 	retryIn := func(wait time.Duration) {
-		r := m.hooks.refusals[index]
+		r := m.attachments.failures[index]
 		r.retry = time.Now().Add(wait)
-		m.hooks.refusals[index] = r
+		m.attachments.failures[index] = r
 	}
 	retryIn(-time.Second)
 	must(t, l.client.Do(m.Check))
-	if pause := m.hooks.refusals[index].pause; pause != 2*firstRetry {
+	if pause := m.attachments.failures[index].pause; pause != 2*firstRetry {
 		t.Errorf("the pause after a second failure is %v", pause)
 	}
 	retryIn(time.Hour)
@@ -120,12 +120,12 @@ func TestAnotherProgramIsLeftAlone(t *testing.T) {
 			id := l.link("eth0").Attrs().Xdp.ProgId
 
 			m := l.start(everywhere)
-			l.expectUnhooked(m, false, "eth0 (skipped: it has another XDP program")
+			l.expectDetached(m, false, "eth0 (skipped: it has another XDP program")
 			l.plug(1)
 			l.repair(m, "eth1 carries")
 			l.expectDetail(m, "eth0 (skipped: it has another XDP program", "eth1 (native)")
 			// Even if it had arrived after we looked.
-			if l.server.Do(func() error { return m.hooks.attach(eth0.Attrs().Index) }) == nil {
+			if l.server.Do(func() error { return m.attachments.attach(eth0.Attrs().Index) }) == nil {
 				t.Error("attached over another program")
 			}
 			if now := l.link("eth0").Attrs().Xdp.ProgId; now != id {
@@ -164,7 +164,7 @@ func TestInterfacesComeAndGo(t *testing.T) {
 
 	l.unplug("eth0")
 	l.repair(m, "is gone")
-	l.expectUnhooked(m, false, "no interface carries")
+	l.expectDetached(m, false, "no interface carries")
 	l.plug(0)
 	l.repair(m, "eth0 carries")
 	l.expectDropping(0, true)
