@@ -41,7 +41,7 @@ soak:
 fuzz:
 	@GO=$(GO) scripts/fuzz.sh
 
-# Measures hv-edge beside its peers; see docs/performance.md. For example: sudo make bench ARGS="-rounds 3 tls"
+# Measures hv-edge beside its peers; see docs/reference/performance.md. For example: sudo make bench ARGS="-rounds 3 tls"
 bench:
 	@GO=$(GO) scripts/bench/setup.sh
 	@$(call with-binaries,./cmd/...,$$dir/hv-lab bench $$dir/hv-edge $(ARGS))
@@ -60,7 +60,7 @@ lint: $(GOLANGCI_LINT)
 check-bpf:
 	scripts/check-bpf.sh
 
-# Runs the stock Hashiverse software against ours; see docs/interop.md.
+# Runs the stock Hashiverse software against ours; see docs/internals/interop.md.
 interop:
 	@$(call with-binaries,./cmd/hv-edge,scripts/interop/run.py $$dir/hv-edge)
 

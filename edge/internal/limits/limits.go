@@ -7,7 +7,7 @@ import (
 )
 
 // Limits are the settings that can differ from one network to another.
-// docs/configuration.md describes each.
+// docs/reference/configuration.md describes each.
 type Limits struct {
 	IPv4SourceBits, IPv4SubnetBits int
 	IPv6SourceBits, IPv6SubnetBits int

@@ -117,7 +117,7 @@ func TestEveryLimitHasAKey(t *testing.T) {
 }
 
 func TestEveryKeyIsDocumented(t *testing.T) {
-	pages, err := filepath.Glob("../../../../docs/*.md")
+	pages, err := filepath.Glob("../../../../docs/*/*.md")
 	if err != nil {
 		t.Fatal(err)
 	}
