@@ -2,9 +2,12 @@
 GO ?= $(firstword $(shell command -v go) /usr/local/go/bin/go)
 LINTER_VERSION := 2.12.2
 GOLANGCI_LINT := .tools/golangci-lint-v$(LINTER_VERSION)
+# The commit that "make compat" compares this tree with.
+RELEASE := e74da38
+RELEASE_SOURCE := .tools/release-$(RELEASE)
 export CGO_ENABLED = 0
 
-.PHONY: build run demo test test-long soak fuzz bench race lint check-bpf interop dist test-system clean
+.PHONY: build run demo test compat test-long soak fuzz bench race lint check-bpf interop dist test-system clean
 
 build:
 	$(GO) build -trimpath -o bin/hv-edge ./cmd/hv-edge
@@ -23,6 +26,21 @@ with-binaries = dir=$$(mktemp -d) && trap 'rm -rf $$dir' EXIT && trap : INT TERM
 test:
 	@scripts/test-setup.sh
 	$(GO) test ./...
+
+# Checks that programs written against the release, and the data that it stored, still work. It needs root.
+# The tests have no network, so the modules are fetched first.
+compat: $(RELEASE_SOURCE)
+	@scripts/test-setup.sh
+	$(GO) -C $(RELEASE_SOURCE) list -deps ./... >/dev/null
+	$(GO) list -deps ./... >/dev/null
+	CI=true $(GO) test ./cmd/hv-lab/compat -count 1 $(ARGS) -release $(abspath $(RELEASE_SOURCE))
+
+$(RELEASE_SOURCE):
+	@git cat-file -e '$(RELEASE)^{commit}' || \
+		{ echo "The release, commit $(RELEASE), is not in this repository. In a shallow clone, run: git fetch --unshallow" >&2; exit 1; }
+	rm -rf $@.part && mkdir -p $@.part
+	git archive --output $@.tar $(RELEASE)
+	tar -xf $@.tar -C $@.part && rm $@.tar && mv $@.part $@
 
 # Slow or demanding checks that "make test" runs in a smaller form, or not at all. They need root.
 test-long: export CI = true

@@ -4,7 +4,7 @@ set -eu
 cd "$(dirname "$0")/.."
 GO=${GO:-go}
 
-targets=$(grep -rEo --include '*_test.go' '^func Fuzz\w*' . | sed 's|[^/]*:func ||' | sort | grep -E -- "${FUZZ:-.}") ||
+targets=$(grep -rEo --exclude-dir .tools --include '*_test.go' '^func Fuzz\w*' . | sed 's|[^/]*:func ||' | sort | grep -E -- "${FUZZ:-.}") ||
 	{ echo "no fuzz target matches ${FUZZ:-}" >&2; exit 1; }
 
 # Go's fuzzer sometimes reports the end of -fuzztime as a failure, with no input to blame.
