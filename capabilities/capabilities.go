@@ -1,5 +1,5 @@
 // Package capabilities knows which Linux capabilities each feature needs, which
-// this process holds, and how to give up the rest for good.
+// this process holds, and how to drop the rest permanently.
 package capabilities
 
 import (
@@ -12,45 +12,43 @@ import (
 	"kernel.org/pub/linux/libs/security/libcap/cap"
 )
 
-// Feature is something that needs privilege, named as in status and --backend.
-type Feature string
+// Feature is something that needs privilege after start-up.
+type Feature int
 
-// The features.
 const (
-	XDP      Feature = "xdp"
-	Nftables Feature = "nftables"
-	Ipset    Feature = "ipset"
-	// Watch is destroying other servers' sockets, and reading their ipset.
-	Watch Feature = "watch"
+	// Firewall is XDP, nftables, and watching other servers' sockets and ipset. Loading XDP
+	// also takes CAP_BPF and CAP_PERFMON, but maps and links that are open work without them.
+	Firewall Feature = iota
+	// Ipset is enforcing with ipset and iptables, which asks about sets through a raw socket.
+	Ipset
 )
 
-// needs lists what each feature calls for after start-up. Loading XDP also takes
-// CAP_BPF and CAP_PERFMON, but maps and links that are already open work without.
 var needs = map[Feature][]cap.Value{
-	XDP:      {cap.NET_ADMIN},
-	Nftables: {cap.NET_ADMIN},
-	Watch:    {cap.NET_ADMIN},
-	// iptables asks about sets through a raw socket.
-	Ipset: {cap.NET_ADMIN, cap.NET_RAW},
+	Firewall: {cap.NET_ADMIN},
+	Ipset:    {cap.NET_ADMIN, cap.NET_RAW},
 }
 
 // Held names the capabilities in effect, such as CAP_NET_ADMIN.
 func Held() []string {
-	var all []cap.Value
+	names := []string{}
 	for v := range cap.MaxBits() {
-		all = append(all, v)
+		if isHeld(v) {
+			names = append(names, strings.ToUpper(v.String()))
+		}
 	}
-	return names(held(all))
+	return names
+}
+
+func isHeld(v cap.Value) bool {
+	on, err := cap.GetProc().GetFlag(cap.Effective, v)
+	return on && err == nil
 }
 
 // Raise puts every permitted capability into effect. A binary that was given
 // its capabilities with "setcap …+p" starts with none.
 func Raise() error {
 	set := cap.GetProc()
-	if err := set.Fill(cap.Effective, cap.Permitted); err != nil {
-		return err
-	}
-	if err := set.SetProc(); err != nil {
+	if err := errors.Join(set.Fill(cap.Effective, cap.Permitted), set.SetProc()); err != nil {
 		return fmt.Errorf("raise capabilities: %w", err)
 	}
 	return nil
@@ -70,8 +68,9 @@ func Without(f func() error) error {
 func KeepOnly(running ...Feature) error {
 	var keep []cap.Value
 	for _, f := range running {
-		keep = append(keep, held(needs[f])...)
+		keep = append(keep, needs[f]...)
 	}
+	keep = slices.DeleteFunc(keep, func(v cap.Value) bool { return !isHeld(v) })
 	if err := keepOnly(keep); err != nil {
 		return fmt.Errorf("drop capabilities: %w", err)
 	}
@@ -83,7 +82,7 @@ func keepOnly(keep []cap.Value) error {
 	if _, err := cap.Prctlw(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return err
 	}
-	if len(held([]cap.Value{cap.SETPCAP})) > 0 {
+	if isHeld(cap.SETPCAP) {
 		for v := range cap.MaxBits() {
 			if slices.Contains(keep, v) {
 				continue
@@ -94,26 +93,5 @@ func keepOnly(keep []cap.Value) error {
 		}
 	}
 	set := cap.NewSet()
-	for _, flag := range []cap.Flag{cap.Permitted, cap.Effective} {
-		if err := set.SetFlag(flag, true, keep...); err != nil {
-			return err
-		}
-	}
-	return set.SetProc()
-}
-
-func held(values []cap.Value) []cap.Value {
-	set := cap.GetProc()
-	return slices.DeleteFunc(slices.Clone(values), func(v cap.Value) bool {
-		on, err := set.GetFlag(cap.Effective, v)
-		return err != nil || !on
-	})
-}
-
-func names(values []cap.Value) []string {
-	list := make([]string, len(values))
-	for i, v := range values {
-		list[i] = strings.ToUpper(v.String())
-	}
-	return list
+	return errors.Join(set.SetFlag(cap.Permitted, true, keep...), set.SetFlag(cap.Effective, true, keep...), set.SetProc())
 }

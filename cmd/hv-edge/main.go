@@ -1,4 +1,4 @@
-// Command hv-edge is an edge firewall that feeds a Hashiverse node.
+// Command hv-edge is an edge firewall with a built-in Hashiverse node.
 package main
 
 import (
@@ -10,7 +10,7 @@ import (
 )
 
 func main() {
-	// Libraries write here at a peer's bidding and without limit, as net/http does for each unknown frame.
+	// A peer can make libraries write here without limit, as net/http does for each unknown frame.
 	log.SetOutput(io.Discard)
 	os.Exit(cli.Main(os.Args[1:], os.Stdout, os.Stderr))
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/daemon"
-	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/socket"
 )
 
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"hv-edge": main}) }
@@ -31,7 +30,7 @@ func TestScripts(t *testing.T) {
 // ready waits for the daemon, and sets $ADDR to where it listens.
 func ready(ts *testscript.TestScript, _ bool, _ []string) {
 	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(10 * time.Millisecond) {
-		status, err := socket.Get[daemon.Status](context.Background(), ts.Getenv("HV_EDGE_STATE_DIR"), daemon.RouteStatus, nil)
+		status, err := daemon.GetStatus(context.Background(), ts.Getenv("HV_EDGE_STATE_DIR"))
 		if err == nil {
 			ts.Setenv("ADDR", status.Listen[0].String())
 			return

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -16,28 +17,24 @@ func (a *app) allowCommand() *cobra.Command {
 }
 
 func (a *app) allowAddCommand() *cobra.Command {
-	var term string
+	var term time.Duration
 	command := a.withJSON(&cobra.Command{
 		Use:     "add PREFIX...",
-		Short:   "Let addresses in, whatever ban or list covers them",
-		Long:    "Let addresses in, whatever ban or list covers them. An entry that lasts longer is kept.",
+		Short:   "Allow addresses, even if a ban or a block list covers them",
+		Long:    "Allow addresses, even if a ban or a block list covers them.\nAn existing entry that lasts longer is kept.",
 		Example: "  hv-edge allow add 192.0.2.0/28 --for 2h",
 		Args:    needsPrefixes,
 		RunE: func(command *cobra.Command, args []string) error {
-			duration, err := parseFor(term)
-			if err != nil {
-				return err
-			}
-			err = a.changeAllowed(command, control.RouteAllowAdd, args, duration, func(e control.Allowed) {
-				a.say("Allowed %s (%s).", units.Prefix(e.Prefix), describeLeft(e.Expires))
+			err := a.changeAllowed(command, control.RouteAllowAdd, args, term, func(e control.Allowed) {
+				a.printLine("Allowed %s (%s).", units.Prefix(e.Prefix), describeLeft(e.Expires))
 			})
 			if err != nil {
 				return err
 			}
-			return a.checkLetIn(command)
+			return a.checkLeftovers(command)
 		},
 	})
-	command.Flags().StringVar(&term, "for", "forever", "`duration`, such as 90s, 15m, 7d or forever")
+	addFlag(command, &term, "for", "forever", "a `duration` such as 90s, 15m, 7d or forever", units.ParseTerm)
 	return command
 }
 
@@ -49,7 +46,7 @@ func (a *app) allowRemoveCommand() *cobra.Command {
 		Args:    needsPrefixes,
 		RunE: func(command *cobra.Command, args []string) error {
 			return a.changeAllowed(command, control.RouteAllowRemove, args, 0, func(e control.Allowed) {
-				a.say("Removed %s from the allow list.", units.Prefix(e.Prefix))
+				a.printLine("Removed %s from the allow list.", units.Prefix(e.Prefix))
 			})
 		},
 	})
@@ -64,7 +61,7 @@ func (a *app) changeAllowed(command *cobra.Command, route string, args []string,
 	if err != nil {
 		return err
 	}
-	return show(a, changed, func() {
+	return a.show(changed, func() {
 		for _, entry := range changed {
 			report(entry)
 		}
@@ -78,16 +75,10 @@ func (a *app) allowListCommand() *cobra.Command {
 		Short:   "Show the allow list",
 		Example: "  hv-edge allow list --all",
 		Args:    cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			entries, err := socket.Get[[]control.Allowed](command.Context(), a.stateDir, control.RouteAllowed, nil)
-			if err != nil {
-				return err
-			}
-			if !all {
-				entries = slices.DeleteFunc(entries, func(e control.Allowed) bool { return e.Kind != "allowed" })
-			}
-			return show(a, entries, func() { a.printAllowed(entries) })
-		},
+		RunE: showResult(a, a.printAllowed, func(ctx context.Context, _ []string) ([]control.Allowed, error) {
+			entries, err := socket.Get[[]control.Allowed](ctx, a.stateDir, control.RouteAllowed, nil)
+			return slices.DeleteFunc(entries, func(e control.Allowed) bool { return !all && e.Kind != "allowed" }), err
+		}),
 	})
 	command.Flags().BoolVar(&all, "all", false, "also show loopback, this host, its gateways and trusted proxies")
 	return command
@@ -95,7 +86,7 @@ func (a *app) allowListCommand() *cobra.Command {
 
 func (a *app) printAllowed(entries []control.Allowed) {
 	if len(entries) == 0 {
-		a.say("The allow list is empty. --all shows the addresses that are spared anyway.")
+		a.printLine("The allow list is empty. --all shows the addresses that are always allowed.")
 		return
 	}
 	now, t := time.Now(), newTable("ADDRESS", "KIND", ">LEFT", "FROM")

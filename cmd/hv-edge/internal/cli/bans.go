@@ -1,10 +1,13 @@
 package cli
 
 import (
+	"maps"
 	"net/url"
 	"slices"
 	"strconv"
 	"time"
+
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/daemon"
 
 	"github.com/spf13/cobra"
 
@@ -22,37 +25,27 @@ var banOrders = map[string]func(a, b control.Ban) int{
 	},
 }
 
-func valueOr[T any](p *T, fallback T) T {
-	if p == nil {
-		return fallback
-	}
-	return *p
-}
-
 func (a *app) bansCommand() *cobra.Command {
 	var only selection
 	var order, format string
 	var asCSV bool
 	command := a.withJSON(&cobra.Command{
 		Use:   "bans",
-		Short: "Show the ban table",
-		Long:  "Show the ban table. The block lists' entries appear with --origin list or --within.",
+		Short: "List the bans in force",
+		Long: `List the bans in force. The block lists' entries appear with --origin list or --within.
+
+RUNG is an automatic ban's step on the ladder of ban lengths (limits.ladder): each
+repeat takes the next one. A soft ban is a short one that takes no step.`,
 		Example: `  hv-edge bans --sort age | tail
   hv-edge bans --within 198.51.100.0/24 --origin auto
   hv-edge bans --format ipset | ipset restore`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			if banOrders[order] == nil {
-				return usagef("--sort: %q is not address, age or left", order)
-			}
 			if asCSV && format != "" || a.json && (asCSV || format != "") {
 				return usagef("choose one of --format, --csv and --json")
 			}
 			if asCSV {
 				format = "csv"
-			}
-			if format != "" && banFormats[format] == nil {
-				return usagef("--format: %q is not csv, plain, ipset or nft", format)
 			}
 			query := url.Values{"within": {string(only.within.AppendTo(nil))}, "origin": {only.origin}}
 			bans, err := socket.Get[[]control.Ban](command.Context(), a.stateDir, control.RouteBans, query)
@@ -64,28 +57,29 @@ func (a *app) bansCommand() *cobra.Command {
 				banFormats[format](a.out, time.Now(), bans)
 				return nil
 			}
-			return show(a, bans, func() {
+			return a.show(bans, func() {
 				a.printBansWithTotal(bans)
-				status, err := a.status(command)
+				status, err := daemon.GetStatus(command.Context(), a.stateDir)
 				if listed := status.Bans["list"]; listed > 0 && only == (selection{}) {
-					a.say("The block lists hold %s more: see \"hv-edge lists show\".", figure(listed))
+					a.printLine("The block lists hold %s more: see \"hv-edge lists show\".", commas(listed))
 				}
 				if err == nil && status.Mode.Name == control.Observe {
-					a.say("%s", observingNote)
+					a.printLine("%s", observingNote)
 				}
 			})
 		},
 	})
 	only.addFlags(command)
-	command.Flags().StringVar(&order, "sort", "address", "sort by `column`: address, age (newest last) or left")
+	addFlag(command, &order, "sort", "address", "sort by `column`: address, age (newest last) or left", oneOf(slices.Sorted(maps.Keys(banOrders))...))
 	command.Flags().BoolVar(&asCSV, "csv", false, "the same as --format csv")
-	command.Flags().StringVar(&format, "format", "", "export in this `format`: csv, plain, ipset (for ipset restore) or nft (for nft -f)")
+	addFlag(command, &format, "format", "", "export in this `format`: csv, plain, ipset (for ipset restore) or nft (for nft -f)",
+		oneOf(append(slices.Sorted(maps.Keys(banFormats)), "")...))
 	return command
 }
 
 func (a *app) printBansWithTotal(bans []control.Ban) {
 	if len(bans) == 0 {
-		a.say("No bans.")
+		a.printLine("No bans.")
 		return
 	}
 	a.printBans(bans)
@@ -93,8 +87,8 @@ func (a *app) printBansWithTotal(bans []control.Ban) {
 	for _, b := range bans {
 		byOrigin[b.Origin]++
 	}
-	a.say("")
-	a.say("%s: %s", counted(len(bans), "ban"), tally(byOrigin))
+	a.printLine("")
+	a.printLine("%s: %s", plural(len(bans), "ban"), tally(byOrigin))
 }
 
 func (a *app) printBans(bans []control.Ban) {

@@ -28,7 +28,7 @@ func writeCSV(w io.Writer, _ time.Time, bans []control.Ban) {
 		if b.Expires != nil {
 			expires = b.Expires.Format(time.RFC3339)
 		}
-		rows = append(rows, []string{b.Prefix.String(), originOf(b), notAFormula(b.Reason), b.Since.Format(time.RFC3339), expires, strconv.Itoa(b.Count)})
+		rows = append(rows, []string{b.Prefix.String(), originOf(b), escapeFormula(b.Reason), b.Since.Format(time.RFC3339), expires, strconv.Itoa(b.Count)})
 	}
 	_ = csv.NewWriter(w).WriteAll(rows)
 }
@@ -36,19 +36,21 @@ func writeCSV(w io.Writer, _ time.Time, bans []control.Ban) {
 // Where the comma is the decimal mark, a spreadsheet starts a new cell at each semicolon, quoted or not.
 var formulaStart = regexp.MustCompile(`(^|;)([ "]*[=+@-])`)
 
-// notAFormula makes a spreadsheet take the cell as text.
-func notAFormula(cell string) string { return formulaStart.ReplaceAllString(printable(cell), "$1'$2") }
+// escapeFormula makes a spreadsheet take the cell as text.
+func escapeFormula(cell string) string {
+	return formulaStart.ReplaceAllString(printable(cell), "$1'$2")
+}
 
 var never = time.Unix(1<<40, 0)
 
-// span is a prefix to drop until a time, which may be never.
-type span struct {
+// timedPrefix is a prefix to drop until a time, which may be never.
+type timedPrefix struct {
 	prefix netip.Prefix
 	until  time.Time
 }
 
-// secondsLeft is zero for ever. It rounds up, so that a ban about to end does not become permanent.
-func (s span) secondsLeft(now time.Time) int64 {
+// secondsLeft is zero for a permanent ban. It rounds up, so that a ban about to end does not become permanent.
+func (s timedPrefix) secondsLeft(now time.Time) int64 {
 	if s.until.Equal(never) {
 		return 0
 	}
@@ -56,15 +58,15 @@ func (s span) secondsLeft(now time.Time) int64 {
 }
 
 // effective returns the bans that add anything, in address order: not those that
-// are spared, or that lie in one that lasts as long.
-func effective(bans []control.Ban) (kept []span) {
-	var all, open []span
+// are on the allow list, or that lie in one that lasts as long.
+func effective(bans []control.Ban) (kept []timedPrefix) {
+	var all, open []timedPrefix
 	for _, b := range bans {
 		if !b.Spared {
-			all = append(all, span{b.Prefix, valueOr(b.Expires, never)})
+			all = append(all, timedPrefix{b.Prefix, valueOr(b.Expires, never)})
 		}
 	}
-	slices.SortFunc(all, func(a, b span) int {
+	slices.SortFunc(all, func(a, b timedPrefix) int {
 		if a.prefix == b.prefix {
 			return b.until.Compare(a.until)
 		}
@@ -82,11 +84,11 @@ func effective(bans []control.Ban) (kept []span) {
 }
 
 // disjoint cuts each effective ban around the longer-lived ones inside it.
-func disjoint(spans []span) (pieces []span) {
-	for i, outer := range spans {
+func disjoint(bans []timedPrefix) (pieces []timedPrefix) {
+	for i, outer := range bans {
 		var left netipx.IPSetBuilder
 		left.AddPrefix(outer.prefix)
-		for _, inner := range spans[i+1:] {
+		for _, inner := range bans[i+1:] {
 			if !outer.prefix.Overlaps(inner.prefix) {
 				break
 			}
@@ -94,7 +96,7 @@ func disjoint(spans []span) (pieces []span) {
 		}
 		rest, _ := left.IPSet() // It fails only for an invalid prefix.
 		for _, prefix := range rest.Prefixes() {
-			pieces = append(pieces, span{prefix, outer.until})
+			pieces = append(pieces, timedPrefix{prefix, outer.until})
 		}
 	}
 	return pieces

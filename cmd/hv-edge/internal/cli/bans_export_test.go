@@ -9,7 +9,7 @@ func TestNoPartOfAReasonBecomesAFormula(t *testing.T) {
 		`a;"=1+1"`:     `a;'"=1+1"`,
 		"a-b; c = d+e": "a-b; c = d+e",
 	} {
-		if got := notAFormula(reason); got != want {
+		if got := escapeFormula(reason); got != want {
 			t.Errorf("%q became %q, want %q", reason, got, want)
 		}
 	}

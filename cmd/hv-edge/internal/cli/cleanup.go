@@ -3,6 +3,8 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
+
 	"github.com/hv-edge/hv-edge/capabilities"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/daemon"
 	"github.com/hv-edge/hv-edge/kernel"
@@ -18,25 +20,21 @@ from this network namespace. The daemon must be stopped.
 The stored bans stay, and the next "hv-edge run" puts them back in force.`,
 		Example: "  sudo hv-edge cleanup",
 		Args:    cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			settings, err := a.loadConfig(command)
-			if err != nil {
-				return err
-			}
+		RunE: a.configured(func(command *cobra.Command, settings *config.Config, _ []string) error {
 			if err := capabilities.Raise(); err != nil {
 				return err
 			}
 			removed, err := kernel.Cleanup(settings.Edge.PinDir)
 			for _, what := range removed {
-				a.say("Removed %s.", what)
+				a.printLine("Removed %s.", what)
 			}
 			if err != nil {
 				return err
 			}
 			if len(removed) == 0 {
-				a.say("Nothing of hv-edge's is in the kernel.")
+				a.printLine("Nothing of hv-edge's is in the kernel.")
 			}
 			return daemon.ForgetKernel(a.stateDir)
-		},
+		}),
 	})
 }

@@ -35,7 +35,7 @@ type app struct {
 
 	stateDir, configPath string
 	json                 bool
-	// started tells cobra's own complaints, which are all about usage, from a command's.
+	// started is set once a command runs. Errors before that are cobra's, and all about usage.
 	started bool
 }
 
@@ -52,6 +52,7 @@ func Main(args []string, stdout, stderr io.Writer) int {
 	root.SetOut(a.out)
 	root.SetErr(stderr)
 	addBuiltIns(root)
+	printSwitchesPlainly(root)
 	command, err := root.ExecuteContextC(ctx)
 	if err = errors.Join(err, a.out.Flush()); err == nil {
 		return 0
@@ -73,7 +74,7 @@ func Main(args []string, stdout, stderr io.Writer) int {
 func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:              "hv-edge",
-		Short:            "An edge firewall that drops abusers in the kernel and feeds a Hashiverse node",
+		Short:            "A firewall that drops abusive clients in the kernel, in front of a Hashiverse node or a website",
 		Version:          version(),
 		Example:          "  sudo hv-edge install\n  hv-edge status\n  hv-edge bans",
 		SilenceErrors:    true,
@@ -81,31 +82,27 @@ func (a *app) rootCommand() *cobra.Command {
 		PersistentPreRun: func(command *cobra.Command, _ []string) { a.started = true; a.findService(command) },
 	}
 	root.PersistentFlags().StringVar(&a.stateDir, "state-dir", defaultStateDir(), "`directory` of the stores and the control socket ($HV_EDGE_STATE_DIR)")
-	root.AddCommand(
-		a.runCommand(), a.statusCommand(), a.bansCommand(), a.banCommand(), a.unbanCommand(),
-		a.allowCommand(), a.whyCommand(), a.modeCommand(), a.connsCommand(), a.peersCommand(), a.reloadCommand(), a.topCommand(), a.versionCommand(), a.manCommand(),
-		a.installCommand(), a.uninstallCommand(), a.doctorCommand(), a.listsCommand(),
-		a.cleanupCommand(), a.configCommand(), a.clientCommand(), a.identityCommand(),
-	)
+	root.SetFlagErrorFunc(shortenFlagError)
+	addTask(root, "Set up and run", a.installCommand(), a.runCommand(), a.doctorCommand(), a.configCommand(), a.reloadCommand(), a.uninstallCommand(), a.cleanupCommand())
+	addTask(root, "See what is happening", a.statusCommand(), a.topCommand(), a.whyCommand(), a.bansCommand(), a.connsCommand())
+	addTask(root, "Block or allow traffic", a.banCommand(), a.unbanCommand(), a.allowCommand(), a.listsCommand(), a.modeCommand())
+	addTask(root, "Use Hashiverse", a.identityCommand(), a.peersCommand(), a.clientCommand())
+	root.AddCommand(a.versionCommand(), a.manCommand())
 	return root
 }
 
 // group returns a command that only holds others.
 func group(use, short string, members ...*cobra.Command) *cobra.Command {
+	var names, examples []string
 	command := &cobra.Command{Use: use, Short: short, RunE: func(_ *cobra.Command, args []string) error {
-		var names []string
-		for _, member := range members {
-			names = append(names, member.Name())
-		}
 		if len(args) > 0 {
 			return usagef("unknown command %q: %s takes %s", args[0], use, strings.Join(names, ", "))
 		}
 		return usagef("%s takes a command: %s", use, strings.Join(names, ", "))
 	}}
-	var examples []string
 	for _, member := range members {
 		first, _, _ := strings.Cut(member.Example, "\n")
-		examples = append(examples, first)
+		names, examples = append(names, member.Name()), append(examples, first)
 	}
 	command.Example = strings.Join(examples, "\n")
 	command.AddCommand(members...)

@@ -13,20 +13,16 @@ import (
 )
 
 func (a *app) clientCommand() *cobra.Command {
-	return group("client", "Talk to Hashiverse servers", a.pingCommand(), a.postCommand(), a.readCommand(), a.feedbackCommand())
+	return group("client", "Ping, post, read and react as a Hashiverse client", a.pingCommand(), a.postCommand(), a.readCommand(), a.feedbackCommand())
 }
 
-// healTime is how long a command stays, after its output, to heal servers.
+// healTime is how long a command keeps running, after its output, to copy posts to servers that lack them.
 const healTime = time.Minute
 
 // asClient gives a command the flags and the client that they all need.
 func (a *app) asClient(command *cobra.Command, run func(ctx context.Context, c *client.Client, servers []netip.AddrPort) error) *cobra.Command {
 	http3 := command.Flags().Bool("http3", false, "use HTTP/3 with the servers that speak it")
-	command.RunE = func(command *cobra.Command, _ []string) error {
-		settings, err := a.loadConfig(command)
-		if err != nil {
-			return err
-		}
+	command.RunE = a.configured(func(command *cobra.Command, settings *config.Config, _ []string) (err error) {
 		servers, seeds := settings.Node.Bootstrap, settings.Seeds()
 		switch pinging := command.Name() == "ping"; {
 		case seeds == nil, pinging && !command.Flags().Changed("network"):
@@ -45,7 +41,7 @@ func (a *app) asClient(command *cobra.Command, run func(ctx context.Context, c *
 		defer cancel()
 		_ = c.Wait(ctx) // the next reader heals what is left
 		return errors.Join(err, c.Close())
-	}
+	})
 	return a.withJSON(a.withConfig(command, "bootstrap", "network"))
 }
 
@@ -77,9 +73,9 @@ func (a *app) pingCommand() *cobra.Command {
 			}
 			results = append(results, pingResult{server, pong.ID, pong.Address, pong.Version, pong.Protocol, float64(pong.RTT) / float64(time.Millisecond)})
 		}
-		return errors.Join(append(failures, show(a, results, func() {
+		return errors.Join(append(failures, a.show(results, func() {
 			for _, r := range results {
-				a.say("Pong from %v in %.2f ms: %s, id %s", r.Server, r.RTTMillis, r.Version, r.ID)
+				a.printLine("Pong from %v in %.2f ms: %s, id %s", r.Server, r.RTTMillis, r.Version, r.ID)
 			}
 		}))...)
 	})

@@ -39,13 +39,13 @@ type reactionTally struct {
 }
 
 func (a *app) feedbackCommand() *cobra.Command {
-	var within period
+	var query timelineQuery
 	var id string
 	var reaction *uint8
 	command := a.asClient(&cobra.Command{
 		Use:   "feedback TIMELINE POST_ID [REACTION]",
 		Short: "Show the feedback on a post, after adding a reaction if one is given",
-		Long: "Show the feedback on a post, after adding a reaction if one is given. Each timeline counts its own.\n\n" +
+		Long: "Show the feedback on a post, after adding a reaction if one is given.\nA post has separate feedback in each timeline.\n\n" +
 			timelineHelp + "\nA reaction is " + reactionNames() + ".",
 		Example: `  hv-edge client feedback '#edge' 0c623353b59b
   hv-edge client feedback '#edge' 0c623353b59b like`,
@@ -59,18 +59,18 @@ func (a *app) feedbackCommand() *cobra.Command {
 					return err
 				}
 			}
-			return within.parse(args[0])
+			return query.parse(args[0])
 		},
 	}, func(ctx context.Context, c *client.Client, _ []netip.AddrPort) error {
 		var failure error
-		for p := range pastGaps(c.Read(ctx, within.timeline, within.since), &failure) {
+		for p := range readable(query.read(ctx, c), &failure) {
 			if strings.HasPrefix(p.ID, id) {
 				return a.feedback(ctx, c, p, reaction)
 			}
 		}
-		return cmp.Or(failure, fmt.Errorf("no post %s in %v in the last %s", id, within.timeline, within.flag))
+		return cmp.Or(failure, fmt.Errorf("no post %s in %v", id, &query))
 	})
-	within.addFlag(command)
+	query.addFlag(command)
 	return command
 }
 
@@ -108,20 +108,20 @@ func (a *app) feedback(ctx context.Context, c *client.Client, p client.Post, rea
 	if err != nil {
 		return err
 	}
-	t := newTable("REACTION", ">ABOUT", ">BITS")
+	t := newTable("REACTION", ">ESTIMATE", ">BITS")
 	for _, found := range tallies {
 		name := cmp.Or(reactions[found.Type], strconv.Itoa(int(found.Type)))
 		result.Feedback = append(result.Feedback, reactionTally{found.Type, name, found.Bits, found.Estimate})
-		t.add(name, figure(found.Estimate), figure(int(found.Bits)))
+		t.add(name, commas(found.Estimate), commas(int(found.Bits)))
 	}
-	return show(a, result, func() {
+	return a.show(result, func() {
 		if result.Copies != nil && *result.Copies > 0 {
-			a.say("Your reaction is on %s.", counted(*result.Copies, "server"))
+			a.printLine("Your reaction is on %s.", plural(*result.Copies, "server"))
 		} else if result.Copies != nil {
-			a.say("An earlier reaction has as much work as yours, so the estimate stays.")
+			a.printLine("An earlier reaction has as much work as yours, so the estimate stays.")
 		}
 		if len(tallies) == 0 {
-			a.say("No feedback on %s.", p.ID[:shortID])
+			a.printLine("No feedback on %s.", p.ID[:shortID])
 		} else {
 			t.write(a.out)
 		}

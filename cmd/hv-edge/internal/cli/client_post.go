@@ -24,9 +24,9 @@ type postResult struct {
 }
 
 type placement struct {
-	Timeline inert `json:"timeline"`
-	Copies   int   `json:"copies"`
-	Error    inert `json:"error,omitempty"`
+	Timeline untrustedText `json:"timeline"`
+	Copies   int           `json:"copies"`
+	Error    untrustedText `json:"error,omitempty"`
 }
 
 func (a *app) postCommand() *cobra.Command {
@@ -64,7 +64,7 @@ func postText(text string, stdin io.Reader) (string, error) {
 		}
 		text = strings.TrimRight(strings.TrimPrefix(string(input), "\ufeff"), "\r\n")
 		if len(input) > maxPostInput {
-			return "", fmt.Errorf("the post is over the limit of %s bytes", figure(maxPostInput))
+			return "", fmt.Errorf("the post is over the limit of %s bytes", commas(maxPostInput))
 		}
 	}
 	switch {
@@ -81,17 +81,17 @@ func (a *app) showReceipt(receipt client.Receipt) error {
 	result := postResult{PostID: receipt.ID, ClientID: receipt.Author}
 	var failures []error
 	for _, placed := range receipt.Placements {
-		p := placement{Timeline: inert(placed.Timeline.String()), Copies: placed.Copies}
+		p := placement{Timeline: untrustedText(placed.Timeline.String()), Copies: placed.Copies}
 		if placed.Err != nil {
-			p.Error = inert(placed.Err.Error())
+			p.Error = untrustedText(placed.Err.Error())
 			failures = append(failures, fmt.Errorf("posted, but not in %v: %w", placed.Timeline, placed.Err))
 		}
 		result.Timelines = append(result.Timelines, p)
 	}
-	return errors.Join(append(failures, show(a, result, func() {
-		a.say("Posted %s", result.PostID)
+	return errors.Join(append(failures, a.show(result, func() {
+		a.printLine("Posted %s", result.PostID)
 		for _, p := range result.Timelines {
-			a.say("  %s in %s", counted(p.Copies, "copy"), p.Timeline)
+			a.printLine("  %s in %s", plural(p.Copies, "copy"), p.Timeline)
 		}
 	}))...)
 }

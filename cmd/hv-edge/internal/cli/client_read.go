@@ -23,11 +23,11 @@ const (
 	shortID = 12
 )
 
-// inert is a stranger's text. In JSON it keeps its value, but spells out every
+// untrustedText is text from the network. In JSON it keeps its value, but spells out every
 // character that a terminal might obey; encoding/json leaves DEL and C1 raw.
-type inert string
+type untrustedText string
 
-func (text inert) MarshalJSON() ([]byte, error) {
+func (text untrustedText) MarshalJSON() ([]byte, error) {
 	quoted := []byte{'"'}
 	for _, r := range text {
 		switch {
@@ -45,42 +45,44 @@ func (text inert) MarshalJSON() ([]byte, error) {
 }
 
 type readResult struct {
-	PostID   string    `json:"post_id"`
-	ClientID string    `json:"client_id"`
-	Time     time.Time `json:"time"`
-	HTML     inert     `json:"html"`
-	Text     inert     `json:"text"`
+	PostID   string        `json:"post_id"`
+	ClientID string        `json:"client_id"`
+	Time     time.Time     `json:"time"`
+	HTML     untrustedText `json:"html"`
+	Text     untrustedText `json:"text"`
 }
 
-// period is the timeline argument and the --since flag.
-type period struct {
+// timelineQuery is the timeline argument and the --since flag.
+type timelineQuery struct {
 	timeline client.Timeline
-	flag     string
-	since    time.Time
+	since    time.Duration
 }
 
-func (p *period) addFlag(command *cobra.Command) {
-	command.Flags().StringVar(&p.flag, "since", "56d", "how far back to look, as a `duration`")
+func (q *timelineQuery) addFlag(command *cobra.Command) {
+	addFlag(command, &q.since, "since", "56d", "how far back to look, as a `duration`", units.ParseDuration)
 }
 
-func (p *period) parse(timeline string) (err error) {
-	if p.timeline, err = client.ParseTimeline(timeline); err != nil {
+func (q *timelineQuery) parse(timeline string) (err error) {
+	if q.timeline, err = client.ParseTimeline(timeline); err != nil {
 		return usageError{err}
 	}
-	back, err := units.ParseDuration(p.flag)
-	if err != nil {
-		return usagef("--since: %w", err)
-	}
-	p.since = time.Now().Add(-back)
 	return nil
 }
 
-// pastGaps yields the posts that can be read, and adds the errors of the rest to gaps.
-func pastGaps(posts iter.Seq2[client.Post, error], gaps *error) iter.Seq[client.Post] {
+func (q *timelineQuery) read(ctx context.Context, c *client.Client) iter.Seq2[client.Post, error] {
+	return c.Read(ctx, q.timeline, time.Now().Add(-q.since))
+}
+
+func (q *timelineQuery) String() string {
+	return fmt.Sprintf("%v in the last %s", q.timeline, units.Exact(q.since))
+}
+
+// readable yields the posts that can be read, and adds the errors of the rest to failures.
+func readable(posts iter.Seq2[client.Post, error], failures *error) iter.Seq[client.Post] {
 	return func(yield func(client.Post) bool) {
 		for p, err := range posts {
 			if err != nil {
-				*gaps = errors.Join(*gaps, err)
+				*failures = errors.Join(*failures, err)
 			} else if !yield(p) {
 				return
 			}
@@ -89,7 +91,7 @@ func pastGaps(posts iter.Seq2[client.Post, error], gaps *error) iter.Seq[client.
 }
 
 func (a *app) readCommand() *cobra.Command {
-	var within period
+	var query timelineQuery
 	var limit int
 	command := a.asClient(&cobra.Command{
 		Use:   "read TIMELINE",
@@ -102,30 +104,30 @@ func (a *app) readCommand() *cobra.Command {
 			if limit < 1 {
 				return usagef("--limit: want 1 or more")
 			}
-			return within.parse(args[0])
+			return query.parse(args[0])
 		},
 	}, func(ctx context.Context, c *client.Client, _ []netip.AddrPort) error {
 		results := []readResult{}
 		var failure error
-		for p := range pastGaps(c.Read(ctx, within.timeline, within.since), &failure) {
-			if results = append(results, readResult{p.ID, p.Author, p.Time.UTC(), inert(p.HTML), inert(p.Text())}); len(results) == limit {
+		for p := range readable(query.read(ctx, c), &failure) {
+			if results = append(results, readResult{p.ID, p.Author, p.Time.UTC(), untrustedText(p.HTML), untrustedText(p.Text())}); len(results) == limit {
 				break
 			}
 		}
 		if failure != nil && len(results) == 0 {
 			return failure
 		}
-		return errors.Join(failure, show(a, results, func() {
+		return errors.Join(failure, a.show(results, func() {
 			a.printPosts(results)
 			if len(results) == 0 {
-				a.say("No posts in %v in the last %s.", within.timeline, within.flag)
+				a.printLine("No posts in %v.", &query)
 			} else if len(results) == limit {
-				a.say("")
-				a.say("Stopped at %s; --limit shows more.", counted(limit, "post"))
+				a.printLine("")
+				a.printLine("Stopped at %s; --limit shows more.", plural(limit, "post"))
 			}
 		}))
 	})
-	within.addFlag(command)
+	query.addFlag(command)
 	command.Flags().IntVar(&limit, "limit", 100, "stop after this `number` of posts")
 	return command
 }
@@ -134,11 +136,11 @@ func (a *app) readCommand() *cobra.Command {
 func (a *app) printPosts(posts []readResult) {
 	for i, p := range posts {
 		if i > 0 {
-			a.say("")
+			a.printLine("")
 		}
-		a.say("%s  %s  by %s", p.PostID[:shortID], p.Time.Local().Format("2006-01-02 15:04"), p.ClientID)
+		a.printLine("%s  %s  by %s", p.PostID[:shortID], p.Time.Local().Format("2006-01-02 15:04"), p.ClientID)
 		for line := range strings.SplitSeq(string(p.Text), "\n") {
-			a.say("%s", strings.TrimRight("    "+line, " "))
+			a.printLine("%s", strings.TrimRight("    "+line, " "))
 		}
 	}
 }

@@ -16,13 +16,13 @@ import (
 	"github.com/hv-edge/hv-edge/node/client"
 )
 
-// clientRig runs client commands against a node on loopback.
-type clientRig struct {
+// clientRunner runs client commands against a node on loopback.
+type clientRunner struct {
 	*testing.T
 	dir, server string
 }
 
-func newClientRig(t *testing.T) clientRig {
+func newClientRunner(t *testing.T) clientRunner {
 	server := httptest.NewUnstartedServer(nil)
 	address := server.Listener.Addr().String()
 	n, err := node.Open(node.Config{StateDir: t.TempDir(), Address: netip.MustParseAddrPort(address)})
@@ -42,11 +42,11 @@ func newClientRig(t *testing.T) clientRig {
 		running.Wait()
 		n.Close()
 	})
-	return clientRig{t, t.TempDir(), address}
+	return clientRunner{t, t.TempDir(), address}
 }
 
-// expect checks the exit status, and that the output mentions want and cannot steer a terminal.
-func (r clientRig) expect(status int, want string, args ...string) string {
+// expect checks the exit status, and that the output mentions want and holds no control character.
+func (r clientRunner) expect(status int, want string, args ...string) string {
 	r.Helper()
 	var stdout, stderr strings.Builder
 	got := Main(append([]string{"client", args[0], "--state-dir", r.dir, "--config", os.DevNull, "--bootstrap", r.server}, args[1:]...), &stdout, &stderr)
@@ -57,7 +57,7 @@ func (r clientRig) expect(status int, want string, args ...string) string {
 	return stdout.String()
 }
 
-func clientJSON[T any](r clientRig, args ...string) (result T) {
+func clientJSON[T any](r clientRunner, args ...string) (result T) {
 	r.Helper()
 	if err := json.Unmarshal([]byte(r.expect(0, "", append(args, "--json")...)), &result); err != nil {
 		r.Fatal(err)
@@ -66,7 +66,7 @@ func clientJSON[T any](r clientRig, args ...string) (result T) {
 }
 
 func TestClientPostsReadsAndReacts(t *testing.T) {
-	r := newClientRig(t)
+	r := newClientRunner(t)
 	r.expect(0, "[]", "read", "#edge", "--json")
 	r.expect(0, "No posts in #edge", "read", "#Edge")
 	r.expect(0, "1 copy in #edge", "post", "first <line> #Edge\nsecond")
@@ -86,19 +86,19 @@ func TestClientPostsReadsAndReacts(t *testing.T) {
 	r.expect(exitFailure, "no post", "feedback", "#edge", posted.PostID)
 }
 
-func TestReadGoesOnPastAGapAndReportsIt(t *testing.T) {
+func TestReadContinuesAfterAFailureAndReportsIt(t *testing.T) {
 	gap := errors.New("unreadable bucket")
 	timeline := func(yield func(client.Post, error) bool) {
 		_ = yield(client.Post{ID: "new"}, nil) && yield(client.Post{}, gap) && yield(client.Post{ID: "old"}, nil)
 	}
 	var failure error
-	if posts := slices.Collect(pastGaps(timeline, &failure)); len(posts) != 2 || posts[1].ID != "old" || !errors.Is(failure, gap) {
+	if posts := slices.Collect(readable(timeline, &failure)); len(posts) != 2 || posts[1].ID != "old" || !errors.Is(failure, gap) {
 		t.Errorf("got %v, %v", posts, failure)
 	}
 }
 
 func TestClientRefusesBadUsage(t *testing.T) {
-	r := clientRig{t, t.TempDir(), "127.0.0.1:1"}
+	r := clientRunner{t, t.TempDir(), "127.0.0.1:1"}
 	r.expect(exitUsage, "empty", "post", " ")
 	r.expect(exitUsage, "UTF-8", "post", "\xff")
 	r.expect(exitUsage, "not a timeline", "read", "edge")
@@ -109,7 +109,7 @@ func TestClientRefusesBadUsage(t *testing.T) {
 	r.expect(exitUsage, "unknown reaction", "feedback", "#edge", strings.Repeat("a", shortID), "256")
 }
 
-func TestPostFromAFileReadsClean(t *testing.T) {
+func TestPostFromAFileLosesItsBOMAndFinalNewline(t *testing.T) {
 	if text, err := postText("-", strings.NewReader("\ufeffhello\r\n")); text != "hello" || err != nil {
 		t.Errorf("got %q, %v", text, err)
 	}

@@ -14,7 +14,7 @@ func (a *app) configCommand() *cobra.Command {
 	return group("config", "Check or print the configuration",
 		a.configReader("check", "Check the configuration, and the lists and certificate that it names", a.checkConfig),
 		a.configReader("show", "Print every effective setting", func(c *config.Config) error {
-			return show(a, c, func() { fmt.Fprint(a.out, c.TOML()) })
+			return a.show(c, func() { fmt.Fprint(a.out, c.TOML()) })
 		}),
 	)
 }
@@ -51,11 +51,11 @@ func (a *app) checkConfig(c *config.Config) error {
 		Valid bool   `json:"valid"`
 		File  string `json:"file"`
 	}{true, c.Path}
-	return show(a, result, func() {
+	return a.show(result, func() {
 		if c.Path == "" {
-			a.say("There is no configuration file, so the defaults apply.")
+			a.printLine("There is no configuration file, so the defaults apply.")
 		} else {
-			a.say("%s is valid.", c.Path)
+			a.printLine("%s is valid.", c.Path)
 		}
 	})
 }

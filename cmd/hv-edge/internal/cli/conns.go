@@ -2,10 +2,14 @@ package cli
 
 import (
 	"cmp"
+	"context"
+	"maps"
 	"net/netip"
 	"slices"
 	"strconv"
 	"time"
+
+	"github.com/hv-edge/hv-edge/edge"
 
 	"github.com/spf13/cobra"
 
@@ -33,54 +37,52 @@ func (a *app) connsCommand() *cobra.Command {
 	var within netip.Prefix
 	var order string
 	var wanted []string
+	printAll := func(conns []control.Conn) { a.printConns(conns, len(conns)) }
 	command := a.withJSON(&cobra.Command{
 		Use:   "conns",
-		Short: "Show live connections, with their round trips and verdicts",
-		Long: `Show live connections. KERNEL is the round trip of TCP's acknowledgements, and
-APP that of the client's TLS handshake, in milliseconds.
+		Short: "List open connections, with their round-trip times",
+		Long: `List open connections. KERNEL is the round trip of TCP's acknowledgements, and
+APP that of the client's TLS handshake, in milliseconds. RETX counts retransmissions.
+VERDICT compares the two times:
 
   clean     both are short
   far       both are long
-  lossy     packets went missing: a bad network, not a bad peer
-  holding   the network is quick, but the client sits on its answers
+  lossy     packets were lost: a bad network, not a bad client
+  holding   the network is fast, but the client delays its TLS replies
   unknown   one is missing: QUIC, a proxy, a watched port, or no handshake yet`,
 		Example: `  hv-edge conns --verdict holding,lossy
   hv-edge conns --within 198.51.100.0/24 --sort app`,
 		Args: cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			if connOrders[order] == nil {
-				return usagef("--sort: %q is not remote, age, kernel, app, retransmits or verdict", order)
+		RunE: showResult(a, printAll, func(ctx context.Context, _ []string) ([]control.Conn, error) {
+			for _, verdict := range wanted {
+				if _, err := oneOf(verdicts...)(verdict); err != nil {
+					return nil, usagef("--verdict: %w", err)
+				}
 			}
-			if i := slices.IndexFunc(wanted, func(v string) bool { return !slices.Contains(verdicts, v) }); i >= 0 {
-				return usagef("--verdict: %q is not one of %s", wanted[i], list(verdicts, ""))
-			}
-			conns, err := socket.Get[[]control.Conn](command.Context(), a.stateDir, control.RouteConns, nil)
-			if err != nil {
-				return err
-			}
+			conns, err := socket.Get[[]control.Conn](ctx, a.stateDir, control.RouteConns, nil)
 			conns = slices.DeleteFunc(conns, func(c control.Conn) bool {
 				return within.IsValid() && !within.Contains(c.Remote.Addr()) || wanted != nil && !slices.Contains(wanted, c.Verdict)
 			})
 			slices.SortStableFunc(conns, connOrders[order])
-			return show(a, conns, func() { a.printConns(conns, len(conns)) })
-		},
+			return conns, err
+		}),
 	})
-	addWithin(command, &within, "peers")
+	addFlag(command, &within, "within", "", "only clients inside this `prefix`", edge.ParsePrefix)
 	command.Flags().StringSliceVar(&wanted, "verdict", nil, "only these `verdicts`")
-	command.Flags().StringVar(&order, "sort", "remote", "sort by `column`: remote, age, kernel, app, retransmits or verdict")
+	addFlag(command, &order, "sort", "remote", "sort by `column`: remote, age, kernel, app, retransmits or verdict", oneOf(slices.Sorted(maps.Keys(connOrders))...))
 	return command
 }
 
-// printConns lists at most that many, and counts them all.
-func (a *app) printConns(conns []control.Conn, most int) {
+// printConns lists up to limit, and counts them all.
+func (a *app) printConns(conns []control.Conn, limit int) {
 	if len(conns) == 0 {
-		a.say("No connections.")
+		a.printLine("No connections.")
 		return
 	}
 	byVerdict := map[string]int{}
 	t := newTable("REMOTE", ">PORT", "PROTOCOL", "STATE", ">AGE", ">KERNEL", ">APP", ">RETX", "VERDICT")
 	for i, c := range conns {
-		if byVerdict[c.Verdict]++; i >= most {
+		if byVerdict[c.Verdict]++; i >= limit {
 			continue
 		}
 		verdict := c.Verdict
@@ -88,11 +90,11 @@ func (a *app) printConns(conns []control.Conn, most int) {
 			verdict += " (QUIC's own RTT: " + roundTrip(c.TransportRTT) + ")"
 		}
 		t.add(c.Remote.String(), strconv.Itoa(int(c.Local.Port())), c.Protocol, c.State, units.Rough(time.Since(c.Since)),
-			roundTrip(c.KernelRTT), roundTrip(c.AppRTT), figure(c.Retransmits), verdict)
+			roundTrip(c.KernelRTT), roundTrip(c.AppRTT), commas(c.Retransmits), verdict)
 	}
 	t.write(a.out)
-	a.say("")
-	a.say("%s: %s", counted(len(conns), "connection"), tally(byVerdict))
+	a.printLine("")
+	a.printLine("%s: %s", plural(len(conns), "connection"), tally(byVerdict))
 }
 
 func roundTrip(milliseconds *float64) string {

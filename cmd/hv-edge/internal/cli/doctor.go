@@ -16,22 +16,22 @@ import (
 func (a *app) doctorCommand() *cobra.Command {
 	return a.withJSON(a.withConfig(&cobra.Command{
 		Use:   "doctor",
-		Short: "Check the host, and say how to mend what is wrong",
+		Short: "Check the host, and say how to fix what is wrong",
 		Long: `Check the kernel, capabilities, the BPF file system, XDP on each interface, other
 firewalls, SYN cookies, the limit on open files, the ports and the clock.
 
-It changes nothing, and sees most as root. It exits 1 on a failure, but not on a warning.`,
+It changes nothing, and can check more as root. It exits 1 on a failure, but not on a warning.`,
 		Example: "  sudo hv-edge doctor\n  sudo hv-edge doctor --listen :443 --json",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if err := capabilities.Raise(); err != nil {
 				return err
 			}
-			findings, err := a.examine(command)
+			findings, err := a.runChecks(command)
 			if err != nil {
 				return err
 			}
-			if err := show(a, findings, func() { a.printFindings(findings) }); err != nil {
+			if err := a.show(findings, func() { a.printFindings(findings) }); err != nil {
 				return err
 			}
 			if hasFailure(findings) {
@@ -42,29 +42,29 @@ It changes nothing, and sees most as root. It exits 1 on a failure, but not on a
 	}, "listen"))
 }
 
-// examine goes on with the defaults if the configuration has mistakes.
-func (a *app) examine(command *cobra.Command) (findings []doctor.Finding, err error) {
+// runChecks goes on with the defaults if the configuration has mistakes.
+func (a *app) runChecks(command *cobra.Command) (findings []doctor.Finding, err error) {
 	settings, err := a.loadConfig(command)
 	if _, badFlag := errors.AsType[config.FlagError](err); badFlag {
 		return nil, err
 	}
 	if err != nil {
 		findings = append(findings, doctor.Finding{
-			Check: "config", Level: doctor.Fail, Detail: strings.ReplaceAll(err.Error(), "\n", "; "), Remedy: `mend it until "hv-edge config check" passes`,
+			Check: "config", Level: doctor.Fail, Detail: strings.ReplaceAll(err.Error(), "\n", "; "), Remedy: `edit it until "hv-edge config check" passes`,
 		})
 		if settings, err = config.Load(""); err != nil {
 			return nil, err
 		}
 	}
 	var running *daemon.Status
-	if status, err := a.status(command); err == nil {
+	if status, err := daemon.GetStatus(command.Context(), a.stateDir); err == nil {
 		running = &status
 		// It may have been started with flags.
 		if settings.Path == "" && !command.Flags().Changed("listen") {
 			settings.Edge.Listen = status.Listen
 		}
 	}
-	return append(findings, doctor.Gather(settings, running).Examine()...), nil
+	return append(findings, doctor.Gather(settings, running).Check()...), nil
 }
 
 func hasFailure(findings []doctor.Finding) bool {
@@ -76,7 +76,7 @@ func (a *app) printFindings(findings []doctor.Finding) {
 	for _, f := range findings {
 		t.add(string(f.Level), f.Check, f.Detail)
 		if f.Remedy != "" {
-			t.add("", "", "Remedy: "+f.Remedy)
+			t.add("", "", "Fix: "+f.Remedy)
 		}
 	}
 	t.write(a.out)

@@ -2,18 +2,17 @@ package cli
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"net/netip"
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
-	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/units"
 	"github.com/hv-edge/hv-edge/edge"
 )
 
@@ -22,8 +21,8 @@ func (a *app) withJSON(command *cobra.Command) *cobra.Command {
 	return command
 }
 
-// overrides are the flags that stand in for a top-level key of the configuration.
-var overrides = []struct {
+// configFlags override the top-level key of the same name.
+var configFlags = []struct {
 	key, usage string
 	repeatable bool
 }{
@@ -35,8 +34,8 @@ var overrides = []struct {
 	{"bootstrap", "`address` of a Hashiverse server, repeatable", true},
 }
 
-// switches are the flags without a value, and what each stands for.
-var switches = []struct{ flag, key, value, usage string }{
+// configSwitches take no value, and each set one key.
+var configSwitches = []struct{ flag, key, value, usage string }{
 	{"trust-verdicts", "trust_verdicts", "true", "act on the upstream's Hv-Verdict header"},
 	{"observe", "mode", "observe", "decide and report everything, but drop nothing"},
 }
@@ -45,13 +44,13 @@ var switches = []struct{ flag, key, value, usage string }{
 func (a *app) withConfig(command *cobra.Command, keys ...string) *cobra.Command {
 	flags := command.Flags()
 	flags.StringVar(&a.configPath, "config", os.Getenv("HV_EDGE_CONFIG"), "TOML `file` ($HV_EDGE_CONFIG; else "+config.DefaultPath+" if it exists)")
-	for _, o := range overrides {
+	for _, f := range configFlags {
 		switch {
-		case !slices.Contains(keys, o.key):
-		case o.repeatable:
-			flags.StringSlice(o.key, nil, o.usage)
+		case !slices.Contains(keys, f.key):
+		case f.repeatable:
+			flags.StringSlice(f.key, nil, f.usage)
 		default:
-			flags.String(o.key, "", o.usage)
+			flags.String(f.key, "", f.usage)
 		}
 	}
 	return command
@@ -59,10 +58,10 @@ func (a *app) withConfig(command *cobra.Command, keys ...string) *cobra.Command 
 
 func (a *app) withAllOverrides(command *cobra.Command) *cobra.Command {
 	var keys []string
-	for _, o := range overrides {
+	for _, o := range configFlags {
 		keys = append(keys, o.key)
 	}
-	for _, s := range switches {
+	for _, s := range configSwitches {
 		command.Flags().Bool(s.flag, false, s.usage)
 	}
 	return a.withConfig(command, keys...)
@@ -70,7 +69,7 @@ func (a *app) withAllOverrides(command *cobra.Command) *cobra.Command {
 
 func (a *app) loadConfig(command *cobra.Command) (*config.Config, error) {
 	var given []config.Flag
-	for _, o := range overrides {
+	for _, o := range configFlags {
 		flag := command.Flags().Lookup(o.key)
 		if flag == nil || !flag.Changed {
 			continue
@@ -81,7 +80,7 @@ func (a *app) loadConfig(command *cobra.Command) (*config.Config, error) {
 		}
 		given = append(given, config.Flag{Key: o.key, Values: values})
 	}
-	for _, s := range switches {
+	for _, s := range configSwitches {
 		if flag := command.Flags().Lookup(s.flag); flag != nil && flag.Value.String() == "true" {
 			given = append(given, config.Flag{Key: s.key, Values: []string{s.value}})
 		}
@@ -91,6 +90,17 @@ func (a *app) loadConfig(command *cobra.Command) (*config.Config, error) {
 		path = config.DefaultPath
 	}
 	return config.Load(path, given...)
+}
+
+// configured makes a RunE from a function that needs the settings.
+func (a *app) configured(run func(*cobra.Command, *config.Config, []string) error) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		settings, err := a.loadConfig(command)
+		if err != nil {
+			return err
+		}
+		return run(command, settings, args)
+	}
 }
 
 func parsePrefixes(args []string) ([]netip.Prefix, error) {
@@ -111,19 +121,33 @@ func needsPrefixes(_ *cobra.Command, args []string) error {
 	return nil
 }
 
-func parseFor(text string) (time.Duration, error) {
-	d, err := units.ParseTerm(text)
-	if err != nil {
-		return 0, usagef("--for: %w", err)
-	}
-	return d, nil
-}
-
-func addWithin(command *cobra.Command, within *netip.Prefix, what string) {
-	command.Flags().Func("within", "only "+what+" inside this `prefix`", func(text string) (err error) {
-		*within, err = edge.ParsePrefix(text)
+// addFlag adds a flag that is parsed into value as it is read. If there is a default, it must parse.
+func addFlag[T any](command *cobra.Command, value *T, name, byDefault, usage string, parse func(string) (T, error)) {
+	command.Flags().Func(name, usage, func(text string) (err error) {
+		*value, err = parse(text)
 		return err
 	})
+	if command.Flag(name).DefValue = byDefault; byDefault != "" {
+		*value, _ = parse(byDefault)
+	}
+}
+
+// oneOf parses a flag that takes one of a few words.
+func oneOf(words ...string) func(string) (string, error) {
+	return func(text string) (string, error) {
+		if !slices.Contains(words, text) {
+			return "", fmt.Errorf("%.40q is not one of %s", text, strings.Join(slices.DeleteFunc(slices.Clone(words), func(w string) bool { return w == "" }), ", "))
+		}
+		return text, nil
+	}
+}
+
+// shortenFlagError words a bad value as the configuration does: "--for: ...".
+func shortenFlagError(_ *cobra.Command, err error) error {
+	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok && invalid.GetFlag().Value.Type() == "func" {
+		return fmt.Errorf("--%s: %w", invalid.GetFlag().Name, invalid.Unwrap())
+	}
+	return err
 }
 
 // selection is the --within and --origin flags.
@@ -133,13 +157,6 @@ type selection struct {
 }
 
 func (s *selection) addFlags(command *cobra.Command) {
-	addWithin(command, &s.within, "bans")
-	command.Flags().Func("origin", "only bans of this `origin`: auto, manual, list, ipset or remote", func(text string) error {
-		if s.origin = text; !slices.Contains(origins, text) {
-			return errors.New("use " + strings.Join(origins, ", "))
-		}
-		return nil
-	})
+	addFlag(command, &s.within, "within", "", "only bans inside this `prefix`", edge.ParsePrefix)
+	addFlag(command, &s.origin, "origin", "", "only bans of this `origin`: auto, manual, list, ipset or remote", oneOf("auto", "manual", "list", "ipset", "remote"))
 }
-
-var origins = []string{"auto", "manual", "list", "ipset", "remote"}

@@ -4,6 +4,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/spf13/pflag"
+
 	"github.com/spf13/cobra"
 )
 
@@ -12,19 +14,14 @@ func TestEveryCommandHasAnExampleAndAPlaceInTheManual(t *testing.T) {
 	if status := Main([]string{"man"}, &manual, &manual); status != 0 {
 		t.Fatal(&manual)
 	}
-	var visit func(*cobra.Command)
-	visit = func(c *cobra.Command) {
+	for _, c := range withMembers(new(app).rootCommand()) {
 		if !strings.Contains(c.Example, c.CommandPath()) {
 			t.Errorf("%s has no example", c.CommandPath())
 		}
 		if !c.Hidden && !c.HasSubCommands() && !strings.Contains(manual.String(), ".SS "+roff(c.CommandPath())) {
 			t.Errorf("%s is not in the manual", c.CommandPath())
 		}
-		for _, member := range c.Commands() {
-			visit(member)
-		}
 	}
-	visit(new(app).rootCommand())
 }
 
 func TestBuiltInCommandsHaveExamples(t *testing.T) {
@@ -35,4 +32,77 @@ func TestBuiltInCommandsHaveExamples(t *testing.T) {
 			t.Errorf("%s has no example:\n%s", command, &help)
 		}
 	}
+}
+
+func output(t *testing.T, status int, line string) string {
+	t.Helper()
+	var text strings.Builder
+	if got := Main(strings.Fields(line), &text, &text); got != status {
+		t.Fatalf("%s exited %d, want %d:\n%s", line, got, status, &text)
+	}
+	return text.String()
+}
+
+func TestHelpGroupsCommandsByTask(t *testing.T) {
+	for _, c := range new(app).rootCommand().Commands() {
+		if c.GroupID == "" && !c.Hidden && c.Name() != "version" {
+			t.Errorf("%s is under no heading", c.Name())
+		}
+	}
+	help := output(t, 0, "--help")
+	for _, want := range []string{"Set up and run:\n  install ", "See what is happening:\n  status ", "Block or allow traffic:\n  ban ", "Use Hashiverse:\n  identity "} {
+		if !strings.Contains(help, want) {
+			t.Errorf("no %q in:\n%s", want, help)
+		}
+	}
+}
+
+func TestSwitchesArePrintedWithoutAValue(t *testing.T) {
+	for _, c := range withMembers(new(app).rootCommand()) {
+		path := strings.TrimPrefix(c.CommandPath(), "hv-edge")
+		for _, help := range []string{output(t, 0, path+" --help"), output(t, 0, "help"+path)} {
+			if strings.Contains(help, "[=") || strings.Contains(help, "default false") || !strings.Contains(help, "--help  ") {
+				t.Errorf("%s:\n%s", c.CommandPath(), help)
+			}
+		}
+	}
+	for flag, start := range map[string]string{"--json": "{", "--json=true": "{", "--json=false": "hv-edge "} {
+		if got := output(t, 0, "version "+flag); !strings.HasPrefix(got, start) {
+			t.Errorf("version %s printed %q", flag, got)
+		}
+	}
+}
+
+func TestABadFlagValueIsNamed(t *testing.T) {
+	for line, want := range map[string]string{
+		"bans --sort size":           `--sort: "size" is not one of address, age, left` + "\n",
+		"bans --format xml":          `--format: "xml" is not one of csv, ipset, nft, plain` + "\n",
+		"conns --verdict far,slow":   `--verdict: "slow" is not one of`,
+		"conns --within nowhere":     `--within: "nowhere" is not an address`,
+		"mode attack --for 0":        `--for: "0" is`,
+		"lists import - --refresh 1": `--refresh: "1" is not a duration`,
+	} {
+		if got := output(t, exitUsage, line+" --state-dir "+t.TempDir()); !strings.Contains(got, want) {
+			t.Errorf("%s printed %q, want %q", line, got, want)
+		}
+	}
+}
+
+func TestEveryDefaultParses(t *testing.T) {
+	for _, c := range withMembers(new(app).rootCommand()) {
+		c.Flags().VisitAll(func(f *pflag.Flag) {
+			if f.Value.Type() == "func" && f.DefValue != "" && f.Value.Set(f.DefValue) != nil {
+				t.Errorf("%s --%s refuses its default, %q", c.CommandPath(), f.Name, f.DefValue)
+			}
+		})
+	}
+}
+
+// withMembers lists a command and all those beneath it.
+func withMembers(c *cobra.Command) []*cobra.Command {
+	all := []*cobra.Command{c}
+	for _, member := range c.Commands() {
+		all = append(all, withMembers(member)...)
+	}
+	return all
 }

@@ -8,6 +8,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
+
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
@@ -23,7 +25,7 @@ func (a *app) identityCommand() *cobra.Command {
 
 Every try has the same small chance, so there is no progress to save or lose:
 stop whenever you like, and the expected wait is the same when you start again.
-A daemon that is mining in the same state directory takes up the result.`,
+A daemon that is mining in the same state directory uses the result.`,
 			Example: "  hv-edge identity mine --network main",
 			Args:    cobra.NoArgs,
 		})),
@@ -35,9 +37,9 @@ A daemon that is mining in the same state directory takes up the result.`,
 		})),
 		a.withJSON(a.withIdentity(a.importIdentity, &cobra.Command{
 			Use:   "import [FILE]",
-			Short: "Take an identity from a file or standard input",
-			Long: `Take an identity in the stock server's 209-byte form, and check its work against
-the network. An identity that is already there is never replaced.`,
+			Short: "Import an identity from a file or standard input",
+			Long: `Import an identity in the stock Hashiverse server's 209-byte form, and check its
+proof of work against the network. An identity that is already there is never replaced.`,
 			Example: "  hv-edge identity import --network main identity.bin",
 			Args:    cobra.MaximumNArgs(1),
 		})),
@@ -61,11 +63,7 @@ type identityCall struct {
 }
 
 func (a *app) withIdentity(run func(identityCall) error, command *cobra.Command) *cobra.Command {
-	command.RunE = func(command *cobra.Command, args []string) error {
-		settings, err := a.loadConfig(command)
-		if err != nil {
-			return err
-		}
+	command.RunE = a.configured(func(command *cobra.Command, settings *config.Config, args []string) (err error) {
 		call := identityCall{Command: command, network: settings.Node.Network}
 		if call.file, err = (node.Config{Network: call.network, StateDir: a.stateDir}).IdentityFile(); err != nil {
 			return err
@@ -74,11 +72,11 @@ func (a *app) withIdentity(run func(identityCall) error, command *cobra.Command)
 			call.operand = args[0]
 		}
 		return run(call)
-	}
+	})
 	return a.withConfig(command, "network")
 }
 
-// explain adds the way out to the error of a missing identity.
+// explain says how to make an identity if it is missing.
 func (c identityCall) explain(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf(`no identity for %s at %s: "hv-edge identity mine --network %[1]s" makes one`, c.network, c.file.Path())
@@ -100,7 +98,7 @@ func (a *app) printIdentity(c identityCall, own node.Identity) error {
 		Network node.Network `json:"network"`
 		File    string       `json:"file"`
 	}{own, c.network, c.file.Path()}
-	return show(a, result, func() {
+	return a.show(result, func() {
 		t := newTable("", "")
 		t.add("ID", own.ID)
 		t.add("Public key", own.PublicKey)
@@ -152,7 +150,7 @@ func (a *app) exportIdentity(c identityCall) error {
 	if err := errors.Join(writeSecret(file, stock), file.Close()); err != nil {
 		return errors.Join(err, os.Remove(c.operand))
 	}
-	a.say("Wrote %s. It holds the private key, unencrypted.", c.operand)
+	a.printLine("Wrote %s. It holds the private key, unencrypted.", c.operand)
 	return nil
 }
 

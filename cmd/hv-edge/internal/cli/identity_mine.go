@@ -11,12 +11,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/units"
 )
 
-// logEvery spaces the progress lines that go to a file or a pipe.
+// logEvery is the gap between the progress lines that go to a file or a pipe.
 const logEvery = time.Minute
 
 func (a *app) mineIdentity(c identityCall) error {
@@ -41,7 +39,7 @@ func (a *app) mineIdentity(c identityCall) error {
 	reporter.Wait()
 
 	if errors.Is(err, context.Canceled) {
-		return fmt.Errorf("stopped after %s tries, with no identity; nothing is lost, since every try is a fresh draw", figure(progress.tries.Load()))
+		return fmt.Errorf("stopped after %s tries, with no identity; nothing is lost, since the tries are independent", commas(progress.tries.Load()))
 	}
 	if err != nil {
 		return err
@@ -71,7 +69,7 @@ func (p *miningProgress) report(ctx context.Context) {
 		case <-timer.C:
 		}
 		if first {
-			fmt.Fprintf(p.out, "Mining %d bits of work. Each try is a fresh draw, so the expected wait does not\n"+
+			fmt.Fprintf(p.out, "Mining %d bits of work. The tries are independent, so the expected wait does not\n"+
 				"shrink, and stopping loses nothing. One search in 20 takes three times as long.\n", p.bits)
 		}
 		line := p.line(time.Since(start))
@@ -92,10 +90,4 @@ func (p *miningProgress) line(elapsed time.Duration) string {
 		wait = units.Rough(time.Duration(expected))
 	}
 	return fmt.Sprintf("%s: %s tries, %s a second, expected wait %s", units.Rough(elapsed), compact(tries), compact(rate), wait)
-}
-
-// compact writes 1,234,567 as 1.2M.
-func compact(n float64) string {
-	value, prefix := humanize.ComputeSI(math.Round(n))
-	return humanize.FtoaWithDigits(value, 1) + prefix
 }

@@ -12,16 +12,16 @@ import (
 
 const throwawayIdentity = "../../../../node/testdata/stock/throwaway-identity.bin"
 
-// identityRig runs identity commands on a state directory of its own.
-type identityRig struct {
+// identityRunner runs identity commands on a state directory of its own.
+type identityRunner struct {
 	*testing.T
 	dir string
 }
 
-func newIdentityRig(t *testing.T) identityRig { return identityRig{t, t.TempDir()} }
+func newIdentityRunner(t *testing.T) identityRunner { return identityRunner{t, t.TempDir()} }
 
 // expect checks the exit status and that the output mentions want, and returns standard output.
-func (r identityRig) expect(status int, want string, args ...string) string {
+func (r identityRunner) expect(status int, want string, args ...string) string {
 	r.Helper()
 	var stdout, stderr strings.Builder
 	got := Main(append([]string{"identity", "--state-dir", r.dir, args[0], "--config", os.DevNull}, args[1:]...), &stdout, &stderr)
@@ -31,21 +31,21 @@ func (r identityRig) expect(status int, want string, args ...string) string {
 	return stdout.String()
 }
 
-func (r identityRig) must(err error) {
+func (r identityRunner) must(err error) {
 	r.Helper()
 	if err != nil {
 		r.Fatal(err)
 	}
 }
 
-func (r identityRig) read(path string) []byte {
+func (r identityRunner) read(path string) []byte {
 	r.Helper()
 	content, err := os.ReadFile(path)
 	r.must(err)
 	return content
 }
 
-func (r identityRig) expectPrivate(path string, want []byte) {
+func (r identityRunner) expectPrivate(path string, want []byte) {
 	r.Helper()
 	info, err := os.Stat(path)
 	r.must(err)
@@ -55,7 +55,7 @@ func (r identityRig) expectPrivate(path string, want []byte) {
 }
 
 func TestIdentityIsMinedOnce(t *testing.T) {
-	r := newIdentityRig(t)
+	r := newIdentityRunner(t)
 	r.expect(1, "no identity for dev", "show")
 	mined := r.expect(0, `"network": "dev"`, "mine", "--json")
 	r.expect(0, mined+"There is already an identity", "mine", "--json")
@@ -64,7 +64,7 @@ func TestIdentityIsMinedOnce(t *testing.T) {
 }
 
 func TestIdentityRoundTrip(t *testing.T) {
-	r := newIdentityRig(t)
+	r := newIdentityRunner(t)
 	stock := r.read(throwawayIdentity)
 	id := hex.EncodeToString(stock[177:])
 	r.expect(0, id, "import", "--network", "main", throwawayIdentity)
@@ -77,11 +77,11 @@ func TestIdentityRoundTrip(t *testing.T) {
 	r.expectPrivate(exported, stock)
 
 	// A backup of the state file serves as well.
-	newIdentityRig(t).expect(0, id, "import", "--network", "main", filepath.Join(r.dir, "main", "identity"))
+	newIdentityRunner(t).expect(0, id, "import", "--network", "main", filepath.Join(r.dir, "main", "identity"))
 }
 
 func TestIdentityImportRefusals(t *testing.T) {
-	r := newIdentityRig(t)
+	r := newIdentityRunner(t)
 	held := r.expect(0, "ID", "mine")
 	r.expect(1, "holds another identity", "import", throwawayIdentity)
 	r.expect(0, held, "show")
@@ -102,7 +102,7 @@ func TestIdentityImportRefusals(t *testing.T) {
 }
 
 func TestDamagedIdentityIsLeftAlone(t *testing.T) {
-	r := newIdentityRig(t)
+	r := newIdentityRunner(t)
 	r.expect(0, "ID", "mine")
 	path := filepath.Join(r.dir, "dev", "identity")
 	damaged := r.read(path)[:100]
@@ -113,7 +113,7 @@ func TestDamagedIdentityIsLeftAlone(t *testing.T) {
 }
 
 func TestSecretGoesToNoTerminalOrSharedFile(t *testing.T) {
-	r := newIdentityRig(t)
+	r := newIdentityRunner(t)
 	redirected, err := os.Create(filepath.Join(r.dir, "redirected"))
 	r.must(err)
 	defer redirected.Close()

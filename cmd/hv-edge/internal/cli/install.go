@@ -13,16 +13,15 @@ import (
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/daemon"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/doctor"
-	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/listeners"
-	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/service"
-	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/sshd"
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/host"
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/install"
 	"github.com/hv-edge/hv-edge/node"
 )
 
 // installation is one run of the install command.
 type installation struct {
 	*app
-	target
+	targetFlags
 	choices
 	command *cobra.Command
 }
@@ -32,11 +31,12 @@ func (a *app) installCommand() *cobra.Command {
 	i.command = &cobra.Command{
 		Use:   "install",
 		Short: "Install or upgrade the systemd service",
-		Long: `Check the host, place this binary, write a configuration and a hardened systemd
-unit, start the service, and wait until it is healthy. On failure, roll back.
+		Long: `Check the host, copy this binary into place, write a configuration and a hardened
+systemd unit, start the service, and wait until it is healthy. On failure, roll back.
 
 It asks before joining the public network, and before agreeing to a certificate
-authority's terms. --dry-run and --root ask nothing: there, only flags say yes.
+authority's terms. --dry-run and --root ask nothing, and assume no unless a
+flag says yes.
 
 Run a newer binary's install to upgrade. Your edits are kept, and the bans stay
 in force throughout.`,
@@ -47,28 +47,28 @@ in force throughout.`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error { return i.run(command.Context()) },
 	}
-	i.target.addFlags(i.command)
+	i.targetFlags.addFlags(i.command)
 	i.choices.addFlags(i.command)
 	return i.command
 }
 
 func (i *installation) run(ctx context.Context) error {
-	host, err := i.host(i.command)
+	target, err := i.target(i.command)
 	if err != nil {
 		return err
 	}
-	live, kept := host.System != nil, host.Has(config.DefaultPath)
-	if live && !host.Has("/run/systemd/system") {
+	live, kept := target.System != nil, target.Has(config.DefaultPath)
+	if live && !target.Has("/run/systemd/system") {
 		const problem = `systemd does not run here, so there can be no service: start "hv-edge run" some other way, or write the files with --root`
 		if !i.dryRun {
 			return errors.New(problem)
 		}
-		i.say("A real install would stop, as %s.", problem)
+		i.printLine("A real install would stop, as %s.", problem)
 	}
 	if kept {
 		err = i.keepConfig(ctx, live)
 	} else {
-		err = i.newConfig(ctx, host)
+		err = i.newConfig(ctx, target)
 	}
 	if err != nil {
 		return err
@@ -78,36 +78,30 @@ func (i *installation) run(ctx context.Context) error {
 		return fmt.Errorf("read this program: %w", err)
 	}
 	if !i.dryRun {
-		if err := os.MkdirAll(host.Root, 0o755); err != nil {
+		if err := os.MkdirAll(target.Root, 0o755); err != nil {
 			return err
 		}
 	}
-	unlock, err := i.lock(host)
+	err = i.applyPlan(ctx, target, i.dryRun, func() (*install.Plan, error) {
+		return target.Install(ctx, install.Release{Version: version(), Binary: binary, Config: i.TOML()})
+	})
 	if err != nil {
-		return err
-	}
-	defer unlock()
-	plan, err := host.Install(ctx, service.Release{Version: version(), Binary: binary, Config: i.TOML()})
-	if err != nil {
-		return err
-	}
-	if err := i.carryOut(ctx, plan, i.dryRun); err != nil {
 		return err
 	}
 	if !kept {
-		i.explainChoices(host)
+		i.explainChoices(target)
 	}
 	if live && !i.dryRun {
-		return i.sayWhatNext(ctx, !kept)
+		return i.printNextSteps(ctx, !kept)
 	}
 	return nil
 }
 
 func (i *installation) keepConfig(ctx context.Context, live bool) error {
-	if choseAny(i.command) {
-		i.say("Keeping %s. The flags only shape a new one, so edit it instead.", config.DefaultPath)
+	if slices.ContainsFunc(choiceFlags, i.command.Flags().Changed) {
+		i.printLine("Keeping %s. The flags only apply to a new one, so edit it instead.", config.DefaultPath)
 	} else {
-		i.say("Keeping %s.", config.DefaultPath)
+		i.printLine("Keeping %s.", config.DefaultPath)
 	}
 	if !live {
 		return nil
@@ -117,30 +111,30 @@ func (i *installation) keepConfig(ctx context.Context, live bool) error {
 		err = settings.Edge.CheckFiles()
 	}
 	if err != nil {
-		return fmt.Errorf("%w\nnothing was changed: mend that, and install again", err)
+		return fmt.Errorf("%w\nnothing was changed: fix that, and install again", err)
 	}
 	return i.checkHost(ctx, settings)
 }
 
-// newConfig finds bad flags and an unfit host before it asks anything.
-func (i *installation) newConfig(ctx context.Context, host service.Host) error {
-	var listening []listeners.Listener
-	if host.System != nil {
-		listening, _ = listeners.All() // The host check reports a failure.
+// newConfig finds bad flags and an unsuitable host before it asks anything.
+func (i *installation) newConfig(ctx context.Context, target install.Target) error {
+	var listening []host.Listener
+	if target.System != nil {
+		listening, _ = host.Listeners() // The host check reports a failure.
 	}
-	i.KeepOpen = sshd.Ports(host.Root, listening)
+	i.KeepOpen = host.SSHPorts(target.Root, listening)
 	draft := i.Settings
 	draft.Network, draft.AgreeTerms = cmp.Or(i.Network, "dev"), i.AgreeTerms || i.command.Flags().Changed("domain")
 	settings, err := draft.Load()
 	if err != nil {
 		return usageError{err}
 	}
-	if host.System != nil {
+	if target.System != nil {
 		if err := i.checkHost(ctx, settings); err != nil {
 			return err
 		}
 	}
-	if err := i.settle(i.command, &i.choices, host.System != nil && !i.dryRun); err != nil {
+	if err := i.askQuestions(i.command, &i.choices, target.System != nil && !i.dryRun); err != nil {
 		return err
 	}
 	if _, err := i.Load(); err != nil {
@@ -151,13 +145,13 @@ func (i *installation) newConfig(ctx context.Context, host service.Host) error {
 
 func (i *installation) checkHost(ctx context.Context, settings *config.Config) error {
 	var running *daemon.Status
-	if status, err := serviceStatus(ctx); err == nil {
+	if status, err := daemon.GetStatus(ctx, install.StateDir); err == nil {
 		running = &status
 	}
 	findings := slices.DeleteFunc(doctor.Gather(settings, running).BeforeInstall(), func(f doctor.Finding) bool { return f.Level == doctor.OK })
 	if len(findings) > 0 {
 		i.printFindings(findings)
-		i.say("")
+		i.printLine("")
 	}
 	if hasFailure(findings) && !i.dryRun {
 		return errors.New("this host is not ready, so nothing was changed")
@@ -165,32 +159,32 @@ func (i *installation) checkHost(ctx context.Context, settings *config.Config) e
 	return nil
 }
 
-func (i *installation) explainChoices(host service.Host) {
-	path := host.Path(config.DefaultPath)
+func (i *installation) explainChoices(target install.Target) {
+	path := target.Path(config.DefaultPath)
 	if i.Network == "dev" && i.Upstream == "" {
-		i.say(`The node stays off the public network. To join it, set network = "main" in %s.`, path)
+		i.printLine(`The node stays off the public network. To join it, set network = "main" in %s.`, path)
 	}
 	if !i.AgreeTerms {
-		i.say("The certificate is self-signed, which browsers and public peers refuse. See [tls] in %s.", path)
+		i.printLine("The certificate is self-signed, which browsers and public peers refuse. See [tls] in %s.", path)
 	}
 }
 
-func (i *installation) sayWhatNext(ctx context.Context, first bool) error {
-	status, err := serviceStatus(ctx)
+func (i *installation) printNextSteps(ctx context.Context, first bool) error {
+	status, err := daemon.GetStatus(ctx, install.StateDir)
 	if err != nil {
 		return err
 	}
-	i.say("")
+	i.printLine("")
 	i.printSummary(status)
 	if !first {
 		return nil
 	}
-	i.say("")
-	i.say("Next:")
+	i.printLine("")
+	i.printLine("Next:")
 	t := newTable("", "")
 	t.add("  sudo hv-edge top", "watch it work")
 	t.add("  sudo hv-edge allow add ADDRESS", "never ban your own address")
-	t.add("  sudo usermod -aG "+service.Account+" USER", "read status and bans without sudo")
+	t.add("  sudo usermod -aG "+install.Account+" USER", "read status and bans without sudo")
 	t.add("  sudoedit "+config.DefaultPath, `then "sudo hv-edge reload"`)
 	t.add("  journalctl -fu hv-edge", "follow the log")
 	if status.Node != nil && status.Node.Network == node.Main {

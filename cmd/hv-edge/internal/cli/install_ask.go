@@ -6,18 +6,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
-	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/service"
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/install"
 )
 
-// choices are the flags that shape a new configuration.
+// choices are the flags that go into a new configuration.
 type choices struct {
-	service.Settings
+	install.Settings
 	yes bool
 }
 
@@ -26,7 +25,7 @@ var choiceFlags = []string{"listen", "network", "upstream", "accept-terms", "dom
 func (c *choices) addFlags(command *cobra.Command) {
 	flags := command.Flags()
 	flags.StringSliceVar(&c.Listen, "listen", []string{":443"}, "`address` to serve on, repeatable")
-	flags.StringVar(&c.Network, "network", "", "by `name`: main joins the public Hashiverse network, and dev contacts no one")
+	flags.StringVar(&c.Network, "network", "", "network `name`: main joins the public Hashiverse network, and dev contacts no one")
 	flags.StringVar(&c.Upstream, "upstream", "", "`URL` of a server to guard instead of the node")
 	flags.BoolVar(&c.AgreeTerms, "accept-terms", false, "agree to Let's Encrypt's terms, and get certificates; =false declines")
 	flags.StringSliceVar(&c.Names, "domain", []string{"public"}, "`name` or address to certify, repeatable; public is this host's address")
@@ -34,8 +33,8 @@ func (c *choices) addFlags(command *cobra.Command) {
 	flags.BoolVarP(&c.yes, "yes", "y", false, "answer yes to each question that no other flag answers")
 }
 
-// settle answers the two questions: by flag, else by asking, else with no.
-func (a *app) settle(command *cobra.Command, c *choices, mayAsk bool) error {
+// askQuestions answers the two questions: by flag, else by asking, else with no.
+func (a *app) askQuestions(command *cobra.Command, c *choices, mayAsk bool) error {
 	answers := bufio.NewScanner(command.InOrStdin())
 	ask := func(question, flags string) (bool, error) {
 		if c.yes || !mayAsk {
@@ -70,10 +69,10 @@ func (a *app) confirm(ctx context.Context, answers *bufio.Scanner, question, fla
 		go func() { answered <- answers.Scan() }()
 		select {
 		case <-ctx.Done():
-			a.say("")
+			a.printLine("")
 			return false, errors.New("interrupted; nothing was changed")
 		case ok := <-answered:
-			if a.say(""); !ok {
+			if a.printLine(""); !ok {
 				return false, usagef("no answer, so nothing was changed: in a script, give %s", flags)
 			}
 		}
@@ -84,8 +83,4 @@ func (a *app) confirm(ctx context.Context, answers *bufio.Scanner, question, fla
 			return false, nil
 		}
 	}
-}
-
-func choseAny(command *cobra.Command) bool {
-	return slices.ContainsFunc(choiceFlags, command.Flags().Changed)
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
-	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/service"
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/install"
 	"github.com/hv-edge/hv-edge/node"
 )
 
@@ -96,7 +96,7 @@ func TestInstallsQuestions(t *testing.T) {
 		c.addFlags(command)
 		command.SetIn(strings.NewReader(typed))
 		command.SetContext(t.Context())
-		err := (&app{out: bufio.NewWriter(io.Discard)}).settle(command, &c, true)
+		err := (&app{out: bufio.NewWriter(io.Discard)}).askQuestions(command, &c, true)
 		if c.Network != want.network || c.AgreeTerms != want.agreed || (err != nil) != want.fails {
 			t.Errorf("%q: %+v, %v", typed, c, err)
 		}
@@ -121,7 +121,7 @@ func TestRootsClientStaysOutOfTheServicesDirectory(t *testing.T) {
 
 func TestOneInstallRunsAtATime(t *testing.T) {
 	root := t.TempDir()
-	lock, err := service.Host{Root: root}.Lock()
+	lock, err := install.Target{Root: root}.Lock()
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -24,8 +25,8 @@ func (a *app) listsCommand() *cobra.Command {
 func (a *app) listsCheckCommand() *cobra.Command {
 	return a.withJSON(&cobra.Command{
 		Use:   "check FILE",
-		Short: "Say what a list means, without a daemon",
-		Long:  "Say what a list means, without a daemon. Its format is recognised by its content. - is standard input.",
+		Short: "Parse a list and summarise it, without a daemon",
+		Long:  "Parse a list and summarise it, without a daemon. The format is detected\nfrom the content. - is standard input.",
 		Example: `  hv-edge lists check firehol_level1.netset
   ipset save | hv-edge lists check - --json`,
 		Args: cobra.ExactArgs(1),
@@ -38,11 +39,11 @@ func (a *app) listsCheckCommand() *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("%s: %w", sourceName(args[0]), err)
 			}
-			return show(a, check, func() {
-				a.say("Format: %s. %s, covering %s in %s.", check.Format, counted(check.Entries, "entry"),
-					counted(int(check.IPv4Addresses), "IPv4 address"), counted(len(check.Prefixes), "prefix")+" of both families")
+			return a.show(check, func() {
+				a.printLine("Format: %s. %s, covering %s in %s.", check.Format, plural(check.Entries, "entry"),
+					plural(int(check.IPv4Addresses), "IPv4 address"), plural(len(check.Prefixes), "prefix")+" of both families")
 				if check.Timed > 0 {
-					a.say("Entries that end by themselves: %s.", figure(check.Timed))
+					a.printLine("Entries with an expiry: %s.", commas(check.Timed))
 				}
 				a.printListNotes(check.Skipped, check.Warnings)
 			})
@@ -84,10 +85,10 @@ func readList(command *cobra.Command, path string) (data []byte, regular bool, e
 
 func (a *app) printListNotes(skipped int, warnings []string) {
 	if skipped > 0 {
-		a.say("Left out, as ended or not bans: %s.", counted(skipped, "entry"))
+		a.printLine("Skipped, because they have expired or are not bans: %s.", plural(skipped, "entry"))
 	}
 	for _, warning := range warnings {
-		a.say("Warning: %s.", warning)
+		a.printLine("Warning: %s.", warning)
 	}
 }
 
@@ -97,21 +98,16 @@ func (a *app) listsRemoveCommand() *cobra.Command {
 		Short:   "Remove an imported list",
 		Example: "  hv-edge lists remove firehol",
 		Args:    cobra.ExactArgs(1),
-		RunE: func(command *cobra.Command, args []string) error {
-			request, err := json.Marshal(control.ListRemoveRequest{Name: args[0]})
-			if err != nil {
-				return err
-			}
+		RunE: showResult(a, a.printRemovedList, func(ctx context.Context, args []string) (control.List, error) {
+			request, _ := json.Marshal(control.ListRemoveRequest{Name: args[0]}) // A string always marshals.
 			// Removing a long list takes as long as uploading one.
-			removed, err := socket.Upload[control.List](command.Context(), a.stateDir, control.RouteListRemove, nil, request)
-			if err != nil {
-				return err
-			}
-			return show(a, removed, func() {
-				a.say("Removed the %s list %s, with %s.", removed.Kind, removed.Name, counted(removed.Entries, "entry"))
-			})
-		},
+			return socket.Upload[control.List](ctx, a.stateDir, control.RouteListRemove, nil, request)
+		}),
 	})
+}
+
+func (a *app) printRemovedList(l control.List) {
+	a.printLine("Removed the %s list %s, with %s.", l.Kind, l.Name, plural(l.Entries, "entry"))
 }
 
 func (a *app) listsShowCommand() *cobra.Command {
@@ -121,24 +117,21 @@ func (a *app) listsShowCommand() *cobra.Command {
 		Long:    `Show the lists in force. For their entries, use "bans --origin list" or "allow list --all".`,
 		Example: "  hv-edge lists show",
 		Args:    cobra.MaximumNArgs(1),
-		RunE: func(command *cobra.Command, args []string) error {
-			lists, err := socket.Get[[]control.List](command.Context(), a.stateDir, control.RouteLists, nil)
-			if err != nil {
-				return err
-			}
-			if len(args) > 0 {
+		RunE: showResult(a, a.printLists, func(ctx context.Context, args []string) ([]control.List, error) {
+			lists, err := socket.Get[[]control.List](ctx, a.stateDir, control.RouteLists, nil)
+			if err == nil && len(args) > 0 {
 				if lists = slices.DeleteFunc(lists, func(l control.List) bool { return l.Name != args[0] }); len(lists) == 0 {
-					return fmt.Errorf("there is no list called %q", args[0])
+					err = fmt.Errorf("there is no list called %q", args[0])
 				}
 			}
-			return show(a, lists, func() { a.printLists(lists) })
-		},
+			return lists, err
+		}),
 	})
 }
 
 func (a *app) printLists(lists []control.List) {
 	if len(lists) == 0 {
-		a.say(`No lists. Add one with "hv-edge lists import".`)
+		a.printLine(`No lists. Add one with "hv-edge lists import".`)
 		return
 	}
 	t := newTable("NAME", "KIND", ">ENTRIES", ">AGE", "FORMAT", "SOURCE")
@@ -147,15 +140,15 @@ func (a *app) printLists(lists []control.List) {
 		if l.Updated != nil {
 			age = units.Rough(time.Since(*l.Updated))
 		}
-		t.add(l.Name, l.Kind, figure(l.Entries), age, l.Format, describeSource(l))
+		t.add(l.Name, l.Kind, commas(l.Entries), age, l.Format, describeSource(l))
 	}
 	t.write(a.out)
 	for _, l := range lists {
 		if l.Problem != "" {
-			a.say("Problem with %s: %s.", l.Name, l.Problem)
+			a.printLine("Problem with %s: %s.", l.Name, l.Problem)
 		}
 		for _, warning := range l.Warnings {
-			a.say("Warning for %s: %s.", l.Name, warning)
+			a.printLine("Warning for %s: %s.", l.Name, warning)
 		}
 	}
 }

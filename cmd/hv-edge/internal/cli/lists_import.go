@@ -4,9 +4,9 @@ import (
 	"net/netip"
 	"net/url"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -17,8 +17,9 @@ import (
 
 // importOptions are the flags of "lists import".
 type importOptions struct {
-	name, kind, refresh string
-	once, allowEmpty    bool
+	name, kind       string
+	refresh          time.Duration
+	once, allowEmpty bool
 }
 
 func (a *app) listsImportCommand() *cobra.Command {
@@ -45,29 +46,24 @@ its last good copy stays in force.`,
 			if err != nil {
 				return err
 			}
-			return show(a, change, func() { a.printListChange(change) })
+			return a.show(change, func() { a.printListChange(change) })
 		},
 	})
 	flags := command.Flags()
 	flags.StringVar(&o.name, "name", "", "the list's `name`: letters, digits, - and _")
-	flags.StringVar(&o.kind, "as", "block", "the list's `kind`: block, allow or proxies")
-	flags.StringVar(&o.refresh, "refresh", "6h", "`duration` between fetches of a URL")
+	addFlag(command, &o.kind, "as", "block", "the list's `kind`: block, allow or proxies", oneOf("block", "allow", "proxies"))
+	addFlag(command, &o.refresh, "refresh", "6h", "`duration` between fetches of a URL", units.ParseDuration)
 	flags.BoolVar(&o.once, "once", false, "copy a file, and do not follow it")
-	flags.BoolVar(&o.allowEmpty, "allow-empty", false, "let the list go from some entries to none, now or later")
+	flags.BoolVar(&o.allowEmpty, "allow-empty", false, "accept an empty list in place of one with entries, now or later")
 	return command
 }
 
 // request reads a file here, since the daemon's user may not be able to.
 func (o *importOptions) request(command *cobra.Command, source string) (query url.Values, data []byte, err error) {
 	isURL := strings.Contains(source, "://")
-	refresh, err := units.ParseDuration(o.refresh)
 	switch {
-	case err != nil:
-		return nil, nil, usagef("--refresh: %w", err)
 	case o.name == "":
 		return nil, nil, usagef("give the list a --name")
-	case !slices.Contains([]string{"block", "allow", "proxies"}, o.kind):
-		return nil, nil, usagef("--as: %q is not block, allow or proxies", o.kind)
 	case isURL && o.once:
 		return nil, nil, usagef("--once is for files: download the list, and import that")
 	case !isURL && command.Flags().Changed("refresh"):
@@ -76,7 +72,7 @@ func (o *importOptions) request(command *cobra.Command, source string) (query ur
 	query = url.Values{"name": {o.name}, "kind": {o.kind}, "allow_empty": {strconv.FormatBool(o.allowEmpty)}}
 	if isURL {
 		query.Set("url", source)
-		query.Set("refresh", refresh.String())
+		query.Set("refresh", o.refresh.String())
 		return query, nil, nil
 	}
 	data, regular, err := readList(command, source)
@@ -89,18 +85,18 @@ func (o *importOptions) request(command *cobra.Command, source string) (query ur
 }
 
 func (a *app) printListChange(c control.ListChange) {
-	a.say("The %s list %s has %s (%s): %s added, %s removed.", c.Kind, c.Name, counted(c.Entries, "entry"), c.Format, figure(c.Added), figure(c.Removed))
+	a.printLine("The %s list %s has %s (%s): %s added, %s removed.", c.Kind, c.Name, plural(c.Entries, "entry"), c.Format, commas(c.Added), commas(c.Removed))
 	a.printSome("+", c.SomeAdded, c.Added)
 	a.printSome("-", c.SomeRemoved, c.Removed)
-	a.say("Source: %s.", describeSource(c.List))
+	a.printLine("Source: %s.", describeSource(c.List))
 	a.printListNotes(c.Skipped, c.Warnings)
 }
 
 func (a *app) printSome(sign string, some []netip.Prefix, total int) {
 	for _, prefix := range some {
-		a.say("  %s %s", sign, units.Prefix(prefix))
+		a.printLine("  %s %s", sign, units.Prefix(prefix))
 	}
 	if total > len(some) {
-		a.say("  %s %s more", sign, figure(total-len(some)))
+		a.printLine("  %s %s more", sign, commas(total-len(some)))
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
-	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/service"
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/install"
 )
 
 // roff keeps text from being read as requests or escapes, and hyphens from becoming dashes.
@@ -30,7 +30,7 @@ func (a *app) manCommand() *cobra.Command {
 			a.manFlags(root.PersistentFlags())
 			fmt.Fprint(a.out, ".SH COMMANDS\n")
 			a.manCommands(root)
-			fmt.Fprintf(a.out, ".SH FILES\n.TP\n%s\nThe configuration.\n.TP\n%s\nThe service's state directory.\n", roff(config.DefaultPath), roff(service.StateDir))
+			fmt.Fprintf(a.out, ".SH FILES\n.TP\n%s\nThe configuration.\n.TP\n%s\nThe service's state directory.\n", roff(config.DefaultPath), roff(install.StateDir))
 			fmt.Fprint(a.out, ".SH EXIT STATUS\n0 on success, 1 on failure, 2 on bad usage.\n")
 		},
 	}

@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/daemon"
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/units"
+
 	"github.com/spf13/cobra"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/socket"
@@ -15,15 +18,19 @@ const observingNote = "The mode is observe, so nothing is dropped or refused."
 var modeMeanings = map[control.ModeName]string{
 	control.Normal:  "limits and bans are enforced",
 	control.Observe: "everything is decided and reported, but nothing is dropped",
-	control.Attack:  "every limit on strangers is tightened",
+	control.Attack:  "limits are lower for sources that are not known",
 }
 
 func (a *app) modeCommand() *cobra.Command {
-	var term string
+	var term time.Duration
 	command := a.withJSON(&cobra.Command{
 		Use:   "mode [normal|observe|attack]",
-		Short: "Show the mode, drop nothing, or tighten every limit on strangers",
+		Short: "Show or switch the mode: normal, observe or attack",
 		Long: `Show or switch the mode. A restart returns to the configured one.
+
+  normal    limits and bans are enforced
+  observe   everything is decided and reported, but nothing is dropped
+  attack    limits are lower for strangers: sources not known from earlier useful requests
 
 Bans made while observing take effect when observing ends. To discard them, run
 "hv-edge unban --origin auto" first.`,
@@ -32,33 +39,29 @@ Bans made while observing take effect when observing ends. To discard them, run
 		ValidArgs: []string{"normal", "observe", "attack"},
 		Args:      cobra.MatchAll(cobra.MaximumNArgs(1), cobra.OnlyValidArgs),
 		RunE: func(command *cobra.Command, args []string) error {
-			duration, err := parseFor(term)
-			if err != nil {
-				return err
-			}
 			if len(args) == 0 && command.Flags().Changed("for") {
 				return usagef("--for needs a mode to switch to")
 			}
-			before, err := a.status(command)
+			before, err := daemon.GetStatus(command.Context(), a.stateDir)
 			if err != nil {
 				return err
 			}
 			mode := before.Mode
 			if len(args) == 1 {
-				request := control.ModeRequest{Mode: control.ModeName(args[0]), For: duration}
+				request := control.ModeRequest{Mode: control.ModeName(args[0]), For: term}
 				if mode, err = socket.Post[control.Mode](command.Context(), a.stateDir, control.RouteSetMode, request); err != nil {
 					return err
 				}
 			}
-			return show(a, mode, func() {
-				a.say("Mode %s.", describeMode(mode))
+			return a.show(mode, func() {
+				a.printLine("Mode %s.", describeMode(mode))
 				if n := before.Bans["auto"]; n > 0 && before.Mode.Name == control.Observe && mode.Name != control.Observe {
-					a.say("Now in force: %s. \"hv-edge unban --origin auto\" lifts them.", counted(n, "automatic ban"))
+					a.printLine("Now in force: %s. \"hv-edge unban --origin auto\" lifts them.", plural(n, "automatic ban"))
 				}
 			})
 		},
 	})
-	command.Flags().StringVar(&term, "for", "forever", "`duration`, after which the previous mode returns")
+	addFlag(command, &term, "for", "forever", "the `duration` after which the previous mode returns", units.ParseTerm)
 	return command
 }
 

@@ -1,15 +1,19 @@
 package cli
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/spf13/cobra"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
@@ -18,8 +22,8 @@ import (
 	"github.com/hv-edge/hv-edge/edge/control"
 )
 
-// show prints result as JSON if that was asked for, and with text if not.
-func show[T any](a *app, result T, text func()) error {
+// show prints result as JSON if that was asked for, and otherwise calls text.
+func (a *app) show(result any, text func()) error {
 	if !a.json {
 		text()
 		return nil
@@ -30,12 +34,22 @@ func show[T any](a *app, result T, text func()) error {
 	return encoder.Encode(result)
 }
 
-// say prints one line.
-func (a *app) say(format string, args ...any) {
+// showResult makes a command's RunE from what it fetches and how that reads as text.
+func showResult[T any](a *app, text func(T), fetch func(ctx context.Context, args []string) (T, error)) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		result, err := fetch(command.Context(), args)
+		if err != nil {
+			return err
+		}
+		return a.show(result, func() { text(result) })
+	}
+}
+
+func (a *app) printLine(format string, args ...any) {
 	fmt.Fprintln(a.out, printable(fmt.Sprintf(format, args...)))
 }
 
-// printable keeps text from steering the terminal.
+// printable replaces the characters that a terminal could take as commands.
 func printable(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsPrint(r) {
@@ -88,11 +102,24 @@ func (t *table) write(w io.Writer) {
 	}
 }
 
-func figure[N int | uint64](n N) string { return humanize.Comma(int64(n)) }
+func commas[N int | int64 | uint64](n N) string { return humanize.Comma(int64(n)) }
 
-func counted(n int, noun string) string { return figure(n) + " " + english.PluralWord(n, noun, "") }
+// compact writes 1,234,567 as 1.2M.
+func compact(n float64) string {
+	value, prefix := humanize.ComputeSI(math.Round(n))
+	return humanize.FtoaWithDigits(value, 1) + prefix
+}
 
-func fill(f control.Fill) string { return figure(f.Used) + " of " + figure(f.Limit) }
+func valueOr[T any](p *T, fallback T) T {
+	if p == nil {
+		return fallback
+	}
+	return *p
+}
+
+func plural(n int, noun string) string { return commas(n) + " " + english.PluralWord(n, noun, "") }
+
+func usedOfLimit(f control.Fill) string { return commas(f.Used) + " of " + commas(f.Limit) }
 
 // timeLeft rounds up, so that a ban made for 1h reads 1h and one still running never reads 0s.
 func timeLeft(now time.Time, expires *time.Time) string {
@@ -102,7 +129,7 @@ func timeLeft(now time.Time, expires *time.Time) string {
 	return units.Rough(max(time.Second, expires.Sub(now.Truncate(time.Second))))
 }
 
-func list[T any](items []T, ifEmpty string) string {
+func joinOr[T any](items []T, ifEmpty string) string {
 	if len(items) == 0 {
 		return ifEmpty
 	}
@@ -118,8 +145,8 @@ func tally(counts map[string]int) string {
 	var parts []string
 	for _, name := range slices.Sorted(maps.Keys(counts)) {
 		if n := counts[name]; n > 0 {
-			parts = append(parts, figure(n)+" "+name)
+			parts = append(parts, commas(n)+" "+name)
 		}
 	}
-	return list(parts, "none")
+	return joinOr(parts, "none")
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"time"
 
@@ -15,27 +16,23 @@ import (
 func (a *app) peersCommand() *cobra.Command {
 	return a.withJSON(&cobra.Command{
 		Use:     "peers",
-		Short:   "Show the Hashiverse servers that the node knows, ranked by what they deliver",
+		Short:   "List the Hashiverse servers that the node knows, best first",
 		Example: "  hv-edge peers",
 		Args:    cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			peers, err := socket.Get[[]node.Peer](command.Context(), a.stateDir, daemon.RoutePeers, nil)
-			if err != nil {
-				return err
-			}
-			return show(a, peers, func() { a.printPeers(peers) })
-		},
+		RunE: showResult(a, a.printPeers, func(ctx context.Context, _ []string) ([]node.Peer, error) {
+			return socket.Get[[]node.Peer](ctx, a.stateDir, daemon.RoutePeers, nil)
+		}),
 	})
 }
 
 func (a *app) printPeers(peers []node.Peer) {
 	if len(peers) == 0 {
-		a.say("No peers.")
+		a.printLine("No peers.")
 		return
 	}
 	t := newTable(">RANK", "ID", "ADDRESS", "VERDICT", ">MEASURED", ">PREDICTED", ">KERNEL RTT", ">APP RTT", ">CONFIDENCE", ">SEEN", "NOTE")
 	for _, p := range peers {
-		t.add(figure(p.Rank), fmt.Sprintf("%.12s", p.ID), p.Address.String(), p.Verdict,
+		t.add(commas(p.Rank), fmt.Sprintf("%.12s", p.ID), p.Address.String(), p.Verdict,
 			peerTime(p.MeasuredMillis), peerTime(p.PredictedMillis), peerTime(p.KernelRTTMillis), peerTime(p.AppRTTMillis),
 			fmt.Sprintf("%.0f%%", 100*p.Confidence), units.Rough(time.Since(p.LastSeen)), peerNote(p))
 	}
@@ -54,7 +51,7 @@ func peerNote(p node.Peer) string {
 	case p.Demoted:
 		return "demoted: " + p.Reason
 	case p.Failures > 0:
-		return "missed " + counted(p.Failures, "call")
+		return "missed " + plural(p.Failures, "call")
 	case p.Preferred:
 		return "preferred"
 	}

@@ -12,19 +12,15 @@ import (
 func (a *app) runCommand() *cobra.Command {
 	return a.withAllOverrides(&cobra.Command{
 		Use:   "run",
-		Short: "Run the appliance",
-		Long: `Run the appliance in the foreground, logging to standard error.
+		Short: "Run the daemon in the foreground",
+		Long: `Run the daemon in the foreground, logging to standard error.
 
 Bans stay in the kernel when it stops, and expire by themselves.`,
 		Example: `  hv-edge run
   sudo hv-edge run --listen :443
   sudo hv-edge run --listen :443 --upstream http://127.0.0.1:8080 --observe`,
 		Args: cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			settings, err := a.loadConfig(command)
-			if err != nil {
-				return err
-			}
+		RunE: a.configured(func(command *cobra.Command, settings *config.Config, _ []string) error {
 			logs := slog.Handler(slog.NewTextHandler(a.errOut, nil))
 			if settings.LogFormat == "json" {
 				logs = slog.NewJSONHandler(a.errOut, nil)
@@ -35,12 +31,12 @@ Bans stay in the kernel when it stops, and expire by themselves.`,
 				Logger: slog.New(logs),
 				Ready: func(status daemon.Status) {
 					a.printSummary(status)
-					a.say("")
+					a.printLine("")
 					a.printLayers(status)
-					a.say("")
+					a.printLine("")
 					a.out.Flush()
 				},
 			})
-		},
+		}),
 	})
 }

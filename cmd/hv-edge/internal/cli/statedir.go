@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/service"
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/install"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/socket"
 )
 
@@ -19,7 +19,7 @@ func defaultStateDir() string {
 	}
 	home, err := os.UserHomeDir()
 	if os.Geteuid() == 0 || err != nil {
-		return service.StateDir
+		return install.StateDir
 	}
 	if dir := os.Getenv("XDG_STATE_HOME"); dir != "" {
 		return filepath.Join(dir, "hv-edge")
@@ -29,8 +29,8 @@ func defaultStateDir() string {
 
 func stateDirUnder(home string) string { return filepath.Join(home, ".local", "state", "hv-edge") }
 
-// keepOwnFiles are the commands that store something in the state directory themselves.
-var keepOwnFiles = []string{"run", "cleanup", "identity", "client"}
+// writeStateDir are the commands that store something in the state directory themselves.
+var writeStateDir = []string{"run", "cleanup", "identity", "client"}
 
 // findService points a command at the installed service, unless the user named
 // a state directory or has a daemon of their own.
@@ -39,18 +39,18 @@ func (a *app) findService(command *cobra.Command) {
 	if command.Flags().Changed("state-dir") || os.Getenv("HV_EDGE_STATE_DIR") != "" || len(words) < 2 {
 		return
 	}
-	a.stateDir = chooseStateDir(words[1], a.stateDir, service.StateDir)
+	a.stateDir = chooseStateDir(words[1], a.stateDir, install.StateDir)
 }
 
-func chooseStateDir(command, usual, services string) string {
+func chooseStateDir(command, usual, serviceDir string) string {
 	var dir syscall.Stat_t
-	installed := syscall.Stat(services, &dir) == nil
-	onlyCalls := !slices.Contains(keepOwnFiles, command)
+	installed := syscall.Stat(serviceDir, &dir) == nil
+	socketOnly := !slices.Contains(writeStateDir, command)
 	switch {
-	case installed && int(dir.Uid) == os.Geteuid(), onlyCalls && !socket.MayBeIn(usual) && socket.MayBeIn(services):
-		return services
-	case installed && command == "client" && usual == services:
-		// The service's user could read root's key there, or aim root's writes elsewhere with a link.
+	case installed && int(dir.Uid) == os.Geteuid(), socketOnly && !socket.MayBeIn(usual) && socket.MayBeIn(serviceDir):
+		return serviceDir
+	case installed && command == "client" && usual == serviceDir:
+		// The service's user could read root's key there, or redirect root's writes with a symbolic link.
 		home, err := os.UserHomeDir()
 		if err != nil {
 			home = "/root"

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,40 +13,38 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/daemon"
-	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/socket"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/units"
 	"github.com/hv-edge/hv-edge/edge/control"
 )
 
 func (a *app) statusCommand() *cobra.Command {
 	return a.withJSON(&cobra.Command{
-		Use:     "status",
-		Short:   "Show health, the layers in force, tables and rates",
+		Use:   "status",
+		Short: "Show health, where bans are enforced, traffic and table sizes",
+		Long: `Show health, where bans are enforced, traffic and table sizes.
+
+A layer is a place where bans are enforced: xdp, nftables and ipset in the kernel,
+and accept in the daemon. REPAIRS counts the times that a layer was found changed
+by something else, and was rewritten. Rates are over the last 10 seconds.`,
 		Example: "  hv-edge status --json | jq .enforced_by",
 		Args:    cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			status, err := a.status(command)
-			if err != nil {
-				return err
-			}
-			return show(a, status, func() {
-				a.printSummary(status)
-				for _, part := range []func(daemon.Status){a.printLayers, a.printTraffic, a.printTables} {
-					a.say("")
-					part(status)
-				}
-			})
-		},
+		RunE: showResult(a, a.printStatus, func(ctx context.Context, _ []string) (daemon.Status, error) {
+			return daemon.GetStatus(ctx, a.stateDir)
+		}),
 	})
 }
 
-func (a *app) status(command *cobra.Command) (daemon.Status, error) {
-	return socket.Get[daemon.Status](command.Context(), a.stateDir, daemon.RouteStatus, nil)
+func (a *app) printStatus(s daemon.Status) {
+	a.printSummary(s)
+	for _, part := range []func(daemon.Status){a.printLayers, a.printTraffic, a.printTables} {
+		a.printLine("")
+		part(s)
+	}
 }
 
-// checkLetIn fails if the kernel may go on dropping what a command has just let in.
-func (a *app) checkLetIn(command *cobra.Command) error {
-	status, err := a.status(command)
+// checkLeftovers fails if the kernel may go on dropping what a command has just allowed.
+func (a *app) checkLeftovers(command *cobra.Command) error {
+	status, err := daemon.GetStatus(command.Context(), a.stateDir)
 	if err == nil && slices.Contains(status.Problems, daemon.Leftovers) {
 		return errors.New(daemon.Leftovers)
 	}
@@ -57,7 +56,7 @@ func (a *app) printSummary(s daemon.Status) {
 	if !s.Healthy {
 		health = "DEGRADED"
 	}
-	a.say("hv-edge %s: %s, up %s, %s profile", s.Version, health, units.Rough(time.Since(s.Since)), s.Profile)
+	a.printLine("hv-edge %s: %s, up %s, %s profile", s.Version, health, units.Rough(time.Since(s.Since)), s.Profile)
 	t := newTable("", "")
 	for _, problem := range s.Problems {
 		t.add("Problem", problem)
@@ -65,22 +64,22 @@ func (a *app) printSummary(s daemon.Status) {
 	if s.Mode.Name != control.Normal {
 		t.add("Mode", describeMode(s.Mode))
 	}
-	listening := list(s.Listen, "")
+	listening := joinOr(s.Listen, "")
 	if s.HTTP3 {
 		listening += ", TCP and QUIC"
 	}
 	t.add("Listening on", listening)
 	t.add("Certificate", describeCertificate(s.Certificate))
 	if len(s.Watched) > 0 {
-		t.add("Watching", "port "+list(s.Watched, ""))
+		t.add("Watching", "port "+joinOr(s.Watched, ""))
 	}
-	t.add("Enforced by", list(s.EnforcedBy, "nothing"))
+	t.add("Enforced by", joinOr(s.EnforcedBy, "nothing"))
 	t.add("Bans", describeBans(s))
-	t.add("Capabilities", list(s.Capabilities, "none"))
+	t.add("Capabilities", joinOr(s.Capabilities, "none"))
 	if n := s.Node; n == nil {
 		t.add("Upstream", s.Upstream)
 	} else if n.Ready {
-		t.add("Node", fmt.Sprintf("%.16s at %v on %s, %s", n.ID, n.Address, n.Network, counted(n.Peers, "peer")))
+		t.add("Node", fmt.Sprintf("%.16s at %v on %s, %s", n.ID, n.Address, n.Network, plural(n.Peers, "peer")))
 	} else {
 		t.add("Node", fmt.Sprintf("mining its identity for %s; requests get 503 until then", n.Network))
 	}
@@ -118,10 +117,10 @@ func describeSharing(s *control.Share) string {
 		text += ", but not connected"
 	}
 	if s.Waiting > 0 {
-		text += fmt.Sprintf("; %s waiting for rate or room", counted(s.Waiting, "ban"))
+		text += fmt.Sprintf("; %s waiting for the rate limit or for table space", plural(s.Waiting, "ban"))
 	}
 	if s.Refused > 0 {
-		text += fmt.Sprintf("; %s refused, most lately the %s", figure(s.Refused), s.LastRefusal)
+		text += fmt.Sprintf("; %s refused, most recently the %s", commas(s.Refused), s.LastRefusal)
 	}
 	return text
 }
@@ -132,9 +131,9 @@ func describeBans(s daemon.Status) string {
 	case len(s.EnforcedBy) <= 1:
 		return text
 	case s.Scope == "host":
-		return text + "; they cover the whole host but these ports: " + list(s.Ports, "none")
+		return text + "; they cover the whole host except these ports: " + joinOr(s.Ports, "none")
 	default:
-		return text + "; they cover these ports: " + list(s.Ports, "none")
+		return text + "; they cover these ports: " + joinOr(s.Ports, "none")
 	}
 }
 
@@ -145,38 +144,34 @@ func (a *app) printLayers(s daemon.Status) {
 	}
 	t := newTable("LAYER", "STATE", ">ENTRIES", ">DROPPED", ">REPAIRS", "DETAIL")
 	for _, l := range s.Layers {
-		switch state := on; {
-		case !l.Active:
+		if l.Active {
+			t.add(l.Name, map[bool]string{true: on, false: "FAILING"}[l.Healthy], usedOfLimit(l.Entries), commas(l.DroppedPackets), commas(l.Repairs), l.Detail)
+		} else {
 			t.add(l.Name, "off", "-", "-", "-", l.Detail)
-		case !l.Healthy:
-			state = "FAILING"
-			fallthrough
-		default:
-			t.add(l.Name, state, fill(l.Entries), figure(l.DroppedPackets), figure(l.Repairs), l.Detail)
 		}
 	}
-	t.add("accept", on, "-", figure(s.Counters["refused_banned"].Total+s.Counters["refused_blacklisted"].Total), "-", "resets a banned source's connection before TLS")
+	t.add("accept", on, "-", commas(s.Counters["refused_banned"].Total+s.Counters["refused_blacklisted"].Total), "-", "resets a banned source's connection before TLS")
 	t.write(a.out)
 }
 
 func (a *app) printTraffic(s daemon.Status) {
 	t := newTable("TRAFFIC", ">TOTAL", ">PER SECOND")
 	add := func(label, name string) {
-		t.add(label, figure(s.Counters[name].Total), humanize.CommafWithDigits(s.Counters[name].PerSecond, 1))
+		t.add(label, commas(s.Counters[name].Total), humanize.CommafWithDigits(s.Counters[name].PerSecond, 1))
 	}
 	always := [][2]string{
 		{"packets dropped", "dropped_packets"}, {"connections admitted", "admitted"}, {"connections refused", "refused"},
 		{"requests", "requests"}, {"offences", "offences"}, {"automatic bans", "bans"},
 	}
-	onceSeen := slices.DeleteFunc([][2]string{
-		{"packets over budget", "over_budget"}, {"packets passed by observing", "would_drop"}, {"QUIC retries", "quic_retries"},
-		{"timeouts waived", "waived"}, {"connections shed", "shed"}, {"watched sockets destroyed", "destroyed"},
+	ifNonzero := slices.DeleteFunc([][2]string{
+		{"packets over a rate limit", "over_budget"}, {"packets passed in observe mode", "would_drop"}, {"QUIC retries", "quic_retries"},
+		{"timeouts not scored (bad network)", "waived"}, {"connections closed to make room", "shed"}, {"connections closed on watched ports", "destroyed"},
 	}, func(row [2]string) bool { return s.Counters[row[1]].Total == 0 })
-	for _, row := range append(always, onceSeen...) {
+	for _, row := range append(always, ifNonzero...) {
 		add(row[0], row[1])
 		for _, name := range slices.Sorted(maps.Keys(s.Counters)) {
 			if detail, ok := strings.CutPrefix(name, row[1]+"_"); ok && s.Counters[name].Total > 0 {
-				add("  "+strings.ReplaceAll(detail, "_", "-"), name)
+				add("  "+describeRefusal(strings.ReplaceAll(detail, "_", "-")), name)
 			}
 		}
 	}
@@ -186,7 +181,7 @@ func (a *app) printTraffic(s daemon.Status) {
 func (a *app) printTables(s daemon.Status) {
 	t := newTable("TABLE", ">USED", ">LIMIT")
 	for _, name := range slices.Sorted(maps.Keys(s.Tables)) {
-		t.add(strings.ReplaceAll(name, "_", " "), figure(s.Tables[name].Used), figure(s.Tables[name].Limit))
+		t.add(strings.ReplaceAll(name, "_", " "), commas(s.Tables[name].Used), commas(s.Tables[name].Limit))
 	}
 	t.write(a.out)
 }

@@ -13,7 +13,6 @@ import (
 	"golang.org/x/term"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/daemon"
-	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/screen"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/socket"
 	"github.com/hv-edge/hv-edge/edge/control"
 )
@@ -33,10 +32,10 @@ func (a *app) topCommand() *cobra.Command {
 	return a.withJSON(&cobra.Command{
 		Use:   "top",
 		Short: "Watch traffic, the busiest sources and the newest bans, live",
-		Long: `Watch the appliance live, until q. Without a terminal, print one screen.
+		Long: `Watch the daemon live, until you press q. Without a terminal, print one screen.
 
-CONNS are live connections. TRIES are connection attempts in the last 5 seconds,
-and REQS requests in the last 30, or whatever those windows are set to.`,
+CONNS are open connections. TRIES are connection attempts in the last 5 seconds
+(limits.attempt_window), and REQS are requests in the last 30 (limits.request_window).`,
 		Example: "  hv-edge top",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -44,14 +43,14 @@ and REQS requests in the last 30, or whatever those windows are set to.`,
 			if err != nil {
 				return err
 			}
-			view := new(screen.Screen)
-			view.Add(time.Now(), first.Status, first.Busiest)
+			view := new(screen)
+			view.add(time.Now(), first.Status, first.Busiest)
 			if !a.json && term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stdout.Fd())) {
 				return a.watch(command.Context(), view)
 			}
-			return show(a, first, func() {
-				for _, line := range view.Draw(80, 24) {
-					a.say("%s", line.Text)
+			return a.show(first, func() {
+				for _, line := range view.draw(80, 24) {
+					a.printLine("%s", line.text)
 				}
 			})
 		},
@@ -61,13 +60,13 @@ and REQS requests in the last 30, or whatever those windows are set to.`,
 func (a *app) sampleTop(ctx context.Context) (s topSample, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	if s.Status, err = socket.Get[daemon.Status](ctx, a.stateDir, daemon.RouteStatus, nil); err == nil {
+	if s.Status, err = daemon.GetStatus(ctx, a.stateDir); err == nil {
 		s.Busiest, err = socket.Get[control.Busiest](ctx, a.stateDir, control.RouteBusiest, nil)
 	}
 	return s, err
 }
 
-func (a *app) watch(ctx context.Context, view *screen.Screen) error {
+func (a *app) watch(ctx context.Context, view *screen) error {
 	before, err := term.MakeRaw(int(os.Stdin.Fd()))
 	if err != nil {
 		return err
@@ -101,25 +100,25 @@ func (a *app) watch(ctx context.Context, view *screen.Screen) error {
 		case <-resized:
 		case <-tick.C:
 			if s, err := a.sampleTop(ctx); err != nil {
-				view.Fail(err)
+				view.failure = err
 			} else {
-				view.Add(time.Now(), s.Status, s.Busiest)
+				view.add(time.Now(), s.Status, s.Busiest)
 			}
 		}
 	}
 }
 
-func (a *app) draw(view *screen.Screen) error {
+func (a *app) draw(view *screen) error {
 	width, height, err := term.GetSize(int(os.Stdout.Fd()))
 	if err != nil {
 		return err
 	}
 	// A serial console reports no size.
-	for row, line := range view.Draw(cmp.Or(width, 80), cmp.Or(height, 24)) {
+	for row, line := range view.draw(cmp.Or(width, 80), cmp.Or(height, 24)) {
 		if os.Getenv("NO_COLOR") != "" {
-			line.Style = ""
+			line.style = ""
 		}
-		fmt.Fprintf(a.out, "\x1b[%d;1H\x1b[2K\x1b[%sm%s\x1b[m", row+1, line.Style, line.Text)
+		fmt.Fprintf(a.out, "\x1b[%d;1H\x1b[2K\x1b[%sm%s\x1b[m", row+1, line.style, line.text)
 	}
 	return a.out.Flush()
 }

@@ -14,15 +14,15 @@ func (a *app) unbanCommand() *cobra.Command {
 	var host, reason string
 	command := a.withJSON(&cobra.Command{
 		Use:   "unban [PREFIX...]",
-		Short: "Lift bans, and clear the score and ladder behind them",
+		Short: "Lift bans, and clear the score and ban history behind them",
 		Long: `Lift the bans on exactly these prefixes, and on everything inside --within.
 
-An address also stands for its source, such as its IPv6 /64. Lifting nothing is
-no error, unless a wider ban or the block list still covers what was named,
-and no --reason was given.
+An address also matches the prefix that counts as one client, such as its IPv6 /64.
+If nothing is lifted, the command fails only when a wider ban or a block list
+still covers the address and no --reason was given.
 
-Where bans are shared, other hosts' are lifted on every host, unless --origin,
---host or --reason narrows the command.`,
+If bans are shared, other hosts' bans are lifted on every host, unless
+--origin, --host or --reason narrows the command.`,
 		Example: `  hv-edge unban 198.51.100.7
   hv-edge unban --within 198.51.100.0/24
   hv-edge unban --origin auto`,
@@ -39,13 +39,13 @@ Where bans are shared, other hosts' are lifted on every host, unless --origin,
 			if err != nil {
 				return err
 			}
-			if err := show(a, result, func() { a.printUnbanResult(result) }); err != nil {
+			if err := a.show(result, func() { a.printUnbanResult(result) }); err != nil {
 				return err
 			}
 			if len(result.Lifted) == 0 && len(result.Remaining) > 0 && reason == "" {
-				return errors.New("nothing was lifted: unban the covering prefix, or let this one in with \"hv-edge allow add\"")
+				return errors.New("nothing was lifted: unban the covering prefix, or allow this one with \"hv-edge allow add\"")
 			}
-			return a.checkLetIn(command)
+			return a.checkLeftovers(command)
 		},
 	})
 	only.addFlags(command)
@@ -56,12 +56,12 @@ Where bans are shared, other hosts' are lifted on every host, unless --origin,
 
 func (a *app) printUnbanResult(result control.UnbanResult) {
 	if len(result.Lifted) > 0 {
-		a.say("Unbanned %s.", namePrefixes(result.Lifted))
+		a.printLine("Unbanned %s.", namePrefixes(result.Lifted))
 	} else if len(result.Remaining) == 0 {
-		a.say("No ban matched. To lift the bans inside a prefix, use --within.")
+		a.printLine("No ban matched. To lift the bans inside a prefix, use --within.")
 	}
 	if len(result.Remaining) > 0 {
-		a.say("Still covered by:")
+		a.printLine("Still covered by:")
 		a.printBans(result.Remaining)
 	}
 }

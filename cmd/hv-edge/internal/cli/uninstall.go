@@ -1,9 +1,13 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/install"
+)
 
 func (a *app) uninstallCommand() *cobra.Command {
-	var where target
+	var where targetFlags
 	var purge bool
 	command := &cobra.Command{
 		Use:   "uninstall",
@@ -11,24 +15,15 @@ func (a *app) uninstallCommand() *cobra.Command {
 		Long: `Stop the service, remove its bans from the kernel, and remove what "install" added.
 
 The data, the node's identity and an edited configuration stay, for a later install
-to take up, unless --purge is given. A packaged binary is left to its package.`,
+to use, unless --purge is given. A packaged binary is left to its package.`,
 		Example: "  sudo hv-edge uninstall\n  sudo hv-edge uninstall --purge --dry-run",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			host, err := where.host(command)
+			target, err := where.target(command)
 			if err != nil {
 				return err
 			}
-			unlock, err := where.lock(host)
-			if err != nil {
-				return err
-			}
-			defer unlock()
-			plan, err := host.Uninstall(purge)
-			if err != nil {
-				return err
-			}
-			return a.carryOut(command.Context(), plan, where.dryRun)
+			return a.applyPlan(command.Context(), target, where.dryRun, func() (*install.Plan, error) { return target.Uninstall(purge) })
 		},
 	}
 	where.addFlags(command)

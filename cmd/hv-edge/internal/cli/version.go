@@ -33,7 +33,7 @@ func (a *app) versionCommand() *cobra.Command {
 				Go      string `json:"go"`
 				Arch    string `json:"arch"`
 			}{version(), runtime.Version(), runtime.GOARCH}
-			return show(a, v, func() { a.say("hv-edge %s (%s, %s)", v.Version, v.Go, v.Arch) })
+			return a.show(v, func() { a.printLine("hv-edge %s (%s, %s)", v.Version, v.Go, v.Arch) })
 		},
 	})
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"net/url"
 	"time"
@@ -12,80 +13,108 @@ import (
 	"github.com/hv-edge/hv-edge/edge/control"
 )
 
+// refusalMeanings spell out the verdicts whose names do not explain themselves.
+var refusalMeanings = map[string]string{
+	"invalid":      "not a possible source address",
+	"blacklisted":  "on a block list",
+	"global-full":  "the host has too many connections",
+	"table-full":   "too many sources are connected",
+	"rate":         "the source connects too often",
+	"address-full": "the source has too many connections",
+	"subnet-rate":  "the subnet connects too often",
+	"subnet-full":  "the subnet has too many connections",
+}
+
+func describeRefusal(verdict string) string {
+	if meaning, ok := refusalMeanings[verdict]; ok {
+		return verdict + " (" + meaning + ")"
+	}
+	return verdict
+}
+
 func (a *app) whyCommand() *cobra.Command {
 	return a.withJSON(&cobra.Command{
-		Use:     "why ADDRESS",
-		Short:   "Explain what would happen to a connection from an address now",
+		Use:   "why ADDRESS",
+		Short: "Explain whether an address would be admitted now, and why",
+		Long: `Explain whether a connection from an address would be admitted now, and why.
+
+Limits apply to its source: the prefix that counts as one client, normally an IPv4
+address or an IPv6 /64. The last table shows the source's recent events:
+
+  refused   a connection was refused
+  scored    an offence, such as a bad request or a timeout, added to its score
+  waived    a timeout was not scored, because the network was lossy or flooded
+  closed    hv-edge closed one of its connections
+  banned    it was banned automatically`,
 		Example: "  hv-edge why 198.51.100.7",
 		Args:    cobra.ExactArgs(1),
-		RunE: func(command *cobra.Command, args []string) error {
+		RunE: showResult(a, a.printWhy, func(ctx context.Context, args []string) (why control.Why, err error) {
 			prefixes, err := parsePrefixes(args)
 			if err != nil {
-				return err
+				return why, err
 			}
 			// The ban table shows an IPv6 source as a prefix, and people paste what they see.
 			if p := prefixes[0]; p.Addr().Is4() && !p.IsSingleIP() {
-				return usagef("%v is more than one address; for the bans inside it, use \"hv-edge bans --within\"", p)
+				return why, usagef("%v is more than one address; for the bans inside it, use \"hv-edge bans --within\"", p)
 			}
-			query := url.Values{"address": {prefixes[0].Addr().String()}}
-			why, err := socket.Get[control.Why](command.Context(), a.stateDir, control.RouteWhy, query)
-			if err != nil {
-				return err
-			}
-			return show(a, why, func() { a.printWhy(why) })
-		},
+			return socket.Get[control.Why](ctx, a.stateDir, control.RouteWhy, url.Values{"address": {prefixes[0].Addr().String()}})
+		}),
 	})
 }
 
 func (a *app) printWhy(why control.Why) {
 	switch {
 	case why.Banned:
-		a.say("%v is banned.", why.Address)
+		a.printLine("%v is banned.", why.Address)
 	case why.Verdict == "admit":
-		a.say("%v would be admitted.", why.Address)
+		a.printLine("%v would be admitted.", why.Address)
 	default:
-		a.say("%v is not banned, but would be refused: %s.", why.Address, why.Verdict)
+		a.printLine("%v is not banned, but would be refused: %s.", why.Address, describeRefusal(why.Verdict))
 	}
 	for _, reason := range why.Reasons {
-		a.say("  %s", reason)
+		a.printLine("  %s", reason)
 	}
 	if why.Observing {
-		a.say("%s", observingNote)
+		a.printLine("%s", observingNote)
 	}
 	if len(why.Bans) > 0 {
-		a.say("")
+		a.printLine("")
 		a.printBans(why.Bans)
 	}
 	if why.Standing != nil {
-		a.say("")
+		a.printLine("")
 		a.printStanding(why.Standing, why.PastBans)
 	}
 	if len(why.Connections) > 0 {
-		a.say("")
-		a.printConns(why.Connections, few)
+		a.printLine("")
+		a.printConns(why.Connections, maxNamed)
 	}
 	if len(why.Recent) > 0 {
 		t := newTable(">AGO", ">TIMES", "EVENT", "DETAIL")
 		for _, event := range why.Recent {
-			t.add(units.Rough(time.Since(event.Last)), figure(event.Count), event.Kind, event.What)
+			if event.Kind == "refused" {
+				event.What = describeRefusal(event.What)
+			}
+			t.add(units.Rough(time.Since(event.Last)), commas(event.Count), event.Kind, event.What)
 		}
-		a.say("")
+		a.printLine("")
 		t.write(a.out)
 	}
 }
 
 func (a *app) printStanding(s *control.Standing, past []control.Ban) {
-	who := "a stranger"
+	who := "a stranger: too few recent useful requests to be known"
 	if s.Known {
-		who = "known"
+		who = "known from its recent useful requests"
 	}
 	t := newTable("", "")
-	t.add("Source", fmt.Sprintf("%s, %s, with a score of %g of %g", units.Prefix(s.Source), who, s.Score, s.ScoreLimit))
-	t.add("", fmt.Sprintf("%s connections, %s recent attempts", fill(s.Connections), fill(s.Attempts)))
+	t.add("Source", units.Prefix(s.Source)+", "+who)
+	t.add("", fmt.Sprintf("%s open connections, %s recent connection attempts", usedOfLimit(s.Connections), usedOfLimit(s.Attempts)))
+	t.add("Score", fmt.Sprintf("%g of the %g points that cause a ban", s.Score, s.ScoreLimit))
 	t.add("Subnet", s.Subnet.String())
-	t.add("", fmt.Sprintf("%s connections, %s recent admissions", fill(s.SubnetConnections), fill(s.SubnetAttempts)))
+	t.add("", fmt.Sprintf("%s open connections, %s recently admitted", usedOfLimit(s.SubnetConnections), usedOfLimit(s.SubnetAttempts)))
 	for _, b := range past {
-		t.add("Last ban", fmt.Sprintf("%s ago on %s, now at rung %d: %s", units.Rough(time.Since(b.Since)), units.Prefix(b.Prefix), b.Count, b.Reason))
+		t.add("Last ban", fmt.Sprintf("%s ago on %s, now at rung %d of the ban ladder: %s", units.Rough(time.Since(b.Since)), units.Prefix(b.Prefix), b.Count, b.Reason))
 	}
 	t.write(a.out)
 }

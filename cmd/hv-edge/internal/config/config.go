@@ -53,11 +53,24 @@ func Load(path string, flags ...Flag) (*Config, error) {
 	for _, f := range flags {
 		given = append(given, f.assignment())
 	}
+	return build(path, given)
+}
+
+// Parse is Load for text that is in no file. Its errors name only the key.
+func Parse(text []byte) (*Config, error) {
+	given, err := (&reader{}).read(text)
+	if err != nil {
+		return nil, err
+	}
+	return build("", given)
+}
+
+func build(path string, given []assignment) (_ *Config, err error) {
 	c := &Config{
 		Path: path, Upstream: edge.Upstream{Timeout: 2 * time.Minute},
 		Metrics: netip.MustParseAddrPort("127.0.0.1:9477"), LogFormat: "text",
 		Edge: edge.Config{
-			Share:  defaultShare(),
+			Share: defaultShare(), Lists: edge.Lists{Refresh: 6 * time.Hour},
 			Listen: []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:8443")},
 			HTTP3:  true, Mode: control.Normal, TLS: defaultTLS(),
 			Watch:    edge.Watch{Every: 500 * time.Millisecond, Ipset: "hashiverse_ddos_blacklist"},
@@ -69,13 +82,13 @@ func Load(path string, flags ...Flag) (*Config, error) {
 	}
 	// The profile comes before the limits that it presets, and those before the networks that inherit them.
 	var mistakes []error
-	apply := func(inTurn func(assignment) bool, assign func(assignment) error) {
+	apply := func(selected func(assignment) bool, assign func(assignment) error) {
 		for _, a := range given {
-			if !inTurn(a) {
+			if !selected(a) {
 				continue
 			}
 			if err := assign(a); err != nil {
-				mistakes = append(mistakes, a.blame(err))
+				mistakes = append(mistakes, a.locate(err))
 			}
 		}
 	}
@@ -177,7 +190,7 @@ func (c *Config) check() error {
 		}
 	}
 	if c.Upstream.TrustVerdicts && c.Upstream.URL == nil {
-		return errors.New("trust_verdicts needs an upstream: the built-in node is always believed")
+		return errors.New("trust_verdicts needs an upstream: the built-in node is always trusted")
 	}
 	if err := errors.Join(c.checkTLS(), c.checkLists()); err != nil {
 		return err

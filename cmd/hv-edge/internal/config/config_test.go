@@ -2,6 +2,7 @@ package config
 
 import (
 	"encoding/json"
+	"errors"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -135,5 +136,12 @@ func TestEveryKeyIsDocumented(t *testing.T) {
 				t.Errorf("%s is missing", s.key)
 			}
 		}
+	}
+}
+
+func TestParseNamesTheKeyButNoFile(t *testing.T) {
+	_, err := Parse([]byte("network = 'mian'"))
+	if _, isFlag := errors.AsType[FlagError](err); err == nil || isFlag || !strings.HasPrefix(err.Error(), `network: "mian" is not`) {
+		t.Errorf("got %v", err)
 	}
 }

@@ -24,8 +24,9 @@ const (
 type assignment struct {
 	path    []string
 	literal literal
-	// place is the file and line. It is empty for a flag.
-	place string
+	// place is "FILE:LINE: ", if there is a file.
+	place  string
+	isFlag bool
 }
 
 // literal is a value as it was written: text, or the items of a list.
@@ -41,7 +42,7 @@ type literal struct {
 type FlagError struct{ error }
 
 func (f Flag) assignment() assignment {
-	a := assignment{path: []string{f.Key}, literal: literal{isList: len(f.Values) != 1}}
+	a := assignment{path: []string{f.Key}, isFlag: true, literal: literal{isList: len(f.Values) != 1}}
 	for _, text := range f.Values {
 		a.literal.text = text
 		a.literal.items = append(a.literal.items, literal{text: text})
@@ -49,11 +50,12 @@ func (f Flag) assignment() assignment {
 	return a
 }
 
-func (a assignment) blame(err error) error {
-	if a.place == "" {
+// locate adds where the mistake was made.
+func (a assignment) locate(err error) error {
+	if a.isFlag {
 		return FlagError{fmt.Errorf("--%s: %w", strings.ReplaceAll(a.path[0], "_", "-"), err)}
 	}
-	return fmt.Errorf("%s: %.80s: %w", a.place, strings.Join(a.path, "."), err)
+	return fmt.Errorf("%s%.80s: %w", a.place, strings.Join(a.path, "."), err)
 }
 
 func readFile(path string) ([]assignment, error) {
@@ -76,19 +78,7 @@ func readFile(path string) ([]assignment, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := reader{path: path, dir: dir}
-	if r.read(text); len(r.found) > maxKeys {
-		return nil, fmt.Errorf("%s: more than %d keys", path, maxKeys)
-	}
-	// The decoder enforces TOML's rules, which the walk above does not, but it keeps no line numbers.
-	if err := toml.Unmarshal(text, new(struct{})); err != nil {
-		if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
-			line, _ := syntax.Position()
-			path = fmt.Sprintf("%s:%d", path, line)
-		}
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return r.found, nil
+	return (&reader{path: path, dir: dir}).read(text)
 }
 
 // reader flattens a TOML document into assignments.
@@ -98,7 +88,7 @@ type reader struct {
 	found     []assignment
 }
 
-func (r *reader) read(text []byte) {
+func (r *reader) read(text []byte) ([]assignment, error) {
 	r.parser.Reset(text)
 	var table []string
 	for len(r.found) <= maxKeys && r.parser.NextExpression() {
@@ -108,6 +98,25 @@ func (r *reader) read(text []byte) {
 			table = keyOf(expression)
 		}
 	}
+	if len(r.found) > maxKeys {
+		return nil, fmt.Errorf("%s: more than %d keys", r.path, maxKeys)
+	}
+	// The decoder enforces TOML's rules, which the walk above does not, but it keeps no line numbers.
+	err := toml.Unmarshal(text, new(struct{}))
+	if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
+		line, _ := syntax.Position()
+		return nil, fmt.Errorf("%s%w", r.place(line), err)
+	} else if err != nil {
+		return nil, fmt.Errorf("%s: %w", r.path, err)
+	}
+	return r.found, nil
+}
+
+func (r *reader) place(line int) string {
+	if r.path == "" {
+		return ""
+	}
+	return fmt.Sprintf("%s:%d: ", r.path, line)
 }
 
 func (r *reader) keyValue(table []string, n *unstable.Node) {
@@ -120,7 +129,7 @@ func (r *reader) keyValue(table []string, n *unstable.Node) {
 	}
 	key := n.Key()
 	key.Next()
-	place := fmt.Sprintf("%s:%d", r.path, r.parser.Shape(key.Node().Raw).Start.Line)
+	place := r.place(r.parser.Shape(key.Node().Raw).Start.Line)
 	r.found = append(r.found, assignment{path: path, literal: r.literal(n.Value()), place: place})
 }
 

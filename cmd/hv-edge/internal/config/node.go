@@ -18,17 +18,17 @@ const mebibyte = 1 << 20
 func (c *Config) nodeSection() section {
 	n := &c.Node
 	return section{"node", []setting{
-		{"address", announced.at(&n.Address), "where peers are told to find us; from listen if empty"},
-		{"address_services", text(parseHTTPS).listAt(&c.Discover.AddressServices), "on main, behind NAT: services that tell us our address"},
-		{"seeds", spelt(edge.ParseCertificateName).listAt(&c.Discover.Seeds), "on main, without bootstrap: DNS names of servers"},
-		{"seed_resolvers", text(parseHTTPS).listAt(&c.Discover.SeedResolvers), "DNS over HTTPS for them; the system's resolver if empty"},
-		{"response_version", integer(1, 2).at(&n.ResponseVersion), "the response envelope that we send"},
-		{"quota", size.at(&n.QuotaBytes), "posts and feedback on disk"},
-		{"post_cache", size.at(&n.PostCacheBytes), "others' busy posts in memory"},
-		{"feedback_cache", size.at(&n.FeedbackCacheBytes), "their feedback in memory"},
+		{"address", announced.at(&n.Address), "the address announced to peers; taken from listen if empty"},
+		{"address_services", text(parseHTTPS).listAt(&c.Discover.AddressServices), "on main, behind NAT: services that report this host's public address"},
+		{"seeds", checkedString(edge.ParseCertificateName).listAt(&c.Discover.Seeds), "on main, without bootstrap: DNS names of servers"},
+		{"seed_resolvers", text(parseHTTPS).listAt(&c.Discover.SeedResolvers), "DNS-over-HTTPS resolvers for the seeds; the system's resolver if empty"},
+		{"response_version", integer(1, 2).at(&n.ResponseVersion), "the version of the response envelope to send"},
+		{"quota", size.at(&n.QuotaBytes), "disk space for posts and feedback"},
+		{"post_cache", size.at(&n.PostCacheBytes), "memory for popular posts that other servers store"},
+		{"feedback_cache", size.at(&n.FeedbackCacheBytes), "memory for the feedback on those posts"},
 		{"demote_after", integer(1, 16).at(&n.Ranking.Persistence), "offences that demote a peer"},
-		{"hedge_patience", timeout.at(&n.Ranking.Patience), "how long a read waits for a late server"},
-		{"churn_every", duration(time.Minute).at(&n.Ranking.ChurnEvery), "renewal of the preferred peers, and the length of a demotion"},
+		{"hedge_patience", timeout.at(&n.Ranking.Patience), "how long a read waits for a slow server"},
+		{"churn_every", duration(time.Minute).at(&n.Ranking.ChurnEvery), "how often preferred peers are renewed, and how long a demotion lasts"},
 		{"previews", negated.at(&n.DisablePreviews), "fetch public web pages for clients' link previews"},
 	}}
 }

@@ -3,6 +3,7 @@ package config
 import (
 	"encoding/json"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 )
@@ -61,3 +62,19 @@ func objectOf(sec section) (o jsonObject) {
 
 func (o *jsonObject) add(key, value string) { *o = append(*o, quote(key)+":"+value) }
 func (o jsonObject) String() string         { return "{" + strings.Join(o, ",") + "}" }
+
+// Differences names the keys, such as "host.connections", whose values differ between c and other.
+func (c *Config) Differences(other *Config) (keys []string) {
+	theirs := other.sections()
+	for i, sec := range c.sections() {
+		for j, s := range sec.settings {
+			if s.value.show() != theirs[i].settings[j].value.show() {
+				keys = append(keys, strings.TrimPrefix(sec.name+"."+s.key, "."))
+			}
+		}
+	}
+	if !reflect.DeepEqual(c.Edge.Networks, other.Edge.Networks) {
+		keys = append(keys, "the limits of individual networks")
+	}
+	return keys
+}

@@ -14,8 +14,8 @@ import (
 const LetsEncryptTerms = "https://letsencrypt.org/repository/"
 
 const (
-	letsEncrypt          = "https://acme-v02.api.letsencrypt.org/directory"
-	mostCertificateNames = 25
+	letsEncrypt         = "https://acme-v02.api.letsencrypt.org/directory"
+	maxCertificateNames = 25
 )
 
 func defaultTLS() (t edge.TLS) {
@@ -27,13 +27,13 @@ func (c *Config) tlsSection() section {
 	t := &c.Edge.TLS
 	return section{"tls", []setting{
 		{"cert_file", path.at(&t.CertFile), "PEM certificate chain; self-signed if empty"},
-		{"key_file", path.at(&t.KeyFile), "its PEM private key"},
-		{"acme_for", spelt(edge.ParseCertificateName).listAt(&t.ACME.For), "order a certificate for these names, addresses or public, our own address"},
+		{"key_file", path.at(&t.KeyFile), "the PEM private key of cert_file"},
+		{"acme_for", checkedString(edge.ParseCertificateName).listAt(&t.ACME.For), "order a certificate for these names or addresses; public is this host's address"},
 		{"acme_agree_terms", boolean.at(&t.ACME.AgreeTerms), "agree to the certificate authority's terms"},
-		{"acme_email", spelt(parseEmail).at(&t.ACME.Email), "a contact for the authority; optional"},
-		{"acme_directory", spelt(parseDirectory).at(&t.ACME.Directory), "the authority"},
-		{"acme_profile", spelt(func(name string) (string, error) { return name, nil }).at(&t.ACME.Profile), "if empty, shortlived for addresses"},
-		{"acme_ca_file", path.at(&t.ACME.CAFile), "certificates to check a private authority against"},
+		{"acme_email", checkedString(parseEmail).at(&t.ACME.Email), "a contact for the certificate authority; optional"},
+		{"acme_directory", checkedString(parseDirectory).at(&t.ACME.Directory), "the certificate authority's ACME directory"},
+		{"acme_profile", anyString.at(&t.ACME.Profile), "the certificate profile; if empty, shortlived for addresses"},
+		{"acme_ca_file", path.at(&t.ACME.CAFile), "certificates to verify a private authority with"},
 	}}
 }
 
@@ -45,8 +45,8 @@ func (c *Config) checkTLS() error {
 		return nil
 	case t.CertFile != "":
 		return errors.New("tls.acme_for and tls.cert_file exclude each other: keep one")
-	case len(t.ACME.For) > mostCertificateNames:
-		return fmt.Errorf("tls.acme_for may hold %d names", mostCertificateNames)
+	case len(t.ACME.For) > maxCertificateNames:
+		return fmt.Errorf("tls.acme_for may hold %d names", maxCertificateNames)
 	case !t.ACME.AgreeTerms:
 		terms := "the authority's terms"
 		if t.ACME.Directory == letsEncrypt {
@@ -55,10 +55,6 @@ func (c *Config) checkTLS() error {
 		return fmt.Errorf("tls.acme_for needs acme_agree_terms = true, which agrees to %s", terms)
 	}
 	return nil
-}
-
-func spelt(parse func(string) (string, error)) kind[string] {
-	return kind[string]{parse: func(l literal) (string, error) { return parse(strings.TrimSpace(l.text)) }, show: quote}
 }
 
 func parseEmail(text string) (string, error) {

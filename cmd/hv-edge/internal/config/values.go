@@ -85,6 +85,10 @@ func text[T fmt.Stringer](parse func(string) (T, error)) kind[T] {
 	}
 }
 
+func checkedString(parse func(string) (string, error)) kind[string] {
+	return kind[string]{parse: func(l literal) (string, error) { return parse(strings.TrimSpace(l.text)) }, show: quote}
+}
+
 func integer[T int | uint16](least, most T) kind[T] {
 	return kind[T]{
 		parse: func(l literal) (T, error) {
@@ -115,7 +119,7 @@ func duration(least time.Duration) kind[time.Duration] {
 		parse: func(l literal) (time.Duration, error) {
 			d, err := units.ParseDuration(l.text)
 			if err == nil && d < least {
-				err = fmt.Errorf("%q is shorter than the least, %s", l.text, units.Exact(least))
+				err = fmt.Errorf("%q is shorter than the minimum, %s", l.text, units.Exact(least))
 			}
 			return d, err
 		},
@@ -136,7 +140,8 @@ func choice[T ~string](options ...T) kind[T] {
 }
 
 var (
-	boolean = kind[bool]{
+	anyString = checkedString(func(text string) (string, error) { return text, nil })
+	boolean   = kind[bool]{
 		parse: func(l literal) (bool, error) {
 			if l.text != "true" && l.text != "false" {
 				return false, fmt.Errorf("%.40q is not true or false", l.text)

@@ -21,21 +21,21 @@ const (
 	addressRecheck = 15 * time.Minute
 )
 
-// publicAddress is where the world reaches this host.
+// publicAddress is where peers reach this host.
 type publicAddress struct {
 	// guess comes from the settings or the interfaces.
 	guess netip.AddrPort
-	// behindNAT means that a service may know better.
+	// behindNAT means that an address service should be asked.
 	behindNAT bool
-	// settled is closed once there is an address worth announcing.
-	settled chan struct{}
+	// ready is closed once there is an address to announce.
+	ready   chan struct{}
 	problem atomic.Pointer[string]
 }
 
 // guessAddress sets d.address, and contacts no one.
 func (d *daemon) guessAddress() error {
 	a, c := &d.address, d.Config
-	a.guess, a.settled = c.Node.Address, make(chan struct{})
+	a.guess, a.ready = c.Node.Address, make(chan struct{})
 	if a.guess.IsValid() {
 		return nil
 	}
@@ -44,18 +44,18 @@ func (d *daemon) guessAddress() error {
 		return err
 	}
 	a.guess = slices.MaxFunc(candidates, func(a, b netip.AddrPort) int { return cmp.Compare(reachOf(a), reachOf(b)) })
-	// At boot there may be no address yet, but for loopback.
-	facesOut := slices.ContainsFunc(d.edge.Addrs(), func(l netip.AddrPort) bool { return !l.Addr().IsLoopback() })
+	// At boot there may be no address yet, other than loopback.
+	external := slices.ContainsFunc(d.edge.Addrs(), func(l netip.AddrPort) bool { return !l.Addr().IsLoopback() })
 	// No public authority certifies a private address.
 	certified := c.Upstream.URL != nil && slices.Contains(c.Edge.TLS.ACME.For, "public")
-	a.behindNAT = (c.Node.Network == node.Main || certified) && len(c.Discover.AddressServices) > 0 && facesOut && reachOf(a.guess) < publicIPv4
+	a.behindNAT = (c.Node.Network == node.Main || certified) && len(c.Discover.AddressServices) > 0 && external && reachOf(a.guess) < publicIPv4
 	return nil
 }
 
 // followAddress tells the edge and the node the public address, and every change of it, until ctx ends.
 func (d *daemon) followAddress(ctx context.Context) {
 	a := &d.address
-	settle := sync.OnceFunc(func() { close(a.settled) })
+	markReady := sync.OnceFunc(func() { close(a.ready) })
 	var current netip.AddrPort
 	adopt := func(addr netip.AddrPort) {
 		if addr != current {
@@ -66,7 +66,7 @@ func (d *daemon) followAddress(ctx context.Context) {
 			}
 		}
 		a.problem.Store(nil)
-		settle()
+		markReady()
 	}
 	if !a.behindNAT {
 		adopt(a.guess)
@@ -102,12 +102,12 @@ func (d *daemon) takesIPv4() bool {
 	return slices.ContainsFunc(d.edge.Addrs(), func(l netip.AddrPort) bool { return l.Addr().Is4() || l.Addr().IsUnspecified() })
 }
 
-// runNode holds the node back until it has an address, since stock servers are slow to forget a wrong one.
+// runNode waits for an address, since other servers keep a wrong one for a long time.
 func (d *daemon) runNode(ctx context.Context) error {
 	select {
 	case <-ctx.Done():
 		return nil
-	case <-d.address.settled:
+	case <-d.address.ready:
 		return d.node.Run(ctx)
 	}
 }

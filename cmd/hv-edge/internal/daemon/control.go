@@ -14,15 +14,15 @@ import (
 func (d *daemon) serveControl(ctx context.Context, l net.Listener) error {
 	mux := http.NewServeMux()
 	d.edge.Mount(mux)
-	mux.Handle(RouteStatus, answer(d.status))
-	mux.Handle(RoutePeers, answer(d.peers))
+	mux.Handle(RouteStatus, jsonHandler(d.status))
+	mux.Handle(RoutePeers, jsonHandler(d.peers))
 	mux.HandleFunc(RouteReload, func(w http.ResponseWriter, r *http.Request) {
 		result, err := d.reload()
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusUnprocessableEntity)
 			return
 		}
-		answer(func() Reloaded { return result }).ServeHTTP(w, r)
+		jsonHandler(func() Reloaded { return result }).ServeHTTP(w, r)
 	})
 	server := &http.Server{Handler: mux}
 	socket.Protect(server)
@@ -31,8 +31,8 @@ func (d *daemon) serveControl(ctx context.Context, l net.Listener) error {
 
 // serve runs one of the daemon's own servers until ctx ends.
 func (d *daemon) serve(ctx context.Context, l net.Listener, server *http.Server) error {
-	const patience = 10 * time.Second
-	server.ReadTimeout, server.WriteTimeout = patience, 2*time.Minute
+	const timeout = 10 * time.Second
+	server.ReadTimeout, server.WriteTimeout = timeout, 2*time.Minute
 	server.ErrorLog = slog.NewLogLogger(d.Logger.Handler(), slog.LevelWarn)
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(l) }()
@@ -40,13 +40,13 @@ func (d *daemon) serve(ctx context.Context, l net.Listener, server *http.Server)
 	case err := <-failed:
 		return err
 	case <-ctx.Done():
-		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
 		defer cancel()
 		return server.Shutdown(grace)
 	}
 }
 
-func answer[T any](get func() T) http.Handler {
+func jsonHandler[T any](get func() T) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(get()) // It fails only if the caller has gone.

@@ -32,7 +32,7 @@ const (
 	RouteReload = "POST /v1/reload" // Reloaded
 )
 
-// Status is the whole appliance's.
+// Status describes the edge, the node and the process.
 type Status struct {
 	control.Status
 	Version      string         `json:"version"`
@@ -94,7 +94,7 @@ func Run(ctx context.Context, o Options) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, d.edge.Close()) }()
-	// A full disk is no reason to leave the host unguarded.
+	// The daemon must start even on a full disk.
 	if err := d.markKernel(); err != nil {
 		o.Logger.Warn("cannot note that the kernel is in use", "error", err)
 	}
@@ -148,7 +148,7 @@ func prepareStateDir(dir string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return fmt.Errorf("state directory: %w", err)
 	}
-	// Root will soon be an ordinary user. Finding out now beats losing a write later.
+	// Root drops its capabilities after start-up, so check now that later writes will work without them.
 	return capabilities.Without(func() error {
 		if err := unix.Faccessat2(unix.AT_FDCWD, dir, unix.W_OK|unix.X_OK, unix.AT_EACCESS); err != nil {
 			return fmt.Errorf("state directory %s: %w: it must belong to the user that runs hv-edge, and be reachable by that user without privilege, even if that is root", dir, err)
@@ -157,25 +157,26 @@ func prepareStateDir(dir string) error {
 	})
 }
 
-func activeLayers(status control.Status) (active []capabilities.Feature) {
-	for _, layer := range status.Layers {
-		if layer.Active {
-			active = append(active, capabilities.Feature(layer.Name))
-		}
-	}
-	return active
+func usesKernel(s control.Status) bool {
+	return slices.ContainsFunc(s.Layers, func(l control.Layer) bool { return l.Active })
 }
 
 func (d *daemon) dropCapabilities() error {
-	running := activeLayers(d.edge.Status())
+	var running []capabilities.Feature
+	status, c := d.edge.Status(), d.Config.Edge
 	// XDP may be waiting for an interface to appear.
-	if slices.Contains(d.Config.Edge.Layers, kernel.XDP) {
-		running = append(running, capabilities.XDP)
+	if usesKernel(status) || slices.Contains(c.Layers, kernel.XDP) || len(c.Watch.Ports) > 0 || c.Watch.FollowIpset {
+		running = append(running, capabilities.Firewall)
 	}
-	if w := d.Config.Edge.Watch; len(w.Ports) > 0 || w.FollowIpset {
-		running = append(running, capabilities.Watch)
+	if slices.ContainsFunc(status.Layers, func(l control.Layer) bool { return l.Active && l.Name == string(kernel.Ipset) }) {
+		running = append(running, capabilities.Ipset)
 	}
 	return capabilities.KeepOnly(running...)
+}
+
+// GetStatus asks the daemon that uses stateDir.
+func GetStatus(ctx context.Context, stateDir string) (Status, error) {
+	return socket.Get[Status](ctx, stateDir, RouteStatus, nil)
 }
 
 func (d *daemon) status() Status {
@@ -183,20 +184,21 @@ func (d *daemon) status() Status {
 	s.Metrics, s.Notes = d.metrics, append(s.Notes, d.notes...)
 	if d.node != nil {
 		if s.Node = new(d.node.Status()); s.Node.Store.Problem != "" {
-			s.Healthy, s.Problems = false, append(s.Problems, "node: "+s.Node.Store.Problem)
+			s.Problems = append(s.Problems, "node: "+s.Node.Store.Problem)
 		}
 	} else {
 		s.Upstream = d.Config.Upstream.URL.String()
 	}
 	if problem := d.address.problem.Load(); problem != nil {
-		s.Healthy, s.Problems = false, append(s.Problems, *problem)
+		s.Problems = append(s.Problems, *problem)
 	}
-	if len(activeLayers(s.Status)) == 0 && d.hasLeftovers() {
-		s.Healthy, s.Problems = false, append(s.Problems, Leftovers)
+	if !usesKernel(s.Status) && d.hasLeftovers() {
+		s.Problems = append(s.Problems, Leftovers)
 	}
 	if len(s.Watched) > 0 && !slices.Contains(s.Capabilities, "CAP_NET_ADMIN") {
-		s.Healthy, s.Problems = false, append(s.Problems, "the watched ports are counted but not guarded: that needs CAP_NET_ADMIN")
+		s.Problems = append(s.Problems, "the watched ports are counted but not guarded: that needs CAP_NET_ADMIN")
 	}
+	s.Healthy = len(s.Problems) == 0
 	return s
 }
 

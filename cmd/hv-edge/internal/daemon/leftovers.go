@@ -16,7 +16,7 @@ import (
 const markerName = "kernel-in-use"
 
 // Leftovers is the problem that a daemon reports in that case.
-const Leftovers = `an earlier run's bans may still be in the kernel, out of this run's reach: run "hv-edge cleanup" as root`
+const Leftovers = `an earlier run's bans may still be in the kernel, and this run cannot remove them: run "hv-edge cleanup" as root`
 
 func thisKernel() (string, error) {
 	boot, bootErr := os.ReadFile("/proc/sys/kernel/random/boot_id")
@@ -27,7 +27,7 @@ func thisKernel() (string, error) {
 // markKernel records what opening the edge did to the kernel.
 func (d *daemon) markKernel() error {
 	status := d.edge.Status()
-	if len(activeLayers(status)) > 0 {
+	if usesKernel(status) {
 		identity, err := thisKernel()
 		if err != nil {
 			return err

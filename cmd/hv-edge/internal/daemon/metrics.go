@@ -5,17 +5,21 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"golang.org/x/net/netutil"
 
-	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/metrics"
 	"github.com/hv-edge/hv-edge/edge/control"
 	"github.com/hv-edge/hv-edge/node"
 )
 
-const mostScrapers = 16
+const maxScrapers = 16
 
-// listenMetrics returns the task that serves them. A port that is taken is no reason to leave the host unguarded.
+// listenMetrics returns the task that serves them. If the port is taken, the daemon runs without metrics.
 func (d *daemon) listenMetrics() func(context.Context) error {
 	off := func(context.Context) error { return nil }
 	if !d.Config.Metrics.IsValid() {
@@ -27,12 +31,113 @@ func (d *daemon) listenMetrics() func(context.Context) error {
 		return off
 	}
 	d.metrics = netip.AddrPortFrom(d.Config.Metrics.Addr(), l.Addr().(*net.TCPAddr).AddrPort().Port())
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		prometheus.CollectorFunc(func(out chan<- prometheus.Metric) { emitter(out).status(d.status()) }),
+	)
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", metrics.Handler(d.Version, func() (control.Status, *node.Status) {
-		s := d.status()
-		return s.Status, s.Node
-	}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
 	return func(ctx context.Context) error {
-		return d.serve(ctx, netutil.LimitListener(l, mostScrapers), &http.Server{Handler: mux})
+		return d.serve(ctx, netutil.LimitListener(l, maxScrapers), &http.Server{Handler: mux})
+	}
+}
+
+// emitter turns a status into metrics. Its methods take an optional label as its name and value.
+// Every label has a fixed set of values, so no attack can add a series.
+type emitter chan<- prometheus.Metric
+
+func (e emitter) emit(kind prometheus.ValueType, name, help string, value float64, label []string) {
+	desc := prometheus.NewDesc("hv_edge_"+name, help, label[:len(label)/2], nil)
+	e <- prometheus.MustNewConstMetric(desc, kind, value, label[len(label)/2:]...)
+}
+
+func (e emitter) gauge(name, help string, value float64, label ...string) {
+	e.emit(prometheus.GaugeValue, name, help, value, label)
+}
+
+func (e emitter) counter(name, help string, value uint64, label ...string) {
+	e.emit(prometheus.CounterValue, name+"_total", help, float64(value), label)
+}
+
+func oneIf(yes bool) float64 {
+	if yes {
+		return 1
+	}
+	return 0
+}
+
+func (e emitter) status(s Status) {
+	e.gauge("build_info", "Always 1; the label gives the version.", 1, "version", s.Version)
+	e.gauge("healthy", "1 unless status reports a problem.", oneIf(s.Healthy))
+	e.gauge("certificate_expiry_timestamp_seconds", "When the certificate being served expires.", float64(s.Certificate.Expires.Unix()))
+	for _, mode := range []control.ModeName{control.Normal, control.Observe, control.Attack} {
+		e.gauge("mode", "1 for the mode in force.", oneIf(s.Mode.Name == mode), "mode", string(mode))
+	}
+	for origin, n := range s.Bans {
+		e.gauge("bans", "Bans in force.", float64(n), "origin", origin)
+	}
+	for table, fill := range s.Tables {
+		e.gauge("table_used", "How much of a bounded table is in use.", float64(fill.Used), "table", table)
+		e.gauge("table_limit", "The size of a bounded table.", float64(fill.Limit), "table", table)
+	}
+	for _, l := range s.Layers {
+		e.gauge("layer_active", "1 if the kernel layer is in use.", oneIf(l.Active), "layer", l.Name)
+		e.gauge("layer_healthy", "1 if the kernel layer is in use and holds every ban.", oneIf(l.Healthy), "layer", l.Name)
+		e.counter("dropped_packets", "Packets of banned sources dropped in the kernel.", l.DroppedPackets, "layer", l.Name)
+		e.counter("dropped_bytes", "Bytes of banned sources dropped in the kernel.", l.DroppedBytes, "layer", l.Name)
+		e.counter("layer_repairs", "Times that the layer was found damaged and rewritten.", l.Repairs, "layer", l.Name)
+	}
+	if s.Share != nil {
+		e.gauge("share_connected", "1 while bans are being shared with other hosts.", oneIf(s.Share.Connected))
+		e.counter("share_refused", "Other hosts' records that were over a cap or unreadable.", s.Share.Refused)
+	}
+	e.counters(s.Counters)
+	if s.Node != nil {
+		e.node(s.Node)
+	}
+}
+
+var plainCounters = []struct{ counter, name, help string }{
+	{"admitted", "admitted", "Connections and forwarded requests admitted."},
+	{"shed", "shed_connections", "Idle or stalled connections closed to make room."},
+	{"destroyed", "destroyed_sockets", "Sockets destroyed on watched ports."},
+	{"quic_retries", "quic_retries", "QUIC clients asked to prove their address."},
+	{"requests", "requests", "HTTP requests received."},
+	{"requests_paid", "paid_requests", "Requests with fresh, valid work."},
+	{"requests_delayed", "delayed_requests", "Requests held back for being slightly over the rate."},
+	{"requests_limited", "limited_requests", "Requests refused with 429."},
+	{"requests_over_budget", "over_budget_requests", "Requests whose body did not fit in memory."},
+	{"offences", "offences", "Bad requests, failed handshakes and timeouts."},
+	{"waived", "waived_timeouts", "Timeouts not scored because the path was lossy or dead."},
+	{"bans", "automatic_bans", "Automatic bans made."},
+	{"bans_unrecorded", "unrecorded_bans", "Bans that were due while the table was full."},
+	{"would_drop", "observed_packets", "Packets that XDP passed only because the mode is observe."},
+}
+
+func (e emitter) counters(counters map[string]control.Counter) {
+	for _, c := range plainCounters {
+		e.counter(c.name, c.help, counters[c.counter].Total)
+	}
+	for name, c := range counters {
+		if verdict, ok := strings.CutPrefix(name, "refused_"); ok {
+			e.counter("refused", "Connections and forwarded requests refused.", c.Total, "verdict", strings.ReplaceAll(verdict, "_", "-"))
+		}
+		if budget, ok := strings.CutPrefix(name, "over_budget_"); ok {
+			e.counter("over_budget_packets", "Packets dropped by a budget.", c.Total, "budget", budget)
+		}
+	}
+}
+
+func (e emitter) node(s *node.Status) {
+	e.gauge("node_ready", "1 once the node has an identity.", oneIf(s.Ready))
+	e.gauge("node_peers", "Servers in the node's routing table.", float64(s.Peers))
+	e.gauge("node_posts", "Posts on disk.", float64(s.Store.Posts))
+	e.gauge("node_store_bytes", "Posts and feedback on disk, as counted against the quota.", float64(s.Store.Bytes))
+	e.gauge("node_quota_bytes", "The quota for posts and feedback on disk.", float64(s.Store.QuotaBytes))
+	for name, c := range map[string]node.CacheStatus{"posts": s.PostCache, "feedback": s.FeedbackCache} {
+		e.gauge("node_cache_bytes", "Size of a demand-driven cache.", float64(c.Bytes), "cache", name)
+		e.counter("node_cache_hits", "Reads that a cache answered.", uint64(c.Hits), "cache", name)
+		e.counter("node_cache_misses", "Reads that a cache could not answer.", uint64(c.Misses), "cache", name)
 	}
 }

@@ -5,11 +5,9 @@ import (
 	"time"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
-
-	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/socket"
 )
 
-// notifySystemd reports readiness, and feeds the watchdog for as long as the daemon
+// notifySystemd reports readiness, and pings the watchdog for as long as the daemon
 // answers a request for its status. That takes the locks of the guard, the ban table
 // and the kernel's mirror, so a deadlock in any of them ends in a restart.
 func (d *daemon) notifySystemd(ctx context.Context) error {
@@ -19,19 +17,19 @@ func (d *daemon) notifySystemd(ctx context.Context) error {
 	}
 	d.notify(systemd.SdNotifyReady)
 	defer d.notify(systemd.SdNotifyStopping)
-	var beats <-chan time.Time
+	var ticks <-chan time.Time
 	if period > 0 {
-		beats = time.Tick(period / 4)
+		ticks = time.Tick(period / 4)
 	}
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-beats:
-			if _, err := socket.Get[Status](ctx, d.StateDir, RouteStatus, nil); err == nil {
+		case <-ticks:
+			if _, err := GetStatus(ctx, d.StateDir); err == nil {
 				d.notify(systemd.SdNotifyWatchdog)
 			} else if ctx.Err() == nil {
-				d.Logger.Error("the daemon does not answer itself", "error", err)
+				d.Logger.Error("the daemon does not answer on its control socket", "error", err)
 			}
 		}
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/socket"
 )
 
-func TestTheWatchdogIsFedOnlyByAnswers(t *testing.T) {
+func TestTheWatchdogIsPingedOnlyWhileStatusAnswers(t *testing.T) {
 	address := fmt.Sprintf("@hv-edge-notify-%d", os.Getpid())
 	systemd, err := net.ListenPacket("unixgram", address)
 	if err != nil {

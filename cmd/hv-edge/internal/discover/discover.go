@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	callTimeout   = 5 * time.Second
-	largestAnswer = 64 << 10
+	callTimeout    = 5 * time.Second
+	maxAnswerBytes = 64 << 10
 )
 
 // Config names the services.
@@ -63,10 +63,10 @@ func call(ctx context.Context, method string, service *url.URL, header http.Head
 	if response.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("HTTP status %d", response.StatusCode)
 	}
-	return io.ReadAll(http.MaxBytesReader(nil, response.Body, largestAnswer))
+	return io.ReadAll(http.MaxBytesReader(nil, response.Body, maxAnswerBytes))
 }
 
-// Address returns this host's address as the first service with a sound answer sees it.
+// Address returns this host's address as the first service with a valid answer sees it.
 func (c Config) Address(ctx context.Context) (netip.Addr, error) {
 	var failures []string
 	for _, service := range c.AddressServices {

@@ -17,9 +17,9 @@ import (
 )
 
 const (
-	seedPort  = 443
-	mostSeeds = 64
-	dnsType   = "application/dns-message"
+	seedPort = 443
+	maxSeeds = 64
+	dnsType  = "application/dns-message"
 )
 
 // LookUpSeeds returns the public servers behind all the names, shuffled. It fails only if it finds none.
@@ -45,7 +45,7 @@ func (c Config) LookUpSeeds(ctx context.Context) ([]netip.AddrPort, error) {
 		return nil, fmt.Errorf("no seed was found (%s)", strings.Join(failures, "; "))
 	}
 	rand.Shuffle(len(seeds), func(i, j int) { seeds[i], seeds[j] = seeds[j], seeds[i] })
-	return seeds[:min(len(seeds), mostSeeds)], nil
+	return seeds[:min(len(seeds), maxSeeds)], nil
 }
 
 // resolve tries the resolvers in turn.

@@ -1,4 +1,4 @@
-// Package doctor checks whether a host suits hv-edge, and says how to mend it.
+// Package doctor checks whether a host suits hv-edge, and says how to fix it.
 package doctor
 
 import (
@@ -26,78 +26,78 @@ type Finding struct {
 	Remedy string `json:"remedy"`
 }
 
-type exam struct {
+type checker struct {
 	Facts
 	findings []Finding
 }
 
-func (e *exam) ok(check, detail string) { e.report(OK, check, detail, "") }
+func (c *checker) ok(check, detail string) { c.report(OK, check, detail, "") }
 
-func (e *exam) report(level Level, check, detail, remedy string) {
-	e.findings = append(e.findings, Finding{check, level, detail, remedy})
+func (c *checker) report(level Level, check, detail, remedy string) {
+	c.findings = append(c.findings, Finding{check, level, detail, remedy})
 }
 
-// Examine judges the host for the daemon that runs, or for one started from here.
-func (f Facts) Examine() []Finding {
-	e := &exam{Facts: f}
+// Check checks the host for the daemon that runs, or for one started from here.
+func (f Facts) Check() []Finding {
+	c := &checker{Facts: f}
 	for _, check := range []func(){
-		e.checkKernel, e.checkCapabilities, e.checkLayers, e.checkPins, e.checkInterfaces, e.checkFirewalls,
-		e.checkSynCookies, e.checkDescriptors, e.checkPorts, e.checkSSH, e.checkClock, e.checkDaemon,
+		c.checkKernel, c.checkCapabilities, c.checkLayers, c.checkPins, c.checkInterfaces, c.checkFirewalls,
+		c.checkSynCookies, c.checkDescriptors, c.checkPorts, c.checkSSH, c.checkClock, c.checkDaemon,
 	} {
 		check()
 	}
-	return e.findings
+	return c.findings
 }
 
 // BeforeInstall leaves out what the service's unit provides, and the health of the version being replaced.
 func (f Facts) BeforeInstall() []Finding {
-	return slices.DeleteFunc(f.Examine(), func(finding Finding) bool {
+	return slices.DeleteFunc(f.Check(), func(finding Finding) bool {
 		return slices.Contains([]string{"capabilities", "bpffs", "descriptors", "daemon"}, finding.Check)
 	})
 }
 
-func (e *exam) checkSynCookies() {
-	if e.synCookies == "1" || e.synCookies == "2" {
-		e.ok("syn cookies", "on")
+func (c *checker) checkSynCookies() {
+	if c.synCookies == "1" || c.synCookies == "2" {
+		c.ok("syn cookies", "on")
 		return
 	}
-	e.report(Warn, "syn cookies", "off, so a flood of forged SYNs can fill the backlog",
+	c.report(Warn, "syn cookies", "off, so a flood of forged SYNs can fill the backlog",
 		"echo net.ipv4.tcp_syncookies=1 | sudo tee /etc/sysctl.d/60-syncookies.conf && sudo sysctl --system")
 }
 
-func (e *exam) checkDescriptors() {
+func (c *checker) checkDescriptors() {
 	// The stores, netlink and the node's own calls take the rest.
-	const forOurselves, mostForUpstream = 256, 8192
-	connections, spare := e.Config.Edge.Host.Connections, forOurselves
-	if e.Config.Upstream.URL != nil {
-		spare += min(connections, mostForUpstream)
+	const forDaemon, maxForUpstream = 256, 8192
+	connections, extra := c.Config.Edge.Host.Connections, forDaemon
+	if c.Config.Upstream.URL != nil {
+		extra += min(connections, maxForUpstream)
 	}
-	detail := fmt.Sprintf("a limit of %d open files, for %d connections", e.descriptors, connections)
-	if e.descriptors >= uint64(connections+spare) {
-		e.ok("descriptors", detail)
+	detail := fmt.Sprintf("a limit of %d open files, for %d connections", c.descriptors, connections)
+	if c.descriptors >= uint64(connections+extra) {
+		c.ok("descriptors", detail)
 		return
 	}
-	e.report(Warn, "descriptors", detail+": fewer will be admitted",
-		fmt.Sprintf(`raise it to %d with "ulimit -n", or with LimitNOFILE= in the unit`, connections+spare))
+	c.report(Warn, "descriptors", detail+": fewer will be admitted",
+		fmt.Sprintf(`raise it to %d with "ulimit -n", or with LimitNOFILE= in the unit`, connections+extra))
 }
 
-func (e *exam) checkClock() {
-	if e.clockSynced {
-		e.ok("clock", "synchronised")
+func (c *checker) checkClock() {
+	if c.clockSynced {
+		c.ok("clock", "synchronised")
 		return
 	}
-	e.report(Warn, "clock", "not synchronised; peers refuse work that is stamped with the wrong time",
+	c.report(Warn, "clock", "not synchronised; Hashiverse servers refuse requests with a wrong timestamp",
 		"sudo timedatectl set-ntp true, or install chrony")
 }
 
-func (e *exam) checkDaemon() {
-	if e.Daemon == nil {
+func (c *checker) checkDaemon() {
+	if c.Daemon == nil {
 		return
 	}
-	if len(e.Daemon.Problems) == 0 {
-		e.ok("daemon", fmt.Sprintf("%s is healthy, and enforces by %s", e.Daemon.Version, cmp.Or(strings.Join(e.Daemon.EnforcedBy, ", "), "nothing")))
+	if len(c.Daemon.Problems) == 0 {
+		c.ok("daemon", fmt.Sprintf("%s is healthy, and bans are enforced by %s", c.Daemon.Version, cmp.Or(strings.Join(c.Daemon.EnforcedBy, ", "), "nothing")))
 	}
-	for _, problem := range e.Daemon.Problems {
-		e.report(Fail, "daemon", problem, `"journalctl -u hv-edge" shows how it began`)
+	for _, problem := range c.Daemon.Problems {
+		c.report(Fail, "daemon", problem, `look for the cause in "journalctl -u hv-edge"`)
 	}
 }

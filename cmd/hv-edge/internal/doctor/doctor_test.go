@@ -10,26 +10,26 @@ import (
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/daemon"
-	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/listeners"
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/host"
 	"github.com/hv-edge/hv-edge/edge/control"
 )
 
-func fitHost(t *testing.T) Facts {
+func suitableHost(t *testing.T) Facts {
 	settings, err := config.Load("", config.Flag{Key: "listen", Values: []string{":443"}})
 	if err != nil {
 		t.Fatal(err)
 	}
 	return Facts{
 		Config: settings, kernel: "6.1.0-9-amd64", pinsOnBPF: true, synCookies: "1", descriptors: 1 << 20, clockSynced: true,
-		capabilities: []string{"CAP_NET_ADMIN", "CAP_NET_BIND_SERVICE", "CAP_BPF", "CAP_PERFMON"}, firstOpenPort: 1024,
+		capabilities: []string{"CAP_NET_ADMIN", "CAP_NET_BIND_SERVICE", "CAP_BPF", "CAP_PERFMON"}, firstUnprivilegedPort: 1024,
 		interfaces: []iface{{name: "eth0", driver: "virtio_net", ethernet: true}, {name: "wg0", driver: "wireguard"}},
 		filters:    []string{"DOCKER"}, sshPorts: []uint16{2222},
-		listeners: []listeners.Listener{listener("TCP", "[::]:80", "nginx")},
+		listeners: []host.Listener{listener("TCP", "[::]:80", "nginx")},
 	}
 }
 
-func listener(protocol, addr, program string) listeners.Listener {
-	return listeners.Listener{Protocol: protocol, Addr: netip.MustParseAddrPort(addr), PID: 9, Program: program}
+func listener(protocol, addr, program string) host.Listener {
+	return host.Listener{Protocol: protocol, Addr: netip.MustParseAddrPort(addr), PID: 9, Program: program}
 }
 
 // serve starts a daemon whose XDP layer says detail, and gives eth0 a program in this mode.
@@ -39,24 +39,24 @@ func (f *Facts) serve(mode, detail string) {
 	f.listeners, f.interfaces[0].mode = append(f.listeners, listener("TCP", "[::]:443", "hv-edge")), mode
 }
 
-func troubles(findings []Finding) []Finding {
+func notOK(findings []Finding) []Finding {
 	return slices.DeleteFunc(findings, func(f Finding) bool { return f.Level == OK })
 }
 
-func TestAFitHostHasNoTrouble(t *testing.T) {
-	idle, serving := fitHost(t), fitHost(t)
+func TestASuitableHostPassesEveryCheck(t *testing.T) {
+	idle, serving := suitableHost(t), suitableHost(t)
 	serving.serve("native", "eth0 (native), wg0 (skipped: no Ethernet header)")
-	if found := troubles(append(idle.Examine(), serving.Examine()...)); len(found) > 0 {
+	if found := notOK(append(idle.Check(), serving.Check()...)); len(found) > 0 {
 		t.Errorf("%+v", found)
 	}
 }
 
 func TestEachFaultIsOneFindingWithARemedy(t *testing.T) {
 	for _, c := range []struct {
-		check string
-		level Level
-		says  string
-		spoil func(*Facts)
+		check  string
+		level  Level
+		says   string
+		inject func(*Facts)
 	}{
 		{"kernel", Warn, "5.15", func(f *Facts) { f.kernel = "5.15.0" }},
 		{"capabilities", Warn, "CAP_PERFMON", func(f *Facts) { f.capabilities = f.capabilities[:3] }},
@@ -65,7 +65,7 @@ func TestEachFaultIsOneFindingWithARemedy(t *testing.T) {
 		{"nftables", Warn, "modprobe", func(f *Facts) { f.nftables = errors.New("unsupported") }},
 		{"bpffs", Warn, "mount", func(f *Facts) { f.pinsOnBPF = false }},
 		{"bpffs", Warn, "denied", func(f *Facts) { f.serve("native", "eth0 (native); not pinned: denied") }},
-		{"interface eth0", Warn, "generic XDP is expected", func(f *Facts) { f.interfaces[0].driver = "e1000" }},
+		{"interface eth0", Warn, "probably attach in generic mode", func(f *Facts) { f.interfaces[0].driver = "e1000" }},
 		{"interface eth0", Warn, "generic mode", func(f *Facts) { f.serve("generic", "eth0 (generic)") }},
 		{"interface eth0", Warn, "bpftool", func(f *Facts) { f.serve("native", "veth0 (native)") }},
 		{"interface eth0", Warn, "not attached", func(f *Facts) { f.serve("", "") }},
@@ -83,9 +83,9 @@ func TestEachFaultIsOneFindingWithARemedy(t *testing.T) {
 		{"clock", Warn, "set-ntp", func(f *Facts) { f.clockSynced = false }},
 		{"daemon", Fail, "disk", func(f *Facts) { f.serve("native", "eth0 (native)"); f.Daemon.Problems = []string{"disk"} }},
 	} {
-		facts := fitHost(t)
-		c.spoil(&facts)
-		found := troubles(facts.Examine())
+		facts := suitableHost(t)
+		c.inject(&facts)
+		found := notOK(facts.Check())
 		if len(found) != 1 || found[0].Check != c.check || found[0].Level != c.level || found[0].Remedy == "" ||
 			!strings.Contains(found[0].Detail+found[0].Remedy, c.says) {
 			t.Errorf("got %+v, want one %s on %s that says %q", found, c.level, c.check, c.says)

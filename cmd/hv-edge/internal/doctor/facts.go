@@ -18,8 +18,7 @@ import (
 	"github.com/hv-edge/hv-edge/capabilities"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/daemon"
-	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/listeners"
-	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/sshd"
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/host"
 )
 
 // Facts are what was seen on a host.
@@ -34,19 +33,19 @@ type Facts struct {
 	xdp, nftables error
 	pinsOnBPF     bool
 	interfaces    []iface
-	// filters name other programs' tables that drop by default, and the telltale chains of ufw and Docker.
+	// filters name other programs' tables that drop by default, and the chains that show that ufw or Docker is in use.
 	filters []string
 	// legacyTables are those of iptables-legacy, which nftables does not show.
 	legacyTables []string
 	synCookies   string
 	descriptors  uint64
-	listeners    []listeners.Listener
+	listeners    []host.Listener
 	listenersErr error
 	sshPorts     []uint16
 	hostAddrs    []netip.Addr
-	// firstOpenPort is the lowest that needs no capability.
-	firstOpenPort int
-	clockSynced   bool
+	// firstUnprivilegedPort is the lowest that needs no capability.
+	firstUnprivilegedPort int
+	clockSynced           bool
 }
 
 type iface struct {
@@ -66,15 +65,15 @@ func Gather(settings *config.Config, running *daemon.Status) Facts {
 		legacyTables: strings.Fields(readText("/proc/net/ip_tables_names")),
 		pinsOnBPF:    isOnBPF(settings.Edge.PinDir), descriptors: descriptorLimit(running),
 	}
-	f.firstOpenPort, _ = strconv.Atoi(readText("/proc/sys/net/ipv4/ip_unprivileged_port_start"))
+	f.firstUnprivilegedPort, _ = strconv.Atoi(readText("/proc/sys/net/ipv4/ip_unprivileged_port_start"))
 	filter, err := bpf.Load(bpf.Options{Capacity: 1})
 	if f.xdp = err; err == nil {
 		f.xdp = filter.Close()
 	}
 	f.filters, f.nftables = otherFilters()
 	f.interfaces, f.hostAddrs = interfaces()
-	f.listeners, f.listenersErr = listeners.All()
-	f.sshPorts = sshd.Ports("/", f.listeners)
+	f.listeners, f.listenersErr = host.Listeners()
+	f.sshPorts = host.SSHPorts("/", f.listeners)
 	state, err := unix.Adjtimex(&unix.Timex{})
 	f.clockSynced = err == nil && state != unix.TIME_ERROR
 	return f
@@ -86,7 +85,7 @@ func readText(path string) string {
 	return strings.TrimSpace(string(text))
 }
 
-// isOnBPF judges a directory that does not exist yet by its nearest parent.
+// isOnBPF checks a directory that does not exist yet by its nearest parent.
 func isOnBPF(dir string) bool {
 	var stat unix.Statfs_t
 	if err := unix.Statfs(dir, &stat); err != nil {

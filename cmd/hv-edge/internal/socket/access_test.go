@@ -14,7 +14,7 @@ import (
 
 // dialAs connects from a thread that is another user's, and ends with the call.
 func dialAs(uid uintptr, dir string) (conn net.Conn, err error) {
-	return through(dir, func(path string) (net.Conn, error) {
+	return withShortPath(dir, func(path string) (net.Conn, error) {
 		done := make(chan struct{})
 		go func() {
 			defer close(done)
@@ -85,13 +85,13 @@ func TestReadersCannotKeepAnOwnerOut(t *testing.T) {
 		_, err := conn.Read(make([]byte, 1))
 		return err == nil
 	}
-	for i := range 2 * mostCallers {
-		if got := answered(ask(member), time.Minute); got != (i < mostReaders) {
+	for i := range 2 * maxCallers {
+		if got := answered(ask(member), time.Minute); got != (i < maxReaders) {
 			t.Fatalf("reader %d answered: %v", i, got)
 		}
 	}
 	var last net.Conn
-	for i := range mostCallers - mostReaders {
+	for i := range maxCallers - maxReaders {
 		if last = ask(0); !answered(last, time.Minute) {
 			t.Fatalf("owner %d got no answer", i)
 		}

@@ -2,23 +2,28 @@ package socket
 
 import (
 	"errors"
+	"fmt"
+	"io/fs"
 	"net"
 	"os"
+	"path/filepath"
 	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/net/netutil"
 
 	"golang.org/x/sys/unix"
 )
 
 const (
-	// Further callers wait their turn.
-	mostCallers = 64
-	// Further callers that may only read are turned away, so that they cannot keep an owner waiting.
-	mostReaders = 32
+	// Further callers wait.
+	maxCallers = 64
+	// Further callers that may only read are refused, so that they cannot keep an owner waiting.
+	maxReaders = 32
 
 	spareDescriptors = 4
-	starvedRetry     = 20 * time.Millisecond
+	acceptRetry      = 20 * time.Millisecond
 )
 
 // listener bounds its readers, and accepts even when the process has run out of descriptors.
@@ -32,7 +37,7 @@ type listener struct {
 	closed bool
 }
 
-// caller is a connection's remote address. Unlike a method, that shows through whatever wraps the connection.
+// caller is a connection's remote address. Unlike a method, that shows withShortPath whatever wraps the connection.
 type caller struct {
 	net.Addr
 	owner bool
@@ -40,30 +45,24 @@ type caller struct {
 
 type conn struct {
 	net.Conn
-	caller caller
-	left   func()
+	caller  caller
+	onClose func()
 }
 
 func (c *conn) RemoteAddr() net.Addr { return c.caller }
 
 func (c *conn) Close() error {
-	defer c.left()
+	defer c.onClose()
 	return c.Conn.Close()
-}
-
-func newListener(socket *net.UnixListener) *listener {
-	l := &listener{UnixListener: socket}
-	l.restock()
-	return l
 }
 
 func (l *listener) Accept() (net.Conn, error) {
 	for {
 		local, err := l.AcceptUnix()
 		if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
-			// The kernel says so even if no one is calling, and a spare given up early goes to the flood.
-			if !l.hasCaller() || !l.spendSpare() {
-				time.Sleep(starvedRetry)
+			// The kernel says so even if no one is calling, and a spare closed early would be taken by a public connection.
+			if !l.hasCaller() || !l.closeSpare() {
+				time.Sleep(acceptRetry)
 			}
 			continue
 		}
@@ -71,8 +70,8 @@ func (l *listener) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		c := &conn{Conn: local, caller: caller{local.LocalAddr(), isOwner(local)}}
-		c.left = sync.OnceFunc(func() { l.count(c.caller, -1); l.restock() })
-		if readers := l.count(c.caller, +1); c.caller.owner || readers <= mostReaders {
+		c.onClose = sync.OnceFunc(func() { l.count(c.caller, -1); l.openSpares() })
+		if readers := l.count(c.caller, +1); c.caller.owner || readers <= maxReaders {
 			return c, nil
 		}
 		c.Close()
@@ -96,7 +95,7 @@ func (l *listener) hasCaller() (waiting bool) {
 	}) == nil && waiting
 }
 
-func (l *listener) spendSpare() bool {
+func (l *listener) closeSpare() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.spares) == 0 {
@@ -107,7 +106,7 @@ func (l *listener) spendSpare() bool {
 	return true
 }
 
-func (l *listener) restock() {
+func (l *listener) openSpares() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for !l.closed && len(l.spares) < spareDescriptors {
@@ -127,4 +126,34 @@ func (l *listener) Close() error {
 	}
 	l.spares, l.closed = nil, true
 	return l.UnixListener.Close()
+}
+
+// Listen replaces any socket in dir with one that this user, its group and root
+// can reach. Serve it withShortPath [Protect]. The caller must hold the directory's lock.
+func Listen(dir string) (net.Listener, error) {
+	path := filepath.Join(dir, name)
+	if err := Remove(dir); err != nil {
+		return nil, err
+	}
+	l, err := withShortPath(dir, func(short string) (*net.UnixListener, error) {
+		return net.ListenUnix("unix", &net.UnixAddr{Name: short})
+	})
+	if err != nil {
+		return nil, fmt.Errorf("control socket %s: %w", path, err)
+	}
+	l.SetUnlinkOnClose(false)
+	if err := os.Chmod(path, 0o660); err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	bounded := &listener{UnixListener: l}
+	bounded.openSpares()
+	return netutil.LimitListener(bounded, maxCallers), nil
+}
+
+// Remove deletes the socket in dir, if there is one.
+func Remove(dir string) error {
+	if err := os.Remove(filepath.Join(dir, name)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }

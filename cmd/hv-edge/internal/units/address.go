@@ -9,13 +9,13 @@ import (
 // ParseEndpoint reads an IP address with a port. "localhost" stands for
 // 127.0.0.1, and a port alone, as in ":443", for every address.
 func ParseEndpoint(text string) (netip.AddrPort, error) {
-	spelt := text
+	expanded := text
 	if port, ok := strings.CutPrefix(text, "localhost:"); ok {
-		spelt = "127.0.0.1:" + port
+		expanded = "127.0.0.1:" + port
 	} else if strings.HasPrefix(text, ":") {
-		spelt = "[::]" + text
+		expanded = "[::]" + text
 	}
-	endpoint, err := netip.ParseAddrPort(spelt)
+	endpoint, err := netip.ParseAddrPort(expanded)
 	if err != nil {
 		return endpoint, fmt.Errorf("%.60q is not an IP address with a port, such as 192.0.2.1:443 or [2001:db8::1]:443", text)
 	}

@@ -52,7 +52,7 @@ func ParseTerm(text string) (time.Duration, error) {
 	}
 	d, err := ParseDuration(text)
 	if err == nil && d == 0 {
-		err = fmt.Errorf("%q is no time at all: give a longer duration, or forever", text)
+		err = fmt.Errorf("%q is zero: give a longer duration, or forever", text)
 	}
 	return d, err
 }
@@ -63,7 +63,7 @@ func Exact(d time.Duration) string { return write(d, len(writtenUnits)) }
 // Rough writes d in at most two adjacent units, such as 4m59s or 6d23h.
 func Rough(d time.Duration) string { return write(max(0, d).Truncate(time.Second), 2) }
 
-func write(d time.Duration, most int) string {
+func write(d time.Duration, maxUnits int) string {
 	var text []byte
 	for _, unit := range writtenUnits {
 		count := d / unitSizes[unit]
@@ -72,7 +72,7 @@ func write(d time.Duration, most int) string {
 			d %= unitSizes[unit]
 		}
 		if len(text) > 0 {
-			if most--; most == 0 {
+			if maxUnits--; maxUnits == 0 {
 				break
 			}
 		}

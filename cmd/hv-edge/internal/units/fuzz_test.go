@@ -12,7 +12,7 @@ func FuzzDuration(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		if term, err := ParseTerm(text); err == nil && term == 0 && !strings.EqualFold(text, "forever") {
-			t.Error("it would last for ever")
+			t.Error("it would be permanent")
 		}
 		d, err := ParseDuration(text)
 		if err != nil {

@@ -1,5 +1,5 @@
-// Package service installs, upgrades and removes hv-edge as a systemd service.
-package service
+// Package install installs, upgrades and removes hv-edge as a systemd service.
+package install
 
 import "github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
 

@@ -1,4 +1,4 @@
-package listeners
+package host
 
 import (
 	"net"
@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-func TestFindsThisProcess(t *testing.T) {
+func TestListenersIncludeThisProcess(t *testing.T) {
 	tcp, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
@@ -18,7 +18,7 @@ func TestFindsThisProcess(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer udp.Close()
-	all, err := All()
+	all, err := Listeners()
 	for protocol, addr := range map[string]net.Addr{"TCP": tcp.Addr(), "UDP": udp.LocalAddr()} {
 		if !slices.ContainsFunc(all, func(l Listener) bool {
 			return l.Protocol == protocol && l.Addr.String() == addr.String() && l.PID == os.Getpid() && l.Program != ""

@@ -1,4 +1,4 @@
-package service
+package install
 
 import (
 	"errors"
@@ -13,11 +13,11 @@ const lockPath = "/run/hv-edge-install.lock"
 
 // Lock keeps every other install and uninstall off the host until it is closed, or the process ends.
 // Take it before making a plan.
-func (h Host) Lock() (io.Closer, error) {
+func (t Target) Lock() (io.Closer, error) {
 	// An image is locked by its directory, so that no file is left in it.
-	path, flags := h.Root, os.O_RDONLY
-	if h.System != nil {
-		path, flags = h.Path(lockPath), os.O_RDONLY|os.O_CREATE
+	path, flags := t.Root, os.O_RDONLY
+	if t.System != nil {
+		path, flags = t.Path(lockPath), os.O_RDONLY|os.O_CREATE
 	}
 	file, err := os.OpenFile(path, flags, 0o600)
 	if err != nil {

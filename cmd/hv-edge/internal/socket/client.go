@@ -18,52 +18,25 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/net/netutil"
 	"golang.org/x/sys/unix"
 )
 
 const (
 	name        = "control.sock"
 	callTimeout = time.Minute
+	// uploadTimeout lets a busy host write millions of entries to its kernel.
+	uploadTimeout = 15 * time.Minute
 )
 
-// through reaches the socket by a descriptor of its directory, because a
+// withShortPath reaches the socket by a descriptor of its directory, because a
 // socket's own path may not exceed 107 bytes.
-func through[T any](dir string, use func(path string) (T, error)) (zero T, err error) {
+func withShortPath[T any](dir string, use func(path string) (T, error)) (zero T, err error) {
 	handle, err := os.OpenFile(dir, unix.O_PATH|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return zero, err
 	}
 	defer handle.Close()
 	return use(fmt.Sprintf("/proc/self/fd/%d/%s", handle.Fd(), name))
-}
-
-// Listen replaces any socket in dir with one that this user, its group and root
-// can reach. Serve it through [Protect]. The caller must hold the directory's lock.
-func Listen(dir string) (net.Listener, error) {
-	path := filepath.Join(dir, name)
-	if err := Remove(dir); err != nil {
-		return nil, err
-	}
-	l, err := through(dir, func(short string) (*net.UnixListener, error) {
-		return net.ListenUnix("unix", &net.UnixAddr{Name: short})
-	})
-	if err != nil {
-		return nil, fmt.Errorf("control socket %s: %w", path, err)
-	}
-	l.SetUnlinkOnClose(false)
-	if err := os.Chmod(path, 0o660); err != nil {
-		return nil, errors.Join(err, l.Close())
-	}
-	return netutil.LimitListener(newListener(l), mostCallers), nil
-}
-
-// Remove deletes the socket in dir, if there is one.
-func Remove(dir string) error {
-	if err := os.Remove(filepath.Join(dir, name)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
 }
 
 // MayBeIn reports whether dir has a socket, or is closed to this user.
@@ -74,7 +47,7 @@ func MayBeIn(dir string) bool {
 
 // Get reads a route of the daemon in dir. The route is a pattern such as "GET /v1/bans".
 func Get[Out any](ctx context.Context, dir, route string, query url.Values) (Out, error) {
-	return call[Out](ctx, dir, route+"?"+query.Encode(), nil)
+	return call[Out](ctx, dir, route+"?"+query.Encode(), nil, callTimeout)
 }
 
 // Post sends in to a route of the daemon in dir.
@@ -83,25 +56,26 @@ func Post[Out, In any](ctx context.Context, dir, route string, in In) (out Out, 
 	if err != nil {
 		return out, err
 	}
-	return call[Out](ctx, dir, route, body)
+	return call[Out](ctx, dir, route, body, callTimeout)
 }
 
-func call[Out any](ctx context.Context, dir, route string, body []byte) (out Out, err error) {
+// Upload sends body, as it is, to a route of the daemon in dir.
+func Upload[Out any](ctx context.Context, dir, route string, query url.Values, body []byte) (Out, error) {
+	return call[Out](ctx, dir, route+"?"+query.Encode(), body, uploadTimeout)
+}
+
+func call[Out any](ctx context.Context, dir, route string, body []byte, timeout time.Duration) (out Out, err error) {
 	method, target, _ := strings.Cut(route, " ")
 	request, err := http.NewRequestWithContext(ctx, method, "http://hv-edge"+target, bytes.NewReader(body))
 	if err != nil {
 		return out, err
 	}
-	client := http.Client{Timeout: callTimeout, Transport: &http.Transport{
+	client := http.Client{Timeout: timeout, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return through(dir, func(short string) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "unix", short) })
+			return withShortPath(dir, func(short string) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "unix", short) })
 		},
 	}}
-	// A long upload brings its own deadline.
-	if _, bounded := ctx.Deadline(); bounded {
-		client.Timeout = 0
-	}
 	response, err := client.Do(request)
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
@@ -109,7 +83,7 @@ func call[Out any](ctx context.Context, dir, route string, body []byte) (out Out
 	case errors.Is(err, fs.ErrPermission):
 		return out, fmt.Errorf("no permission to use %s: run as root, or join the daemon's group to read", filepath.Join(dir, name))
 	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE):
-		return out, fmt.Errorf("the daemon in %s hung up: it has stopped, or already has %d callers that may only read", dir, mostReaders)
+		return out, fmt.Errorf("the daemon in %s closed the connection: it has stopped, or already has %d callers that may only read", dir, maxReaders)
 	case err != nil:
 		return out, fmt.Errorf("the daemon in %s did not answer: %w", dir, errors.Unwrap(err))
 	}

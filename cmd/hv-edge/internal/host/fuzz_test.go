@@ -1,4 +1,4 @@
-package sshd
+package host
 
 import (
 	"os"
@@ -9,7 +9,7 @@ import (
 )
 
 // One port too few is a lock-out, so no text may hide a later line's.
-func FuzzConfig(f *testing.F) {
+func FuzzSSHConfig(f *testing.F) {
 	f.Add("Port 22 # x\r\nListenAddress [::1]:2200\nInclude sshd_config sshd_config")
 	f.Add("Match \"\nport=0\nListenAddress ::")
 	root := f.TempDir()
@@ -23,7 +23,7 @@ func FuzzConfig(f *testing.F) {
 		if err := os.WriteFile(filepath.Join(root, "etc/ssh/sshd_config"), []byte(text+"\nPort 2222\n"), 0o644); err != nil {
 			t.Fatal(err)
 		}
-		if ports := Ports(root, nil); !slices.Contains(ports, 2222) || ports[0] == 0 || !slices.IsSorted(ports) {
+		if ports := SSHPorts(root, nil); !slices.Contains(ports, 2222) || ports[0] == 0 || !slices.IsSorted(ports) {
 			t.Errorf("got %v", ports)
 		}
 	})

@@ -1,4 +1,4 @@
-package service
+package install
 
 import (
 	"cmp"
@@ -19,8 +19,8 @@ const (
 	healthPoll = 250 * time.Millisecond
 )
 
-// outsideProblems depend on other people's servers, and are retried by the daemon.
-var outsideProblems = []string{"certificate", "public address"}
+// externalProblems depend on other people's servers, and are retried by the daemon.
+var externalProblems = []string{"certificate", "public address"}
 
 // awaitHealth waits until one process has stayed healthy for a while.
 func (s *System) awaitHealth(ctx context.Context, version string, before *daemon.Status) error {
@@ -29,7 +29,7 @@ func (s *System) awaitHealth(ctx context.Context, version string, before *daemon
 	for deadline := time.Now().Add(healthTimeout); ctx.Err() == nil; time.Sleep(healthPoll) {
 		status, err := s.Status(ctx)
 		if err == nil {
-			err = judge(status, version, before)
+			err = checkHealth(status, version, before)
 		}
 		switch {
 		case err != nil:
@@ -46,15 +46,15 @@ func (s *System) awaitHealth(ctx context.Context, version string, before *daemon
 	return nil // Apply reports the interruption.
 }
 
-// judge blames the new version only for what the old one did better.
-func judge(now daemon.Status, version string, before *daemon.Status) error {
+// checkHealth fails only for faults that the replaced version did not have.
+func checkHealth(now daemon.Status, version string, before *daemon.Status) error {
 	if now.Version != version {
 		return fmt.Errorf("version %s runs instead of %s: see \"systemctl cat hv-edge\"", now.Version, version)
 	}
-	excused := slices.Clone(outsideProblems)
+	tolerated := slices.Clone(externalProblems)
 	if before != nil {
 		for _, problem := range before.Problems {
-			excused = append(excused, subject(problem))
+			tolerated = append(tolerated, subject(problem))
 		}
 		for _, layer := range now.Layers {
 			wanted := layer.Detail != "not selected" && !strings.HasPrefix(layer.Detail, "not needed")
@@ -64,7 +64,7 @@ func judge(now daemon.Status, version string, before *daemon.Status) error {
 		}
 	}
 	for _, problem := range now.Problems {
-		if !slices.Contains(excused, subject(problem)) {
+		if !slices.Contains(tolerated, subject(problem)) {
 			return errors.New(problem)
 		}
 	}
@@ -76,7 +76,7 @@ func subject(problem string) string {
 	return subject
 }
 
-// withLog adds the service's last words to a failure.
+// withLog adds the end of the service's log to a failure.
 func (s *System) withLog(ctx context.Context, failure error) error {
 	if failure == nil {
 		return nil

@@ -1,4 +1,4 @@
-package sshd
+package host
 
 import (
 	"net/netip"
@@ -6,11 +6,9 @@ import (
 	"slices"
 	"testing"
 	"testing/fstest"
-
-	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/listeners"
 )
 
-func TestPortsFromFiles(t *testing.T) {
+func TestSSHPortsFromFiles(t *testing.T) {
 	const config, system = "etc/ssh/sshd_config", "etc/systemd/system/"
 	for name, c := range map[string]struct {
 		files map[string]string
@@ -35,14 +33,14 @@ func TestPortsFromFiles(t *testing.T) {
 		if err := os.CopyFS(root, tree); err != nil {
 			t.Fatal(err)
 		}
-		if got := Ports(root, nil); !slices.Equal(got, c.want) {
+		if got := SSHPorts(root, nil); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)
 		}
 	}
 }
 
-func TestPortsInUse(t *testing.T) {
-	got := Ports(t.TempDir(), []listeners.Listener{
+func TestSSHPortsInUse(t *testing.T) {
+	got := SSHPorts(t.TempDir(), []Listener{
 		{Addr: netip.MustParseAddrPort("[::]:2200"), Program: "sshd"},
 		{Addr: netip.MustParseAddrPort("127.0.0.1:6010"), Program: "sshd"},
 		{Addr: netip.MustParseAddrPort("[::]:80"), Program: "nginx"},

@@ -1,4 +1,4 @@
-package screen
+package cli
 
 import (
 	"errors"
@@ -15,8 +15,8 @@ import (
 	"github.com/hv-edge/hv-edge/node"
 )
 
-func busyScreen() *Screen {
-	s, start := new(Screen), time.Now()
+func busyScreen() *screen {
+	s, start := new(screen), time.Now()
 	prefix := netip.MustParsePrefix("2001:db8:aaaa:bbbb::/64")
 	busiest := control.Busiest{
 		Sources:    slices.Repeat([]control.Activity{{Prefix: prefix, Requests: 1_234_567}}, 32),
@@ -26,33 +26,33 @@ func busyScreen() *Screen {
 		status := daemon.Status{PID: 1, Node: &node.Status{Ready: true, Peers: 7}}
 		status.Healthy, status.Since = true, start
 		status.Counters = map[string]control.Counter{"dropped_packets": {Total: total}}
-		s.Add(start.Add(time.Duration(second)*time.Second), status, busiest)
+		s.add(start.Add(time.Duration(second)*time.Second), status, busiest)
 	}
 	return s
 }
 
-func TestEverySizeFitsAndStaysText(t *testing.T) {
+func TestScreenOfEverySizeFitsAndStaysText(t *testing.T) {
 	s := busyScreen()
 	for _, size := range [][2]int{{80, 24}, {200, 70}, {40, 10}, {1, 1}} {
-		lines := s.Draw(size[0], size[1])
+		lines := s.draw(size[0], size[1])
 		if len(lines) != size[1] {
 			t.Errorf("%v: %d lines", size, len(lines))
 		}
 		for _, line := range lines {
-			if runewidth.StringWidth(line.Text) > size[0] || strings.Contains(line.Text, "\x1b") {
-				t.Errorf("%v: %q", size, line.Text)
+			if runewidth.StringWidth(line.text) > size[0] || strings.Contains(line.text, "\x1b") {
+				t.Errorf("%v: %q", size, line.text)
 			}
 		}
 	}
 }
 
-func TestAt80By24(t *testing.T) {
+func TestScreenAt80By24(t *testing.T) {
 	s := busyScreen()
-	s.Fail(errors.New("gone"))
-	lines := s.Draw(80, 24)
+	s.failure = errors.New("gone")
+	lines := s.draw(80, 24)
 	for row, want := range map[int]string{1: "NO ANSWER: gone", 5: "··▁▄█ peak   8.0k", 8: "1234k", 23: "node: 7 peers"} {
-		if !strings.Contains(lines[row].Text, want) {
-			t.Errorf("row %d is %q, want %q in it", row, lines[row].Text, want)
+		if !strings.Contains(lines[row].text, want) {
+			t.Errorf("row %d is %q, want %q in it", row, lines[row].text, want)
 		}
 	}
 }

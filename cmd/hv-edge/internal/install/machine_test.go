@@ -1,4 +1,4 @@
-package service
+package install
 
 import (
 	"context"
@@ -18,20 +18,20 @@ import (
 // machine stands in for systemd and the account tools. Its "binaries" are text: a version's name.
 type machine struct {
 	*testing.T
-	Host
+	Target
 	// running is the version that the service runs, if any.
 	running          string
 	pid              int
 	account, banning bool
 	// failing is the start of a command that fails once.
 	failing string
-	// ail may spoil a status, or make the daemon die.
-	ail func(*daemon.Status)
+	// editStatus changes a status, to simulate a fault.
+	editStatus func(*daemon.Status)
 }
 
 func newMachine(t *testing.T) *machine {
-	m := &machine{T: t, ail: func(*daemon.Status) {}}
-	m.Host = Host{Root: t.TempDir(), System: &System{Run: m.run, Status: m.status, ClearKernel: m.clearKernel}}
+	m := &machine{T: t, editStatus: func(*daemon.Status) {}}
+	m.Target = Target{Root: t.TempDir(), System: &System{Run: m.run, Status: m.status, ClearKernel: m.clearKernel}}
 	m.put("/etc/systemd/system/other.service", "someone else's")
 	return m
 }
@@ -66,7 +66,7 @@ func (m *machine) run(_ context.Context, program string, args ...string) (string
 	case program == "systemd-sysusers", program == "userdel":
 		m.account = program != "userdel"
 	case program == "journalctl":
-		return "its last words", nil
+		return "its last log line", nil
 	case strings.HasPrefix(line, "systemctl show"):
 		if m.running == "" {
 			return "0", nil
@@ -91,7 +91,7 @@ func (m *machine) status(context.Context) (daemon.Status, error) {
 	}
 	s := daemon.Status{Version: m.running, PID: m.pid}
 	s.EnforcedBy, s.Layers = []string{"xdp"}, []control.Layer{{Name: "xdp", Active: true}}
-	m.ail(&s)
+	m.editStatus(&s)
 	return s, nil
 }
 

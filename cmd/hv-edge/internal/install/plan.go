@@ -1,4 +1,4 @@
-package service
+package install
 
 import (
 	"context"
@@ -25,8 +25,8 @@ type Plan struct {
 	// Notes say what is left alone, and why.
 	Notes []string
 
-	host  Host
-	steps []step
+	target Target
+	steps  []step
 }
 
 func (p *Plan) add(s step) { p.steps = append(p.steps, s) }
@@ -86,30 +86,30 @@ func undo(ctx context.Context, done []step, announce func(string)) (err error) {
 // change adds a step that writes or removes path. Until the plan ends, the old file
 // is kept under a second name, so that putting it back needs no room on the disk.
 func (p *Plan) change(what, path string, do func() error) {
-	h, spare := p.host, path+".previous"
-	existed, spared := h.Has(path), false
-	finish := func() { _ = h.remove(spare) } // A leftover is harmless, and the next change replaces it.
+	t, backup := p.target, path+".previous"
+	existed, backedUp := t.Has(path), false
+	finish := func() { _ = t.remove(backup) } // A leftover is harmless, and the next change replaces it.
 	p.add(step{
 		what: what,
 		do: func(context.Context) error {
 			if existed {
-				if err := errors.Join(h.remove(spare), os.Link(h.Path(path), h.Path(spare))); err != nil {
+				if err := errors.Join(t.remove(backup), os.Link(t.Path(path), t.Path(backup))); err != nil {
 					return err
 				}
-				spared = true
+				backedUp = true
 			}
 			return do()
 		},
 		undo: func(context.Context) error {
 			switch {
-			case spared:
+			case backedUp:
 				// Renaming does nothing if both names are still one file.
-				if err := os.Rename(h.Path(spare), h.Path(path)); err != nil {
+				if err := os.Rename(t.Path(backup), t.Path(path)); err != nil {
 					return err
 				}
 				finish()
-			case !existed && h.Has(path):
-				return h.remove(path)
+			case !existed && t.Has(path):
+				return t.remove(path)
 			}
 			return nil
 		},

@@ -1,4 +1,4 @@
-package service
+package install
 
 import (
 	"context"
@@ -19,21 +19,21 @@ func onMachine(t *testing.T, test func(m *machine)) {
 
 // faults each make version v2 fail in another way, and name a word of the error.
 var faults = map[string]func(m *machine){
-	"staged failure": func(m *machine) { m.failing = "systemctl daemon-reload" },
-	"its last words": func(m *machine) { m.failing = "systemctl restart" },
-	"store is full":  ailing(func(s *daemon.Status) { s.Problems = []string{"node: store is full"} }),
+	"staged failure":    func(m *machine) { m.failing = "systemctl daemon-reload" },
+	"its last log line": func(m *machine) { m.failing = "systemctl restart" },
+	"store is full":     withV2Status(func(s *daemon.Status) { s.Problems = []string{"node: store is full"} }),
 	"stay up": func(m *machine) {
 		crashes := 0
-		ailing(func(s *daemon.Status) { crashes++; s.PID += crashes / 4 })(m)
+		withV2Status(func(s *daemon.Status) { crashes++; s.PID += crashes / 4 })(m)
 	},
-	"runs instead": ailing(func(s *daemon.Status) { s.Version = "v0" }),
+	"runs instead": withV2Status(func(s *daemon.Status) { s.Version = "v0" }),
 }
 
-func ailing(ail func(*daemon.Status)) func(*machine) {
+func withV2Status(editStatus func(*daemon.Status)) func(*machine) {
 	return func(m *machine) {
-		m.ail = func(s *daemon.Status) {
+		m.editStatus = func(s *daemon.Status) {
 			if s.Version == "v2" {
-				ail(s)
+				editStatus(s)
 			}
 		}
 	}
@@ -49,15 +49,15 @@ func (m *machine) expectRollback(cause string) {
 }
 
 func TestAFailureLeavesTheHostAsItWas(t *testing.T) {
-	for cause, spoil := range faults {
+	for cause, inject := range faults {
 		t.Run(cause, func(t *testing.T) {
 			onMachine(t, func(m *machine) {
-				spoil(m)
+				inject(m)
 				m.expectRollback(cause)
 			})
 			onMachine(t, func(m *machine) {
 				m.must(m.install("v1"))
-				spoil(m)
+				inject(m)
 				m.expectRollback(cause)
 			})
 		})
@@ -86,7 +86,7 @@ func TestAnInterruptionRollsBack(t *testing.T) {
 	onMachine(t, func(m *machine) {
 		before := m.snapshot()
 		ctx, interrupt := context.WithCancel(m.Context())
-		m.ail = func(*daemon.Status) { interrupt() }
+		m.editStatus = func(*daemon.Status) { interrupt() }
 		plan, err := m.Install(ctx, Release{Version: "v1", Binary: []byte("v1")})
 		m.must(err)
 		if err := plan.Apply(ctx, func(string) {}); !errors.Is(err, context.Canceled) {
@@ -99,16 +99,16 @@ func TestAnInterruptionRollsBack(t *testing.T) {
 func TestAnUpgradeThatLosesALayerRollsBack(t *testing.T) {
 	onMachine(t, func(m *machine) {
 		m.must(m.install("v1"))
-		ailing(func(s *daemon.Status) { s.Layers[0].Active, s.Layers[0].Detail = false, "the verifier said no" })(m)
+		withV2Status(func(s *daemon.Status) { s.Layers[0].Active, s.Layers[0].Detail = false, "the verifier said no" })(m)
 		m.expectRollback("the verifier said no")
 	})
 }
 
 func TestOldAndOutsideProblemsDoNotStopAnUpgrade(t *testing.T) {
 	onMachine(t, func(m *machine) {
-		m.ail = func(s *daemon.Status) { s.Problems = []string{"certificate: the authority is down"} }
+		m.editStatus = func(s *daemon.Status) { s.Problems = []string{"certificate: the authority is down"} }
 		m.must(m.install("v1"))
-		m.ail = func(s *daemon.Status) { s.Problems = []string{"node: the disk is full for " + s.Version} }
+		m.editStatus = func(s *daemon.Status) { s.Problems = []string{"node: the disk is full for " + s.Version} }
 		m.must(m.install("v2"))
 	})
 }
@@ -244,7 +244,7 @@ func TestTheUnitIsHardened(t *testing.T) {
 	}
 	m := newMachine(t)
 	m.put(unitPath, string(render("hv-edge.service", "/bin/true")))
-	output, err := Run(t.Context(), "systemd-analyze", "security", "--offline=true", "--threshold=25", m.Path(unitPath))
+	output, err := run(t.Context(), "systemd-analyze", "security", "--offline=true", "--threshold=25", m.Path(unitPath))
 	if err != nil || strings.Contains(output, "ignoring") {
 		t.Errorf("%v\n%s", err, output)
 	}

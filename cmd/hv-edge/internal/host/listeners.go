@@ -1,5 +1,5 @@
-// Package listeners finds which programs listen on which ports.
-package listeners
+// Package host reads what else is on this machine: the programs that listen, and how SSH reaches it.
+package host
 
 import (
 	"cmp"
@@ -28,8 +28,8 @@ const (
 	stateClose  = 7
 )
 
-// All lists the listeners of this network namespace.
-func All() ([]Listener, error) {
+// Listeners lists the listeners of this network namespace.
+func Listeners() ([]Listener, error) {
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
 		return nil, err

@@ -1,12 +1,9 @@
-package service
+package install
 
 import (
 	"bytes"
 	"embed"
 	"encoding/json"
-	"errors"
-	"os"
-	"regexp"
 	"text/template"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
@@ -48,21 +45,4 @@ func render[T any](name string, data T) []byte {
 func (s Settings) TOML() []byte { return render("hv-edge.toml", s) }
 
 // Load reads the settings as the daemon would.
-func (s Settings) Load() (*config.Config, error) {
-	file, err := os.CreateTemp("", "hv-edge-*.toml")
-	if err != nil {
-		return nil, err
-	}
-	defer os.Remove(file.Name())
-	_, err = file.Write(s.TOML())
-	if err := errors.Join(err, file.Close()); err != nil {
-		return nil, err
-	}
-	loaded, err := config.Load(file.Name())
-	if err != nil {
-		// The file and its line mean nothing to someone who typed a flag.
-		place := regexp.MustCompile(regexp.QuoteMeta(file.Name()) + `(:\d+)*: `)
-		return nil, errors.New(place.ReplaceAllString(err.Error(), ""))
-	}
-	return loaded, nil
-}
+func (s Settings) Load() (*config.Config, error) { return config.Parse(s.TOML()) }

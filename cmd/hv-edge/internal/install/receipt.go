@@ -1,4 +1,4 @@
-package service
+package install
 
 import (
 	"crypto/sha256"
@@ -22,17 +22,17 @@ type receipt struct {
 }
 
 // readReceipt gives an empty one for a host without the service.
-func (h Host) readReceipt() (receipt, error) {
+func (t Target) readReceipt() (receipt, error) {
 	r := receipt{Format: receiptFormat}
-	text, err := os.ReadFile(h.Path(receiptPath))
+	text, err := os.ReadFile(t.Path(receiptPath))
 	if err == nil {
 		err = json.Unmarshal(text, &r)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return r, fmt.Errorf("read %s: %w", h.Path(receiptPath), err)
+		return r, fmt.Errorf("read %s: %w", t.Path(receiptPath), err)
 	}
 	if r.Format > receiptFormat {
-		return r, fmt.Errorf("%s has format %d, and this version reads only %d: use the hv-edge that wrote it", h.Path(receiptPath), r.Format, receiptFormat)
+		return r, fmt.Errorf("%s has format %d, and this version reads only %d: use the hv-edge that wrote it", t.Path(receiptPath), r.Format, receiptFormat)
 	}
 	if r.Files == nil {
 		r.Files = map[string]string{}
@@ -42,8 +42,8 @@ func (h Host) readReceipt() (receipt, error) {
 
 func checksum(content []byte) string { return fmt.Sprintf("%x", sha256.Sum256(content)) }
 
-// holds reports whether the file at path has this checksum.
-func (h Host) holds(path, sum string) bool {
-	content, err := os.ReadFile(h.Path(path))
+// hasChecksum reports whether the file at path has this checksum.
+func (t Target) hasChecksum(path, sum string) bool {
+	content, err := os.ReadFile(t.Path(path))
 	return err == nil && checksum(content) == sum
 }

@@ -1,8 +1,8 @@
-// Package sshd finds the ports on which a host takes SSH connections.
-package sshd
+package host
 
 import (
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,22 +10,22 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/listeners"
+	"github.com/prometheus/procfs"
 )
 
 const (
-	defaultPort = 22
+	defaultSSHPort = 22
 	// maxIncludes bounds the files read, which may include each other.
 	maxIncludes = 256
 )
 
-// Ports lists, in order, every port that the files under root give to sshd, and those
-// that it listens on now. One too many is harmless, and one too few is a lock-out.
-func Ports(root string, listening []listeners.Listener) []uint16 {
-	s := search{root: root}
+// SSHPorts lists, in order, every port that the files under root give to sshd, and those
+// that it listens on now. An extra port is harmless, but a missed one could lock the operator out.
+func SSHPorts(root string, listening []Listener) []uint16 {
+	s := sshSearch{root: root}
 	s.readConfig("/etc/ssh/sshd_config")
 	if len(s.ports) == 0 || s.needsPort && !s.hasPort {
-		s.ports = append(s.ports, defaultPort)
+		s.ports = append(s.ports, defaultSSHPort)
 	}
 	s.readSocket("ssh.socket")
 	s.readSocket("sshd.socket")
@@ -39,7 +39,8 @@ func Ports(root string, listening []listeners.Listener) []uint16 {
 	return slices.Compact(s.ports)
 }
 
-type search struct {
+// sshSearch collects ports from the files of sshd and of its socket units.
+type sshSearch struct {
 	root     string
 	ports    []uint16
 	included int
@@ -48,7 +49,7 @@ type search struct {
 }
 
 // directives calls use with the lower-case key and the values of each line in the matching files.
-func (s *search) directives(pattern string, use func(key string, values []string)) {
+func (s *sshSearch) directives(pattern string, use func(key string, values []string)) {
 	paths, _ := filepath.Glob(filepath.Join(s.root, pattern)) // A bad pattern matches nothing.
 	for _, path := range paths {
 		if s.included++; s.included > maxIncludes {
@@ -65,7 +66,7 @@ func (s *search) directives(pattern string, use func(key string, values []string
 	}
 }
 
-func (s *search) readConfig(pattern string) {
+func (s *sshSearch) readConfig(pattern string) {
 	s.directives(pattern, func(key string, values []string) {
 		switch key {
 		case "port":
@@ -89,7 +90,7 @@ func (s *search) readConfig(pattern string) {
 }
 
 // readSocket reads a socket unit, if systemd listens on sshd's behalf.
-func (s *search) readSocket(unit string) {
+func (s *sshSearch) readSocket(unit string) {
 	if _, err := os.Lstat(filepath.Join(s.root, "/etc/systemd/system/sockets.target.wants", unit)); err != nil {
 		return
 	}
@@ -104,8 +105,28 @@ func (s *search) readSocket(unit string) {
 	}
 }
 
-func (s *search) add(text string) {
+func (s *sshSearch) add(text string) {
 	if port, err := strconv.ParseUint(text, 10, 16); err == nil && port != 0 {
 		s.ports = append(s.ports, uint16(port))
 	}
+}
+
+// SSHClient returns the address that the caller is logged in from, if any. sudo
+// clears the environment, so it looks in each ancestor's too.
+func SSHClient() netip.Addr {
+	for process, err := procfs.Self(); err == nil; {
+		environment, _ := process.Environ() // Another user's is unreadable, and an ancestor's may not be.
+		for _, variable := range environment {
+			if value, ok := strings.CutPrefix(variable, "SSH_CONNECTION="); ok {
+				text, _, _ := strings.Cut(value, " ")
+				addr, _ := netip.ParseAddr(text) // No prefix contains the zero address.
+				return addr.Unmap().WithZone("")
+			}
+		}
+		var stat procfs.ProcStat
+		if stat, err = process.Stat(); err == nil {
+			process, err = procfs.NewProc(stat.PPID)
+		}
+	}
+	return netip.Addr{}
 }

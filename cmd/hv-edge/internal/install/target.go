@@ -1,0 +1,190 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/hv-edge/hv-edge/kernel"
+
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/daemon"
+	"github.com/hv-edge/hv-edge/kernel/diskfile"
+)
+
+// commandTimeout outlasts systemd's own for a stop and a start.
+const commandTimeout = 4 * time.Minute
+
+// Target is where the service is installed: this machine, or an image in a directory.
+type Target struct {
+	// Root is put before every path.
+	Root string
+	// System is nil if only files are written.
+	System *System
+}
+
+// System is what an install needs of a running machine. Tests replace it.
+type System struct {
+	// Run runs a program, and returns what it printed.
+	Run func(ctx context.Context, program string, args ...string) (string, error)
+	// Status asks the daemon in [StateDir].
+	Status func(ctx context.Context) (daemon.Status, error)
+	// ClearKernel removes the bans from the kernel.
+	ClearKernel func() error
+}
+
+// ThisMachine is the target without --root.
+func ThisMachine() Target {
+	return Target{Root: "/", System: &System{
+		Run: run, ClearKernel: clearKernel,
+		Status: func(ctx context.Context) (daemon.Status, error) { return daemon.GetStatus(ctx, StateDir) },
+	}}
+}
+
+func clearKernel() error {
+	dirs := []string{config.ServicePinDir, config.SystemPinDir}
+	// A broken configuration must not stand in the way.
+	if settings, err := config.Load(config.DefaultPath); err == nil {
+		dirs = append(dirs, settings.Edge.PinDir)
+	}
+	for _, dir := range dirs {
+		if _, err := kernel.Cleanup(dir); err != nil {
+			return err
+		}
+	}
+	return daemon.ForgetKernel(StateDir)
+}
+
+func run(ctx context.Context, program string, args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+	defer cancel()
+	command := exec.CommandContext(ctx, program, args...)
+	output, err := command.CombinedOutput()
+	text := strings.TrimSpace(string(output))
+	if err != nil {
+		return text, fmt.Errorf("%s: %w\n%s", strings.Join(command.Args, " "), err, text)
+	}
+	return text, nil
+}
+
+// Path is where a path of the host is found.
+func (t Target) Path(path string) string { return filepath.Join(t.Root, path) }
+
+// Has reports whether anything is at path.
+func (t Target) Has(path string) bool {
+	_, err := os.Lstat(t.Path(path))
+	return err == nil
+}
+
+// checkLinks refuses an image in which a directory of ours is a link to the machine around it.
+func (t Target) checkLinks() error {
+	root, err := filepath.EvalSymlinks(t.Root)
+	if err != nil {
+		return nil //nolint:nilerr // A root that is not there yet holds no link.
+	}
+	for _, path := range []string{localBinary, rollbackBinary, configPath, accountPath, wantedPath, rollbackPath, StateDir} {
+		for dir := filepath.Dir(path); dir != "/"; dir = filepath.Dir(dir) {
+			target, err := filepath.EvalSymlinks(t.Path(dir))
+			if inside, _ := filepath.Rel(root, target); err == nil && !filepath.IsLocal(inside) {
+				return fmt.Errorf("%s leads to %s, outside the root: nothing was changed", t.Path(dir), target)
+			}
+		}
+	}
+	return nil
+}
+
+// missingDirs lists dir and those of its parents that do not exist, outermost first.
+func (t Target) missingDirs(dir string) []string {
+	if t.Has(dir) || dir == "/" {
+		return nil
+	}
+	return append(t.missingDirs(filepath.Dir(dir)), dir)
+}
+
+// write replaces a file in one step, so that a crash leaves the old or the new.
+func (t Target) write(path string, content []byte, mode fs.FileMode) error {
+	return diskfile.Replace(t.Path(path), content, mode)
+}
+
+// mkdir ignores the umask, since the service's user must get through.
+func (t Target) mkdir(dir string) error {
+	if err := os.MkdirAll(t.Path(dir), 0o755); err != nil {
+		return err
+	}
+	return os.Chmod(t.Path(dir), 0o755)
+}
+
+func (t Target) remove(path string) error {
+	if err := os.Remove(t.Path(path)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// removeIfEmpty leaves a directory that something else has come to use.
+func (t Target) removeIfEmpty(dirs ...string) {
+	for _, dir := range dirs {
+		_ = syscall.Rmdir(t.Path(dir))
+	}
+}
+
+func (s *System) systemctl(ctx context.Context, args ...string) error {
+	_, err := s.Run(ctx, "systemctl", args...)
+	return err
+}
+
+// mainPID is zero unless the service runs.
+func (t Target) mainPID(ctx context.Context) (int, error) {
+	if !t.Has(unitPath) {
+		return 0, nil
+	}
+	text, err := t.System.Run(ctx, "systemctl", "show", "--value", "--property=MainPID", unit)
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(text)
+}
+
+// hasAccount reports whether the account is in a database of getent's: passwd or group.
+func (s *System) hasAccount(ctx context.Context, database string) bool {
+	_, err := s.Run(ctx, "getent", database, Account)
+	return err == nil
+}
+
+func (s *System) removeAccount(ctx context.Context) (err error) {
+	if s.hasAccount(ctx, "passwd") {
+		_, err = s.Run(ctx, "userdel", Account)
+	}
+	// userdel leaves a group that has members.
+	if err == nil && s.hasAccount(ctx, "group") {
+		_, err = s.Run(ctx, "groupdel", Account)
+	}
+	return err
+}
+
+// removeFromKernel lifts the stopped service's bans, and unmounts its BPF file system.
+func (t Target) removeFromKernel(ctx context.Context) error {
+	err := t.System.ClearKernel()
+	if t.Has(mountPath) {
+		err = errors.Join(err, t.System.systemctl(ctx, "stop", mountUnit))
+	}
+	t.removeIfEmpty(config.ServicePinDir, runtimeDir)
+	return err
+}
+
+// chownStateToRoot gives the data to root, so that the next user with the account's id cannot read the keys.
+func (t Target) chownStateToRoot(ctx context.Context) error {
+	if !t.Has(StateDir) {
+		return nil
+	}
+	_, err := t.System.Run(ctx, "chown", "-R", "0:0", t.Path(StateDir)+"/")
+	return err
+}
