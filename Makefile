@@ -51,7 +51,7 @@ test-long:
 	$(GO) test ./cmd/hv-lab/e2e -v -timeout 30m -run KillsUnderLoad -kills 100
 	$(GO) test ./cmd/hv-lab/e2e -v -timeout 30m -run ClockStepped -step-clock
 
-# Ten minutes of mixed load, after which the daemon must hold no more than when it had warmed up. It needs root.
+# Ten minutes of mixed load, after which the daemon must use no more resources than after warming up. It needs root.
 soak:
 	CI=true $(GO) test ./cmd/hv-lab/e2e -v -count 1 -timeout 0 -run Soak -soak $(or $(SOAK),10m)
 

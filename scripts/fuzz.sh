@@ -7,7 +7,7 @@ GO=${GO:-go}
 targets=$(grep -rEo --exclude-dir .tools --include '*_test.go' '^func Fuzz\w*' . | sed 's|[^/]*:func ||' | sort | grep -E -- "${FUZZ:-.}") ||
 	{ echo "no fuzz target matches ${FUZZ:-}" >&2; exit 1; }
 
-# Go's fuzzer sometimes reports the end of -fuzztime as a failure, with no input to blame.
+# Go's fuzzer sometimes reports the end of -fuzztime as a failure, with no failing input.
 ran_out_of_time() {
 	echo "$1" | grep -qx '    context deadline exceeded' && ! echo "$1" | grep -q 'Failing input'
 }

@@ -9,8 +9,8 @@ homepage: https://github.com/hv-edge/hv-edge
 license: MIT
 description: |
   Edge firewall and Hashiverse node
-  Owns a host's public port, drops abusers in the kernel with XDP and nftables,
-  and feeds the rest to a Hashiverse node or to any HTTP server.
+  Listens on a host's public port, drops abusive clients in the kernel with XDP
+  and nftables, and passes the rest to a Hashiverse node or to any HTTP server.
 recommends: [ca-certificates]
 umask: 0o022
 contents:

@@ -4,7 +4,7 @@
 set -eEuo pipefail
 [ -e /etc/systemd/system/system-test.service ] || { echo "run this through run.sh" >&2; exit 1; }
 cd /opt/test
-host=192.0.2.1 abuser=198.51.100.7 bystander=203.0.113.9
+host=192.0.2.1 abuser=198.51.100.7 honest=203.0.113.9
 config=/etc/hv-edge/hv-edge.toml
 
 fail() {
@@ -25,7 +25,7 @@ connect() {
 	ip link add eth0 type veth peer eth0 netns outside
 	ip addr add $host/24 dev eth0
 	ip link set eth0 up
-	for address in 192.0.2.2/24 $abuser/32 $bystander/32; do outside ip addr add "$address" dev eth0; done
+	for address in 192.0.2.2/24 $abuser/32 $honest/32; do outside ip addr add "$address" dev eth0; done
 	outside ip link set eth0 up
 	ip route add default via 192.0.2.2
 }
@@ -41,20 +41,20 @@ banned() {
 	status_is '.healthy and .enforced_by == ["xdp", "nftables", "accept"]'
 	hv-edge bans --json | jq -e "any(.prefix == \"$abuser/32\" and .origin == \"auto\")" >/dev/null
 	dropped
-	visit $bystander 30
+	visit $honest 30
 }
 
 # without_leak runs a command while the abuser sends datagrams to the guarded port.
-# A counter behind all of hv-edge's layers must see none, and then must see a bystander.
+# A counter behind all of hv-edge's layers must see none, and then must see an honest client.
 without_leak() {
 	nft -f - <<-NFT
-		table ip witness {
+		table ip leak_check {
 			counter abuser {}
-			counter bystander {}
+			counter honest {}
 			chain behind {
 				type filter hook input priority 100
 				ip saddr $abuser counter name abuser
-				ip saddr $bystander counter name bystander
+				ip saddr $honest counter name honest
 			}
 		}
 	NFT
@@ -65,14 +65,14 @@ without_leak() {
 	"$@"
 	kill $!
 	after=$(outside cat /sys/class/net/eth0/statistics/tx_packets)
-	visit $bystander 30
+	visit $honest 30
 	echo "$((after - before)) packets were sent meanwhile"
 	[ $((after - before)) -gt 20 ]
-	[ "$(witnessed abuser)" = 0 ]
-	[ "$(witnessed bystander)" -gt 0 ]
-	nft delete table ip witness
+	[ "$(counted abuser)" = 0 ]
+	[ "$(counted honest)" -gt 0 ]
+	nft delete table ip leak_check
 }
-witnessed() { nft -j list counter ip witness "$1" | jq '.nftables[1].counter.packets'; }
+counted() { nft -j list counter ip leak_check "$1" | jq '.nftables[1].counter.packets'; }
 
 # snapshot lists what an install may touch, leaving out the account files' backups.
 snapshot() {
@@ -164,7 +164,7 @@ after_reboot() {
 	for _ in {1..30}; do if status_is '.enforced_by[0] == "xdp"'; then break; fi; sleep 1; done
 	banned
 
-	step "the watchdog spares a live daemon, and replaces a frozen one"
+	step "the watchdog leaves a responsive daemon alone, and replaces a frozen one"
 	mkdir -p /run/systemd/system/hv-edge.service.d
 	printf '[Service]\nWatchdogSec=6s\nTimeoutAbortSec=1s\n' >/run/systemd/system/hv-edge.service.d/watchdog.conf
 	systemctl daemon-reload
@@ -194,7 +194,7 @@ after_reboot() {
 	[ $code = 7 ]
 	refused id hv-edge
 
-	step "the bare binary takes the data up, upgrades and purges"
+	step "the bare binary reuses the data, upgrades and purges"
 	1.0.0/hv-edge-linux-amd64 install
 	sha256sum --check <<<"$identity"
 	banned
