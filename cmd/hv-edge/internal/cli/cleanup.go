@@ -20,7 +20,7 @@ from this network namespace. The daemon must be stopped.
 The stored bans stay, and the next "hv-edge run" puts them back in force.`,
 		Example: "  sudo hv-edge cleanup",
 		Args:    cobra.NoArgs,
-		RunE: a.configured(func(command *cobra.Command, settings *config.Config, _ []string) error {
+		RunE: a.configured(func(_ *cobra.Command, settings *config.Config, _ []string) error {
 			if err := capabilities.Raise(); err != nil {
 				return err
 			}
