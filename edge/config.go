@@ -10,10 +10,13 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/control"
-	"github.com/hv-edge/hv-edge/edge/internal/address"
+	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/edge/internal/certs"
+	"github.com/hv-edge/hv-edge/edge/internal/cidr"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
-	"github.com/hv-edge/hv-edge/edge/internal/proxy"
+	"github.com/hv-edge/hv-edge/edge/internal/lists"
+	"github.com/hv-edge/hv-edge/edge/internal/share"
+	"github.com/hv-edge/hv-edge/edge/internal/upstream"
 	"github.com/hv-edge/hv-edge/kernel"
 )
 
@@ -32,7 +35,7 @@ func Profile(name string) (Limits, HostLimits, error) { return limits.Profile(na
 
 // ParsePrefix reads an address or a CIDR prefix, and returns it as the edge
 // keeps it: without host bits, and with IPv4-mapped addresses as IPv4.
-func ParsePrefix(text string) (netip.Prefix, error) { return address.ParsePrefix(text) }
+func ParsePrefix(text string) (netip.Prefix, error) { return cidr.Parse(text) }
 
 // Config describes an edge.
 type Config struct {
@@ -75,6 +78,28 @@ type Config struct {
 	Logger *slog.Logger
 }
 
+// Upstream describes an HTTP server to pass requests to.
+type Upstream = upstream.Config
+
+// ParseUpstream reads http://HOST, https://HOST or unix:PATH.
+func ParseUpstream(text string) (*url.URL, error) { return upstream.ParseURL(text) }
+
+// NewProxy returns a handler, for [Edge.Serve], that passes requests to an upstream.
+func NewProxy(config Upstream, log *slog.Logger) (http.Handler, error) {
+	p, err := upstream.New(config, int(limits.UpstreamSockets(descriptorLimit())), log)
+	if err != nil {
+		return nil, fmt.Errorf("upstream: %w", err)
+	}
+	return p, nil
+}
+
+// CheckFiles reads the lists and the certificate as Open would, and changes nothing.
+func (c *Config) CheckFiles() error {
+	now := time.Now()
+	_, err := lists.New(lists.Config{MostBlocked: bans.MaxListed, MostAllowed: c.Host.ListEntries}).Prepare(now, c.Lists.wanted(now))
+	return errors.Join(c.TLS.Check(), c.Share.Check(), err)
+}
+
 // Watch describes servers that own their ports, and are guarded from outside.
 type Watch struct {
 	Ports []uint16
@@ -85,23 +110,8 @@ type Watch struct {
 	Ipset       string
 }
 
-// Upstream describes an HTTP server to pass requests to.
-type Upstream = proxy.Config
+// Share says where bans are shared with other hosts, and how far their bans are trusted.
+type Share = share.Config
 
-// ParseUpstream reads http://HOST, https://HOST or unix:PATH.
-func ParseUpstream(text string) (*url.URL, error) { return proxy.ParseURL(text) }
-
-// NewProxy returns a handler, for [Edge.Serve], that passes requests to an upstream.
-func NewProxy(upstream Upstream, log *slog.Logger) (http.Handler, error) {
-	p, err := proxy.New(upstream, int(limits.UpstreamSockets(descriptorLimit())), log)
-	if err != nil {
-		return nil, fmt.Errorf("upstream: %w", err)
-	}
-	return p, nil
-}
-
-// CheckFiles reads the lists and the certificate as Open would, and changes nothing.
-func (c *Config) CheckFiles() error {
-	_, err := readLists(c)
-	return errors.Join(c.TLS.Check(), c.Share.Check(), err)
-}
+// ParseShareServer reads a NATS server's address, which must use TLS unless it is on loopback.
+func ParseShareServer(text string) (*url.URL, error) { return share.ParseServer(text) }

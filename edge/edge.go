@@ -16,215 +16,135 @@ import (
 	"log/slog"
 	"net/http"
 	"net/netip"
-	"path/filepath"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/control"
-	"github.com/hv-edge/hv-edge/edge/internal/address"
-	"github.com/hv-edge/hv-edge/edge/internal/bans"
+	"github.com/hv-edge/hv-edge/edge/internal/admin"
 	"github.com/hv-edge/hv-edge/edge/internal/certs"
-	"github.com/hv-edge/hv-edge/edge/internal/datagram"
-	"github.com/hv-edge/hv-edge/edge/internal/front"
+	"github.com/hv-edge/hv-edge/edge/internal/enforcer"
+	"github.com/hv-edge/hv-edge/edge/internal/events"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
-	"github.com/hv-edge/hv-edge/edge/internal/journal"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
-	"github.com/hv-edge/hv-edge/edge/internal/proxy"
-	"github.com/hv-edge/hv-edge/edge/internal/store"
-	"github.com/hv-edge/hv-edge/edge/internal/watch"
+	"github.com/hv-edge/hv-edge/edge/internal/listener"
+	"github.com/hv-edge/hv-edge/edge/internal/periodic"
+	"github.com/hv-edge/hv-edge/edge/internal/upstream"
+	"github.com/hv-edge/hv-edge/edge/internal/web"
 	"github.com/hv-edge/hv-edge/kernel"
 )
 
+// ErrNotInKernel marks a change that was made, but that the kernel refused. The write is retried.
+var ErrNotInKernel = enforcer.ErrNotInKernel
+
 // Edge is safe for concurrent use.
 type Edge struct {
-	config       Config
-	started      time.Time
-	notes        atomic.Pointer[[]string]
-	limits       *limits.Live
-	certificates *certs.Source
-	reloading    sync.Mutex
-	problems     *problems
-	addrs        []netip.AddrPort
+	proxying  bool
+	reloading sync.Mutex
 
-	table     *bans.Table
-	guard     *guard.Guard
-	journal   *journal.Journal
-	front     *front.Server
-	lists     *lists
-	saver     *saver
-	mirror    *mirror
-	datagrams *datagram.Guard
-	watcher   *watch.Watcher
-	// sharing is nil unless bans are shared with other hosts.
-	sharing *sharing
-	modes   modes
-	rates   rates
+	enforcer     *enforcer.Enforcer
+	datagrams    *guard.Datagrams
+	certificates *certs.Source
+	web          *web.Server
+	admin        *admin.Admin
 }
 
 // Open binds the listeners, loads the stored bans and puts them in force. It
 // does everything that needs more privilege than CAP_NET_ADMIN.
-func Open(config Config) (_ *Edge, err error) {
-	if config.Logger == nil {
-		config.Logger = slog.New(slog.DiscardHandler)
-	}
-	now := time.Now()
-	e := &Edge{config: config, started: now, problems: &problems{log: config.Logger}}
-	defer func() {
-		if err != nil {
-			err = errors.Join(err, e.Close())
-		}
-	}()
-	notes, err := fitToMachine(&e.config.Host, config.Proxying)
+func Open(config Config) (*Edge, error) {
+	now, log := time.Now(), cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	notes, err := fitToMachine(&config.Host, config.Proxying)
 	if err != nil {
 		return nil, err
 	}
-	host := e.config.Host
-	e.notes.Store(&notes)
-	e.limits = limits.NewLive(host, config.Limits, config.Networks)
-	mode, err := parseMode(cmp.Or(config.Mode, control.Normal))
+	mode, err := guard.ParseMode(string(cmp.Or(config.Mode, control.Normal)))
 	if err != nil {
 		return nil, err
 	}
-
-	db, stored, err := store.Open(filepath.Join(config.StateDir, "bans.db"), now, thisBoot(now))
-	if err != nil {
-		return nil, err
-	}
-	e.problems.set("damage", stored.Damage)
-	e.table = bans.NewTable(host, stored.Bans)
-	e.saver = &saver{store: db, table: e.table, feed: e.table.Follow(), problems: e.problems}
-	e.table.Sweep(now)
-	if e.lists, err = e.openLists(now, db, stored.Allowed); err != nil {
-		return nil, err
-	}
-	if e.certificates, err = certs.Open(config.TLS, config.StateDir, namedAddrs(config.Listen)); err != nil {
-		return nil, err
-	}
-
-	e.journal = journal.New(now, host)
-	e.guard = guard.New(guard.Config{
-		Limits: e.limits, Bans: e.table, Allow: &e.lists.spared, Start: now, OnBan: e.recordBan,
-		OnKnown: func(source netip.Prefix, until time.Time) { e.mirror.addKnown(source, until) },
+	e := &Edge{proxying: config.Proxying}
+	e.enforcer, err = enforcer.Open(now, enforcer.Config{
+		StateDir: config.StateDir, Lists: config.Lists.wanted(now), Mode: mode, Watch: enforcer.Watch(config.Watch), Share: config.Share,
+		Layers: config.Layers, Scope: kernel.Scope{WholeHost: config.WholeHost, KeepOpen: config.KeepOpen}, PinDir: config.PinDir,
+		Limits:  limits.NewLive(config.Host, config.Limits, config.Networks),
+		Journal: events.NewJournal(now, config.Host), Problems: &events.Problems{Log: log}, Logger: log,
 	})
-	if e.sharing, err = e.openSharing(now, db, stored.Shared); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	e.sharing.setObserving(mode == guard.Observe)
-	e.guard.SetMode(mode)
-	e.modes.standing = mode
-	e.datagrams, e.watcher = datagram.New(now, e.limits, e.guard), watch.New(e.guard, e.journal)
-	e.front = front.New(front.Config{
-		Limits: e.limits, Guard: e.guard, Datagrams: e.datagrams, Journal: e.journal, Certificates: e.certificates, Logger: config.Logger,
-		HTTP3: config.HTTP3 && !config.ProxyProtocol, ProxyProtocol: config.ProxyProtocol, ForwardedFor: config.ForwardedFor,
-		OnFlow: func(flow datagram.Flow, proven bool) { e.mirror.setFlow(kernel.Flow(flow), proven) },
-	})
-	if e.addrs, err = e.front.Listen(config.Listen); err != nil {
-		return nil, err
+	if err := e.listen(now, &config); err != nil {
+		return nil, errors.Join(err, e.Close())
 	}
-	if config.Watch.FollowIpset {
-		e.problems.set("followed ipset", e.followIpset(now))
-	}
-	// Last, so that a start that fails for another reason leaves the kernel as it was.
-	if e.mirror, err = e.openMirror(now); err != nil {
-		return nil, err
-	}
-	e.rates.sample(now, e.totals())
+	e.admin.Notes.Store(&notes)
+	e.admin.Sample(now)
 	return e, nil
 }
 
-// namedAddrs lists what a self-signed certificate should name.
-func namedAddrs(listeners []netip.AddrPort) []netip.Addr {
-	named := []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
-	for _, listen := range listeners {
-		if addr := address.Canonical(listen.Addr()); !addr.IsUnspecified() {
-			named = append(named, addr)
-		}
+// listen builds the part that faces the network, and then starts the enforcer.
+func (e *Edge) listen(now time.Time, config *Config) (err error) {
+	if e.certificates, err = certs.Open(config.TLS, config.StateDir, namedAddrs(config.Listen)); err != nil {
+		return err
 	}
-	return named
+	en := e.enforcer
+	e.certificates.Logger, e.certificates.OnValidation = en.Logger, en.SuspendSYNBudgets
+	g := guard.New(guard.Config{Limits: en.Limits, Bans: en.Table, Allow: en.Allowed, Start: now, OnKnown: en.AddKnown})
+	l := listener.New(listener.Config{Limits: en.Limits, Guard: g, Journal: en.Journal, Logger: en.Logger})
+	e.datagrams = guard.NewDatagrams(g)
+	var udpBudget *guard.Datagrams
+	if config.HTTP3 && !config.ProxyProtocol {
+		udpBudget = e.datagrams
+	}
+	ports, err := listener.Bind(config.Listen, udpBudget)
+	if err != nil {
+		return err
+	}
+	if e.web, err = web.New(web.Config{
+		Listener: l, Ports: ports, Datagrams: e.datagrams, Certificates: e.certificates,
+		ProxyProtocol: config.ProxyProtocol, ForwardedFor: config.ForwardedFor, OnFlow: en.SetFlow,
+	}); err != nil {
+		return err
+	}
+	e.admin = &admin.Admin{Enforcer: en, Listener: l, Datagrams: e.datagrams, Certificates: e.certificates, HTTP3: udpBudget != nil, Started: now}
+	serving := enforcer.Serving{Guard: g, CloseBanned: l.CloseBanned}
+	for _, port := range ports {
+		serving.Addrs = append(serving.Addrs, port.Addr)
+	}
+	return en.Start(now, serving)
 }
 
 // Addrs returns the listeners' addresses, with the ports that were bound.
-func (e *Edge) Addrs() []netip.AddrPort { return slices.Clone(e.addrs) }
-
-// CertificateChain returns the chain being served, in DER, leaf first.
-func (e *Edge) CertificateChain() [][]byte { return e.certificates.Current().Certificate }
+func (e *Edge) Addrs() []netip.AddrPort { return slices.Clone(e.enforcer.Addrs) }
 
 // Serve guards the listeners and feeds upstream until ctx ends. Call it once.
-func (e *Edge) Serve(ctx context.Context, upstream http.Handler) {
+func (e *Edge) Serve(ctx context.Context, handler http.Handler) {
 	var tasks sync.WaitGroup
-	tasks.Go(func() { e.journal.Run(ctx, e.config.Logger) })
+	en := e.enforcer
+	tasks.Go(func() { en.Run(ctx) })
+	tasks.Go(func() { en.Journal.Run(ctx, en.Logger) })
 	tasks.Go(func() { e.keepCertificate(ctx) })
-	tasks.Go(func() { e.saver.run(ctx, e.config.Logger) })
-	tasks.Go(func() { e.mirror.repair(ctx) })
-	tasks.Go(func() { e.mirror.follow(ctx, e.front.CloseBarred) })
-	tasks.Go(func() { e.lists.follow(ctx, e.applyAllowed) })
-	tasks.Go(func() { every(ctx, e.config.Host.SweepEvery, e.sweep) })
-	tasks.Go(func() { every(ctx, time.Second, e.eachSecond) })
-	if w := e.config.Watch; len(w.Ports) > 0 || w.FollowIpset {
-		tasks.Go(func() { every(ctx, w.Every, e.pollWatched) })
-	}
-	if e.sharing != nil {
-		tasks.Go(func() { e.sharing.run(ctx, e.config.Host.SweepEvery) })
-	}
-	_, streams := upstream.(*proxy.Proxy)
-	e.front.Serve(ctx, upstream, streams)
+	tasks.Go(func() { e.web.Watch(ctx) })
+	tasks.Go(func() { periodic.Run(ctx, time.Second, e.admin.Sample) })
+	tasks.Go(func() {
+		periodic.Run(ctx, en.Limits.Host().SweepEvery, func(now time.Time) {
+			en.Guard.Sweep(now)
+			e.datagrams.Sweep(now)
+		})
+	})
+	_, streams := handler.(*upstream.Proxy)
+	e.web.Serve(ctx, handler, streams)
 	tasks.Wait()
 }
 
-func (e *Edge) eachSecond(now time.Time) {
-	e.rates.sample(now, e.totals())
-	e.endTimedMode(now)
-	// This catches what no change announces: an allow entry running out.
-	e.front.CloseBarred()
-}
+// Mount adds the routes of package control to mux. They can change the ban
+// table, so serve them to operators only.
+func (e *Edge) Mount(mux *http.ServeMux) { e.admin.Mount(mux) }
 
-// applyAllowed puts a changed allow list in force.
-func (e *Edge) applyAllowed() error {
-	defer e.front.CloseBarred()
-	return e.mirror.syncAllowed()
-}
-
-func (e *Edge) sweep(now time.Time) {
-	e.guard.Sweep(now)
-	e.table.Sweep(now)
-	e.datagrams.Sweep(now)
-}
-
-func (e *Edge) recordBan(b bans.Ban) {
-	e.mirror.hasten(b)
-	e.journal.Record(b.Since, b.Prefix, journal.Banned, b.Reason,
-		slog.Duration("for", b.Expires.Sub(b.Since)), slog.Int("rung", b.Count), slog.Bool("soft", b.Soft))
-}
+// Status reports the edge's health, layers, tables and rates.
+func (e *Edge) Status() control.Status { return e.admin.Status() }
 
 // Close saves what is unsaved and leaves the kernel enforcing. Call it after Serve has returned.
 func (e *Edge) Close() error {
-	var errs []error
-	if e.front != nil {
-		e.front.Close()
+	if e.web != nil {
+		e.web.Close()
 	}
-	if e.mirror != nil {
-		errs = append(errs, e.mirror.close())
-	}
-	if e.sharing != nil {
-		errs = append(errs, e.sharing.save())
-	}
-	if e.saver != nil {
-		errs = append(errs, e.saver.save(), e.saver.store.Close())
-	}
-	return errors.Join(errs...)
-}
-
-func every(ctx context.Context, period time.Duration, do func(now time.Time)) {
-	ticker := time.NewTicker(period)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-			do(time.Now())
-		}
-	}
+	return e.enforcer.Close()
 }

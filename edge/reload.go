@@ -1,7 +1,6 @@
 package edge
 
 import (
-	"errors"
 	"fmt"
 	"time"
 )
@@ -13,26 +12,21 @@ import (
 func (e *Edge) Reload(config Config) error {
 	e.reloading.Lock()
 	defer e.reloading.Unlock()
-	config.Host.KeepFixed(e.limits.Host())
-	notes, err := fitToMachine(&config.Host, e.config.Proxying)
+	config.Host.KeepFixed(e.enforcer.Limits.Host())
+	notes, err := fitToMachine(&config.Host, e.proxying)
 	if err != nil {
 		return err
 	}
-	applyLists, err := e.lists.prepare(&config)
+	now := time.Now()
+	applyLists, err := e.enforcer.Catalog.Prepare(now, config.Lists.wanted(now))
 	if err == nil {
 		err = e.certificates.Reload(config.TLS)
 	}
 	if err != nil {
 		return fmt.Errorf("%w\nthe old settings stay in force", err)
 	}
-	e.limits.Set(config.Host, config.Limits, config.Networks)
-	if e.sharing != nil {
-		e.sharing.setCaps(config.Share.Caps)
-	}
-	e.notes.Store(&notes)
-	applyLists(time.Now())
-
-	e.modes.mu.Lock()
-	defer e.modes.mu.Unlock()
-	return kernelFailure(errors.Join(e.applyAllowed(), e.mirror.syncBans(), e.mirrorMode()))
+	e.enforcer.Limits.Set(config.Host, config.Limits, config.Networks)
+	e.admin.Notes.Store(&notes)
+	_ = applyLists() // A failure of the kernel shows in the next step.
+	return e.enforcer.Reload(config.Share.Caps)
 }

@@ -4,8 +4,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/hv-edge/hv-edge/edge/internal/address"
-	"github.com/hv-edge/hv-edge/edge/internal/prefixset"
+	"github.com/hv-edge/hv-edge/edge/internal/cidr"
 )
 
 // BlockList is the bans of origin List from one source. They stay in their
@@ -13,7 +12,7 @@ import (
 type BlockList struct {
 	Reason string
 	Since  time.Time
-	Set    *prefixset.Set
+	Set    *cidr.Set
 	// Typed means that the operator wrote each entry.
 	Typed bool
 }
@@ -40,13 +39,13 @@ func (t *Table) listed(now time.Time, prefix netip.Prefix) bool {
 	return false
 }
 
-// Singles reports whether the operator has listed this very address.
-func (t *Table) Singles(addr netip.Addr) bool {
+// ListsExactly reports whether the operator has listed this very address.
+func (t *Table) ListsExactly(addr netip.Addr) bool {
 	for _, l := range t.Lists() {
 		if !l.Typed {
 			continue
 		}
-		if _, found := l.Set.Expiry(address.Single(addr)); found {
+		if _, found := l.Set.Expiry(cidr.Single(addr)); found {
 			return true
 		}
 	}

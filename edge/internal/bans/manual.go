@@ -15,7 +15,7 @@ const mostReasons = 8
 func (t *Table) Add(now time.Time, bans []Ban) (made, kept []Ban, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	s := &t.shelves[Manual]
+	s := &t.origins[Manual]
 	for t.evictEnded(now, s) {
 	}
 	fresh := map[netip.Prefix]struct{}{}
@@ -34,6 +34,7 @@ func (t *Table) Add(now time.Time, bans []Ban) (made, kept []Ban, err error) {
 		}
 		if t.addManual(b) {
 			made = append(made, b)
+			t.emit(Event{Kind: Banned, Ban: b})
 		}
 	}
 	return made, kept, nil
@@ -56,16 +57,20 @@ func (t *Table) addManual(b Ban) (held bool) {
 }
 
 func (t *Table) removeManual(b Ban) {
-	if rest := withoutReason(t.manualAt(b.Prefix), b.Reason); len(rest) > 0 {
+	all := t.manualAt(b.Prefix)
+	switch rest := withoutReason(all, b.Reason); len(rest) {
+	case len(all):
+	case 0:
+		t.lift(t.origins[Manual].get(b.Prefix))
+	default:
 		t.setManual(rest)
-	} else if r := t.shelves[Manual].get(b.Prefix); r != nil {
-		t.remove(r)
+		t.emit(Event{Kind: Lifted, Ban: b})
 	}
 }
 
 // manualAt returns a prefix's manual bans, the one that ends last first.
 func (t *Table) manualAt(prefix netip.Prefix) []Ban {
-	if r := t.shelves[Manual].get(prefix); r != nil {
+	if r := t.origins[Manual].get(prefix); r != nil {
 		return t.collect(nil, r)
 	}
 	return nil

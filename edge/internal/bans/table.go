@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hv-edge/hv-edge/edge/internal/address"
+	"github.com/hv-edge/hv-edge/edge/internal/cidr"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 )
 
@@ -16,22 +16,24 @@ type Table struct {
 	decay time.Duration
 	lists atomic.Pointer[[]BlockList]
 
-	mu         sync.RWMutex
-	shelves    [originCount]shelf
-	feeds      []*Feed
-	neighbours map[netip.Prefix]*neighbourhood
-	// outlasted holds the manual bans, with other reasons, that end no later than the one on the shelf.
+	mu          sync.RWMutex
+	origins     [originCount]originTable
+	feeds       []*Feed
+	subscribers []func(Event)
+	lastEvent   uint64
+	subnets     map[netip.Prefix]*subnetBans
+	// outlasted holds the manual bans, with other reasons, that end no later than the one in origins.
 	outlasted map[netip.Prefix][]Ban
 }
 
 // NewTable returns a table that holds the stored bans, even beyond a quota that
 // has since been lowered.
 func NewTable(host limits.Host, stored []Ban) *Table {
-	t := &Table{decay: host.LadderDecay, neighbours: map[netip.Prefix]*neighbourhood{}, outlasted: map[netip.Prefix][]Ban{}}
-	t.shelves[Auto].quota = host.AutoBans
-	t.shelves[Manual].quota = host.ManualBans
-	t.shelves[Ipset].quota = host.ListEntries
-	t.shelves[Remote].quota = host.RemoteBans
+	t := &Table{decay: host.LadderDecay, subnets: map[netip.Prefix]*subnetBans{}, outlasted: map[netip.Prefix][]Ban{}}
+	t.origins[Auto].quota = host.AutoBans
+	t.origins[Manual].quota = host.ManualBans
+	t.origins[Ipset].quota = host.ListEntries
+	t.origins[Remote].quota = host.RemoteBans
 	t.SetLists(nil)
 	for _, b := range stored {
 		if b.Origin == Manual {
@@ -49,11 +51,12 @@ func (t *Table) Put(b Ban) error {
 	b.Origin = Remote
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	s := &t.shelves[Remote]
+	s := &t.origins[Remote]
 	if s.get(b.Prefix) == nil && s.held() >= s.quota && !t.evictEnded(time.Now(), s) {
 		return ErrFull
 	}
 	t.put(b)
+	t.emit(Event{Kind: Banned, Ban: b})
 	return nil
 }
 
@@ -67,16 +70,17 @@ func (t *Table) Replace(origin Origin, bans []Ban) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	s := &t.shelves[origin]
+	s := &t.origins[origin]
 	for _, r := range slices.Collect(s.all) {
 		if _, ok := wanted[r.Prefix]; !ok {
-			t.remove(r)
+			t.lift(r)
 		}
 	}
 	for _, b := range bans {
 		b.Origin = origin
 		if old := s.get(b.Prefix); old == nil || old.Reason != b.Reason || old.Expires.Sub(b.Expires).Abs() > jitter {
 			t.put(b)
+			t.emit(Event{Kind: Banned, Ban: b})
 		}
 	}
 }
@@ -88,8 +92,8 @@ func (t *Table) Remove(bans []Ban) {
 	for _, b := range bans {
 		if b.Origin == Manual {
 			t.removeManual(b)
-		} else if r := t.shelves[b.Origin].get(b.Prefix); r != nil {
-			t.remove(r)
+		} else if r := t.origins[b.Origin].get(b.Prefix); r != nil {
+			t.lift(r)
 		}
 	}
 }
@@ -98,25 +102,26 @@ func (t *Table) Remove(bans []Ban) {
 func (t *Table) Sweep(now time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	var spent []*record
+	var forgotten []*record
 	for _, origin := range []Origin{Auto, Manual, Remote} {
-		for r := range t.shelves[origin].all {
+		t.retire(now, &t.origins[origin])
+		for r := range t.origins[origin].all {
 			if !r.Running(now) && t.Count(now, &r.Ban) == 0 {
-				spent = append(spent, r)
+				forgotten = append(forgotten, r)
 			}
 		}
 	}
-	for _, r := range spent {
+	for _, r := range forgotten {
 		t.remove(r)
 	}
-	for subnet := range t.neighbours {
-		t.pruneNeighbours(now, subnet)
+	for subnet := range t.subnets {
+		t.pruneSubnet(now, subnet)
 	}
 }
 
 // Blocks reports whether a running ban covers addr, and if so whether the block list does.
 func (t *Table) Blocks(now time.Time, addr netip.Addr) (banned, listed bool) {
-	single := address.Single(addr)
+	single := cidr.Single(addr)
 	if t.listed(now, single) {
 		return true, true
 	}
@@ -131,7 +136,7 @@ func (t *Table) Blocks(now time.Time, addr netip.Addr) (banned, listed bool) {
 }
 
 func (t *Table) blocks(now time.Time, origin Origin, prefix netip.Prefix) bool {
-	for r := range address.Covering(&t.shelves[origin].byPrefix, prefix) {
+	for r := range cidr.Covering(&t.origins[origin].byPrefix, prefix) {
 		if r.Running(now) {
 			return true
 		}
@@ -143,8 +148,8 @@ func (t *Table) blocks(now time.Time, origin Origin, prefix netip.Prefix) bool {
 func (t *Table) At(prefix netip.Prefix) (found []Ban) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	for i := range t.shelves {
-		if r := t.shelves[i].get(prefix); r != nil {
+	for i := range t.origins {
+		if r := t.origins[i].get(prefix); r != nil {
 			found = t.collect(found, r)
 		}
 	}
@@ -155,8 +160,8 @@ func (t *Table) At(prefix netip.Prefix) (found []Ban) {
 func (t *Table) Covering(prefix netip.Prefix) (found []Ban) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	for i := range t.shelves {
-		for r := range address.Covering(&t.shelves[i].byPrefix, prefix) {
+	for i := range t.origins {
+		for r := range cidr.Covering(&t.origins[i].byPrefix, prefix) {
 			found = t.collect(found, r)
 		}
 	}
@@ -168,12 +173,12 @@ func (t *Table) All() []Ban {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	size := 0
-	for i := range t.shelves {
-		size += t.shelves[i].held()
+	for i := range t.origins {
+		size += t.origins[i].held()
 	}
 	all := make([]Ban, 0, size)
-	for i := range t.shelves {
-		for r := range t.shelves[i].all {
+	for i := range t.origins {
+		for r := range t.origins[i].all {
 			all = t.collect(all, r)
 		}
 	}
@@ -195,8 +200,8 @@ func (t *Table) Fill(now time.Time, origin Origin) (running, held, quota int) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	s := &t.shelves[origin]
-	s.retire(now)
+	s := &t.origins[origin]
+	t.retire(now, s)
 	return len(s.current), s.held(), s.quota
 }
 
@@ -204,8 +209,8 @@ func (t *Table) Fill(now time.Time, origin Origin) (running, held, quota int) {
 func (t *Table) Count(now time.Time, b *Ban) int { return b.countAt(now, t.decay) }
 
 // evictEnded removes the ban that ended first, if any has.
-func (t *Table) evictEnded(now time.Time, s *shelf) bool {
-	if s.retire(now); len(s.ended) == 0 || s.ended[0].Running(now) {
+func (t *Table) evictEnded(now time.Time, s *originTable) bool {
+	if t.retire(now, s); len(s.ended) == 0 || s.ended[0].Running(now) {
 		return false
 	}
 	t.remove(s.ended[0])
@@ -213,15 +218,22 @@ func (t *Table) evictEnded(now time.Time, s *shelf) bool {
 }
 
 func (t *Table) put(b Ban) {
-	t.shelves[b.Origin].put(b)
+	t.origins[b.Origin].put(b)
 	t.announce(b.Prefix)
+}
+
+func (t *Table) lift(r *record) {
+	if r.heap == &t.origins[r.Origin].current {
+		t.emit(Event{Kind: Lifted, Ban: r.Ban})
+	}
+	t.remove(r)
 }
 
 func (t *Table) remove(r *record) {
 	if r.Origin == Manual {
 		delete(t.outlasted, r.Prefix)
 	}
-	t.shelves[r.Origin].remove(r)
+	t.origins[r.Origin].remove(r)
 	t.announce(r.Prefix)
 }
 

@@ -39,7 +39,7 @@ func add(t *testing.T, table *Table, text string, term time.Duration) (made, kep
 
 func convict(t *testing.T, table *Table, l *limits.Limits, now time.Time, source string) []Ban {
 	t.Helper()
-	made, err := table.Convict(now, Charge{Source: prefix(source), LeastRung: 1}, l)
+	made, err := table.AutoBan(now, Request{Source: prefix(source), LeastRung: 1}, l)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -165,7 +165,7 @@ func TestSoftBansCollapseSoftly(t *testing.T) {
 		l.SoftBan, l.CollapseAfter, l.SubnetBanAfter = time.Minute, 3, 2
 	})
 	for i := range 3 {
-		made, err := table.Convict(start, Charge{Source: prefix(fmt.Sprintf("2001:db8:1:%x::/64", i)), Soft: true}, l)
+		made, err := table.AutoBan(start, Request{Source: prefix(fmt.Sprintf("2001:db8:1:%x::/64", i)), Soft: true}, l)
 		if collapsed := len(made) == 2; err != nil || collapsed != (i == 2) || !made[len(made)-1].Soft {
 			t.Fatalf("ban %d: %+v, %v", i, made, err)
 		}

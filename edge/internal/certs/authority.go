@@ -32,7 +32,7 @@ type authority struct {
 	transport *http.Transport
 	directory acme.Directory
 	account   acme.Account
-	// retryAfter is set once it has asked us to stay away.
+	// retryAfter is set once it has asked us to wait.
 	retryAfter time.Time
 }
 

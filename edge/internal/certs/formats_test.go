@@ -19,7 +19,7 @@ func TestEveryFormatOpens(t *testing.T) {
 		if origin != FromAuthority || leaf.VerifyHostname("192.0.2.1") != nil || !s.issued.Request.equal(asked) || !s.issued.Obtained.Equal(epoch) {
 			t.Errorf("format %d: a certificate from %s: %+v", version, origin, s.issued)
 		}
-		if a := s.account.Attempts; !a.Request.equal(asked) || len(a.Orders) != 1 || a.Knocks != 2 || a.Failure != "rateLimited" ||
+		if a := s.account.Attempts; !a.Request.equal(asked) || len(a.Orders) != 1 || a.EarlyFailures != 2 || a.Failure != "rateLimited" ||
 			!a.Backoff.Equal(epoch.Add(time.Minute)) || !a.RetryAfter.Equal(epoch.Add(time.Hour)) {
 			t.Errorf("format %d: %+v", version, a)
 		}

@@ -56,7 +56,7 @@ func (s *Source) plan(now time.Time) (task func(context.Context), wait time.Dura
 		// Only a clock that was wrong can have set that.
 		*tried = attempts{}
 	}
-	tried.aim(r)
+	tried.setRequest(r)
 	s.nextOrder = later(now, tried.earliest())
 
 	var replaces *x509.Certificate
@@ -90,7 +90,7 @@ func (s *Source) attempt(ctx context.Context, config ACME, r request, replaces *
 		err = a.signIn(ctx, s.account.signer, config.Email)
 	}
 	if err != nil {
-		s.record(func() { tried.knocked(time.Now()) })
+		s.record(func() { tried.failedEarly(time.Now()) })
 	} else {
 		s.record(func() { tried.ordering(time.Now()) })
 		fresh, err = a.order(ctx, r, replaces)

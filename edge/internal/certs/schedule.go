@@ -8,9 +8,9 @@ const (
 	day = 24 * time.Hour
 	// Let's Encrypt allows five failed validations an hour.
 	ordersPerHour = 4
-	// An attempt that gets no further than the authority's door counts against no quota.
-	firstKnock, lastKnock = 2 * time.Second, 15 * time.Minute
-	longestRetryAfter     = 7 * day
+	// An attempt that fails before it places an order counts against no quota.
+	firstEarlyRetry, lastEarlyRetry = 2 * time.Second, 15 * time.Minute
+	longestRetryAfter               = 7 * day
 )
 
 // orderWaits are the pauses after each order in a row that brought no certificate.
@@ -21,38 +21,38 @@ var orderWaits = []time.Duration{time.Minute, 5 * time.Minute, 20 * time.Minute,
 type attempts struct {
 	Request request `json:"request"`
 	// Orders holds the times of the latest few, oldest first.
-	Orders  []time.Time `json:"orders"`
-	Knocks  int         `json:"knocks"`
-	Failure string      `json:"failure"`
+	Orders        []time.Time `json:"orders"`
+	EarlyFailures int         `json:"knocks"`
+	Failure       string      `json:"failure"`
 	// Backoff is our own choice, and RetryAfter the authority's.
 	Backoff    time.Time `json:"backoff,omitzero"`
 	RetryAfter time.Time `json:"retry_after,omitzero"`
 }
 
-// aim forgets what does not bear on r.
-func (a *attempts) aim(r request) {
+// setRequest forgets the failures that have nothing to do with r.
+func (a *attempts) setRequest(r request) {
 	if a.Request.Directory != r.Directory {
 		*a = attempts{}
 	}
 	if !a.Request.equal(r) {
 		a.Request, a.Failure = r, ""
-		a.hurry()
+		a.resetBackoff()
 	}
 }
 
-// hurry drops our own backoff, for when the operator has changed something.
-func (a *attempts) hurry() { a.Backoff, a.Knocks = time.Time{}, 0 }
+// resetBackoff drops our own backoff, for when the operator has changed something.
+func (a *attempts) resetBackoff() { a.Backoff, a.EarlyFailures = time.Time{}, 0 }
 
 // ordering counts an order as failed before it is placed, in case we never learn the outcome.
 func (a *attempts) ordering(now time.Time) {
 	a.Orders = append(a.Orders[max(0, len(a.Orders)-len(orderWaits)+1):], now)
-	a.Knocks, a.Backoff = 0, now.Add(orderWaits[len(a.Orders)-1])
+	a.EarlyFailures, a.Backoff = 0, now.Add(orderWaits[len(a.Orders)-1])
 }
 
-// knocked notes an attempt that failed before it could order.
-func (a *attempts) knocked(now time.Time) {
-	a.Backoff = now.Add(min(firstKnock<<min(a.Knocks, 16), lastKnock))
-	a.Knocks++
+// failedEarly notes an attempt that failed before it could order.
+func (a *attempts) failedEarly(now time.Time) {
+	a.Backoff = now.Add(min(firstEarlyRetry<<min(a.EarlyFailures, 16), lastEarlyRetry))
+	a.EarlyFailures++
 }
 
 // earliest returns when the next attempt may be made.

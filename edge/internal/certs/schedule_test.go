@@ -11,7 +11,7 @@ import (
 var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 func TestFailedOrdersStayUnderTheHourlyLimit(t *testing.T) {
-	for name, between := range map[string]func(*attempts){"left alone": func(*attempts) {}, "hurried": (*attempts).hurry} {
+	for name, between := range map[string]func(*attempts){"left alone": func(*attempts) {}, "hurried": (*attempts).resetBackoff} {
 		var a attempts
 		var placed []time.Time
 		for now := epoch; len(placed) < 40; now = later(now, a.earliest()) {
@@ -29,10 +29,10 @@ func TestFailedOrdersStayUnderTheHourlyLimit(t *testing.T) {
 
 func TestOnlyAnotherAuthorityEndsARetryAfter(t *testing.T) {
 	a := attempts{Request: request{Directory: "one"}, RetryAfter: epoch}
-	if a.aim(request{Directory: "one", Names: []string{"new.example"}}); !a.earliest().Equal(epoch) {
+	if a.setRequest(request{Directory: "one", Names: []string{"new.example"}}); !a.earliest().Equal(epoch) {
 		t.Errorf("new names may be ordered at %v", a.earliest())
 	}
-	if a.aim(request{Directory: "two"}); !a.earliest().IsZero() {
+	if a.setRequest(request{Directory: "two"}); !a.earliest().IsZero() {
 		t.Errorf("another authority must wait until %v", a.earliest())
 	}
 }

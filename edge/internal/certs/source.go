@@ -61,7 +61,7 @@ func Open(config Config, stateDir string, addrs []netip.Addr) (*Source, error) {
 	return s, s.apply(config)
 }
 
-// Reload reads the certificate again, and retries a failed order as soon as that is polite.
+// Reload reads the certificate again, and retries a failed order as soon as the authority allows.
 // On failure the old certificate and settings stay.
 func (s *Source) Reload(config Config) error {
 	s.mu.Lock()
@@ -70,7 +70,7 @@ func (s *Source) Reload(config Config) error {
 		return err
 	}
 	if s.account != nil {
-		s.account.Attempts.hurry()
+		s.account.Attempts.resetBackoff()
 	}
 	s.rouse()
 	return nil

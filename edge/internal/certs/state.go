@@ -25,7 +25,7 @@ const (
 	certificateFile = "certificate.json"
 )
 
-// account is our standing with the authority, which knows us by the key.
+// account is our account with the authority, which knows us by the key.
 type account struct {
 	Format   int      `json:"format"`
 	Key      []byte   `json:"key"`

@@ -5,25 +5,26 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/hv-edge/hv-edge/edge/internal/bans"
-	"github.com/hv-edge/hv-edge/edge/internal/bounded"
+	"github.com/hv-edge/hv-edge/edge/internal/cidr"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 )
 
 // Slot is one connection's share of the global, source and subnet caps. Admit
 // fills it in, and the caller keeps it for the life of the connection.
 type Slot struct {
-	caller
-	// Both are nil for an exempt caller, and subnet for a relay too.
-	source *bounded.Entry[source]
-	subnet *bounded.Entry[subnet]
+	identity
+	service string
+	// Both are nil for an exempt address, and subnet for a relay too.
+	source *cidr.Entry[source]
+	subnet *cidr.Entry[subnet]
 
 	// granted never changes after the verdict, so it can be read without the lock.
 	granted bool
 
 	opened, sourceStamp, subnetStamp time.Duration
-	held, reserved, guest            bool
-	useful, refunded, stalled        bool
+	// external means that it is not a connection of ours.
+	held, reserved, external  bool
+	useful, refunded, stalled bool
 	// unmetered means that it counts as no attempt, and tightened that its limits are attack mode's.
 	unmetered, tightened bool
 
@@ -35,28 +36,58 @@ type Slot struct {
 // Addr returns the client's address.
 func (s *Slot) Addr() netip.Addr { return s.addr }
 
+// Source returns the prefix under which the client is counted and banned.
+func (s *Slot) Source() netip.Prefix { return s.limits.Source(s.addr) }
+
 // Limits returns the limits of the client's network.
 func (s *Slot) Limits() *limits.Limits { return s.limits }
 
 // Held reports whether the attempt that filled in the slot may go ahead.
 func (s *Slot) Held() bool { return s.granted }
 
-// Admit judges a connection attempt from addr, whose handshake has proven the
-// address. The slot is held on the verdict Admit, and while observing on most others.
-func (g *Guard) Admit(now time.Time, addr netip.Addr, slot *Slot) Verdict {
-	return g.judge(now, g.identify(now, addr, false), false, slot)
+// Via says how a client reached us.
+type Via uint8
+
+// The ways.
+const (
+	// Direct is a connection of ours whose handshake has proven the address.
+	Direct Via = iota
+	// ProxyHeader is a connection of ours whose client a trusted proxy has named.
+	ProxyHeader
+	// Forwarded is one request that a trusted proxy has sent for the client.
+	Forwarded
+	// Watched is another server's socket.
+	Watched
+)
+
+// Attempt asks for a slot.
+type Attempt struct {
+	Addr    netip.Addr
+	Via     Via
+	Service string
 }
 
-// AdmitProxied is Admit for a connection whose client a trusted proxy has named.
-func (g *Guard) AdmitProxied(now time.Time, addr netip.Addr, slot *Slot) Verdict {
-	return g.judge(now, g.identify(now, addr, true), false, slot)
-}
-
-// AdmitGuest is for what is not a connection of ours: a request that a proxy
-// forwards, which is hearsay, or another server's socket. A guest counts toward
-// its source's and subnet's connections only, and makes no attempt.
-func (g *Guard) AdmitGuest(now time.Time, addr netip.Addr, hearsay bool, slot *Slot) Verdict {
-	return g.judge(now, g.identify(now, addr, hearsay), true, slot)
+// Admit judges an attempt. The slot is held on the verdict Admit, and while
+// observing on most others. What is Forwarded or Watched counts only toward its
+// source's and subnet's connections, and not toward any rate.
+func (g *Guard) Admit(now time.Time, a Attempt, s *Slot) Verdict {
+	*s = Slot{
+		identity: g.identify(now, a.Addr, a.Via == ProxyHeader || a.Via == Forwarded),
+		service:  a.Service, opened: g.instant(now), external: a.Via == Forwarded || a.Via == Watched,
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.applyMode(s)
+	s.unmetered = s.external || s.opened < g.backlogUntil
+	s.useful, s.refunded = s.unmetered, s.unmetered
+	verdict := g.admit(now, s)
+	g.counts.Verdicts[verdict]++
+	// Even an observer must not run out of descriptors.
+	if verdict != Admit && verdict != GlobalFull && g.Observing() && (s.external || !g.full()) {
+		s.class, s.source, s.subnet, s.reserved = exempt, nil, nil, false
+		g.take(s)
+	}
+	return verdict
 }
 
 // Resume notes that our own process was paused. The attempts that queued up
@@ -65,23 +96,6 @@ func (g *Guard) Resume(now time.Time) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.backlogUntil = g.instant(now) + time.Second
-}
-
-func (g *Guard) judge(now time.Time, c caller, guest bool, s *Slot) Verdict {
-	*s = Slot{caller: c, opened: g.instant(now), guest: guest}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.applyMode(s)
-	s.unmetered = guest || s.opened < g.backlogUntil
-	s.useful, s.refunded = s.unmetered, s.unmetered
-	verdict := g.admit(now, s)
-	g.counts.Verdicts[verdict]++
-	// Even an observer must not run out of descriptors.
-	if verdict != Admit && verdict != GlobalFull && g.Observing() && (guest || !g.full()) {
-		s.class, s.source, s.subnet, s.reserved = exempt, nil, nil, false
-		g.take(s)
-	}
-	return verdict
 }
 
 func (g *Guard) admit(now time.Time, s *Slot) Verdict {
@@ -116,35 +130,35 @@ func (g *Guard) admit(now time.Time, s *Slot) Verdict {
 		s.sourceStamp = src.attempts.add(at, s.attemptCeiling(1)+1)
 	}
 	if verdict == Rate && s.class == ordinary {
-		reason := fmt.Sprintf("connection flood: over %d attempts in %v", s.attemptCeiling(src.run), l.AttemptWindow)
-		g.convict(now, s, bans.Charge{Reason: reason, LeastRung: 1})
+		evidence := fmt.Sprintf("over %d attempts in %v", s.attemptCeiling(src.run), l.AttemptWindow)
+		g.report(now, s.Offence(ConnectionFlood, BanNow, evidence))
 	}
-	if verdict == AddressFull && s.class == ordinary && src.knock(at, l) > l.KnocksPerSource {
-		reason := fmt.Sprintf("connection flood: over %d refused attempts in %v", l.KnocksPerSource, l.AttemptWindow)
-		g.convict(now, s, bans.Charge{Reason: reason, LeastRung: 1})
+	if verdict == AddressFull && s.class == ordinary && src.countRefusal(at, l) > l.KnocksPerSource {
+		evidence := fmt.Sprintf("over %d refused attempts in %v", l.KnocksPerSource, l.AttemptWindow)
+		g.report(now, s.Offence(ConnectionFlood, BanNow, evidence))
 		return Rate
 	}
 	return verdict
 }
 
-func (s *source) knock(at time.Duration, l *limits.Limits) int {
-	if at-s.knocksSince > l.AttemptWindow {
-		s.knocks, s.knocksSince = 0, at
+func (s *source) countRefusal(at time.Duration, l *limits.Limits) int {
+	if at-s.refusalsSince > l.AttemptWindow {
+		s.refusals, s.refusalsSince = 0, at
 	}
-	s.knocks++
-	return s.knocks
+	s.refusals++
+	return s.refusals
 }
 
 // beforeTables makes the checks that need no entry for the source.
 func (g *Guard) beforeTables(s *Slot) Verdict {
-	if s.guest || s.barred == Invalid || s.barred == Blacklisted {
-		return s.barred
+	if s.external || s.blocked == Invalid || s.blocked == Blacklisted {
+		return s.blocked
 	}
 	s.reserved = g.full()
 	if s.reserved && !g.mayUseReserve(s) {
 		return GlobalFull
 	}
-	return s.barred
+	return s.blocked
 }
 
 func (g *Guard) mayUseReserve(s *Slot) bool {
@@ -189,9 +203,9 @@ func (s *source) runAt(at time.Duration, l *limits.Limits) int {
 	return 1
 }
 
-func (c *caller) attemptCeiling(run int) int {
-	switch l := c.limits; {
-	case c.class == relay:
+func (id *identity) attemptCeiling(run int) int {
+	switch l := id.limits; {
+	case id.class == relay:
 		return l.AttemptsPerProxy
 	case run >= l.BurstRun:
 		return max(1, l.AttemptsPerSource/l.BurstDivisor)
@@ -230,7 +244,7 @@ func (g *Guard) take(s *Slot) {
 }
 
 func (g *Guard) countLive(s *Slot, change int) {
-	if s.guest {
+	if s.external {
 		return
 	}
 	if g.live += change; !s.reserved {

@@ -7,25 +7,24 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hv-edge/hv-edge/edge/internal/allow"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
+	"github.com/hv-edge/hv-edge/edge/internal/cidr"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
-	"github.com/hv-edge/hv-edge/edge/internal/prefixset"
 )
 
-func (s *scene) blockList(prefixes ...string) {
+func (s *fixture) blockList(prefixes ...string) {
 	var list []netip.Prefix
 	for _, p := range prefixes {
 		list = append(list, netip.MustParsePrefix(p))
 	}
-	s.table.SetLists([]bans.BlockList{{Set: prefixset.Of(list...), Typed: true}})
+	s.table.SetLists([]bans.BlockList{{Set: cidr.SetOf(list...), Typed: true}})
 }
 
 func TestTheFirstFailingCheckNamesTheVerdict(t *testing.T) {
-	s := newScene(t, "strict", func(s *setup) { s.Connections = 10 })
+	s := newFixture(t, "strict", func(s *setup) { s.Connections = 10 })
 	s.blockList("203.0.113.0/24", "0.0.0.0/8")
 	s.series(client, 0, 100, 900, Admit)
-	s.Condemn(at(900), s.open[0], "test")
+	s.Report(at(900), s.open[0].Offence("test", BanNow, ""))
 	s.try("0.0.0.0", 1000, Invalid)
 	s.try("203.0.113.1", 1000, Blacklisted)
 	s.try(client, 1000, GlobalFull)
@@ -33,10 +32,10 @@ func TestTheFirstFailingCheckNamesTheVerdict(t *testing.T) {
 	s.try("::ffff:"+client, 1000, Banned)
 }
 
-func TestWhoIsSparedFromWhat(t *testing.T) {
-	s := newScene(t, "strict", func(s *setup) {
-		s.spare("203.0.113.0/28", allow.Allowed)
-		s.spare("192.0.2.0/30", allow.Proxy)
+func TestWhoIsExemptFromWhat(t *testing.T) {
+	s := newFixture(t, "strict", func(s *setup) {
+		s.allow("203.0.113.0/28", bans.AllowListed)
+		s.allow("192.0.2.0/30", bans.AllowProxy)
 		s.AttemptsPerProxy, s.ConnectionsPerProxy = 30, 20
 	})
 	s.blockList("203.0.113.0/24", "203.0.113.1/32", "127.0.0.0/8", "127.0.0.9/32", "192.0.2.0/24", "192.0.2.2/32")
@@ -48,13 +47,13 @@ func TestWhoIsSparedFromWhat(t *testing.T) {
 	s.series("192.0.2.1", 20, 1, 29, AddressFull)
 	s.try("192.0.2.1", 30, Rate)
 	for _, slot := range s.open {
-		s.Condemn(at(300), slot, "test")
+		s.Report(at(300), slot.Offence("test", BanNow, ""))
 	}
 	s.nobodyBanned()
 }
 
 func TestSubnetRateCountsAdmissionsOnly(t *testing.T) {
-	s := newScene(t, "strict", nil)
+	s := newFixture(t, "strict", nil)
 	for i := range 100 {
 		s.Undo(at(i), s.try(fmt.Sprintf("192.0.2.%d", i), i, Admit))
 	}
@@ -67,7 +66,7 @@ func TestSubnetRateCountsAdmissionsOnly(t *testing.T) {
 }
 
 func TestUndoCostsNothingAndASlotIsFreedOnce(t *testing.T) {
-	s := newScene(t, "strict", nil)
+	s := newFixture(t, "strict", nil)
 	for ms := 0; ms < 1000; ms += 100 {
 		slot := s.try(client, ms, Admit)
 		s.Undo(at(ms), slot)
@@ -80,7 +79,7 @@ func TestUndoCostsNothingAndASlotIsFreedOnce(t *testing.T) {
 }
 
 func TestTheWholeLadder(t *testing.T) {
-	s, ms := newScene(t, "strict", nil), 0
+	s, ms := newFixture(t, "strict", nil), 0
 	for _, minutes := range []int{1, 5, 15, 60, 360, 1440, 1440} {
 		s.flood(client, ms)
 		ms += 1000 + minutes*60_000
@@ -89,7 +88,7 @@ func TestTheWholeLadder(t *testing.T) {
 }
 
 func TestAFullBanTableStillRefusesAFlood(t *testing.T) {
-	s := newScene(t, "strict", func(s *setup) { s.AutoBans = 1 })
+	s := newFixture(t, "strict", func(s *setup) { s.AutoBans = 1 })
 	s.flood("198.18.1.1", 0)
 	s.flood("198.18.2.1", 2000)
 	s.try("198.18.2.1", 3100, Rate)
@@ -101,7 +100,7 @@ func TestAFullBanTableStillRefusesAFlood(t *testing.T) {
 }
 
 func TestLimitsAndPrefixLengthsPerNetwork(t *testing.T) {
-	s := newScene(t, "strict", func(s *setup) {
+	s := newFixture(t, "strict", func(s *setup) {
 		carrier := s.Limits
 		carrier.AttemptsPerSource, carrier.ConnectionsPerSource, carrier.IPv6SourceBits = 40, 40, 56
 		s.networks = map[netip.Prefix]limits.Limits{netip.MustParsePrefix("2001:db8:c::/48"): carrier}
@@ -117,7 +116,7 @@ func TestLimitsAndPrefixLengthsPerNetwork(t *testing.T) {
 }
 
 func TestKnownSourcesHaveAReserveAndSkipTightening(t *testing.T) {
-	s := newScene(t, "hashiverse", func(s *setup) { s.Connections, s.ReservePerSubnet, s.ConnectionsPerSource = 100, 0.5, 8 })
+	s := newFixture(t, "hashiverse", func(s *setup) { s.Connections, s.ReservePerSubnet, s.ConnectionsPerSource = 100, 0.5, 8 })
 	s.makeKnown(client, 0)
 	s.makeKnown("203.0.113.1", 0)
 	s.makeKnown("192.0.2.1", 0)
@@ -133,16 +132,16 @@ func TestKnownSourcesHaveAReserveAndSkipTightening(t *testing.T) {
 	s.try(client, 1500, GlobalFull)
 	s.series("203.0.113.1", 1000, 100, 1400, Admit)
 	s.try("192.0.2.1", 1500, GlobalFull)
-	if weight, ok := s.Contender(at(1500), netip.MustParseAddr("198.18.0.2")); !ok || weight != 1 {
+	if weight, ok := s.NeedsRoom(at(1500), netip.MustParseAddr("198.18.0.2")); !ok || weight != 1 {
 		t.Errorf("contender: %d, %v", weight, ok)
 	}
-	if _, ok := s.Contender(at(1500), netip.MustParseAddr("198.19.0.1")); ok {
+	if _, ok := s.NeedsRoom(at(1500), netip.MustParseAddr("198.19.0.1")); ok {
 		t.Error("a source at its own cap may not displace others")
 	}
 }
 
 func TestSweepForgetsOnlyTheQuiet(t *testing.T) {
-	s := newScene(t, "hashiverse", nil)
+	s := newFixture(t, "hashiverse", nil)
 	s.makeKnown("198.18.1.1", 0)
 	s.try("198.18.2.1", 0, Admit)
 	for _, step := range []struct{ ms, sources, subnets, known int }{
@@ -158,7 +157,7 @@ func TestSweepForgetsOnlyTheQuiet(t *testing.T) {
 // Whatever happens, the caps hold, and closing everything leaves nothing counted.
 func TestRandomTrafficKeepsTheBooks(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	s := newScene(t, "hashiverse", func(s *setup) {
+	s := newFixture(t, "hashiverse", func(s *setup) {
 		s.Connections, s.Sources, s.ConnectionsPerSource, s.ConnectionsPerSubnet = 40, 24, 3, 8
 		s.AttemptsPerSource, s.Ladder, s.SoftBan = 6, []time.Duration{time.Second}, time.Second
 	})
@@ -167,14 +166,14 @@ func TestRandomTrafficKeepsTheBooks(t *testing.T) {
 		now := at(ms * 7)
 		if len(open) == 0 || random.IntN(3) == 0 {
 			slot := new(Slot)
-			if s.Admit(now, netip.AddrFrom4([4]byte{198, 18, byte(random.IntN(12)), byte(random.IntN(5))}), slot) == Admit {
+			if s.Admit(now, Attempt{Addr: netip.AddrFrom4([4]byte{198, 18, byte(random.IntN(12)), byte(random.IntN(5))})}, slot) == Admit {
 				open = append(open, slot)
 			}
 		} else {
 			i := random.IntN(len(open))
 			[]func(){
 				func() { s.Paid(now, open[i]) },
-				func() { s.Offend(now, open[i], "test") },
+				func() { s.Report(now, open[i].Offence("test", 5, "")) },
 				func() { s.Stall(now, open[i]) },
 				func() { s.HoldBody(open[i], 100) },
 				func() { s.Request(now, open[i]) },
@@ -205,13 +204,13 @@ func TestRandomTrafficKeepsTheBooks(t *testing.T) {
 
 // churn returns a step that admits and releases each of count sources in turn.
 func churn(t testing.TB, count int) func() {
-	s := newScene(t, "hashiverse", nil)
+	s := newFixture(t, "hashiverse", nil)
 	s.blockList("203.0.113.0/24")
 	var slot Slot
 	now, i := start, 0
 	step := func() {
 		now, i = now.Add(time.Millisecond), (i+1)%count
-		if verdict := s.Admit(now, netip.AddrFrom4([4]byte{10, byte(i), byte(i >> 8), byte(i >> 16)}), &slot); verdict != Admit {
+		if verdict := s.Admit(now, Attempt{Addr: netip.AddrFrom4([4]byte{10, byte(i), byte(i >> 8), byte(i >> 16)})}, &slot); verdict != Admit {
 			t.Fatal(verdict)
 		}
 		s.Release(now, &slot)
@@ -243,7 +242,7 @@ func BenchmarkAdmitAndRelease(b *testing.B) {
 }
 
 func TestAManualBanLeavesTheLadderAlone(t *testing.T) {
-	s := newScene(t, "strict", nil)
+	s := newFixture(t, "strict", nil)
 	if _, _, err := s.table.Add(start, []bans.Ban{{Prefix: netip.MustParsePrefix("198.51.100.0/24"), Expires: at(5000)}}); err != nil {
 		t.Fatal(err)
 	}

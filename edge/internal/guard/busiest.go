@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hv-edge/hv-edge/edge/internal/bounded"
+	"github.com/hv-edge/hv-edge/edge/internal/cidr"
 )
 
 // Activity is what a source or a subnet holds now, and has done within its windows.
@@ -23,7 +23,7 @@ func (g *Guard) Busiest(now time.Time, n int) (sources, subnets []Activity) {
 	at := g.instant(now)
 	g.mu.Lock()
 	for _, everyone := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
-		g.sources.Within(netip.PrefixFrom(everyone, 0), func(e *bounded.Entry[source]) {
+		g.sources.Within(netip.PrefixFrom(everyone, 0), func(e *cidr.Entry[source]) {
 			l := g.cfg.Limits.For(e.Key.Addr())
 			a := Activity{e.Key, e.Pins(), e.Value.attempts.count(at, l.AttemptWindow), e.Value.requests.count(at, l.RequestWindow)}
 			if a.weight() > 0 {

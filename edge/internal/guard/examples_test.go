@@ -5,14 +5,13 @@ import (
 	"net/netip"
 	"testing"
 
-	"github.com/hv-edge/hv-edge/edge/internal/allow"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 )
 
 // These timelines pin the strict profile to the millisecond.
 
 func TestWindowAndExpiry(t *testing.T) {
-	s := newScene(t, "strict", nil)
+	s := newFixture(t, "strict", nil)
 	s.series(client, 0, 100, 900, Admit)
 	s.try(client, 1000, Rate)
 	s.bannedUntil(61000)
@@ -23,7 +22,7 @@ func TestWindowAndExpiry(t *testing.T) {
 }
 
 func TestAnIPv6SourceIsItsSlash64(t *testing.T) {
-	s := newScene(t, "strict", nil)
+	s := newFixture(t, "strict", nil)
 	for i := range 10 {
 		s.try(fmt.Sprintf("2001:db8::%d", i+1), 100*i, Admit)
 	}
@@ -35,14 +34,14 @@ func TestAnIPv6SourceIsItsSlash64(t *testing.T) {
 }
 
 func TestBurstHalvesTheCeiling(t *testing.T) {
-	s := newScene(t, "strict", nil)
+	s := newFixture(t, "strict", nil)
 	s.series(client, 0, 10, 40, Admit)
 	s.try(client, 50, Rate)
 	s.bannedUntil(60050)
 }
 
 func TestOneGapEndsABurst(t *testing.T) {
-	s := newScene(t, "strict", nil)
+	s := newFixture(t, "strict", nil)
 	s.series(client, 0, 10, 40, Admit)
 	s.series(client, 90, 10, 100, Admit)
 	s.try(client, 110, Rate)
@@ -50,7 +49,7 @@ func TestOneGapEndsABurst(t *testing.T) {
 }
 
 func TestShortLivedConnectionsCountTwice(t *testing.T) {
-	s := newScene(t, "strict", nil)
+	s := newFixture(t, "strict", nil)
 	for ms := 0; ms <= 2000; ms += 500 {
 		s.try(client, ms, Admit)
 		s.closeOldest(ms+100, 1)
@@ -61,8 +60,8 @@ func TestShortLivedConnectionsCountTwice(t *testing.T) {
 
 func TestWindowEdges(t *testing.T) {
 	// Each connection lives exactly as long as it must to escape the penalty.
-	attempts := func(gap, count int) *scene {
-		s := newScene(t, "strict", nil)
+	attempts := func(gap, count int) *fixture {
+		s := newFixture(t, "strict", nil)
 		for i := range count {
 			if i >= 4 {
 				s.closeOldest((i-4)*gap+2000, 1)
@@ -78,7 +77,7 @@ func TestWindowEdges(t *testing.T) {
 }
 
 func TestRetriesDoNotExtendABanAndTheNextTakesTheNextRung(t *testing.T) {
-	s := newScene(t, "strict", nil)
+	s := newFixture(t, "strict", nil)
 	s.series(client, 0, 100, 900, Admit)
 	s.try(client, 1000, Rate)
 	s.series(client, 1100, 100, 30000, Banned)
@@ -91,7 +90,7 @@ func TestRetriesDoNotExtendABanAndTheNextTakesTheNextRung(t *testing.T) {
 }
 
 func TestTheCountDecaysOneRungAWeek(t *testing.T) {
-	s := newScene(t, "strict", func(s *setup) {
+	s := newFixture(t, "strict", func(s *setup) {
 		s.stored = []bans.Ban{{Prefix: netip.MustParsePrefix(client + "/32"), Count: 3, LastOffence: at(0), Expires: at(900_000)}}
 	})
 	const later = 7*day + 1000
@@ -102,7 +101,7 @@ func TestTheCountDecaysOneRungAWeek(t *testing.T) {
 }
 
 func TestTighteningAndLoopback(t *testing.T) {
-	s := newScene(t, "strict", func(s *setup) { s.Connections, s.Tighten = 20, true })
+	s := newFixture(t, "strict", func(s *setup) { s.Connections, s.Tighten = 20, true })
 	for i := range 9 {
 		s.try(fmt.Sprintf("203.0.113.%d", i+1), 0, Admit)
 	}
@@ -115,7 +114,7 @@ func TestTighteningAndLoopback(t *testing.T) {
 }
 
 func TestSubnetCapAndProxy(t *testing.T) {
-	s := newScene(t, "strict", func(s *setup) { s.spare("192.0.2.200/32", allow.Proxy) })
+	s := newFixture(t, "strict", func(s *setup) { s.allow("192.0.2.200/32", bans.AllowProxy) })
 	for i := range 50 {
 		s.try(fmt.Sprintf("192.0.2.%d", i+1), 10*i, Admit)
 	}
@@ -127,7 +126,7 @@ func TestSubnetCapAndProxy(t *testing.T) {
 }
 
 func TestEvictionSparesLiveSourcesAndBans(t *testing.T) {
-	s := newScene(t, "strict", func(s *setup) { s.Sources = 2 })
+	s := newFixture(t, "strict", func(s *setup) { s.Sources = 2 })
 	const a, b, c, d = "198.18.1.1", "198.18.2.1", "198.18.3.1", "198.18.4.1"
 	s.try(a, 0, Admit)
 	s.open = nil

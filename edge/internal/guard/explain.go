@@ -7,8 +7,8 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 )
 
-// Standing is what the guard holds for and against an address.
-type Standing struct {
+// Explanation is what the guard holds for and against an address.
+type Explanation struct {
 	// Verdict is what an attempt would get now.
 	Verdict        Verdict
 	Source, Subnet netip.Prefix
@@ -24,16 +24,16 @@ type Standing struct {
 }
 
 // Explain looks up addr without counting an attempt.
-func (g *Guard) Explain(now time.Time, addr netip.Addr) Standing {
-	s := Slot{caller: g.identify(now, addr, false), opened: g.instant(now)}
+func (g *Guard) Explain(now time.Time, addr netip.Addr) Explanation {
+	s := Slot{identity: g.identify(now, addr, false), opened: g.instant(now)}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.applyMode(&s)
 	at, l := s.opened, s.limits
 	g.findEntries(&s)
-	st := Standing{
+	st := Explanation{
 		Verdict: g.beforeTables(&s), Source: s.key(), Subnet: l.Subnet(s.addr), Limits: l,
-		Banned: s.barred == Banned || s.barred == Blacklisted,
+		Banned: s.blocked == Banned || s.blocked == Blacklisted,
 		Exempt: s.class == exempt, Known: g.isKnown(at, s.key(), l),
 		ConnectionCap: g.connectionCap(&s), AttemptCeiling: s.attemptCeiling(1),
 	}

@@ -8,10 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hv-edge/hv-edge/edge/internal/address"
-	"github.com/hv-edge/hv-edge/edge/internal/allow"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
-	"github.com/hv-edge/hv-edge/edge/internal/bounded"
+	"github.com/hv-edge/hv-edge/edge/internal/cidr"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 )
 
@@ -19,12 +17,10 @@ import (
 type Config struct {
 	Limits *limits.Live
 	Bans   *bans.Table
-	Allow  *allow.List
+	Allow  *bans.AllowList
 	// Start is no later than any time passed to the guard.
 	Start time.Time
-	// OnBan hears of each automatic ban, and OnKnown of a source that is known
-	// until then. They must be quick, and not call the guard.
-	OnBan   func(bans.Ban)
+	// OnKnown is told that a source is known until then. It must be quick, and not call the guard.
 	OnKnown func(source netip.Prefix, until time.Time)
 }
 
@@ -34,10 +30,10 @@ type Guard struct {
 	mode atomic.Uint32
 
 	mu      sync.Mutex
-	sources *bounded.Table[source]
+	sources *cidr.Table[source]
 	// Each family has its own table, so that IPv6's endless subnets cannot displace IPv4's.
-	subnets4, subnets6 *bounded.Table[subnet]
-	known              *bounded.Table[acquaintance]
+	subnets4, subnets6 *cidr.Table[subnet]
+	known              *cidr.Table[knownSource]
 	live, liveReserved int
 	delayed, bodyBytes int
 	backlogUntil       time.Duration
@@ -49,9 +45,9 @@ type source struct {
 	attempts    window
 	lastAttempt time.Duration
 	run         int
-	// knocks counts attempts made while the source held all its slots.
-	knocks      int
-	knocksSince time.Duration
+	// refusals counts attempts made while the source held all its slots.
+	refusals      int
+	refusalsSince time.Duration
 
 	requests  window
 	bodyBytes int
@@ -64,7 +60,7 @@ type subnet struct {
 	liveReserved int
 }
 
-type acquaintance struct {
+type knownSource struct {
 	// announceAt is when OnKnown is next due.
 	announceAt time.Duration
 }
@@ -83,10 +79,10 @@ func New(cfg Config) *Guard {
 	host := cfg.Limits.Host()
 	return &Guard{
 		cfg:      cfg,
-		sources:  bounded.New(host.Sources, recycleSource),
-		subnets4: bounded.New(host.Sources, recycleSubnet),
-		subnets6: bounded.New(host.Sources, recycleSubnet),
-		known:    bounded.New(host.KnownSources, bounded.Zero[acquaintance]),
+		sources:  cidr.NewTable(host.Sources, recycleSource),
+		subnets4: cidr.NewTable(host.Sources, recycleSubnet),
+		subnets6: cidr.NewTable(host.Sources, recycleSubnet),
+		known:    cidr.NewTable(host.KnownSources, cidr.Zero[knownSource]),
 	}
 }
 
@@ -102,7 +98,7 @@ func (g *Guard) reservePerSubnet() int {
 
 func (g *Guard) instant(now time.Time) time.Duration { return now.Sub(g.cfg.Start) }
 
-func (g *Guard) subnets(addr netip.Addr) *bounded.Table[subnet] {
+func (g *Guard) subnets(addr netip.Addr) *cidr.Table[subnet] {
 	if addr.Is4() {
 		return g.subnets4
 	}
@@ -114,7 +110,7 @@ func (g *Guard) Sweep(now time.Time) {
 	at := g.instant(now)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.sources.Sweep(func(e *bounded.Entry[source]) bool {
+	g.sources.Sweep(func(e *cidr.Entry[source]) bool {
 		l := g.cfg.Limits.For(e.Key.Addr())
 		// A past burst must not keep its buffers for as long as the source lingers.
 		if s := &e.Value; at-e.Seen > max(l.AttemptWindow, l.RequestWindow) {
@@ -122,12 +118,12 @@ func (g *Guard) Sweep(now time.Time) {
 		}
 		return at-e.Seen >= g.cfg.Limits.Host().ForgetAfter
 	})
-	quiet := func(e *bounded.Entry[subnet]) bool {
+	quiet := func(e *cidr.Entry[subnet]) bool {
 		return at-e.Seen > g.cfg.Limits.For(e.Key.Addr()).AttemptWindow
 	}
 	g.subnets4.Sweep(quiet)
 	g.subnets6.Sweep(quiet)
-	g.known.Sweep(func(e *bounded.Entry[acquaintance]) bool {
+	g.known.Sweep(func(e *cidr.Entry[knownSource]) bool {
 		return !g.isKnown(at, e.Key, g.cfg.Limits.For(e.Key.Addr()))
 	})
 }
@@ -136,8 +132,8 @@ func (g *Guard) Sweep(now time.Time) {
 func (g *Guard) Pardon(prefix netip.Prefix) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	pardon := func(e *bounded.Entry[source]) { e.Value.forgive() }
-	if key := g.Source(prefix.Addr()); !address.Covers(key, prefix) {
+	pardon := func(e *cidr.Entry[source]) { e.Value.forgive() }
+	if key := g.Source(prefix.Addr()); !cidr.Covers(key, prefix) {
 		g.sources.Within(prefix, pardon)
 	} else if e := g.sources.Find(key); e != nil {
 		pardon(e)

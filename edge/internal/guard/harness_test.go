@@ -5,7 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hv-edge/hv-edge/edge/internal/allow"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 )
@@ -25,15 +24,15 @@ type setup struct {
 	limits.Host
 	networks map[netip.Prefix]limits.Limits
 	stored   []bans.Ban
-	spared   []allow.Entry
+	allowed  []bans.AllowEntry
 }
 
-func (s *setup) spare(prefix string, kind allow.Kind) {
-	s.spared = append(s.spared, allow.Entry{Prefix: netip.MustParsePrefix(prefix), Kind: kind})
+func (s *setup) allow(prefix string, kind bans.AllowKind) {
+	s.allowed = append(s.allowed, bans.AllowEntry{Prefix: netip.MustParsePrefix(prefix), Kind: kind})
 }
 
-// scene drives a guard with times in milliseconds.
-type scene struct {
+// fixture drives a guard with times in milliseconds.
+type fixture struct {
 	testing.TB
 	*Guard
 	table *bans.Table
@@ -42,36 +41,40 @@ type scene struct {
 	made []bans.Ban
 }
 
-func newScene(t testing.TB, profile string, change func(*setup)) *scene {
+func newFixture(t testing.TB, profile string, change func(*setup)) *fixture {
 	t.Helper()
 	var s setup
 	var err error
 	if s.Limits, s.Host, err = limits.Profile(profile); err != nil {
 		t.Fatal(err)
 	}
-	s.spare("127.0.0.0/8", allow.Loopback)
+	s.allow("127.0.0.0/8", bans.AllowLoopback)
 	if change != nil {
 		change(&s)
 	}
-	sc := &scene{TB: t, table: bans.NewTable(s.Host, s.stored)}
-	spared := new(allow.List)
-	spared.Set(s.spared)
+	sc := &fixture{TB: t, table: bans.NewTable(s.Host, s.stored)}
+	allowed := new(bans.AllowList)
+	allowed.Set(s.allowed)
 	sc.Guard = New(Config{
-		Limits: limits.NewLive(s.Host, s.Limits, s.networks), Bans: sc.table, Allow: spared, Start: start,
+		Limits: limits.NewLive(s.Host, s.Limits, s.networks), Bans: sc.table, Allow: allowed, Start: start,
 		OnKnown: func(netip.Prefix, time.Time) {},
-		OnBan:   func(b bans.Ban) { sc.made = append(sc.made, b) },
+	})
+	sc.table.Subscribe(func(e bans.Event) {
+		if e.Kind == bans.Banned {
+			sc.made = append(sc.made, e.Ban)
+		}
 	})
 	return sc
 }
 
 // try makes one attempt, and returns its slot.
-func (s *scene) try(addr string, ms int, want Verdict) *Slot {
+func (s *fixture) try(addr string, ms int, want Verdict) *Slot {
 	s.Helper()
 	slot := new(Slot)
 	if foreseen := s.Explain(at(ms), netip.MustParseAddr(addr)).Verdict; foreseen != want && want != TableFull {
 		s.Errorf("%s at %d: explained as %v, want %v", addr, ms, foreseen, want)
 	}
-	if got := s.Admit(at(ms), netip.MustParseAddr(addr), slot); got != want {
+	if got := s.Admit(at(ms), Attempt{Addr: netip.MustParseAddr(addr)}, slot); got != want {
 		s.Fatalf("%s at %d: %v, want %v", addr, ms, got, want)
 	}
 	if want == Admit {
@@ -81,14 +84,14 @@ func (s *scene) try(addr string, ms int, want Verdict) *Slot {
 }
 
 // series makes an attempt at first, then every step up to last.
-func (s *scene) series(addr string, first, step, last int, want Verdict) {
+func (s *fixture) series(addr string, first, step, last int, want Verdict) {
 	s.Helper()
 	for ms := first; ms <= last; ms += step {
 		s.try(addr, ms, want)
 	}
 }
 
-func (s *scene) closeOldest(ms, count int) {
+func (s *fixture) closeOldest(ms, count int) {
 	for _, slot := range s.open[:count] {
 		s.Release(at(ms), slot)
 	}
@@ -96,7 +99,7 @@ func (s *scene) closeOldest(ms, count int) {
 }
 
 // bannedUntil checks the newest automatic ban, and returns it.
-func (s *scene) bannedUntil(ms int) bans.Ban {
+func (s *fixture) bannedUntil(ms int) bans.Ban {
 	s.Helper()
 	if len(s.made) == 0 {
 		s.Fatalf("no ban, want one until %d", ms)
@@ -108,7 +111,7 @@ func (s *scene) bannedUntil(ms int) bans.Ban {
 	return ban
 }
 
-func (s *scene) nobodyBanned() {
+func (s *fixture) nobodyBanned() {
 	s.Helper()
 	if len(s.made) > 0 {
 		s.Fatalf("banned: %+v", s.made)
@@ -116,7 +119,7 @@ func (s *scene) nobodyBanned() {
 }
 
 // flood earns a ban under the strict limits, from ms to ms+1000, and closes its connections.
-func (s *scene) flood(addr string, ms int) {
+func (s *fixture) flood(addr string, ms int) {
 	s.Helper()
 	s.open = nil
 	s.series(addr, ms, 100, ms+900, Admit)
@@ -125,7 +128,7 @@ func (s *scene) flood(addr string, ms int) {
 }
 
 // makeKnown has addr pay for three requests.
-func (s *scene) makeKnown(addr string, ms int) {
+func (s *fixture) makeKnown(addr string, ms int) {
 	s.Helper()
 	slot := s.try(addr, ms, Admit)
 	for range 3 {

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
@@ -21,13 +22,13 @@ const (
 func (m Mode) String() string { return [...]string{"normal", "observe", "attack"}[m] }
 
 // ParseMode is the inverse of String.
-func ParseMode(name string) (Mode, bool) {
+func ParseMode(name string) (Mode, error) {
 	for _, m := range []Mode{Normal, Observe, Attack} {
 		if m.String() == name {
-			return m, true
+			return m, nil
 		}
 	}
-	return Normal, false
+	return Normal, fmt.Errorf("unknown mode %.40q: use normal, observe or attack", name)
 }
 
 // SetMode takes effect at once, but a connection keeps the timeouts that it was admitted with.

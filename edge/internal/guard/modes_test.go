@@ -7,19 +7,19 @@ import (
 )
 
 func TestObservingDecidesAsUsualButLetsEveryoneIn(t *testing.T) {
-	s := newScene(t, "strict", func(s *setup) { s.Connections = 12 })
+	s := newFixture(t, "strict", func(s *setup) { s.Connections = 12 })
 	s.SetMode(Observe)
 	s.series(client, 0, 100, 900, Admit)
 	flooding, banned := s.try(client, 1000, Rate), s.try(client, 1100, Banned)
 	s.bannedUntil(61_000)
-	if !flooding.Held() || !banned.Held() || s.Evicts(at(1100), banned) {
+	if !flooding.Held() || !banned.Held() || s.MustClose(at(1100), banned) {
 		t.Error("an observer refused or evicted")
 	}
 	if s.try("203.0.113.1", 1200, GlobalFull).Held() {
 		t.Error("an observer went past the host's total")
 	}
 	s.SetMode(Normal)
-	if !s.Evicts(at(1300), banned) || !s.Evicts(at(1300), s.open[0]) {
+	if !s.MustClose(at(1300), banned) || !s.MustClose(at(1300), s.open[0]) {
 		t.Error("the ban did not take effect when observing ended")
 	}
 	s.Release(at(1300), flooding)
@@ -31,7 +31,7 @@ func TestObservingDecidesAsUsualButLetsEveryoneIn(t *testing.T) {
 
 func TestAttackModeTightensStrangersOnly(t *testing.T) {
 	const known = "203.0.113.1"
-	s := newScene(t, "hashiverse", nil)
+	s := newFixture(t, "hashiverse", nil)
 	s.makeKnown(known, 0)
 	s.SetMode(Attack)
 	s.series(client, 100, 100, 1600, Admit)
@@ -50,7 +50,7 @@ func TestTheRequestRateOfAnOpenConnectionFollowsTheMode(t *testing.T) {
 		admitted, asking Mode
 		served           int
 	}{{Normal, Attack, 3}, {Attack, Attack, 3}, {Attack, Normal, 15}} {
-		s := newScene(t, "strict", nil)
+		s := newFixture(t, "strict", nil)
 		s.SetMode(c.admitted)
 		slot, served := s.try(client, 0, Admit), 0
 		for s.SetMode(c.asking); !s.Request(at(1), slot).Refused; {
@@ -62,8 +62,8 @@ func TestTheRequestRateOfAnOpenConnectionFollowsTheMode(t *testing.T) {
 	}
 }
 
-func TestAGuestCountsOnlyTowardItsSourceAndSubnet(t *testing.T) {
-	s := newScene(t, "strict", func(s *setup) { s.Connections = 1 })
+func TestAWatchedSocketCountsOnlyTowardItsSourceAndSubnet(t *testing.T) {
+	s := newFixture(t, "strict", func(s *setup) { s.Connections = 1 })
 	addr, slots := netip.MustParseAddr(client), make([]Slot, 11)
 	for range 20 {
 		for i := range slots {
@@ -71,8 +71,8 @@ func TestAGuestCountsOnlyTowardItsSourceAndSubnet(t *testing.T) {
 			if i == 10 {
 				want = AddressFull
 			}
-			if got := s.AdmitGuest(at(0), addr, false, &slots[i]); got != want {
-				t.Fatalf("guest %d: %v, want %v", i, got, want)
+			if got := s.Admit(at(0), Attempt{Addr: addr, Via: Watched}, &slots[i]); got != want {
+				t.Fatalf("external %d: %v, want %v", i, got, want)
 			}
 		}
 		s.try("203.0.113.1", 0, Admit)
@@ -89,7 +89,7 @@ func TestAGuestCountsOnlyTowardItsSourceAndSubnet(t *testing.T) {
 }
 
 func TestTheBacklogOfOurOwnPauseIsNoFlood(t *testing.T) {
-	s := newScene(t, "strict", nil)
+	s := newFixture(t, "strict", nil)
 	s.Resume(at(0))
 	for range 200 {
 		s.Release(at(1), s.try(client, 1, Admit))

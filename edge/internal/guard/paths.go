@@ -15,7 +15,7 @@ func (g *Guard) Waive(now time.Time, s *Slot) {
 	at := g.instant(now)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if s.judged() {
+	if s.counted() {
 		r := &s.source.Value.reputation
 		r.shrunkUntil = min(max(at, r.shrunkUntil)+waiverPeriod, at+time.Duration(s.limits.ConnectionsPerSource)*waiverPeriod)
 	}
@@ -26,13 +26,13 @@ func (r *reputation) lessWaivers(at time.Duration, limit int) int {
 	return max(limit-owed, limit/waiverFloorDivisor, 1)
 }
 
-// NoteHolding records whether a handshake showed the client sitting on its
-// answer, and reports whether that has now happened often enough in a row to
+// NoteDelayedReply records whether a handshake showed the client delaying its
+// reply, and reports whether that has now happened often enough in a row to
 // score. Slow phones do it too, so it never leaves the score within one offence of a ban.
-func (g *Guard) NoteHolding(now time.Time, s *Slot, holding bool) (scored bool) {
+func (g *Guard) NoteDelayedReply(now time.Time, s *Slot, holding bool) (scored bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if !s.judged() {
+	if !s.counted() {
 		return false
 	}
 	r, l := &s.source.Value.reputation, s.limits

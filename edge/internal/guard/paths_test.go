@@ -7,7 +7,7 @@ import (
 )
 
 func TestWaiversShrinkTheCapForAWhileAndNeverBan(t *testing.T) {
-	s := newScene(t, "hashiverse", nil)
+	s := newFixture(t, "hashiverse", nil)
 	slot := s.try(client, 0, Admit)
 	capAt := func(ms, want int) {
 		t.Helper()
@@ -32,21 +32,21 @@ func TestWaiversShrinkTheCapForAWhileAndNeverBan(t *testing.T) {
 }
 
 func TestHoldingScoresOnlyInARunAndNeverBans(t *testing.T) {
-	s := newScene(t, "hashiverse", nil)
+	s := newFixture(t, "hashiverse", nil)
 	slot := s.try(client, 0, Admit)
 	var scored []bool
 	for _, holding := range []bool{true, true, false, true, true, true} {
-		scored = append(scored, s.NoteHolding(at(0), slot, holding))
+		scored = append(scored, s.NoteDelayedReply(at(0), slot, holding))
 	}
 	if slices.Index(scored, true) != 5 || s.Explain(at(0), netip.MustParseAddr(client)).Score != 2 {
 		t.Errorf("scored %v", scored)
 	}
 	for range 100 {
-		s.NoteHolding(at(0), slot, true)
+		s.NoteDelayedReply(at(0), slot, true)
 	}
-	s.Offend(at(0), slot, "one mishap")
-	s.NoteHolding(at(0), slot, true)
+	s.Report(at(0), slot.Offence("one mishap", 5, ""))
+	s.NoteDelayedReply(at(0), slot, true)
 	s.nobodyBanned()
-	s.Offend(at(0), slot, "and another")
+	s.Report(at(0), slot.Offence("and another", 5, ""))
 	s.bannedUntil(300_000)
 }

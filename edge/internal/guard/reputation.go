@@ -1,11 +1,9 @@
 package guard
 
 import (
-	"errors"
 	"net/netip"
 	"time"
 
-	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 )
 
@@ -37,69 +35,19 @@ func (r *reputation) drain(at time.Duration, l *limits.Limits) {
 }
 
 func (s *source) forgive() {
-	s.score, s.run, s.knocks, s.holdingRun, s.shrunkUntil = 0, 0, 0, 0, 0
+	s.score, s.run, s.refusals, s.holdingRun, s.shrunkUntil = 0, 0, 0, 0, 0
 	s.attempts, s.requests = s.attempts.emptied(), s.requests.emptied()
 }
 
-// judged reports whether the slot's conduct counts for or against its source.
+// counted reports whether what happens on the slot counts for or against its source.
 // Once a slot is released, its entry may be someone else's.
-func (s *Slot) judged() bool { return s.held && s.class == ordinary }
-
-// Offend scores a bad request, a failed handshake or a timeout, and bans the
-// source if that is one too many.
-func (g *Guard) Offend(now time.Time, s *Slot, reason string) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.score(now, s, s.limits.OffenceScore, reason)
-}
-
-// Condemn bans the source at once, on its next rung.
-func (g *Guard) Condemn(now time.Time, s *Slot, reason string) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if s.judged() {
-		g.convict(now, s, bans.Charge{Reason: reason, LeastRung: 1})
-	}
-}
-
-func (g *Guard) score(now time.Time, s *Slot, points float64, reason string) {
-	// What is still in flight when a ban starts must not count toward the next one.
-	if !s.judged() || g.again(now, &s.caller).barred != Admit {
-		return
-	}
-	src := &s.source.Value
-	src.drain(g.instant(now), s.limits)
-	if src.score += points; src.score >= s.limits.ScoreLimit {
-		g.convict(now, s, bans.Charge{Reason: reason, LeastRung: s.limits.ScoreRung})
-	}
-}
-
-func (g *Guard) convict(now time.Time, s *Slot, charge bans.Charge) {
-	// The address may have been allowed since this connection opened.
-	if g.again(now, &s.caller).class != ordinary {
-		return
-	}
-	at, src := g.instant(now), &s.source.Value
-	charge.Source = s.source.Key
-	charge.Soft = s.limits.SoftBan > 0 && (at < src.browserUntil || g.isKnown(at, charge.Source, s.limits))
-	made, err := g.cfg.Bans.Convict(now, charge, s.limits)
-	if errors.Is(err, bans.ErrFull) {
-		// Its stamps stay, so a flood goes on being refused.
-		g.counts.Unrecorded++
-		return
-	}
-	src.forgive()
-	for _, ban := range made {
-		g.counts.Bans++
-		g.cfg.OnBan(ban)
-	}
-}
+func (s *Slot) counted() bool { return s.held && s.class == ordinary }
 
 // Stall notes that the connection has kept us waiting since then.
 func (g *Guard) Stall(since time.Time, s *Slot) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if s.judged() && !s.stalled {
+	if s.counted() && !s.stalled {
 		s.source.Value.drain(g.instant(since), s.limits)
 		s.source.Value.stalls++
 		s.stalled = true
@@ -126,7 +74,7 @@ func (g *Guard) unstall(at time.Duration, s *Slot) {
 func (g *Guard) MaybeBrowser(now time.Time, s *Slot) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if s.judged() {
+	if s.counted() {
 		s.source.Value.browserUntil = g.instant(now) + browserMemory
 	}
 }
@@ -136,7 +84,7 @@ func (g *Guard) MaybeBrowser(now time.Time, s *Slot) {
 func (g *Guard) Paid(now time.Time, s *Slot) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if !s.judged() {
+	if !s.counted() {
 		return
 	}
 	if s.limits.Refunds && !s.refunded {
@@ -156,7 +104,7 @@ func (g *Guard) Served(now time.Time, s *Slot, success bool) {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if s.useful = true; success && s.judged() {
+	if s.useful = true; success && s.counted() {
 		g.credit(g.instant(now), s)
 	}
 }

@@ -7,17 +7,17 @@ import (
 )
 
 func TestThreeQuickOffencesBanOnTheSecondRung(t *testing.T) {
-	s := newScene(t, "strict", nil)
+	s := newFixture(t, "strict", nil)
 	slot := s.try(client, 0, Admit)
-	s.Offend(at(500), slot, "first")
-	s.Offend(at(900), slot, "second")
+	s.Report(at(500), slot.Offence("first", 5, ""))
+	s.Report(at(900), slot.Offence("second", 5, ""))
 	s.nobodyBanned()
-	s.Offend(at(1499), slot, "third")
+	s.Report(at(1499), slot.Offence("third", 5, ""))
 	if ban := s.bannedUntil(301_499); ban.Count != 2 || ban.Reason != "third" {
 		t.Errorf("%+v", ban)
 	}
 	for range 3 {
-		s.Offend(at(1500), slot, "still in flight")
+		s.Report(at(1500), slot.Offence("still in flight", 5, ""))
 	}
 	if score := s.Explain(at(1500), slot.Addr()).Score; score != 0 || len(s.made) != 1 {
 		t.Errorf("score %v after the ban, and %d bans", score, len(s.made))
@@ -25,36 +25,36 @@ func TestThreeQuickOffencesBanOnTheSecondRung(t *testing.T) {
 }
 
 func TestScoreDrainsByWholeSeconds(t *testing.T) {
-	s := newScene(t, "strict", nil)
+	s := newFixture(t, "strict", nil)
 	slot := s.try(client, 0, Admit)
-	s.Offend(at(300), slot, "test")
+	s.Report(at(300), slot.Offence("test", 5, ""))
 	for ms, want := range map[int]float64{1299: 5, 1300: 4.5, 5300: 2.5, 60_000: 0} {
 		if got := s.Explain(at(ms), slot.Addr()).Score; got != want {
 			t.Errorf("at %d: %v, want %v", ms, got, want)
 		}
 	}
 	for ms := 10_300; ms < 600_000; ms += 10_000 {
-		s.Offend(at(ms), slot, "a mistake every ten seconds")
+		s.Report(at(ms), slot.Offence("a mistake every ten seconds", 5, ""))
 	}
 	s.nobodyBanned()
 }
 
 func TestAStallStopsTheDrain(t *testing.T) {
-	s := newScene(t, "strict", nil)
+	s := newFixture(t, "strict", nil)
 	for ms := 0; ms < 24_300; ms += 8100 {
 		s.nobodyBanned()
 		slot := s.try(client, ms, Admit)
 		s.Stall(at(ms), slot)
-		s.Offend(at(ms+8000), slot, "timed out")
+		s.Report(at(ms+8000), slot.Offence("timed out", 5, ""))
 		s.Release(at(ms+8000), slot)
 	}
 	s.bannedUntil(324_200)
 }
 
 func TestTheDrainResumesAfterAStall(t *testing.T) {
-	s := newScene(t, "strict", nil)
+	s := newFixture(t, "strict", nil)
 	slot := s.try(client, 0, Admit)
-	s.Offend(at(0), slot, "test")
+	s.Report(at(0), slot.Offence("test", 5, ""))
 	s.Stall(at(2000), slot)
 	s.Unstall(at(20_000), slot)
 	if got := s.Explain(at(22_000), slot.Addr()).Score; got != 3 {
@@ -63,7 +63,7 @@ func TestTheDrainResumesAfterAStall(t *testing.T) {
 }
 
 func TestWorkPaysForAdmission(t *testing.T) {
-	s := newScene(t, "hashiverse", nil)
+	s := newFixture(t, "hashiverse", nil)
 	for ms := range 10_000 {
 		slot := s.try(client, ms, Admit)
 		s.Paid(at(ms), slot)
@@ -73,7 +73,7 @@ func TestWorkPaysForAdmission(t *testing.T) {
 }
 
 func TestAConnectionIsRefundedOnce(t *testing.T) {
-	s := newScene(t, "hashiverse", nil)
+	s := newFixture(t, "hashiverse", nil)
 	s.series(client, 0, 1, 4, Admit)
 	twin := s.try(client, 4, Admit)
 	for range 5 {
@@ -90,7 +90,7 @@ func TestWhatEachProfileForgives(t *testing.T) {
 		paid, served int
 	}{{"strict", 2, 2}, {"hashiverse", 0, 2}, {"web", 0, 1}} {
 		for want, reward := range map[*int]func(*Guard, time.Time, *Slot){&c.paid: (*Guard).Paid, &c.served: func(g *Guard, now time.Time, s *Slot) { g.Served(now, s, false) }} {
-			s := newScene(t, c.profile, nil)
+			s := newFixture(t, c.profile, nil)
 			slot := s.try(client, 0, Admit)
 			reward(s.Guard, at(1), slot)
 			s.Release(at(2), slot)
@@ -102,32 +102,32 @@ func TestWhatEachProfileForgives(t *testing.T) {
 }
 
 func TestLackOfRoomLeavesNoStamp(t *testing.T) {
-	s := newScene(t, "hashiverse", nil)
+	s := newFixture(t, "hashiverse", nil)
 	s.series(client, 0, 1, 63, Admit)
 	s.series(client, 64, 5, 20_000, AddressFull)
 	s.nobodyBanned()
 }
 
 func TestKnockingWithoutEndIsAFlood(t *testing.T) {
-	s := newScene(t, "hashiverse", nil)
+	s := newFixture(t, "hashiverse", nil)
 	s.series(client, 0, 1, 63, Admit)
 	s.series(client, 64, 1, 2063, AddressFull)
-	if verdict := s.Admit(at(2064), netip.MustParseAddr(client), new(Slot)); verdict != Rate {
+	if verdict := s.Admit(at(2064), Attempt{Addr: netip.MustParseAddr(client)}, new(Slot)); verdict != Rate {
 		t.Error(verdict)
 	}
 	s.bannedUntil(62_064)
 }
 
 func TestSoftBansLastAMinuteAndDoNotClimb(t *testing.T) {
-	for name, excuse := range map[string]func(*scene, *Slot, int){
-		"known":      func(s *scene, _ *Slot, ms int) { s.makeKnown(client, ms) },
-		"cross-site": func(s *scene, slot *Slot, ms int) { s.MaybeBrowser(at(ms), slot) },
+	for name, excuse := range map[string]func(*fixture, *Slot, int){
+		"known":      func(s *fixture, _ *Slot, ms int) { s.makeKnown(client, ms) },
+		"cross-site": func(s *fixture, slot *Slot, ms int) { s.MaybeBrowser(at(ms), slot) },
 	} {
-		s := newScene(t, "hashiverse", nil)
+		s := newFixture(t, "hashiverse", nil)
 		slot := s.try(client, 0, Admit)
 		offend := func(ms int) {
 			for range 3 {
-				s.Offend(at(ms), slot, "junk")
+				s.Report(at(ms), slot.Offence("junk", 5, ""))
 			}
 		}
 		for ms := 0; ms < 180_000; ms += 60_000 {
@@ -144,10 +144,10 @@ func TestSoftBansLastAMinuteAndDoNotClimb(t *testing.T) {
 }
 
 func TestStrictHasNoSoftBans(t *testing.T) {
-	s := newScene(t, "strict", nil)
+	s := newFixture(t, "strict", nil)
 	slot := s.try(client, 0, Admit)
 	s.MaybeBrowser(at(0), slot)
-	s.Condemn(at(0), slot, "test")
+	s.Report(at(0), slot.Offence("test", BanNow, ""))
 	if ban := s.bannedUntil(60_000); ban.Soft || ban.Count != 1 {
 		t.Errorf("%+v", ban)
 	}
@@ -155,9 +155,9 @@ func TestStrictHasNoSoftBans(t *testing.T) {
 
 func TestPardonClearsTheScore(t *testing.T) {
 	for _, prefix := range []string{client + "/32", "198.51.0.0/16"} {
-		s := newScene(t, "strict", nil)
+		s := newFixture(t, "strict", nil)
 		slot := s.try(client, 0, Admit)
-		s.Offend(at(0), slot, "test")
+		s.Report(at(0), slot.Offence("test", 5, ""))
 		s.Pardon(netip.MustParsePrefix(prefix))
 		if st := s.Explain(at(0), slot.Addr()); st.Score != 0 || st.Attempts != 0 || st.Connections != 1 {
 			t.Errorf("%s: %+v", prefix, st)
@@ -166,7 +166,7 @@ func TestPardonClearsTheScore(t *testing.T) {
 }
 
 func TestTheFiftiethErrorInAWindowCloses(t *testing.T) {
-	s := newScene(t, "strict", nil)
+	s := newFixture(t, "strict", nil)
 	slot := s.try(client, 0, Admit)
 	for _, ms := range []int{0, 60_000} {
 		for range 49 {
@@ -182,7 +182,7 @@ func TestTheFiftiethErrorInAWindowCloses(t *testing.T) {
 }
 
 func TestExcessRequestsAreDelayedThenRefusedThenBanned(t *testing.T) {
-	s := newScene(t, "hashiverse", func(s *setup) { s.Requests, s.SoftBan = 20, 0 })
+	s := newFixture(t, "hashiverse", func(s *setup) { s.Requests, s.SoftBan = 20, 0 })
 	slot := s.try(client, 0, Admit)
 	expect := func(count, ms int, want Pace) {
 		t.Helper()
@@ -202,7 +202,7 @@ func TestExcessRequestsAreDelayedThenRefusedThenBanned(t *testing.T) {
 }
 
 func TestAFullDelayQueueRefusesWithoutScoring(t *testing.T) {
-	s := newScene(t, "hashiverse", func(s *setup) { s.Requests, s.RequestSlack, s.DelayedRequests = 2, 1, 1 })
+	s := newFixture(t, "hashiverse", func(s *setup) { s.Requests, s.RequestSlack, s.DelayedRequests = 2, 1, 1 })
 	slot := s.try(client, 0, Admit)
 	for i := range 100 {
 		if got := s.Request(at(0), slot); got.Refused != (i > 2) {
@@ -217,7 +217,7 @@ func TestAFullDelayQueueRefusesWithoutScoring(t *testing.T) {
 
 func TestBodyBudget(t *testing.T) {
 	const mib = 1 << 20
-	s := newScene(t, "hashiverse", func(s *setup) { s.BodyBytesInFlight, s.MaxBodyBytes = 8*mib, mib })
+	s := newFixture(t, "hashiverse", func(s *setup) { s.BodyBytesInFlight, s.MaxBodyBytes = 8*mib, mib })
 	var slots []*Slot
 	for _, addr := range []string{"198.18.0.1", "198.18.0.2", "198.18.0.3", "198.18.0.4"} {
 		slot := s.try(addr, 0, Admit)
@@ -231,5 +231,17 @@ func TestBodyBudget(t *testing.T) {
 	}
 	if s.Release(at(0), slots[0]); !s.HoldBody(late, mib) {
 		t.Error("closing a connection did not free its bytes")
+	}
+}
+
+func TestAnOffenceNeedsNoConnection(t *testing.T) {
+	s := newFixture(t, "strict", nil)
+	for _, addr := range []string{client, "127.0.0.1"} {
+		for range 2 {
+			s.Report(at(0), Offence{Addr: netip.MustParseAddr(addr), Service: "ssh", Rule: "failed login", Weight: 7.5, Evidence: "as root"})
+		}
+	}
+	if ban := s.bannedUntil(300_000); len(s.made) != 1 || ban.Reason != "failed login: as root" {
+		t.Errorf("%+v", s.made)
 	}
 }

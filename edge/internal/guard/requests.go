@@ -27,7 +27,7 @@ func (g *Guard) Request(now time.Time, s *Slot) Pace {
 	at := g.instant(now)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if !s.judged() {
+	if !s.counted() {
 		return Pace{}
 	}
 	l, requests := g.limitsInMode(at, s), &s.source.Value.requests
@@ -39,7 +39,7 @@ func (g *Guard) Request(now time.Time, s *Slot) Pace {
 	}
 	untilRoom := requests.stamps()[count-l.Requests] + l.RequestWindow - at + time.Millisecond
 	if count >= most {
-		g.score(now, s, l.ExcessScore, fmt.Sprintf("request flood: over %d requests in %v", l.Requests, l.RequestWindow))
+		g.report(now, s.Offence(RequestFlood, Weight(l.ExcessScore), fmt.Sprintf("over %d requests in %v", l.Requests, l.RequestWindow)))
 		return Pace{Refused: true, Wait: untilRoom}
 	}
 	if g.Observing() {

@@ -132,7 +132,7 @@ func TestAnObserverSharesOnlyItsManualBans(t *testing.T) {
 	a, b := newHost(t, "a"), newHost(t, "b")
 	a.SetObserving(start, true)
 	l, _ := limits.Strict()
-	if _, err := a.table.Convict(start, bans.Charge{Source: abuser, LeastRung: 1}, &l); err != nil {
+	if _, err := a.table.AutoBan(start, bans.Request{Source: abuser, LeastRung: 1}, &l); err != nil {
 		t.Fatal(err)
 	}
 	a.ban(start, nth(1), 0)

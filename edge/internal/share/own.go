@@ -9,7 +9,7 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 )
 
-// shareable reports whether b is this host's own firm word. Soft, imported and relayed bans are not.
+// shareable reports whether b was made here and may be shared. Soft, imported and relayed bans are not.
 func shareable(now time.Time, b *bans.Ban) bool {
 	return (b.Origin == bans.Auto || b.Origin == bans.Manual) && !b.Soft && b.Running(now)
 }
@@ -71,7 +71,7 @@ func (r *Replica) SetObserving(now time.Time, observing bool) []netip.Prefix {
 	return r.ownPrefixes(now)
 }
 
-// ownPrefixes lists every prefix about which we have something to say.
+// ownPrefixes lists every prefix for which we have a record to publish.
 func (r *Replica) ownPrefixes(now time.Time) (prefixes []netip.Prefix) {
 	for _, b := range r.table.All() {
 		if shareable(now, &b) {

@@ -15,8 +15,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hv-edge/hv-edge/edge/internal/address"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
+	"github.com/hv-edge/hv-edge/edge/internal/cidr"
 )
 
 const (
@@ -65,7 +65,7 @@ func parseKey(text string) (k key, ok bool) {
 	raw, _ := hex.DecodeString(digits) // The comparison below catches every misspelling.
 	addr, _ := netip.AddrFromSlice(raw)
 	prefix, err := netip.ParsePrefix(addr.String() + "/" + bits)
-	k = key{parts[0], kind(parts[1]), address.Masked(prefix)}
+	k = key{parts[0], kind(parts[1]), cidr.Masked(prefix)}
 	return k, err == nil && k.String() == text && (k.kind == banKind || k.kind == unbanKind || k.kind == revocationKind)
 }
 

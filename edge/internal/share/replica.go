@@ -21,12 +21,12 @@ const (
 	// A host may send this many seconds' worth of bans at once.
 	burstSeconds = 100
 	// Retry looks at this many waiting bans beyond what the rates could let in, however long the queue.
-	spareRetries = 1000
-	// A twin is reported until it has missed a few greetings.
-	twinMemory = 3 * refreshEvery
+	extraRetries = 1000
+	// Another process with our name is reported until it has missed a few heartbeats.
+	duplicateMemory = 3 * refreshEvery
 )
 
-// Caps limit what another host's word can do here.
+// Caps limit what another host's bans and unbans can do here.
 type Caps struct {
 	Longest          time.Duration
 	Widest4, Widest6 int
@@ -46,25 +46,25 @@ type Replica struct {
 	mu   sync.Mutex
 	caps Caps
 	// records holds everything but our own bans, which are read from the table.
-	records            map[netip.Prefix]map[key]*record
-	banRoom, unbanRoom room
-	rates              map[string]*rate.Limiter
+	records              map[netip.Prefix]map[key]*record
+	banQuota, unbanQuota quota
+	rates                map[string]*rate.Limiter
 	// waiting are the prefixes with a ban that is over its host's rate, or found no room.
 	waiting map[netip.Prefix]struct{}
 	unsaved map[key]struct{}
 	refused uint64
 	// lastRefusal says why a record was last left unused.
 	lastRefusal string
-	// observing withholds our automatic bans, which come of limits that are on trial.
+	// observing withholds our automatic bans, since their limits are only being tried out.
 	observing bool
-	// twinSeen is when another process last spoke under our name.
-	twinSeen time.Time
+	// duplicateSeen is when another process last wrote under our name.
+	duplicateSeen time.Time
 }
 
 // NewReplica puts the stored records in force. It holds at most capacity bans of other hosts, and twice as many unbans.
 func NewReplica(now time.Time, host string, caps Caps, capacity int, table *bans.Table, pardon func(netip.Prefix), stored map[string][]byte) (*Replica, error) {
 	r := &Replica{
-		host: host, table: table, pardon: pardon, banRoom: newRoom(capacity), unbanRoom: newRoom(2 * capacity),
+		host: host, table: table, pardon: pardon, banQuota: newQuota(capacity), unbanQuota: newQuota(2 * capacity),
 		records: map[netip.Prefix]map[key]*record{}, waiting: map[netip.Prefix]struct{}{}, unsaved: map[key]struct{}{},
 	}
 	for text, value := range stored {
@@ -95,16 +95,16 @@ func (r *Replica) SetCaps(now time.Time, caps Caps) {
 	}
 }
 
-// ignores spares our own name, so that one list of ignored hosts can serve a whole fleet.
+// ignores leaves out our own name, so that one list of ignored hosts can serve a whole fleet.
 func (r *Replica) ignores(host string) bool {
 	return host != r.host && slices.Contains(r.caps.Ignored, host)
 }
 
-func (r *Replica) roomFor(k key) *room {
+func (r *Replica) quotaFor(k key) *quota {
 	if k.kind == banKind {
-		return &r.banRoom
+		return &r.banQuota
 	}
-	return &r.unbanRoom
+	return &r.unbanQuota
 }
 
 // set stores rec, or with nil deletes the key.
@@ -122,7 +122,7 @@ func (r *Replica) set(k key, rec *record) {
 		}
 		at[k] = rec
 	}
-	r.roomFor(k).add(k.host, len(at)-before)
+	r.quotaFor(k).add(k.host, len(at)-before)
 	r.unsaved[k] = struct{}{}
 }
 
@@ -177,7 +177,7 @@ func (r *Replica) read(now time.Time, k key, value []byte, isNew bool) *record {
 	case rec.ended(now):
 	case k.kind == banKind && r.tooWide(k.prefix):
 		r.refuse(k, "the prefix is too wide (share.widest_ipv4, share.widest_ipv6)")
-	case isNew && !r.roomFor(k).admits(k.host):
+	case isNew && !r.quotaFor(k).admits(k.host):
 		r.refuse(k, "no room (host.remote_bans)")
 	default:
 		return rec
@@ -236,7 +236,7 @@ func liftsAny(now time.Time, unban *record, records map[key]*record) bool {
 func (r *Replica) Retry(now time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	most := spareRetries + r.caps.PerSecond*len(r.rates)
+	most := extraRetries + r.caps.PerSecond*len(r.rates)
 	var some []netip.Prefix
 	for prefix := range r.waiting {
 		if some = append(some, prefix); len(some) == most {
@@ -343,14 +343,14 @@ func (r *Replica) Unsaved() (changes map[string][]byte, failed func()) {
 func (r *Replica) meetTwin(now time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.twinSeen = now
+	r.duplicateSeen = now
 }
 
 // CheckName fails while another host uses our name.
 func (r *Replica) CheckName(now time.Time) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if now.Sub(r.twinSeen) > twinMemory {
+	if now.Sub(r.duplicateSeen) > duplicateMemory {
 		return nil
 	}
 	return fmt.Errorf("another host also shares bans as %s, so each misses and erases the other's: give each its own share.name", r.host)

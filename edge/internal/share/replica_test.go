@@ -90,7 +90,7 @@ func TestOnlyAHostsOwnFirmBansAreShared(t *testing.T) {
 	l.SoftBan = time.Minute
 	soft := netip.MustParsePrefix("203.0.113.1/32")
 	for prefix, isSoft := range map[netip.Prefix]bool{abuser: false, soft: true} {
-		if _, err := a.table.Convict(start, bans.Charge{Source: prefix, Soft: isSoft, LeastRung: 1}, &l); err != nil {
+		if _, err := a.table.AutoBan(start, bans.Request{Source: prefix, Soft: isSoft, LeastRung: 1}, &l); err != nil {
 			t.Fatal(err)
 		}
 		a.tell(start, prefix, b)

@@ -25,7 +25,7 @@ const (
 	stalledAfter   = 30 * time.Second
 	writesAtOnce   = 32
 	// Keys age out of a bucket that we create, so that it never fills with the
-	// leavings of deleted keys and retired hosts. Live ones are written again in time.
+	// remains of deleted keys and retired hosts. Live ones are written again in time.
 	bucketTTL    = 48 * time.Hour
 	refreshEvery = time.Minute
 )
@@ -40,9 +40,9 @@ var (
 // follow the ban table. It reports nil once it has caught up, and else why
 // it has not. A signal on restart makes it read the whole bucket again.
 func Run(ctx context.Context, config Config, r *Replica, changes *bans.Feed, restart <-chan struct{}, report func(error)) {
-	greeting := fmt.Appendf(nil, `{"v":%d,"process":%q}`, formatVersion, rand.Text())
+	heartbeat := fmt.Appendf(nil, `{"v":%d,"process":%q}`, formatVersion, rand.Text())
 	for {
-		s := &session{replica: r, greeting: greeting, changes: changes, restart: restart, written: map[key]written{}}
+		s := &session{replica: r, heartbeat: heartbeat, changes: changes, restart: restart, written: map[key]written{}}
 		err := s.run(ctx, &config, func() { report(nil) })
 		if ctx.Err() != nil {
 			return
@@ -66,11 +66,11 @@ type session struct {
 	replica *Replica
 	changes *bans.Feed
 	restart <-chan struct{}
-	// greeting tells this process from another that has our name.
-	greeting []byte
-	bucket   jetstream.KeyValue
-	created  time.Time
-	ttl      time.Duration
+	// heartbeat tells this process from another that has our name.
+	heartbeat []byte
+	bucket    jetstream.KeyValue
+	created   time.Time
+	ttl       time.Duration
 
 	mu sync.Mutex
 	// written is what the bucket holds under our name.
@@ -121,7 +121,7 @@ func (s *session) run(ctx context.Context, config *Config, caughtUp func()) (err
 		for entry, err := next(ctx, watcher); err == nil; entry, err = next(ctx, watcher) {
 			if k, ok := parseKey(entry.Key()); ok && k.host != s.replica.host {
 				s.replica.receive(time.Now(), k, valueOf(entry))
-			} else if entry.Key() == s.greetingKey() && valueOf(entry) != nil && !bytes.Equal(entry.Value(), s.greeting) {
+			} else if entry.Key() == s.heartbeatKey() && valueOf(entry) != nil && !bytes.Equal(entry.Value(), s.heartbeat) {
 				s.replica.meetTwin(time.Now())
 			}
 		}
@@ -132,11 +132,11 @@ func (s *session) run(ctx context.Context, config *Config, caughtUp func()) (err
 	return context.Cause(ctx)
 }
 
-func (s *session) greetingKey() string { return s.replica.host + ".here" }
+func (s *session) heartbeatKey() string { return s.replica.host + ".here" }
 
 func (s *session) greet(ctx context.Context) error {
-	if _, err := s.bucket.Put(ctx, s.greetingKey(), s.greeting); err != nil {
-		return fmt.Errorf("write the key %s: %w", s.greetingKey(), err)
+	if _, err := s.bucket.Put(ctx, s.heartbeatKey(), s.heartbeat); err != nil {
+		return fmt.Errorf("write the key %s: %w", s.heartbeatKey(), err)
 	}
 	return nil
 }

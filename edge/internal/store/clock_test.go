@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hv-edge/hv-edge/edge/internal/allow"
+	"github.com/hv-edge/hv-edge/edge/internal/bans"
 )
 
 func TestAStepOfTheClockLeavesEntriesTheirTime(t *testing.T) {
@@ -27,7 +27,7 @@ func TestAStepOfTheClockLeavesEntriesTheirTime(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "bans.db")
 		s, _, err := Open(path, now, Boot{"a", now})
 		check(t, err)
-		check(t, s.SaveAllowed(now, []allow.Entry{allow.Manual(prefix("192.0.2.1/32"), now.Add(time.Hour))}, nil))
+		check(t, s.SaveAllowed(now, []bans.AllowEntry{bans.AllowByHand(prefix("192.0.2.1/32"), now.Add(time.Hour))}, nil))
 		check(t, s.Close())
 		for i, start := range starts {
 			date := now.Add(start.wall)

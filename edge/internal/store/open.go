@@ -15,7 +15,6 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/hv-edge/hv-edge/edge/internal/allow"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/kernel/diskfile"
 )
@@ -28,7 +27,7 @@ var (
 // Contents is what Open found.
 type Contents struct {
 	Bans    []bans.Ban
-	Allowed []allow.Entry
+	Allowed []bans.AllowEntry
 	Shared  map[string][]byte
 	// Damage, if set, says that the file was damaged and where it was kept.
 	Damage error

@@ -9,7 +9,6 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/hv-edge/hv-edge/edge/internal/allow"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 )
 
@@ -55,9 +54,9 @@ func decodeBans(clock clockRecord, r row) (found []bans.Ban, err error) {
 	return found, nil
 }
 
-func decodeAllowed(clock clockRecord, r row) (allow.Entry, error) {
+func decodeAllowed(clock clockRecord, r row) (bans.AllowEntry, error) {
 	prefix, record, err := decode[allowRecord](r)
-	return allow.Manual(prefix, clock.fromStore(record.Expires)), err
+	return bans.AllowByHand(prefix, clock.fromStore(record.Expires)), err
 }
 
 // row is a key and its record. A nil value stands for a deletion.

@@ -11,7 +11,6 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/hv-edge/hv-edge/edge/internal/allow"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/kernel/diskfile"
 )
@@ -55,7 +54,7 @@ func (s *Store) SaveBans(now time.Time, table *bans.Table, prefixes []netip.Pref
 }
 
 // SaveAllowed adds and removes allow entries. They are on disk on return.
-func (s *Store) SaveAllowed(now time.Time, put []allow.Entry, remove []netip.Prefix) (err error) {
+func (s *Store) SaveAllowed(now time.Time, put []bans.AllowEntry, remove []netip.Prefix) (err error) {
 	clock, rows := s.opened.later(now), make([]row, len(put))
 	for i, e := range put {
 		if rows[i], err = encode(e.Prefix, allowRecord{Expires: clock.toStore(e.Expires)}); err != nil {

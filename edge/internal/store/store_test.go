@@ -16,7 +16,6 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/hv-edge/hv-edge/edge/internal/allow"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 )
@@ -32,7 +31,7 @@ var (
 			{Prefix: prefix("192.0.2.1/32"), Origin: bans.Manual, Reason: `"für" immer`, Since: now},
 			{Prefix: prefix("2001:db8::/64"), Origin: bans.Auto, Since: now, Expires: now.Add(time.Minute), Soft: true},
 		},
-		Allowed: []allow.Entry{allow.Manual(prefix("198.51.100.0/24"), now.Add(time.Hour)), allow.Manual(prefix("203.0.113.1/32"), time.Time{})},
+		Allowed: []bans.AllowEntry{bans.AllowByHand(prefix("198.51.100.0/24"), now.Add(time.Hour)), bans.AllowByHand(prefix("203.0.113.1/32"), time.Time{})},
 		Shared:  map[string][]byte{"paris.ban.c0000202/32": []byte(`{"v":1}`)},
 	}
 )
@@ -180,7 +179,7 @@ func FuzzDamage(f *testing.F) {
 		check(t, s.SaveAllowed(now, sample.Allowed, nil))
 		check(t, s.Close())
 		if slices.ContainsFunc(got.Bans, func(b bans.Ban) bool { return !slices.Contains(sample.Bans, b) }) ||
-			slices.ContainsFunc(got.Allowed, func(e allow.Entry) bool { return !slices.Contains(sample.Allowed, e) }) {
+			slices.ContainsFunc(got.Allowed, func(e bans.AllowEntry) bool { return !slices.Contains(sample.Allowed, e) }) {
 			t.Errorf("got %+v", got)
 		}
 	})

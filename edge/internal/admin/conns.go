@@ -1,0 +1,33 @@
+package admin
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/hv-edge/hv-edge/edge/control"
+)
+
+// connections describes the live connections whose peers are wanted, in address order.
+func (a *Admin) connections(now time.Time, wanted func(netip.Addr) bool) []control.Conn {
+	reports := append(a.Listener.Reports(wanted), a.Watcher.Reports(wanted)...)
+	rows := make([]control.Conn, len(reports))
+	for i, r := range reports {
+		rows[i] = control.Conn{
+			Remote: r.Remote, Local: r.Local, Protocol: r.Protocol, State: r.State, Since: date(now, r.Opened),
+			KernelRTT: measured(r.KernelRTT), AppRTT: measured(r.AppRTT), TransportRTT: measured(r.TransportRTT),
+			Retransmits: r.Retransmits, WindowStalled: milliseconds(r.WindowStalled), Verdict: string(r.Verdict),
+		}
+	}
+	slices.SortFunc(rows, func(x, y control.Conn) int { return x.Remote.Compare(y.Remote) })
+	return rows
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
+
+func measured(d time.Duration) *float64 {
+	if d == 0 {
+		return nil
+	}
+	return new(milliseconds(d))
+}

@@ -1,0 +1,122 @@
+package lists
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+)
+
+const (
+	pollEvery = 500 * time.Millisecond
+	// A source that failed is tried again after this, though it has not changed or is not due.
+	retryAfter = 5 * time.Minute
+)
+
+// attempt is what a follower remembers of one version of a list.
+type attempt struct {
+	polled, tried stamp
+	due           time.Time
+}
+
+// Follow keeps the lists equal to their files and URLs until ctx ends.
+func (c *Catalog) Follow(ctx context.Context) {
+	// Apart, so that a slow server does not hold up the files.
+	var followers sync.WaitGroup
+	followers.Go(func() { c.follow(ctx, c.pollFile) })
+	followers.Go(func() { c.follow(ctx, func(l *List, a *attempt) { c.pollURL(ctx, l, a) }) })
+	followers.Wait()
+}
+
+func (c *Catalog) follow(ctx context.Context, poll func(*List, *attempt)) {
+	ticker := time.NewTicker(pollEvery)
+	defer ticker.Stop()
+	for attempts := map[*List]attempt{}; ; {
+		next := map[*List]attempt{}
+		for _, l := range c.Lists() {
+			a := attempts[l]
+			poll(l, &a)
+			next[l] = a
+		}
+		attempts = next
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+	}
+}
+
+// pollFile waits until two polls agree, so as not to catch a file half written or half replaced.
+func (c *Catalog) pollFile(l *List, a *attempt) {
+	if l.File == "" {
+		return
+	}
+	version, err := statFile(l.File)
+	if err != nil {
+		version = stamp{File: err.Error()}
+	}
+	now, settled := time.Now(), version == a.polled
+	switch a.polled = version; {
+	case !settled || version == a.tried && now.Before(a.due):
+	case version == l.Stamp:
+		if a.tried = (stamp{}); c.Problem(l.Name) != nil {
+			c.refresh(l, nil, errUnchanged)
+		}
+	default:
+		a.tried, a.due = version, now.Add(retryAfter)
+		next, err := c.readFollowed(now, l)
+		c.refresh(l, next, err)
+	}
+}
+
+func (c *Catalog) readFollowed(now time.Time, l *List) (*List, error) {
+	data, version, err := readFile(l.File)
+	if err != nil {
+		return nil, err
+	}
+	return c.parse(now, l.Spec, data, version)
+}
+
+func (c *Catalog) pollURL(ctx context.Context, l *List, a *attempt) {
+	if now := time.Now(); l.URL == "" || now.Before(a.due) || now.Sub(l.Updated).Abs() < l.Refresh {
+		return
+	}
+	var next *List
+	data, version, err := fetch(ctx, l.URL, l.Stamp)
+	if ctx.Err() != nil {
+		return
+	}
+	if err == nil {
+		next, err = c.parse(time.Now(), l.Spec, data, version)
+	}
+	if a.due = time.Now().Add(l.Refresh); !errors.Is(err, errUnchanged) {
+		a.due = time.Now().Add(min(l.Refresh, retryAfter))
+	}
+	c.refresh(l, next, err)
+}
+
+// refresh records what came of reading old's source, unless a command has replaced old meanwhile.
+func (c *Catalog) refresh(old, next *List, err error) {
+	c.changing.Lock()
+	defer c.changing.Unlock()
+	if c.get(old.Name) != old {
+		return
+	}
+	if errors.Is(err, errUnchanged) {
+		c.set(old.Name, old, nil)
+		return
+	}
+	if err == nil {
+		err = c.admit(next)
+	}
+	if err != nil {
+		c.set(old.Name, old, err)
+		return
+	}
+	_ = c.cfg.OnChange() // The firewall shows a failure in its status, and retries.
+	added, _ := next.Set.Without(old.Set, 0)
+	if removed := old.Set.Len() + added - next.Set.Len(); added+removed > 0 {
+		c.cfg.Logger.Info("list updated", "name", next.Name, "entries", next.Set.Len(), "added", added, "removed", removed)
+	}
+}

@@ -1,0 +1,127 @@
+package upstream
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"time"
+)
+
+const connectTimeout = 5 * time.Second
+
+var errLongHead = fmt.Errorf("the response's headers are over %d MiB", longestHead>>20)
+
+// link is one connection to the upstream.
+type link struct {
+	conn net.Conn
+	// socket lies under conn, or is conn. Closing it never waits.
+	socket rawSocket
+	in     *bufio.Reader
+	out    *bufio.Writer
+
+	// readable is how much more may be read.
+	readable int64
+	// writeTimeout, if not zero, bounds each write.
+	writeTimeout time.Duration
+	// writeErr tells the upstream's failure from that of a request's body.
+	writeErr  error
+	idleSince time.Time
+}
+
+type rawSocket interface {
+	io.Closer
+	syscall.Conn
+}
+
+type dialFunc func(context.Context) (net.Conn, error)
+
+func dialer(cfg Config) (dialFunc, error) {
+	plain, secure := &net.Dialer{Timeout: connectTimeout}, new(tls.Config)
+	if cfg.CAFile != "" {
+		text, err := os.ReadFile(cfg.CAFile)
+		if err != nil {
+			return nil, err
+		}
+		if secure.RootCAs = x509.NewCertPool(); !secure.RootCAs.AppendCertsFromPEM(text) {
+			return nil, fmt.Errorf("%s holds no PEM certificate", cfg.CAFile)
+		}
+	}
+	dial, network, address := plain.DialContext, "tcp", net.JoinHostPort(cfg.URL.Hostname(), cmp.Or(cfg.URL.Port(), cfg.URL.Scheme))
+	switch cfg.URL.Scheme {
+	case "unix":
+		network, address = "unix", cfg.URL.Path
+	case "https":
+		dial = (&tls.Dialer{NetDialer: plain, Config: secure}).DialContext
+	}
+	return func(ctx context.Context) (net.Conn, error) { return dial(ctx, network, address) }, nil
+}
+
+func (dial dialFunc) open(ctx context.Context) (*link, error) {
+	conn, err := dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	l, socket := &link{conn: conn}, conn
+	if session, secure := conn.(*tls.Conn); secure {
+		socket = session.NetConn()
+	}
+	l.socket, l.in, l.out = socket.(rawSocket), bufio.NewReader(l), bufio.NewWriter(l)
+	return l, nil
+}
+
+func (l *link) close() { l.socket.Close() }
+
+func (l *link) Read(p []byte) (int, error) {
+	if l.readable <= 0 {
+		return 0, errLongHead
+	}
+	n, err := l.conn.Read(p)
+	l.readable -= int64(n)
+	return n, err
+}
+
+func (l *link) Write(p []byte) (int, error) {
+	if l.writeTimeout > 0 {
+		_ = l.conn.SetWriteDeadline(time.Now().Add(l.writeTimeout)) // On a closed socket, the write fails too.
+	}
+	n, err := l.conn.Write(p)
+	l.writeErr = cmp.Or(l.writeErr, err)
+	return n, err
+}
+
+// ReadFrom makes out pass a body on as it comes, and not wait for a full buffer.
+func (l *link) ReadFrom(body io.Reader) (int64, error) {
+	buffer := buffers{}.Get()
+	defer buffers{}.Put(buffer)
+	return io.CopyBuffer(struct{ io.Writer }{l}, body, buffer)
+}
+
+// waitUntil sets the deadline of reads. That fails only on a closed socket, where they fail too.
+func (l *link) waitUntil(deadline time.Time) { _ = l.conn.SetReadDeadline(deadline) }
+
+// silent reports whether the upstream has neither closed nor spoken since its last
+// response. Whatever it has said would be taken for the next client's answer.
+func (l *link) silent() bool {
+	if _, secure := l.conn.(*tls.Conn); secure {
+		// This finds what TLS has buffered, and leaves the socket alone.
+		l.waitUntil(l.idleSince)
+		defer l.waitUntil(time.Time{})
+		if _, err := l.in.Peek(1); !errors.Is(err, os.ErrDeadlineExceeded) {
+			return false
+		}
+	}
+	raw, err := l.socket.SyscallConn()
+	if err != nil || l.in.Buffered() > 0 {
+		return false
+	}
+	closed := raw.Control(func(fd uintptr) { _, err = syscall.Read(int(fd), make([]byte, 1)) })
+	return closed == nil && errors.Is(err, syscall.EAGAIN)
+}

@@ -1,0 +1,122 @@
+package web
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/events"
+	"github.com/hv-edge/hv-edge/edge/internal/listener"
+	"github.com/hv-edge/hv-edge/edge/internal/listener/path"
+)
+
+// A TLS alert record. Anything longer means that we answered a valid hello.
+const alertBytes = 7
+
+const useHTTPS = "HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\r\n\r\nThis port speaks HTTPS.\n"
+
+// handshakeRecord is what passed on a socket during the TLS handshake.
+type handshakeRecord struct {
+	received, sent int
+	validHello     bool
+	wroteAt        time.Time
+	// The client's last answer came at answeredAt, to the flight that we sent at askedAt.
+	askedAt, answeredAt time.Time
+}
+
+func (h *handshakeRecord) wrote(n int) { h.sent, h.wroteAt = h.sent+n, time.Now() }
+
+func (h *handshakeRecord) read(n int) {
+	h.received, h.askedAt, h.answeredAt = h.received+n, h.wroteAt, time.Now()
+}
+
+// noteHello is tls.Config.GetConfigForClient.
+func (s *Server) noteHello(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+	hello.Conn.(*socket).handshake.validHello = true
+	return s.challengeConfig(hello), nil
+}
+
+// serveTCP is [listener.Service.Serve].
+func (s *Server) serveTCP(client *listener.Client, link *listener.TCPLink) {
+	c := &conn{Conn: listener.Conn{Client: client}, server: s}
+	c.socket = &socket{Socket: link.Socket, link: link, conn: c, records: tlsRecords(), handshake: new(handshakeRecord)}
+	if c.track(time.Now(), link, link.Remote, listener.Endpoint(link.Socket.LocalAddr())) {
+		c.socket.runTLS()
+	}
+}
+
+// runTLS makes the handshake, and passes the session on to the HTTP server that it asked for.
+func (s *socket) runTLS() {
+	c := s.conn
+	session := tls.Server(s, c.server.tls)
+	if err := session.Handshake(); err != nil {
+		s.judgeFailedHandshake(err)
+		c.Close()
+		return
+	}
+	s.measure()
+	s.handshake = nil
+	if len(c.server.quic) > 0 && !s.link.Proxied {
+		s.altSvc = []string{fmt.Sprintf(`h3=":%d"; ma=86400`, c.Local.Port())}
+	}
+
+	st, state := &stream{Conn: session, conn: c}, session.ConnectionState()
+	if state.NegotiatedProtocol == acmeProtocol {
+		c.Drop(false)
+		return
+	}
+	if state.NegotiatedProtocol != http2 {
+		c.established(state, http1)
+		c.server.http1.give(st)
+		return
+	}
+	c.established(state, http2)
+	st.frames = newFrameWatch(st)
+	c.server.http2.give(st)
+}
+
+// measure takes the application's round trip from the handshake, and sets it against the kernel's.
+func (s *socket) measure() {
+	c, h := s.conn, s.handshake
+	if h.askedAt.IsZero() || c.server.RanLateSince(h.askedAt, h.answeredAt) {
+		return
+	}
+	s.link.SetAppRTT(h.answeredAt.Sub(h.askedAt))
+	verdict := s.link.Sample().Judge(c.Slot.Limits())
+	if verdict != path.Unknown && c.server.Guard.NoteDelayedReply(h.answeredAt, &c.Slot, verdict == path.Holding) {
+		c.Record(h.answeredAt, events.Scored, "delays TLS replies although its network is fast")
+	}
+}
+
+func (s *socket) judgeFailedHandshake(err error) {
+	c, now := s.conn, time.Now()
+	header, badRecord := errors.AsType[tls.RecordHeaderError](err)
+	// Any web page can point a browser at http://ourselves, or at a name that our certificate lacks.
+	if s.handshake.validHello || badRecord && looksLikeHTTP(header.RecordHeader) {
+		c.server.Guard.MaybeBrowser(now, &c.Slot)
+	}
+	switch {
+	case s.handshake.received == 0:
+		// A health check, or a client that raced two addresses and kept the other.
+	case s.handshake.sent > alertBytes:
+		// A client that distrusts our certificate may say so with an alert, with one
+		// that we cannot decrypt, or by leaving. None can be told from a fault.
+	case badRecord && looksLikeHTTP(header.RecordHeader):
+		_, _ = io.WriteString(s, useHTTPS) // A courtesy: the socket closes either way.
+		c.Offend(now, plainHTTP, "")
+	case badRecord:
+		c.Offend(now, notTLS, "")
+	default:
+		c.Offend(now, failedHandshake, "")
+	}
+}
+
+func looksLikeHTTP(start [5]byte) bool {
+	switch string(start[:]) {
+	case "GET /", "HEAD ", "POST ", "OPTIO":
+		return true
+	}
+	return false
+}
