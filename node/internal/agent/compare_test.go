@@ -11,12 +11,13 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
-var comparedReads = flag.Int("reads", 0, "how many reads each side of TestCompareRanking makes")
+var comparedReads = flag.Int("reads", 200, "how many reads each side of TestCompareRanking makes")
 
-// TestCompareRanking is a benchmark in virtual time, which only a test can have.
+// TestCompareRanking reads the same buckets with ranking off and on, where a fifth
+// of the servers misbehave. Times are virtual. With -v it prints its figures.
 func TestCompareRanking(t *testing.T) {
-	if *comparedReads == 0 {
-		t.Skip("give -reads")
+	if testing.Short() {
+		t.Skip("moves megabytes")
 	}
 	for name, emptyShare := range map[string]int{"full": 0, "half empty": 50} {
 		t.Run(name, func(t *testing.T) { perform(t, 0, func(s *stage) { s.compare(*comparedReads, emptyShare) }) })
@@ -38,7 +39,7 @@ func (s *stage) compare(reads, emptyShare int) {
 	items := slices.Concat(s.publish(full*7/10, 8<<10), s.publish(full/4, 64<<10), s.publish(full/20, 512<<10), s.publish(reads-full, 0))
 	dice.Shuffle(len(items), func(i, j int) { items[i], items[j] = items[j], items[i] })
 
-	run := func(side string, settings rank.Settings) (p99 time.Duration, requests float64) {
+	run := func(side string, settings rank.Settings) (p90, p99 time.Duration, requests float64) {
 		a, before := s.client(Config{Ranking: settings}), s.requests.Load()
 		var times []time.Duration
 		failed := 0
@@ -59,12 +60,18 @@ func (s *stage) compare(reads, emptyShare int) {
 				demoted[actor.send != nil]++
 			}
 		}
-		p99, requests = times[len(times)*99/100], float64(s.requests.Load()-before)/float64(len(times))
+		p90, p99, requests = times[len(times)*9/10], times[len(times)*99/100], float64(s.requests.Load()-before)/float64(len(times))
 		s.Logf("%-3s p50 %v, p90 %v, p99 %v, %.2f requests a read, %d failed; demoted: %d bad, %d honest",
-			side, times[len(times)/2], times[len(times)*9/10], p99, requests, failed, demoted[true], demoted[false])
-		return p99, requests
+			side, times[len(times)/2], p90, p99, requests, failed, demoted[true], demoted[false])
+		s.expect(failed == 0, "no failed read with ranking "+side, failed)
+		s.expect(demoted[false] == 0, "no honest server demoted", demoted[false])
+		s.expect(settings.Off || demoted[true] > 0, "some bad server demoted", demoted[true])
+		return p90, p99, requests
 	}
-	slow, fewer := run("off", rank.Settings{Off: true})
-	fast, more := run("on", rank.Settings{})
-	s.Logf("p99 %.1f times lower, for %+.1f%% requests", slow.Seconds()/fast.Seconds(), 100*(more/fewer-1))
+	p90Off, p99Off, requestsOff := run("off", rank.Settings{Off: true})
+	p90On, p99On, requestsOn := run("on", rank.Settings{})
+	s.Logf("p99 %.1f times lower, for %+.1f%% requests", p99Off.Seconds()/p99On.Seconds(), 100*(requestsOn/requestsOff-1))
+	// In a short run, the p99 is set by the first reads, before any server has been measured.
+	s.expect(p90On < p90Off*4/5, "ranking to cut a fifth from the p90 of "+p90Off.String(), p90On)
+	s.expect(requestsOn < 1.05*requestsOff, "hedging to add under 5% to the requests", requestsOn/requestsOff)
 }

@@ -21,12 +21,14 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/codec"
 	"github.com/hv-edge/hv-edge/node/internal/compression"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
+	"github.com/hv-edge/hv-edge/node/internal/identity"
 	"github.com/hv-edge/hv-edge/node/internal/membertest"
 	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/post"
 	"github.com/hv-edge/hv-edge/node/internal/posttest"
+	"github.com/hv-edge/hv-edge/node/internal/pow"
 	"github.com/hv-edge/hv-edge/node/internal/rank"
 	"github.com/hv-edge/hv-edge/node/internal/roster"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
@@ -43,6 +45,7 @@ type stage struct {
 	all      *roster.Roster
 	posts    sync.Map // *post.Post by location id
 	half     *byte    // the first bit of the next ids, if it matters
+	keys     nodetest.Random
 	tags     int
 	dials    atomic.Uint64
 	requests atomic.Int64
@@ -53,7 +56,7 @@ func perform(t *testing.T, honest int, play func(*stage)) {
 		time.Sleep(time.Until(time.UnixMilli(int64(bucket.Month) * 400)))
 		key, blank := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)), new(x509.Certificate)
 		certificate := must(x509.CreateCertificate(rand.Reader, blank, blank, key.Public(), key))
-		s := &stage{T: t, all: roster.New(network.Dev, clock.Real{}), tls: &tls.Config{
+		s := &stage{T: t, keys: nodetest.NewRandom(), all: roster.New(network.Dev, clock.Real{}), tls: &tls.Config{
 			Certificates: []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: key}},
 			NextProtos:   []string{"h2"}, CurvePreferences: []tls.CurveID{tls.X25519}, SessionTicketsDisabled: true,
 		}}
@@ -72,12 +75,27 @@ func (s *stage) cast(l line, c conduct) *actor {
 func (s *stage) castAt(address string, l line, c conduct) *actor {
 	a := &actor{line: l, conduct: c}
 	for a.Identity == nil || s.half != nil && a.ID[0]>>7 != *s.half {
-		a.Identity = membertest.NewIdentity(s)
+		a.Identity = s.nextIdentity()
 	}
 	a.record = membertest.NewRecord(a.Identity, address)
 	s.actors = append(s.actors, a)
 	s.all.Offer(a.record)
 	return a
+}
+
+// nextIdentity is the same on every run, and so each bucket falls to the same servers.
+func (s *stage) nextIdentity() *identity.Identity {
+	key := ed25519.NewKeyFromSeed(s.keys.Bytes(ed25519.SeedSize))
+	server := pow.Server{Key: wire.Hash(key.Public().(ed25519.PublicKey))}
+	for {
+		stamp := pow.Stamp{Time: wire.MillisOf(time.Now()), Salt: wire.Salt(s.keys.Bytes(8))}
+		work := stamp.Work(server)
+		id := identity.IDOf(work)
+		stock := slices.Concat(key, server.Commitment[:], stamp.Bytes(), []byte{pow.Bits(work)}, id[:])
+		if pow.Bits(work) >= network.Dev.IdentityBits {
+			return must(identity.ParseStock(stock, 0))
+		}
+	}
 }
 
 func (s *stage) dial(ctx context.Context, _, address string) (net.Conn, error) {

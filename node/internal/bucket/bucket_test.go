@@ -8,7 +8,7 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
-func TestVectors(t *testing.T) {
+func TestUpstreamLocations(t *testing.T) {
 	var v struct {
 		Derived struct {
 			Locations []struct {
@@ -17,9 +17,7 @@ func TestVectors(t *testing.T) {
 			} `json:"location_id"`
 		}
 	}
-	if !nodetest.Upstream(t, "post-vectors.json", &v) {
-		t.SkipNow()
-	}
+	nodetest.Upstream(t, "post-vectors.json", &v)
 	for _, c := range v.Derived.Locations {
 		if got := At(c.Want.Type, c.Want.Base, c.Want.Span, c.Timestamp); got != c.Want {
 			t.Errorf("got %v, want %v", got, c.Want)

@@ -67,9 +67,7 @@ func TestUpstreamFrames(t *testing.T) {
 			Brotli    nodetest.Hex `json:"brotli_frame_hex"`
 		}
 	}
-	if !nodetest.Upstream(t, "foundation-vectors.json", &file) {
-		return
-	}
+	nodetest.Upstream(t, "foundation-vectors.json", &file)
 	for _, frame := range [][]byte{file.Compression.LZ4, file.Compression.Brotli} {
 		if got, err := Expand(frame, 1<<10); err != nil || string(got) != file.Compression.Plaintext {
 			t.Errorf("got %q, %v", got, err)

@@ -41,7 +41,7 @@ func TestChains(t *testing.T) {
 	}
 }
 
-func TestSingleStepVectors(t *testing.T) {
+func TestUpstreamSingleSteps(t *testing.T) {
 	var file struct {
 		Steps struct {
 			Input   nodetest.Hex `json:"input_hex"`
@@ -50,9 +50,7 @@ func TestSingleStepVectors(t *testing.T) {
 			}
 		} `json:"derived_single_steps"`
 	}
-	if !nodetest.Upstream(t, "pow-vectors.json", &file) {
-		return
-	}
+	nodetest.Upstream(t, "pow-vectors.json", &file)
 	for algorithm, output := range file.Steps.Outputs {
 		if got := Algorithm(algorithm).Sum([32]byte(file.Steps.Input)); hex.EncodeToString(got[:]) != output.Want {
 			t.Errorf("%s: got %x, want %s", chains[algorithm].name, got, output.Want)

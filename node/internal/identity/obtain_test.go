@@ -47,7 +47,7 @@ func whileMining(ctx context.Context, path string, act func()) (own *Identity, e
 }
 
 func TestMinerTakesUpAnIdentityThatAppears(t *testing.T) {
-	stock, err := os.ReadFile("../../testdata/stock/throwaway-identity.bin")
+	stock, err := os.ReadFile(nodetest.Testdata(t, "stock/throwaway-identity.bin"))
 	nodetest.Must(t, err)
 	offered, err := ParseStock(stock, 32)
 	nodetest.Must(t, err)

@@ -20,9 +20,7 @@ func TestUpstreamVector(t *testing.T) {
 			}
 		}
 	}
-	if !nodetest.Upstream(t, "foundation-vectors.json", &v) {
-		t.SkipNow()
-	}
+	nodetest.Upstream(t, "foundation-vectors.json", &v)
 	m := v.Encryption.Message
 	if plain, err := Open(m.Box, []byte(m.Accepted[1])); err != nil || !bytes.Equal(plain, m.Plain) {
 		t.Errorf("got %q, %v", plain, err)

@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -19,8 +18,7 @@ var FormatsWritten = time.Date(2026, 12, 26, 7, 26, 20, 0, time.UTC)
 // Stored returns the path of a copy of a file as that format version wrote it. A name that ends in .gz is unpacked.
 func Stored(t testing.TB, version int, name string) string {
 	t.Helper()
-	_, self, _, _ := runtime.Caller(0)
-	content, err := os.ReadFile(filepath.Join(filepath.Dir(self), "../../testdata/formats", fmt.Sprint("v", version), name))
+	content, err := os.ReadFile(Testdata(t, fmt.Sprintf("formats/v%d/%s", version, name)))
 	Must(t, err)
 	name, packed := strings.CutSuffix(name, ".gz")
 	if packed {

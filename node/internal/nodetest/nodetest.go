@@ -3,30 +3,9 @@ package nodetest
 
 import (
 	"encoding/hex"
-	"encoding/json"
-	"errors"
-	"io/fs"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
-	"runtime"
 	"testing"
 )
-
-// Upstream decodes one of the Hashiverse project's vector files into v. They
-// are not ours to ship, so where they are absent it returns false.
-func Upstream(t testing.TB, name string, v any) bool {
-	t.Helper()
-	_, self, _, _ := runtime.Caller(0)
-	content, err := os.ReadFile(filepath.Join(filepath.Dir(self), "../../../../shared/hashiverse", name))
-	if errors.Is(err, fs.ErrNotExist) {
-		t.Logf("%s is absent: checking our own vectors only", name)
-		return false
-	}
-	Must(t, err)
-	Must(t, json.Unmarshal(content, v))
-	return true
-}
 
 // Hex is bytes that JSON holds as hex.
 type Hex []byte

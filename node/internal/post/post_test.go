@@ -89,20 +89,27 @@ func TestClaimBits(t *testing.T) {
 		Span   bucket.Span `json:"duration_ms"`
 		Extra  uint8       `json:"extra_bits"`
 	}
-	var v struct {
-		Upstream map[string]struct{ Cases []vector }
-		Derived  struct {
-			Cases []vector `json:"post_pow"`
+	check := func(t *testing.T, cases []vector) {
+		for _, c := range cases {
+			h := post.Header{Length: c.Length, Links: make([]wire.Hash, c.Links)}
+			if got := h.ClaimBits(network.Main, c.Span); got != 18+c.Extra {
+				t.Errorf("%+v: %d bits", c, got)
+			}
 		}
 	}
-	nodetest.Upstream(t, "post-vectors.json", &v)
-	ours := []vector{{10, 1, bucket.Week, 2}, {10, 2, bucket.Year, 1}, {10, 1, bucket.Minute, 5}}
-	for _, c := range slices.Concat(ours, v.Upstream["post_pow"].Cases, v.Derived.Cases) {
-		h := post.Header{Length: c.Length, Links: make([]wire.Hash, c.Links)}
-		if got := h.ClaimBits(network.Main, c.Span); got != 18+c.Extra {
-			t.Errorf("%+v: %d bits", c, got)
+	check(t, []vector{{10, 1, bucket.Week, 2}, {10, 2, bucket.Year, 1}, {10, 1, bucket.Minute, 5}})
+	t.Run("Upstream", func(t *testing.T) {
+		var file struct {
+			Upstream struct {
+				Work struct{ Cases []vector } `json:"post_pow"`
+			}
+			Derived struct {
+				Cases []vector `json:"post_pow"`
+			}
 		}
-	}
+		nodetest.Upstream(t, "post-vectors.json", &file)
+		check(t, slices.Concat(file.Upstream.Work.Cases, file.Derived.Cases))
+	})
 	if got := (&post.Header{Length: 1 << 20}).LeastClaimBits(network.Dev, bucket.Year); got != 3 {
 		t.Errorf("a year demands %d bits", got)
 	}

@@ -7,9 +7,7 @@ import (
 	"encoding/json"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"reflect"
-	"runtime"
 	"testing"
 	"time"
 
@@ -100,8 +98,7 @@ type Step struct {
 
 // Recording returns the steps of a recording.
 func Recording(t testing.TB, name string) []Step {
-	_, self, _, _ := runtime.Caller(0)
-	file, err := os.Open(filepath.Join(filepath.Dir(self), "../../testdata/stock", name+".json.gz"))
+	file, err := os.Open(nodetest.Testdata(t, "stock/"+name+".json.gz"))
 	nodetest.Must(t, err)
 	defer file.Close()
 	text, err := gzip.NewReader(file)
