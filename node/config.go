@@ -15,6 +15,7 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/member"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/rank"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
 )
 
 // Network names a Hashiverse network.
@@ -100,12 +101,7 @@ func (c Config) check() error {
 	if min(c.QuotaBytes, c.PostCacheBytes, c.FeedbackCacheBytes) < 0 {
 		return errors.New("the quota and the cache sizes cannot be negative")
 	}
-	for _, seed := range c.Bootstrap {
-		if !seed.IsValid() || seed.Port() == 0 {
-			return fmt.Errorf("cannot bootstrap from %q: want ip:port", seed)
-		}
-	}
-	return cmp.Or(rank.Tuning(c.Ranking).Check(), c.profile().Check())
+	return cmp.Or(rpc.CheckSeeds(c.Bootstrap), rank.Tuning(c.Ranking).Check(), c.profile().Check())
 }
 
 func (c Config) profile() peer.Profile { return peer.Profile{Address: c.Address, Version: c.Version} }

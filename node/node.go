@@ -11,12 +11,12 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
+	"net/netip"
 	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/identity"
 	"github.com/hv-edge/hv-edge/node/internal/member"
@@ -57,7 +57,7 @@ func open(config Config, rules network.Rules) (*Node, error) {
 		return nil, fmt.Errorf("making the node's folder: %w", err)
 	}
 	n := &Node{config: config, rules: rules, transport: rpc.NewHTTPS(nil)}
-	n.ranks = rank.New(rank.Settings{Tuning: rank.Tuning(config.Ranking)}, clock.Real{})
+	n.ranks = rank.New(rank.Settings{Tuning: rank.Tuning(config.Ranking)})
 
 	own, err := identity.Load(config.identityPath(), rules.IdentityBits)
 	if errors.Is(err, fs.ErrNotExist) && config.Network == Dev {
@@ -112,7 +112,6 @@ func (n *Node) become(own *identity.Identity) {
 	defer n.moving.Unlock()
 	n.member.Store(member.New(member.Config{
 		Rules:              n.rules,
-		Clock:              clock.Real{},
 		Transport:          n.transport,
 		State:              n.state,
 		Identity:           own,
@@ -143,9 +142,22 @@ func (n *Node) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // Close releases the node's files and connections. Call it once Run has
 // returned and no request is being served.
 func (n *Node) Close() error {
-	if m := n.member.Load(); m != nil {
-		m.Close()
-	}
 	n.transport.Close()
 	return n.state.Close()
+}
+
+// SetAddress changes where the node tells others to reach it. They hear of it with its next announces.
+func (n *Node) SetAddress(address netip.AddrPort) {
+	n.moving.Lock()
+	defer n.moving.Unlock()
+	n.config.Address = netip.AddrPortFrom(address.Addr().Unmap(), address.Port())
+	if m := n.member.Load(); m != nil {
+		m.Overlay.Self.Move(n.config.Address, time.Now())
+	}
+}
+
+func (n *Node) address() netip.AddrPort {
+	n.moving.Lock()
+	defer n.moving.Unlock()
+	return n.config.Address
 }

@@ -17,7 +17,6 @@ import (
 
 	"github.com/hv-edge/hv-edge/node"
 	"github.com/hv-edge/hv-edge/node/client"
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
@@ -79,7 +78,7 @@ func newClient(t *testing.T) *client.Client {
 func newCaller(t *testing.T) *rpc.Caller {
 	transport := rpc.NewHTTPS(nil)
 	t.Cleanup(transport.Close)
-	return &rpc.Caller{Rules: network.Dev, Clock: clock.Real{}, Transport: transport}
+	return &rpc.Caller{Rules: network.Dev, Transport: transport}
 }
 
 func TestPing(t *testing.T) {

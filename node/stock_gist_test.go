@@ -50,16 +50,16 @@ func gist(t *testing.T, response *envelope.Response) string {
 	case envelope.GetPostBundle, envelope.GetFeedback:
 		return getGist(t, response.Kind, decode(t, message.ParseGetAnswer, payload))
 	case envelope.SubmitPostClaim:
-		if leave := decode(t, message.ParseClaimAnswer, payload).Token; leave != nil {
+		if leave := decode(t, codec.ParseJSON[message.ClaimAnswer], payload).Token; leave != nil {
 			return fmt.Sprintf("token %x", leave.Signature)
 		}
 		return "no token"
 	case envelope.SubmitPostCommit:
-		return fmt.Sprintf("receipt %x", decode(t, message.ParseCommitAnswer, payload).Token.Signature)
+		return fmt.Sprintf("receipt %x", decode(t, codec.ParseJSON[message.CommitAnswer], payload).Token.Signature)
 	case envelope.SubmitFeedback:
-		return fmt.Sprint(decode(t, message.ParseFeedbackAnswer, payload).Accepted)
+		return fmt.Sprint(decode(t, codec.ParseJSON[message.FeedbackAnswer], payload).Accepted)
 	case envelope.HealPostClaim:
-		if answer := decode(t, message.ParseHealClaimAnswer, payload); answer.Token != nil {
+		if answer := decode(t, codec.ParseJSON[message.HealClaimAnswer], payload); answer.Token != nil {
 			return fmt.Sprintf("needs %v, token %x", answer.Needed, answer.Token.Signature)
 		}
 		return "no token"

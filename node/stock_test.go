@@ -2,20 +2,17 @@ package node
 
 import (
 	"bytes"
-	"compress/gzip"
 	"context"
-	"encoding/json"
 	"log/slog"
 	"maps"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
-	"os"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/identity"
 	"github.com/hv-edge/hv-edge/node/internal/member"
@@ -39,40 +36,24 @@ type recording struct {
 	}
 }
 
-// exchange serves as the clock and the transport of its own moment.
+// exchange is one recorded call. As a transport, it returns the recorded response.
 type exchange struct {
-	clock.Real
 	Server            string
 	Millis            int64 `json:"time_millis"`
 	Request, Response []byte
 }
 
-func (e *exchange) Now() time.Time { return time.UnixMilli(e.Millis) }
-
-func (e *exchange) Exchange(context.Context, netip.AddrPort, []byte, int) ([]byte, error) {
-	return e.Response, nil
+func (e *exchange) Exchange(context.Context, netip.AddrPort, []byte, int) ([]byte, bool, error) {
+	return e.Response, false, nil
 }
 
 func loadRecording(t *testing.T, name string) (r recording) {
-	file, err := os.Open("testdata/stock/" + name + ".json.gz")
-	nodetest.Must(t, err)
-	defer file.Close()
-	text, err := gzip.NewReader(file)
-	nodetest.Must(t, err)
-	nodetest.Must(t, json.NewDecoder(text).Decode(&r))
+	nodetest.DecodeRecording(t, name, &r)
 	return r
 }
 
-// standIn is an empty server with a recorded one's identity. It is its own clock.
-type standIn struct {
-	*member.Member
-	clock.Real
-	now time.Time
-}
-
-func (s *standIn) Now() time.Time { return s.now }
-
-func (r recording) standIn(t *testing.T, name string) *standIn {
+// replica returns an empty server with a recorded one's identity.
+func (r recording) replica(t *testing.T, name string) *member.Member {
 	rules, err := network.Named(string(r.Network))
 	nodetest.Must(t, err)
 	own, err := identity.ParseStock(r.Servers[name].Identity, 0)
@@ -80,71 +61,66 @@ func (r recording) standIn(t *testing.T, name string) *standIn {
 	logger := slog.New(slog.NewTextHandler(t.Output(), nil))
 	state, err := member.OpenState(member.StateConfig{Rules: rules, Dir: t.TempDir(), Logger: logger, Volatile: true})
 	nodetest.Must(t, err)
-	s := &standIn{now: time.UnixMilli(int64(own.Stamp.Time))}
-	s.Member = member.New(member.Config{
-		Rules: rules, Clock: s, State: state, Identity: own, Profile: peer.Profile{Address: r.Servers[name].Address}, Logger: logger,
+	t.Cleanup(func() { nodetest.Must(t, state.Close()) })
+	return member.New(member.Config{
+		Rules: rules, State: state, Identity: own, Profile: peer.Profile{Address: r.Servers[name].Address}, Logger: logger,
 	})
-	t.Cleanup(func() {
-		s.Close()
-		nodetest.Must(t, state.Close())
-	})
-	return s
 }
 
 // departures are where we mean to answer otherwise, by step and kind: the stock
 // server's answer begins with the first text, and ours with the second.
 var departures = map[string][2]string{
 	// It caches its own bundles, empty ones too, and then serves them twice.
-	"hashtag hit 9, CachePostBundle":       {`{"accepted":true}`, `{"accepted":false}`},
-	"read cached hashtag, CachePostBundle": {`{"accepted":true}`, `{"accepted":false}`},
-	"feedback hit 9, CacheFeedback":        {`{"accepted":true}`, `{"accepted":false}`},
-	"stranger's reply, SubmitPostClaim":    {"error", "token"},
+	"dev: hashtag hit 9, CachePostBundle":       {`{"accepted":true}`, `{"accepted":false}`},
+	"dev: read cached hashtag, CachePostBundle": {`{"accepted":true}`, `{"accepted":false}`},
+	"dev: feedback hit 9, CacheFeedback":        {`{"accepted":true}`, `{"accepted":false}`},
+	"dev: stranger's reply, SubmitPostClaim":    {"error", "token"},
 }
 
 func TestStockTraffic(t *testing.T) {
 	unused := maps.Clone(departures)
 	for _, name := range []string{"dev", "main", "overflow"} {
-		r := loadRecording(t, name)
-		servers := map[string]*standIn{}
-		for server := range r.Servers {
-			servers[server] = r.standIn(t, server)
-		}
-		count := 0
-		for _, step := range r.Steps {
-			for _, e := range step.Exchanges {
-				where := step.Name + ", " + envelope.Kind(e.Request[2]).String()
-				theirs, ours := replayRequest(t, where, servers[e.Server], &e)
-				if meant, ok := departures[where]; ok && strings.HasPrefix(theirs, meant[0]) && strings.HasPrefix(ours, meant[1]) {
-					delete(unused, where)
-				} else if ours != theirs {
-					t.Errorf("%s, %s:\n got %s\nwant %s", name, where, ours, theirs)
-				}
-				replayResponse(t, servers[e.Server], &e)
-				count++
-			}
-		}
-		if count == 0 {
-			t.Errorf("recording %s is empty", name)
-		}
-		t.Logf("%s: %d exchanges", name, count)
+		synctest.Test(t, func(t *testing.T) { replayRecording(t, name, unused) })
 	}
 	if len(unused) > 0 {
 		t.Errorf("departures that did not happen: %v", unused)
 	}
 }
 
+func replayRecording(t *testing.T, name string, unused map[string][2]string) {
+	r := loadRecording(t, name)
+	time.Sleep(time.Until(time.UnixMilli(r.Steps[0].Exchanges[0].Millis).Add(-time.Minute)))
+	servers := map[string]*member.Member{}
+	for server := range r.Servers {
+		servers[server] = r.replica(t, server)
+	}
+	for _, step := range r.Steps {
+		for _, e := range step.Exchanges {
+			where := name + ": " + step.Name + ", " + envelope.Kind(e.Request[2]).String()
+			theirs, ours := replayRequest(t, where, servers[e.Server], &e)
+			if meant, ok := departures[where]; ok && strings.HasPrefix(theirs, meant[0]) && strings.HasPrefix(ours, meant[1]) {
+				delete(unused, where)
+			} else if ours != theirs {
+				t.Errorf("%s:\n got %s\nwant %s", where, ours, theirs)
+			}
+			replayResponse(t, servers[e.Server], &e)
+		}
+	}
+}
+
 // replayRequest returns the gist of both answers. Every stock request is honest,
 // and gets the identity and signature that the stock server gave it.
-func replayRequest(t *testing.T, where string, s *standIn, e *exchange) (string, string) {
+func replayRequest(t *testing.T, where string, s *member.Member, e *exchange) (string, string) {
 	theirs, err := envelope.ParseResponse(e.Response)
 	nodetest.Must(t, err)
-	s.now = e.Now()
+	at := time.UnixMilli(e.Millis)
 	if theirs.Kind == envelope.GetPostBundle || theirs.Kind == envelope.GetFeedback {
 		// An upload will bring back the stock token, so ours must expire with it.
 		if invite := decode(t, message.ParseGetAnswer, payloadOf(t, theirs)).Token; invite != nil {
-			s.now = time.UnixMilli(int64(invite.Expires)).Add(-30 * time.Second)
+			at = time.UnixMilli(int64(invite.Expires)).Add(-30 * time.Second)
 		}
 	}
+	time.Sleep(time.Until(at))
 	w := httptest.NewRecorder()
 	s.Server.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(e.Request)))
 	if verdict := w.Header().Get("Hv-Verdict"); verdict != "paid" {
@@ -159,9 +135,9 @@ func replayRequest(t *testing.T, where string, s *standIn, e *exchange) (string,
 }
 
 // Our caller accepts the stock answers to the calls that it makes.
-func replayResponse(t *testing.T, s *standIn, e *exchange) {
+func replayResponse(t *testing.T, s *member.Member, e *exchange) {
 	own := s.Server.Identity
-	caller := rpc.Caller{Rules: network.Dev, Clock: e, Transport: e} // dev, to spare the work
+	caller := rpc.Caller{Rules: network.Dev, Transport: e} // dev, to spare the work
 	switch envelope.Kind(e.Request[2]) {
 	case envelope.Ping:
 		_, _, err := caller.Ping(t.Context(), rpc.Target{ID: own.ID, Server: own.Server})
@@ -172,7 +148,7 @@ func replayResponse(t *testing.T, s *standIn, e *exchange) {
 			t.Fatalf("got %v, %d records, %v", target.ID, len(records), err)
 		}
 		for _, record := range records {
-			nodetest.Must(t, record.Verify(s.Server.Rules, e.Now()))
+			nodetest.Must(t, record.Verify(s.Server.Rules, time.Now()))
 		}
 	}
 }

@@ -16,7 +16,6 @@ import (
 
 	"github.com/hv-edge/hv-edge/node"
 	"github.com/hv-edge/hv-edge/node/internal/agent"
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/rank"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 )
@@ -62,17 +61,15 @@ type Pong struct {
 
 // New returns a client. It contacts no one.
 func New(config Config) (*Client, error) {
-	for _, seed := range config.Bootstrap {
-		if !seed.IsValid() || seed.Port() == 0 {
-			return nil, fmt.Errorf("cannot bootstrap from %q: want ip:port", seed)
-		}
+	if err := rpc.CheckSeeds(config.Bootstrap); err != nil {
+		return nil, err
 	}
 	if config.StateDir != "" {
 		config.StateDir = filepath.Join(config.StateDir, "client")
 	}
 	transport := rpc.NewHTTPS(config.Dial)
 	a, err := agent.New(agent.Config{
-		Network: string(cmp.Or(config.Network, node.Dev)), Clock: clock.Real{}, Transport: transport,
+		Network: string(cmp.Or(config.Network, node.Dev)), Transport: transport,
 		Bootstrap: slices.Clone(config.Bootstrap), Seeds: config.Seeds, Dir: config.StateDir, Logger: config.Logger,
 		Ranking: rank.Settings{Tuning: rank.Tuning(config.Ranking)},
 	})

@@ -12,10 +12,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/clock"
+	"github.com/maypok86/otter/v2"
+
+	"github.com/hv-edge/hv-edge/node/internal/expiring"
 	"github.com/hv-edge/hv-edge/node/internal/feedback"
 	"github.com/hv-edge/hv-edge/node/internal/ledger"
-	"github.com/hv-edge/hv-edge/node/internal/memo"
 	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/pace"
 	"github.com/hv-edge/hv-edge/node/internal/post"
@@ -35,7 +36,6 @@ const (
 // Config describes an agent.
 type Config struct {
 	Network   string // "main" or "dev"
-	Clock     clock.Clock
 	Transport rpc.Transport
 	Bootstrap []netip.AddrPort
 	Seeds     func(context.Context) ([]netip.AddrPort, error) // finds more; may be nil
@@ -63,11 +63,11 @@ type Agent struct {
 	savedPeers *ledger.Ledger[savedPeers]
 	loadPeers  func() error
 	joining    turns[bool]
-	servers    *memo.Memo[netip.AddrPort, rpc.Target]
+	servers    *otter.Cache[netip.AddrPort, rpc.Target]
 
 	posts    *shelf[*contents]
 	feedback *shelf[feedback.Best]
-	written  *memo.Memo[wire.Hash, written]
+	written  *otter.Cache[wire.Hash, []*post.Post] // our own recent posts, by location
 }
 
 // New returns an agent. It contacts no one, and touches no file.
@@ -82,23 +82,23 @@ func New(config Config) (*Agent, error) {
 	config.Effort = cmp.Or(config.Effort, feedback.Effort)
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 	// A server scores our address whichever network we believe it is on.
-	pacer, dir := pace.New(config.Clock, config.Dir), ""
+	pacer, dir := pace.New(config.Dir), ""
 	if config.Dir != "" {
 		dir = filepath.Join(config.Dir, config.Network)
 	}
-	ranks := rank.New(config.Ranking, config.Clock)
+	ranks := rank.New(config.Ranking)
 	a := &Agent{
 		config: config, rules: rules, pacer: pacer, dir: dir,
 		ranks: ranks, hedging: make(chan struct{}, ranks.Hedges),
-		caller:     &rpc.Caller{Rules: rules, Clock: config.Clock, Transport: config.Transport, Pacer: pacer, Ranks: ranks},
-		roster:     roster.New(rules, config.Clock),
+		caller:     &rpc.Caller{Rules: rules, Transport: config.Transport, Pacer: pacer, Ranks: ranks},
+		roster:     roster.New(rules),
 		chores:     newChores(),
 		author:     sync.OnceValues(func() (*post.Author, error) { return loadAuthor(dir) }),
 		savedPeers: ledger.Expendable[savedPeers](dir, "peers", 1),
-		servers:    memo.New[netip.AddrPort, rpc.Target](config.Clock, maxRemembered),
-		posts:      newShelf[*contents](config.Clock, postsRadiusLife),
-		feedback:   newShelf[feedback.Best](config.Clock, feedbackRadiusLife),
-		written:    memo.New[wire.Hash, written](config.Clock, shelfBytes),
+		servers:    expiring.New[netip.AddrPort, rpc.Target](maxRemembered, time.Hour),
+		posts:      newShelf[*contents](postsRadiusLife),
+		feedback:   newShelf[feedback.Best](feedbackRadiusLife),
+		written:    newWritten(),
 	}
 	a.loadPeers = sync.OnceValue(a.restorePeers)
 	return a, nil
@@ -140,5 +140,3 @@ func (a *Agent) Close() error {
 	}
 	return a.savePeers()
 }
-
-func (a *Agent) now() time.Time { return a.config.Clock.Now() }

@@ -101,7 +101,7 @@ func TestHotBucketMovesToCaches(t *testing.T) {
 			for _, reader := range readers {
 				r.want(r.read(reader, l), "#hot")
 			}
-			radius, _ := readers[0].posts.radius.Get(l.ID)
+			radius, _ := readers[0].posts.radius.GetIfPresent(l.ID)
 			fewest, widest = min(fewest, r.count(envelope.GetPostBundle)), min(widest, radius)
 			time.Sleep(liveCopyLife + time.Second)
 		}
@@ -112,7 +112,7 @@ func TestHotBucketMovesToCaches(t *testing.T) {
 			r.Errorf("%d calls for %d reads of a cached bucket", fewest, len(readers))
 		}
 		time.Sleep(postsRadiusLife)
-		if _, kept := readers[0].posts.radius.Get(l.ID); kept {
+		if _, kept := readers[0].posts.radius.GetIfPresent(l.ID); kept {
 			r.Error("an idle radius stays")
 		}
 		r.want(r.read(readers[0], l), "#hot")

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
+	"github.com/hv-edge/hv-edge/node/internal/codec"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/feedback"
 	"github.com/hv-edge/hv-edge/node/internal/message"
@@ -25,8 +27,8 @@ func (a *Agent) Feedback(ctx context.Context, l bucket.Location) (feedback.Best,
 		return nil, err
 	}
 	defer release()
-	if held, ok := a.feedback.copies.Get(l.ID); ok {
-		return held, nil
+	if held, ok := a.feedback.copies.GetIfPresent(l.ID); ok {
+		return held.value, nil
 	}
 
 	best := feedback.Best{}
@@ -38,12 +40,12 @@ func (a *Agent) Feedback(ctx context.Context, l bucket.Location) (feedback.Best,
 	slices.SortStableFunc(h.replicas, func(x, y *replica[*feedback.Bundle]) int {
 		return cmp.Compare(len(y.bundle.Records), len(x.bundle.Records))
 	})
-	a.feedback.copies.Put(l.ID, best, entryWeight+4*feedback.RecordSize*len(best), liveCopyLife)
+	a.feedback.copies.Set(l.ID, localCopy[feedback.Best]{best, 4 * feedback.RecordSize * len(best), liveCopyLife})
 
 	late := maps.Clone(best)
 	h.afterwards(func(encoded []byte) (*replica[*feedback.Bundle], error) { return a.verifyFeedback(encoded, l, late) }, func(ctx context.Context) {
 		if !maps.Equal(late, best) {
-			a.feedback.copies.Forget(l.ID)
+			a.feedback.copies.Invalidate(l.ID)
 		}
 		a.healFeedback(ctx, l, late, h.replicas)
 	})
@@ -57,7 +59,7 @@ func (a *Agent) verifyFeedback(encoded []byte, l bucket.Location, best feedback.
 	if err != nil {
 		return nil, err
 	}
-	if err := b.VerifyOrigin(a.rules, l.ID, a.now()); err != nil {
+	if err := b.VerifyOrigin(a.rules, l.ID, time.Now()); err != nil {
 		return nil, err
 	}
 	r := &replica[*feedback.Bundle]{bundle: b, encoded: encoded, origin: b.Peer.ID, empty: len(b.Records) == 0, intact: true}
@@ -85,7 +87,7 @@ func (a *Agent) healFeedback(ctx context.Context, l bucket.Location, best feedba
 			continue
 		}
 		heal := message.HealFeedback{Location: l.ID, Records: better}
-		answer, err := ask(ctx, a, target.holder, rpc.Request{Kind: envelope.HealFeedback, Payload: heal.Bytes(), Item: l.ID}, message.ParseHealFeedbackAnswer)
+		answer, err := ask(ctx, a, target.holder, rpc.Request{Kind: envelope.HealFeedback, Payload: heal.Bytes(), Item: l.ID}, codec.ParseJSON[message.HealFeedbackAnswer])
 		a.config.Logger.Debug("feedback heal", "server", target.holder.Address, "records", answer.Accepted, "error", err)
 	}
 }
@@ -101,10 +103,10 @@ func (a *Agent) React(ctx context.Context, l bucket.Location, key feedback.Key) 
 	if record.Bits <= best[key].Bits {
 		return 0, nil
 	}
-	defer a.feedback.copies.Forget(l.ID)
+	defer a.feedback.copies.Invalidate(l.ID)
 	request := rpc.Request{Kind: envelope.SubmitFeedback, Payload: message.Feedback{Location: l, Record: record}.Bytes(), Bits: feedback.SubmitBits(a.rules)}
 	err = a.walk(ctx, l.ID, roster.NoRadius, func(ctx context.Context, p *roster.Peer) (bool, error) {
-		answer, err := ask(ctx, a, p, request, message.ParseFeedbackAnswer)
+		answer, err := ask(ctx, a, p, request, codec.ParseJSON[message.FeedbackAnswer])
 		if err != nil {
 			return false, err
 		}

@@ -6,11 +6,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/maypok86/otter/v2"
+
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
+	"github.com/hv-edge/hv-edge/node/internal/expiring"
 	"github.com/hv-edge/hv-edge/node/internal/gauge"
-	"github.com/hv-edge/hv-edge/node/internal/memo"
 	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/roster"
@@ -39,19 +40,29 @@ const (
 	sizeLife = 24 * time.Hour
 )
 
-// shelf remembers what was fetched, and how far out its caches reached.
+// shelf remembers, by location, what was fetched.
 type shelf[T any] struct {
-	fetching   turns[wire.Hash]
-	copies     *memo.Memo[wire.Hash, T]
-	radius     *memo.Memo[wire.Hash, int]
-	radiusLife time.Duration
-	sizes      *memo.Memo[wire.Hash, int]
+	fetching turns[wire.Hash]
+	copies   *otter.Cache[wire.Hash, localCopy[T]]
+	radius   *otter.Cache[wire.Hash, int] // how far out the servers' caches reached
+	sizes    *otter.Cache[wire.Hash, int]
 }
 
-func newShelf[T any](c clock.Clock, radiusLife time.Duration) *shelf[T] {
+type localCopy[T any] struct {
+	value    T
+	bytes    int
+	lifetime time.Duration
+}
+
+func newShelf[T any](radiusLife time.Duration) *shelf[T] {
 	return &shelf[T]{
-		copies: memo.New[wire.Hash, T](c, shelfBytes), radius: memo.New[wire.Hash, int](c, maxRemembered), radiusLife: radiusLife,
-		sizes: memo.New[wire.Hash, int](c, maxRemembered),
+		copies: expiring.With(otter.Options[wire.Hash, localCopy[T]]{
+			MaximumWeight:    shelfBytes,
+			Weigher:          func(_ wire.Hash, c localCopy[T]) uint32 { return uint32(entryWeight + c.bytes) },
+			ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[wire.Hash, localCopy[T]]) time.Duration { return e.Value.lifetime }),
+		}),
+		radius: expiring.New[wire.Hash, int](maxRemembered, radiusLife),
+		sizes:  expiring.New[wire.Hash, int](maxRemembered, sizeLife),
 	}
 }
 
@@ -97,11 +108,11 @@ type haul[B any] struct {
 // gather walks until it holds the bundles of three originators, or enough to do
 // without the late ones. If it succeeds, call afterwards or abandon.
 func gather[B, T any](ctx context.Context, h *haul[B], s *shelf[T]) error {
-	radius, known := s.radius.Get(h.location.ID)
+	radius, known := s.radius.GetIfPresent(h.location.ID)
 	if !known || h.direct {
 		radius = roster.NoRadius
 	}
-	h.lastSize, _ = s.sizes.Get(h.location.ID)
+	h.lastSize, _ = s.sizes.GetIfPresent(h.location.ID)
 	err := h.travel(ctx, func(ctx context.Context) (bool, error) {
 		w := h.roster.Walk(h.location.ID, radius)
 		w.Ranks = h.ranks
@@ -111,9 +122,9 @@ func gather[B, T any](ctx context.Context, h *haul[B], s *shelf[T]) error {
 		h.abandon()
 		return err
 	}
-	s.sizes.Put(h.location.ID, h.size(), 1, sizeLife)
+	s.sizes.Set(h.location.ID, h.size())
 	if len(h.origins) > 0 && !h.direct {
-		s.radius.Put(h.location.ID, h.reach, 1, s.radiusLife)
+		s.radius.Set(h.location.ID, h.reach)
 	}
 	return nil
 }
@@ -157,8 +168,8 @@ func (h *haul[B]) receive(f *flight) error {
 			h.keep(cached, p)
 		}
 	}
-	if t := answer.Token; t != nil && t.Location == h.location && token.Verify(t, p.Record.ID, h.rules, h.now()) == nil {
-		h.invitations = append(h.invitations, invitation{p, t, safeUntil(t, h.now())})
+	if t := answer.Token; t != nil && t.Location == h.location && token.Verify(t, p.Record.ID, h.rules, time.Now()) == nil {
+		h.invitations = append(h.invitations, invitation{p, t, safeUntil(t, time.Now())})
 	}
 	h.visited = append(h.visited, p.Record)
 	return nil
@@ -210,5 +221,5 @@ func (h *haul[B]) delivered() int {
 
 // outlived reports whether caches have dropped a live bundle signed then, even by a wrong clock.
 func (a *Agent) outlived(signed wire.Millis) bool {
-	return signed < wire.MillisOf(a.now()).Add(-cachedLife-a.rules.FutureLimit)
+	return signed < wire.MillisOf(time.Now()).Add(-cachedLife-a.rules.FutureLimit)
 }

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/bundle"
+	"github.com/hv-edge/hv-edge/node/internal/codec"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/rank"
@@ -62,12 +64,12 @@ func (a *Agent) canGive(l bucket.Location, donor *bundle.Bundle, has []wire.Hash
 
 func (a *Agent) heal(ctx context.Context, l bucket.Location, donor *bundle.Bundle, target *roster.Peer, has []wire.Hash) (sent []wire.Hash, err error) {
 	claim := message.HealClaim{Location: l, Donor: donor.Header}
-	answer, err := ask(ctx, a, target, rpc.Request{Kind: envelope.HealPostClaim, Payload: claim.Bytes(), Item: l.ID}, message.ParseHealClaimAnswer)
+	answer, err := ask(ctx, a, target, rpc.Request{Kind: envelope.HealPostClaim, Payload: claim.Bytes(), Item: l.ID}, codec.ParseJSON[message.HealClaimAnswer])
 	if err != nil || answer.Token == nil {
 		return nil, err
 	}
 	t := answer.Token
-	if err := token.Verify(t, target.Record.ID, a.rules, a.now()); err != nil {
+	if err := token.Verify(t, target.Record.ID, a.rules, time.Now()); err != nil {
 		return nil, err
 	}
 	if t.Location != l || t.Donor != donor.Signature {
@@ -81,7 +83,7 @@ func (a *Agent) heal(ctx context.Context, l bucket.Location, donor *bundle.Bundl
 		}
 		commit.Posts, sent = append(commit.Posts, donor.Posts[i]...), append(sent, id)
 	}
-	if _, err := ask(ctx, a, target, rpc.Request{Kind: envelope.HealPostCommit, Payload: commit.Bytes(), Item: l.ID}, message.ParseAccepted); err != nil {
+	if _, err := ask(ctx, a, target, rpc.Request{Kind: envelope.HealPostCommit, Payload: commit.Bytes(), Item: l.ID}, codec.ParseJSON[message.Accepted]); err != nil {
 		return nil, err
 	}
 	return sent, nil

@@ -113,17 +113,17 @@ func (a *Agent) joinAt(ctx context.Context, seed netip.AddrPort) error {
 func (a *Agent) Ping(ctx context.Context, address netip.AddrPort) (record peer.Record, rtt time.Duration, protocol string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	target, known := a.servers.Get(address)
+	target, known := a.servers.GetIfPresent(address)
 	if !known {
 		if target, _, err = a.caller.Bootstrap(ctx, address); err != nil {
 			return record, 0, "", explain(err)
 		}
-		a.servers.Put(address, target, 1, time.Hour)
+		a.servers.Set(address, target)
 	}
 	watch := new(gauge.Watch)
 	if record, rtt, err = a.caller.Ping(gauge.With(ctx, watch), target); err != nil {
 		// The server may have a new key, and work for its old one counts as abuse.
-		a.servers.Forget(address)
+		a.servers.Invalidate(address)
 	}
 	return record, rtt, watch.Transfer().Protocol, explain(err)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/bundle"
+	"github.com/hv-edge/hv-edge/node/internal/codec"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/feedback"
 	"github.com/hv-edge/hv-edge/node/internal/markup"
@@ -47,7 +48,7 @@ func TestForgedPostsAreNeitherShownNorSpread(t *testing.T) {
 	simulate(t, 3, func(r *rig) {
 		_, placements := r.post(r.agent(), "real")
 		l := placements[0].Location
-		r.alterOwn(func(b *bundle.Bundle) { b.Add(posttest.Post(r, posttest.Bob, l, "forged").Sealed, true) })
+		r.alterOwn(func(b *bundle.Bundle) { b.Add(posttest.Post(r, posttest.Bob, l, "forged").Bytes(), true) })
 		r.want(r.read(r.agent(), l), "real")
 		r.equal("heals", r.count(envelope.HealPostClaim), 0)
 	})
@@ -65,7 +66,7 @@ func TestSequelsByOthersAndProfilesAreHidden(t *testing.T) {
 		nodetest.Must(r, err)
 		l := placements[1].Location
 		r.alterOwn(func(b *bundle.Bundle) {
-			b.Add(posttest.Post(r, posttest.Bob, l, quoting("sequel", parent)).Sealed, true)
+			b.Add(posttest.Post(r, posttest.Bob, l, quoting("sequel", parent)).Bytes(), true)
 		})
 		r.equal("sequels", len(r.read(r.agent(), l)), 1)
 	})
@@ -171,7 +172,7 @@ func TestRefusedPostIsNotHiddenInAFinerBucket(t *testing.T) {
 	for kind, lie := range map[envelope.Kind]func([]byte) []byte{
 		envelope.SubmitPostClaim: func([]byte) []byte { return message.ClaimAnswer{}.Bytes() },
 		envelope.SubmitPostCommit: func(payload []byte) []byte {
-			answer := must(message.ParseCommitAnswer(payload))
+			answer := must(codec.ParseJSON[message.CommitAnswer](payload))
 			answer.Token.Signature[0]++
 			return answer.Bytes()
 		},
@@ -179,7 +180,7 @@ func TestRefusedPostIsNotHiddenInAFinerBucket(t *testing.T) {
 		simulate(t, 1, func(r *rig) {
 			r.tamper = func(_ *membertest.Host, k envelope.Kind, payload []byte) []byte {
 				if k == envelope.SubmitPostClaim {
-					r.equal("span claimed", int(must(message.ParseClaimAnswer(payload)).Token.Location.Span), int(bucket.Month))
+					r.equal("span claimed", int(must(codec.ParseJSON[message.ClaimAnswer](payload)).Token.Location.Span), int(bucket.Month))
 				}
 				if k == kind {
 					return lie(payload)

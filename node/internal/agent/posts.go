@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/bundle"
@@ -37,8 +38,8 @@ func (a *Agent) open(ctx context.Context, l bucket.Location, direct bool) (*cont
 		return nil, err
 	}
 	defer release()
-	if held, ok := a.posts.copies.Get(l.ID); ok && !direct {
-		return held, nil
+	if held, ok := a.posts.copies.GetIfPresent(l.ID); ok && !direct {
+		return held.value, nil
 	}
 
 	c := &contents{posts: map[wire.Hash]*post.Post{}}
@@ -54,15 +55,15 @@ func (a *Agent) open(ctx context.Context, l bucket.Location, direct bool) (*cont
 	c.overflowed = h.replicas[0].bundle.Overflowed
 
 	life := liveCopyLife
-	if l.Elapsed(wire.MillisOf(a.now())) {
+	if l.Elapsed(wire.MillisOf(time.Now())) {
 		life = endedCopyLife
 	}
-	a.posts.copies.Put(l.ID, c, entryWeight+h.bytes, life)
+	a.posts.copies.Set(l.ID, localCopy[*contents]{c, h.bytes, life})
 
 	late := &contents{posts: maps.Clone(c.posts)}
 	h.afterwards(func(encoded []byte) (*replica[*bundle.Bundle], error) { return a.verifyPosts(encoded, l, late) }, func(ctx context.Context) {
 		if len(late.posts) > len(c.posts) {
-			a.posts.copies.Forget(l.ID)
+			a.posts.copies.Invalidate(l.ID)
 		}
 		fullestFirst(h.replicas)
 		a.healPosts(ctx, l, h.replicas)
@@ -110,7 +111,7 @@ func (a *Agent) findSizeLie(encoded []byte, l bucket.Location) error {
 	for _, length := range header.Lengths {
 		lie.signed += int(length)
 	}
-	if lie.signed != lie.sent && r.End() == nil && header.Verify(a.rules, l, a.now()) == nil {
+	if lie.signed != lie.sent && r.End() == nil && header.Verify(a.rules, l, time.Now()) == nil {
 		return lie
 	}
 	return nil
@@ -123,7 +124,7 @@ func (a *Agent) verifyPosts(encoded []byte, l bucket.Location, c *contents) (*re
 	if err != nil {
 		return nil, cmp.Or(a.findSizeLie(encoded, l), err)
 	}
-	if err := b.Header.Verify(a.rules, l, a.now()); err != nil {
+	if err := b.Header.Verify(a.rules, l, time.Now()); err != nil {
 		return nil, err
 	}
 	r := &replica[*bundle.Bundle]{bundle: b, encoded: encoded, origin: b.Peer.ID, empty: b.Count == 0, intact: true}

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/compression"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/markup"
@@ -19,7 +18,6 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/membertest"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/post"
-	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -62,20 +60,15 @@ func (r *rig) seeds() []netip.AddrPort {
 func (r *rig) agent() *Agent { return r.agentIn("") }
 
 func (r *rig) agentIn(dir string) *Agent {
-	a, err := New(Config{Network: "dev", Clock: clock.Real{}, Transport: r, Bootstrap: r.seeds(), Dir: dir, Effort: 512})
+	a, err := New(Config{Network: "dev", Transport: r, Bootstrap: r.seeds(), Dir: dir, Effort: 512})
 	nodetest.Must(r, err)
 	r.Cleanup(func() { nodetest.Must(r, a.Close()) })
 	return a
 }
 
-func (r *rig) Exchange(ctx context.Context, to netip.AddrPort, request []byte, limit int) ([]byte, error) {
-	answer, _, err := r.ExchangePaced(ctx, to, request, limit)
-	return answer, err
-}
-
-func (r *rig) ExchangePaced(ctx context.Context, to netip.AddrPort, request []byte, limit int) ([]byte, bool, error) {
+func (r *rig) Exchange(ctx context.Context, to netip.AddrPort, request []byte, limit int) ([]byte, bool, error) {
 	kind := envelope.Kind(binary.LittleEndian.Uint16(request[2:]))
-	answer, err := r.net.From(netip.AddrPort{}).Exchange(ctx, to, request, limit)
+	answer, _, err := r.net.From(netip.AddrPort{}).Exchange(ctx, to, request, limit)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.calls[kind]++; err != nil || r.tamper == nil {
@@ -89,8 +82,6 @@ func (r *rig) ExchangePaced(ctx context.Context, to netip.AddrPort, request []by
 	response.Payload = r.tamper(host, response.Kind, response.Payload)
 	return response.Bytes(), !r.stock, nil
 }
-
-var _ rpc.PacedTransport = (*rig)(nil)
 
 // count returns the calls of that kind since it was last asked.
 func (r *rig) count(kind envelope.Kind) int {

@@ -259,7 +259,7 @@ func TestLateKeeperIsHealedAndHeard(t *testing.T) {
 		a, l := s.client(Config{}), s.publish(1, small)[0]
 		s.expect(len(must(a.open(s.Context(), l, false)).posts) == 0, "a read without the late keeper", nil)
 		nodetest.Must(s, a.Wait(s.Context()))
-		_, stale := a.posts.copies.Get(l.ID)
+		_, stale := a.posts.copies.GetIfPresent(l.ID)
 		s.expect(!stale && s.actors[1].heals.Load() > 0, "its post to be offered to the others, and the copy forgotten", stale)
 	})
 }
@@ -275,7 +275,7 @@ func TestLoserIsCancelled(t *testing.T) {
 		items := slices.DeleteFunc(s.publish(40, small), func(l bucket.Location) bool { return l.ID[0] < 0x80 })[:1]
 		a := s.client(Config{})
 		// A walk that looks for caches begins at the farthest peer.
-		a.posts.radius.Put(items[0].ID, 0, 1, time.Hour)
+		a.posts.radius.Set(items[0].ID, 0)
 		began := time.Now()
 		s.read(a, items...)
 		s.expect(loris.rst.Load() == 1 && time.Since(began) < 4*time.Second && len(a.hedging) == 0, "a reset stream", time.Since(began))

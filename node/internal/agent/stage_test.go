@@ -17,7 +17,6 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/codec"
 	"github.com/hv-edge/hv-edge/node/internal/compression"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
@@ -56,7 +55,7 @@ func perform(t *testing.T, honest int, play func(*stage)) {
 		time.Sleep(time.Until(time.UnixMilli(int64(bucket.Month) * 400)))
 		key, blank := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)), new(x509.Certificate)
 		certificate := must(x509.CreateCertificate(rand.Reader, blank, blank, key.Public(), key))
-		s := &stage{T: t, keys: nodetest.NewRandom(), all: roster.New(network.Dev, clock.Real{}), tls: &tls.Config{
+		s := &stage{T: t, keys: nodetest.NewRandom(), all: roster.New(network.Dev), tls: &tls.Config{
 			Certificates: []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: key}},
 			NextProtos:   []string{"h2"}, CurvePreferences: []tls.CurveID{tls.X25519}, SessionTicketsDisabled: true,
 		}}
@@ -113,7 +112,7 @@ func (s *stage) dial(ctx context.Context, _, address string) (net.Conn, error) {
 // client knows every peer.
 func (s *stage) client(config Config) *Agent {
 	transport := rpc.NewHTTPS(s.dial)
-	config.Network, config.Clock, config.Transport = "dev", clock.Real{}, transport
+	config.Network, config.Transport = "dev", transport
 	config.Bootstrap = []netip.AddrPort{s.actors[0].record.AddrPort()}
 	a := must(New(config))
 	for _, actor := range s.actors {
@@ -162,7 +161,7 @@ func (s *stage) holding(a *actor, l bucket.Location) (answer message.GetAnswer) 
 	}
 	b := posttest.Bundle(l)
 	if p, ok := s.posts.Load(l.ID); ok && slices.Contains(keepers, a.ID) {
-		b.Add(p.(*post.Post).Sealed, false)
+		b.Add(p.(*post.Post).Bytes(), false)
 	}
 	if a.bundle != nil {
 		a.bundle(b)

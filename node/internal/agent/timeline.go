@@ -37,7 +37,7 @@ type Entry struct {
 // the read goes on if the caller does, unless the whole network seems to be lost.
 func (a *Agent) Read(ctx context.Context, t bucket.Type, base wire.Hash, since time.Time) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
-		r := &reading{Agent: a, yield: yield, since: max(0, wire.MillisOf(since)), until: wire.MillisOf(a.now()), seen: map[wire.Hash]bool{}}
+		r := &reading{Agent: a, yield: yield, since: max(0, wire.MillisOf(since)), until: wire.MillisOf(time.Now()), seen: map[wire.Hash]bool{}}
 		for at := r.until; at >= r.since; {
 			l := bucket.At(t, base, t.Spans()[0], at)
 			if !r.read(ctx, l) {
@@ -75,7 +75,7 @@ func (r *reading) read(ctx context.Context, l bucket.Location) (more bool) {
 			}
 		}
 	}
-	own, _ := r.written.Get(l.ID)
+	own, _ := r.written.GetIfPresent(l.ID)
 	posts := slices.AppendSeq(slices.Clone(own), maps.Values(c.posts))
 	slices.SortFunc(posts, func(x, y *post.Post) int { return cmp.Or(cmp.Compare(y.Time, x.Time), bytes.Compare(x.ID[:], y.ID[:])) })
 	for _, p := range posts {

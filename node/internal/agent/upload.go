@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hv-edge/hv-edge/node/internal/codec"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/rank"
@@ -37,11 +38,11 @@ func (h *haul[B]) upload(ctx context.Context) {
 				wanted = append(wanted, r.encoded)
 			}
 		}
-		if left := invited.until.Sub(h.now()); left > 0 && len(wanted) > 0 {
+		if left := time.Until(invited.until); left > 0 && len(wanted) > 0 {
 			ctx, cancel := context.WithTimeout(ctx, left)
 			batch := min(rpc.MaxPayload, h.ranks.Batch(invited.issuer.Record.ID, batchTime))
 			for _, request := range h.uploads(invited, wanted[:min(len(wanted), maxCached)], batch) {
-				answer, err := ask(ctx, h.Agent, invited.issuer, request, message.ParseAccepted)
+				answer, err := ask(ctx, h.Agent, invited.issuer, request, codec.ParseJSON[message.Accepted])
 				h.config.Logger.Debug("cache upload", "server", invited.issuer.Address, "accepted", answer.Accepted, "error", err)
 			}
 			cancel()

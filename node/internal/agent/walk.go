@@ -43,9 +43,10 @@ func (a *Agent) travel(ctx context.Context, attempt func(context.Context) (answe
 	}
 	a.ranks.Churn(a.rankedPeers)
 	answered, failure := attempt(ctx)
-	if _, refused := errors.AsType[*rpc.Failure](failure); answered {
+	if answered {
 		return nil
-	} else if refused || ctx.Err() != nil || errors.Is(failure, pace.ErrHeldBack) {
+	}
+	if rpc.IsRefusal(failure) || ctx.Err() != nil || errors.Is(failure, pace.ErrHeldBack) {
 		return failure
 	}
 	if err := a.join(ctx); err != nil {
@@ -94,7 +95,7 @@ func (so *progress) note(a *Agent, p *roster.Peer, err error) (alive bool) {
 	so.failure = fmt.Errorf("%v: %w", p.Address, explain(err))
 	a.config.Logger.Debug("call failed", "server", p.Address, "error", err)
 	// A signed refusal, such as of a full disk, comes from a working server.
-	_, refused := errors.AsType[*rpc.Failure](err)
+	refused := rpc.IsRefusal(err)
 	if !refused && !errors.Is(err, pace.ErrHeldBack) {
 		a.roster.Drop(p)
 	}

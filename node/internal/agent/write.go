@@ -9,8 +9,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/maypok86/otter/v2"
+
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
+	"github.com/hv-edge/hv-edge/node/internal/codec"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
+	"github.com/hv-edge/hv-edge/node/internal/expiring"
 	"github.com/hv-edge/hv-edge/node/internal/markup"
 	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/post"
@@ -34,9 +38,6 @@ type Placement struct {
 	Servers  []wire.Hash // those that signed a receipt
 	Err      error       // set if there are none
 }
-
-// written is our own recent posts in one bucket.
-type written []*post.Post
 
 // draft is a post on its way to one timeline.
 type draft struct {
@@ -63,7 +64,7 @@ func (a *Agent) Post(ctx context.Context, html string) (*post.Post, []Placement,
 			hashtags = append(hashtags, link.Hashtag)
 		}
 	}
-	p, err := author.Write(html, bases, wire.MillisOf(a.now()))
+	p, err := author.Write(html, bases, wire.MillisOf(time.Now()))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -120,7 +121,8 @@ func (a *Agent) place(ctx context.Context, d draft) Placement {
 			continue
 		}
 		if placed.Servers, placed.Err = a.submit(ctx, d, placed.Location); placed.Err == nil {
-			a.remember(d.Post, placed.Location)
+			recent, _ := a.written.GetIfPresent(placed.Location.ID)
+			a.written.Set(placed.Location.ID, append(slices.Clone(recent), d.Post))
 			return placed
 		}
 		if c, err = a.open(ctx, placed.Location, true); err != nil || !c.overflowed {
@@ -130,14 +132,17 @@ func (a *Agent) place(ctx context.Context, d draft) Placement {
 	return Placement{Link: d.link, Err: errors.New("the timeline is full for this minute")}
 }
 
-func (a *Agent) remember(p *post.Post, l bucket.Location) {
-	recent, _ := a.written.Get(l.ID)
-	recent = append(slices.Clone(recent), p)
-	weight := entryWeight
-	for _, p := range recent {
-		weight += len(p.Bytes())
-	}
-	a.written.Put(l.ID, recent, weight, writtenFor)
+func newWritten() *otter.Cache[wire.Hash, []*post.Post] {
+	return expiring.With(otter.Options[wire.Hash, []*post.Post]{
+		MaximumWeight:    shelfBytes,
+		ExpiryCalculator: otter.ExpiryWriting[wire.Hash, []*post.Post](writtenFor),
+		Weigher: func(_ wire.Hash, posts []*post.Post) (bytes uint32) {
+			for _, p := range posts {
+				bytes += uint32(len(p.Bytes()))
+			}
+			return entryWeight + bytes
+		},
+	})
 }
 
 // submit claims and commits at the responsible servers.
@@ -193,7 +198,7 @@ func (a *Agent) lenient(ctx context.Context, p *roster.Peer) bool {
 func (a *Agent) claim(ctx context.Context, d draft, l bucket.Location, p *roster.Peer) (*token.Claim, error) {
 	claim := message.Claim{Location: l, Parent: d.link.Parent, Hashtags: d.hashtags, Head: d.Head()}
 	request := rpc.Request{Kind: envelope.SubmitPostClaim, Payload: claim.Bytes(), Bits: d.ClaimBits(a.rules, l.Span)}
-	answer, err := ask(ctx, a, p, request, message.ParseClaimAnswer)
+	answer, err := ask(ctx, a, p, request, codec.ParseJSON[message.ClaimAnswer])
 	if err != nil {
 		return nil, err
 	}
@@ -204,17 +209,17 @@ func (a *Agent) claim(ctx context.Context, d draft, l bucket.Location, p *roster
 	if answer.Token.Location != l || answer.Token.Post != d.ID {
 		return nil, errors.New("token is for another post")
 	}
-	return answer.Token, token.Verify(answer.Token, p.Record.ID, a.rules, a.now())
+	return answer.Token, token.Verify(answer.Token, p.Record.ID, a.rules, time.Now())
 }
 
 func (a *Agent) commit(ctx context.Context, d draft, leave *token.Claim, p *roster.Peer) error {
 	commit := message.Commit{Location: leave.Location, Token: *leave, Post: d.Bytes()}
-	answer, err := ask(ctx, a, p, rpc.Request{Kind: envelope.SubmitPostCommit, Payload: commit.Bytes()}, message.ParseCommitAnswer)
+	answer, err := ask(ctx, a, p, rpc.Request{Kind: envelope.SubmitPostCommit, Payload: commit.Bytes()}, codec.ParseJSON[message.CommitAnswer])
 	if err != nil {
 		return err
 	}
 	if answer.Token.Location != leave.Location || answer.Token.Post != d.ID {
 		return errors.New("receipt is for another post")
 	}
-	return token.Verify(&answer.Token, p.Record.ID, a.rules, a.now())
+	return token.Verify(&answer.Token, p.Record.ID, a.rules, time.Now())
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/clock"
+	"github.com/hv-edge/hv-edge/node/internal/codec"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/network"
@@ -39,7 +39,7 @@ func meet(ctx context.Context, address string) (server, error) {
 	if err != nil {
 		return server{}, err
 	}
-	caller := &rpc.Caller{Rules: network.Dev, Clock: clock.Real{}, Transport: rpc.NewHTTPS(nil)}
+	caller := &rpc.Caller{Rules: network.Dev, Transport: rpc.NewHTTPS(nil)}
 	target, _, err := caller.Bootstrap(ctx, to)
 	return server{caller, target}, err
 }
@@ -88,7 +88,7 @@ func (s server) submit(ctx context.Context, p *post.Post, l bucket.Location) err
 	if err != nil {
 		return err
 	}
-	answer, err := message.ParseClaimAnswer(reply.Payload)
+	answer, err := codec.ParseJSON[message.ClaimAnswer](reply.Payload)
 	if err != nil {
 		return err
 	}

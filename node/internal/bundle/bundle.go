@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
@@ -24,12 +23,7 @@ type Bundle struct {
 // Parse decodes a bundle, whose memory the posts share. It verifies nothing.
 func Parse(encoded []byte) (*Bundle, error) {
 	b := new(Bundle)
-	r := codec.NewReader(encoded)
-	r.Version()
-	headerSize, bodySize := r.Uint(8), r.Uint(8)
-	r.JSON(headerSize, &b.Header)
-	body := r.Take(bodySize)
-	err := r.End()
+	body, err := codec.ParseFrame(encoded, &b.Header)
 	if err != nil {
 		return nil, fmt.Errorf("bundle: %w", err)
 	}
@@ -40,19 +34,15 @@ func Parse(encoded []byte) (*Bundle, error) {
 }
 
 // Bytes returns the encoded bundle.
-func (b *Bundle) Bytes() []byte {
-	header, body := b.json(), bytes.Join(b.Posts, nil)
-	return bytes.Join([][]byte{{1}, codec.Uint64(len(header)), codec.Uint64(len(body)), header, body}, nil)
-}
+func (b *Bundle) Bytes() []byte { return codec.Frame(b.json(), bytes.Join(b.Posts, nil)) }
 
-// Add appends a post that is not yet listed, to a bundle of fewer than codec.MaxList.
+// Add appends an encoded post that is not yet listed, to a bundle of fewer than codec.MaxList.
 // The header then needs signing.
-func (b *Bundle) Add(p *post.Sealed, healed bool) {
-	b.IDs = append(b.IDs, p.ID)
-	b.Lengths = append(b.Lengths, uint32(len(p.Bytes())))
-	b.Posts = append(b.Posts, p.Bytes())
+func (b *Bundle) Add(encoded []byte, healed bool) {
+	id := wire.Hash(encoded)
+	b.IDs, b.Lengths, b.Posts = append(b.IDs, id), append(b.Lengths, uint32(len(encoded))), append(b.Posts, encoded)
 	if healed {
-		b.Healed = append(b.Healed, p.ID)
+		b.Healed = append(b.Healed, id)
 	}
 }
 
@@ -81,6 +71,3 @@ func (b *Bundle) Verify(rules network.Rules, l bucket.Location, now time.Time) e
 	}
 	return nil
 }
-
-// Lists reports whether the header names the post.
-func (h *Header) Lists(id wire.Hash) bool { return slices.Contains(h.IDs, id) }

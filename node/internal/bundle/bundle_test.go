@@ -23,10 +23,10 @@ func TestRoundTrip(t *testing.T) {
 		b := posttest.Bundle(location)
 		b.Overflowed, b.Sealed = random.Bool(), random.Bool()
 		for range random.IntN(6) {
-			b.Add(posttest.Post(t, alice, location, strings.Repeat("a", random.IntN(200))).Sealed, random.Bool())
+			b.Add(posttest.Post(t, alice, location, strings.Repeat("a", random.IntN(200))).Bytes(), random.Bool())
 		}
 		b.Sign(signer, self, now)
-		posttest.RoundTrip(t, b, bundle.Parse)
+		nodetest.RoundTrip(t, b, bundle.Parse)
 		nodetest.Must(t, b.Verify(network.Dev, location, now))
 
 		b.Peer.Version, b.Peer.Address = string(random.Bytes(8)), string(random.Bytes(8))
@@ -48,10 +48,10 @@ func TestVerifyIsStrict(t *testing.T) {
 		"in the future":       func(b *bundle.Bundle) { b.Sign(signer, self, now.Add(2*time.Hour)) },
 		"before its bucket":   func(b *bundle.Bundle) { b.Sign(signer, self, now.AddDate(0, -2, 0)) },
 		"another location":    signed(func(b *bundle.Bundle) { b.Location[0]++ }),
-		"twice":               signed(func(b *bundle.Bundle) { b.Add(first.Sealed, false) }),
+		"twice":               signed(func(b *bundle.Bundle) { b.Add(first.Bytes(), false) }),
 		"healed":              signed(func(b *bundle.Bundle) { b.Healed = []wire.Hash{second.ID} }),
 		"bundle's originator": signed(func(b *bundle.Bundle) { b.Peer.ID[0]++ }),
-		"another author":      signed(func(b *bundle.Bundle) { b.Add(posttest.Post(t, posttest.Bob, location, "c").Sealed, true) }),
+		"another author":      signed(func(b *bundle.Bundle) { b.Add(posttest.Post(t, posttest.Bob, location, "c").Bytes(), true) }),
 	} {
 		b := posttest.Bundle(location, first)
 		b.Sign(signer, self, now)
@@ -66,7 +66,7 @@ func FuzzParse(f *testing.F) {
 	signer, self := posttest.Server(f)
 	b := posttest.Bundle(location, posttest.Post(f, alice, location, "a"))
 	b.Sign(signer, self, now)
-	posttest.Fuzz(f, func(input []byte) (*bundle.Bundle, error) {
+	nodetest.Fuzz(f, func(input []byte) (*bundle.Bundle, error) {
 		b, err := bundle.Parse(input)
 		if err == nil {
 			_ = b.Verify(network.Dev, location, now) // must not panic

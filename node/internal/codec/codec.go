@@ -3,6 +3,7 @@
 package codec
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
@@ -45,6 +46,21 @@ func Bool(set bool) []byte {
 		return []byte{1}
 	}
 	return []byte{0}
+}
+
+// Frame joins a bundle's JSON header and its body, behind a version and both lengths.
+func Frame(header, body []byte) []byte {
+	return bytes.Join([][]byte{{1}, Uint64(len(header)), Uint64(len(body)), header, body}, nil)
+}
+
+// ParseFrame decodes the header of what Frame wrote, and returns the body.
+func ParseFrame(encoded []byte, header any) (body []byte, err error) {
+	r := NewReader(encoded)
+	r.Version()
+	headerSize, bodySize := r.Uint(8), r.Uint(8)
+	r.JSON(headerSize, header)
+	body = r.Take(bodySize)
+	return body, r.End()
 }
 
 // Reader takes fields from the front of a byte string, whose memory they share.

@@ -81,10 +81,7 @@ func (k *Keeper) ownPosts(c *call, location bucket.Location) ([]byte, error) {
 		Location: location.ID, Overflowed: stored.Overflowed, Sealed: stored.Overflowed || location.Elapsed(wire.MillisOf(c.now)),
 	}}
 	for _, p := range stored.Posts {
-		own.IDs, own.Lengths, own.Posts = append(own.IDs, p.ID()), append(own.Lengths, uint32(len(p.Bytes))), append(own.Posts, p.Bytes)
-		if p.Healed {
-			own.Healed = append(own.Healed, p.ID())
-		}
+		own.Add(p.Bytes, p.Healed)
 	}
 	own.Sign(k.Identity, c.self, c.now)
 	return own.Bytes(), nil

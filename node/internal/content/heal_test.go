@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bundle"
+	"github.com/hv-edge/hv-edge/node/internal/codec"
 	"github.com/hv-edge/hv-edge/node/internal/compression"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/feedback"
@@ -26,7 +27,7 @@ import (
 
 func (r *rig) offer(donor *bundle.Bundle) *token.Heal {
 	r.T.Helper()
-	return membertest.Ask(r.Visitor, envelope.HealPostClaim, 0, message.HealClaim{Location: r.home, Donor: donor.Header}.Bytes(), message.ParseHealClaimAnswer).Token
+	return membertest.Ask(r.Visitor, envelope.HealPostClaim, 0, message.HealClaim{Location: r.home, Donor: donor.Header}.Bytes(), codec.ParseJSON[message.HealClaimAnswer]).Token
 }
 
 func (r *rig) deliver(leave *token.Heal, donor *bundle.Bundle) bool {
@@ -35,7 +36,7 @@ func (r *rig) deliver(leave *token.Heal, donor *bundle.Bundle) bool {
 	for _, id := range leave.Needed {
 		commit.Posts = append(commit.Posts, donor.Posts[slices.Index(donor.IDs, id)]...)
 	}
-	return membertest.Ask(r.Visitor, envelope.HealPostCommit, 0, commit.Bytes(), message.ParseAccepted).Accepted
+	return membertest.Ask(r.Visitor, envelope.HealPostCommit, 0, commit.Bytes(), codec.ParseJSON[message.Accepted]).Accepted
 }
 
 func TestHealTakesOnlyMissingSoundPostsAndNoFlags(t *testing.T) {
@@ -185,7 +186,7 @@ func mine(p *post.Post, bits uint8) feedback.Record {
 
 func (r *rig) vote(record feedback.Record) bool {
 	payload := message.Feedback{Location: r.home, Record: record}.Bytes()
-	return membertest.Ask(r.Visitor, envelope.SubmitFeedback, feedback.SubmitBits(r.Caller.Rules), payload, message.ParseFeedbackAnswer).Accepted
+	return membertest.Ask(r.Visitor, envelope.SubmitFeedback, feedback.SubmitBits(r.Caller.Rules), payload, codec.ParseJSON[message.FeedbackAnswer]).Accepted
 }
 
 func (r *rig) votes() []feedback.Record {
@@ -232,7 +233,7 @@ func TestFeedbackHealSkipsFalseWorkWithoutBlame(t *testing.T) {
 		honest, forged := mine(posts[0], 4), mine(posts[0], 2)
 		forged.Bits = 255
 		heal := message.HealFeedback{Location: r.home.ID, Records: []feedback.Record{forged, honest, mine(posts[1], 4)}}
-		answer := membertest.Ask(r.Visitor, envelope.HealFeedback, 0, heal.Bytes(), message.ParseHealFeedbackAnswer)
+		answer := membertest.Ask(r.Visitor, envelope.HealFeedback, 0, heal.Bytes(), codec.ParseJSON[message.HealFeedbackAnswer])
 		if answer.Accepted != 1 || !slices.Equal(r.votes(), []feedback.Record{honest}) {
 			t.Errorf("accepted %d, and holds %v", answer.Accepted, r.votes())
 		}
@@ -252,7 +253,7 @@ func TestHonestHealOfAStatementsSizeIsAnswered(t *testing.T) {
 				heal.Records = append(heal.Records, feedback.Record{Key: feedback.Key{Post: id}, Salt: wire.Salt(random.Bytes(8))})
 			}
 			if len(compression.Fast(heal.Bytes())) == 136 {
-				membertest.Ask(r.Visitor, envelope.HealFeedback, 0, heal.Bytes(), message.ParseHealFeedbackAnswer)
+				membertest.Ask(r.Visitor, envelope.HealFeedback, 0, heal.Bytes(), codec.ParseJSON[message.HealFeedbackAnswer])
 				return
 			}
 		}

@@ -5,10 +5,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/maypok86/otter/v2"
 	"golang.org/x/time/rate"
 
-	"github.com/hv-edge/hv-edge/node/internal/clock"
-	"github.com/hv-edge/hv-edge/node/internal/memo"
+	"github.com/hv-edge/hv-edge/node/internal/expiring"
 )
 
 const (
@@ -30,11 +30,11 @@ const (
 type healRate struct {
 	mu      sync.Mutex
 	all     *rate.Limiter
-	callers *memo.Memo[netip.Prefix, *rate.Limiter]
+	callers *otter.Cache[netip.Prefix, *rate.Limiter]
 }
 
-func newHealRate(c clock.Clock) *healRate {
-	return &healRate{all: rate.NewLimiter(healsPerSecond, healBurst), callers: memo.New[netip.Prefix, *rate.Limiter](c, maxHealers)}
+func newHealRate() *healRate {
+	return &healRate{all: rate.NewLimiter(healsPerSecond, healBurst), callers: expiring.New[netip.Prefix, *rate.Limiter](maxHealers, healRefill)}
 }
 
 // allow takes a heal from both limits, or from neither. A caller with no address has no limit of its own.
@@ -45,13 +45,13 @@ func (h *healRate) allow(from netip.Addr, now time.Time) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	caller := netip.PrefixFrom(from, min(from.BitLen(), siteBits)).Masked()
-	own, known := h.callers.Get(caller)
+	own, known := h.callers.GetIfPresent(caller)
 	if !known {
 		own = rate.NewLimiter(callerHealsPerSecond, callerHealBurst)
 	}
 	if own.TokensAt(now) < 1 || !h.all.AllowN(now, 1) {
 		return false
 	}
-	h.callers.Put(caller, own, 1, healRefill)
+	h.callers.Set(caller, own)
 	return own.AllowN(now, 1)
 }

@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/codec"
 	"github.com/hv-edge/hv-edge/node/internal/demand"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
@@ -38,7 +37,6 @@ const diskRest = 30 * time.Second
 // Config is all that a Keeper needs.
 type Config struct {
 	Rules         network.Rules
-	Clock         clock.Clock
 	Identity      *identity.Identity
 	Self          *peer.Self
 	Table         *routing.Table
@@ -66,7 +64,7 @@ func New(config Config) *Keeper {
 		Config:   config,
 		grants:   leases{lifetime: grantLifetime, each: maxGrants},
 		heals:    leases{lifetime: healLifetime, each: healsAtOnce},
-		healRate: newHealRate(config.Clock),
+		healRate: newHealRate(),
 	}
 }
 
@@ -101,7 +99,7 @@ func handle[Asked any, Answer interface{ Bytes() []byte }](
 		if err != nil {
 			return nil, server.Malformed(request.Kind)
 		}
-		answered, err := answer(&call{Request: request, now: k.Clock.Now(), self: k.Self.Record()}, asked)
+		answered, err := answer(&call{Request: request, now: time.Now(), self: k.Self.Record()}, asked)
 		if err != nil {
 			return nil, err
 		}
@@ -140,7 +138,7 @@ func (k *Keeper) couldHold(c *call, location, originator wire.Hash) bool {
 }
 
 // DiskFull reports whether a write has lately failed for lack of space.
-func (k *Keeper) DiskFull() bool { return k.Clock.Now().UnixMilli() < k.fullUntil.Load() }
+func (k *Keeper) DiskFull() bool { return time.Now().UnixMilli() < k.fullUntil.Load() }
 
 // noRoom reports whether a write failed for lack of room, which is no fault of ours.
 func (k *Keeper) noRoom(err error) bool {
@@ -150,14 +148,14 @@ func (k *Keeper) noRoom(err error) bool {
 	if !k.DiskFull() {
 		k.Logger.Warn("refusing writes, and still serving reads", "error", err)
 	}
-	k.fullUntil.Store(k.Clock.Now().Add(diskRest).UnixMilli())
+	k.fullUntil.Store(time.Now().Add(diskRest).UnixMilli())
 	return true
 }
 
 // Tidy drops what has lapsed, and brings the store up to date. Call it now and then.
 func (k *Keeper) Tidy() error {
-	k.grants.sweep(k.Clock.Now())
-	k.heals.sweep(k.Clock.Now())
+	k.grants.sweep(time.Now())
+	k.heals.sweep(time.Now())
 	k.PostCache.Tidy()
 	k.FeedbackCache.Tidy()
 	if err := k.Store.Tidy(); !k.noRoom(err) {

@@ -62,7 +62,7 @@ func (r *rig) crowd(location wire.Hash) {
 func signed(by *identity.Identity, location bucket.Location, posts ...*post.Post) *bundle.Bundle {
 	b := &bundle.Bundle{Header: bundle.Header{Location: location.ID}}
 	for _, p := range posts {
-		b.Add(p.Sealed, false)
+		b.Add(p.Bytes(), false)
 	}
 	resign(b, by)
 	return b

@@ -156,8 +156,8 @@ func TestConcurrentPostsOverflowAndNoneIsLost(t *testing.T) {
 		group.Wait()
 		own := r.Own(r.home)
 		for i, p := range posts {
-			if own.Lists(p.ID) != (errs[i] == nil) || errs[i] != nil && !errors.Is(errs[i], membertest.ErrNoToken) {
-				t.Errorf("post %d: listed %v after %v", i, own.Lists(p.ID), errs[i])
+			if slices.Contains(own.IDs, p.ID) != (errs[i] == nil) || errs[i] != nil && !errors.Is(errs[i], membertest.ErrNoToken) {
+				t.Errorf("post %d: listed %v after %v", i, slices.Contains(own.IDs, p.ID), errs[i])
 			}
 		}
 		if !own.Overflowed || len(own.Posts) < 21 || len(own.Posts) > 30 {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/bundle"
+	"github.com/hv-edge/hv-edge/node/internal/codec"
 	"github.com/hv-edge/hv-edge/node/internal/demand"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/feedback"
@@ -36,12 +37,12 @@ func (r *rig) upload(invite *token.Cache, bundles ...*bundle.Bundle) bool {
 	for _, b := range bundles {
 		upload.Bundles = append(upload.Bundles, b.Bytes())
 	}
-	return membertest.Ask(r.Visitor, envelope.CachePostBundle, 0, upload.Bytes(), message.ParseAccepted).Accepted
+	return membertest.Ask(r.Visitor, envelope.CachePostBundle, 0, upload.Bytes(), codec.ParseJSON[message.Accepted]).Accepted
 }
 
 func (r *rig) uploadFeedback(invite *token.Cache, b feedback.Bundle) bool {
 	r.T.Helper()
-	return membertest.Ask(r.Visitor, envelope.CacheFeedback, 0, message.CacheFeedback{Token: *invite, Bundle: b.Bytes()}.Bytes(), message.ParseAccepted).Accepted
+	return membertest.Ask(r.Visitor, envelope.CacheFeedback, 0, message.CacheFeedback{Token: *invite, Bundle: b.Bytes()}.Bytes(), codec.ParseJSON[message.Accepted]).Accepted
 }
 
 func TestUnfitUploadsAreDeclinedWithoutBlame(t *testing.T) {

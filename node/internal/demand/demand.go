@@ -10,7 +10,7 @@ import (
 
 	"github.com/maypok86/otter/v2"
 
-	"github.com/hv-edge/hv-edge/node/internal/clock"
+	"github.com/hv-edge/hv-edge/node/internal/expiring"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -60,37 +60,26 @@ type interest struct {
 	uploads int         // that it is still good for
 }
 
-// Cache is safe for concurrent use. It starts no goroutine that outlasts Close.
+// Cache is safe for concurrent use.
 type Cache struct {
-	clock clock.Clock
-
 	mu       sync.Mutex
 	interest *otter.Cache[wire.Hash, *interest]
 	copies   *otter.Cache[wire.Hash, []Copy]
 	counts   Stats
 }
 
-// tickless is our clock as otter wants it. Tidy takes the place of its ticks.
-type tickless struct{ clock.Clock }
-
-func (t tickless) NowNano() int64                    { return t.Now().UnixNano() }
-func (tickless) Tick(time.Duration) <-chan time.Time { return nil }
-
 // New returns a cache that holds up to capacity bytes.
-func New(capacity int64, c clock.Clock) *Cache {
-	inline := func(work func()) { work() }
+func New(capacity int64) *Cache {
+
 	return &Cache{
-		clock: c,
-		interest: otter.Must(&otter.Options[wire.Hash, *interest]{
+		interest: expiring.With(otter.Options[wire.Hash, *interest]{
 			MaximumSize:      maxWatched,
 			ExpiryCalculator: otter.ExpiryAccessing[wire.Hash, *interest](idleLifetime),
-			Clock:            tickless{c}, Executor: inline,
 		}),
-		copies: otter.Must(&otter.Options[wire.Hash, []Copy]{
+		copies: expiring.With(otter.Options[wire.Hash, []Copy]{
 			MaximumWeight:    uint64(capacity),
 			Weigher:          weigh,
 			ExpiryCalculator: otter.ExpiryAccessing[wire.Hash, []Copy](idleLifetime),
-			Clock:            tickless{c}, Executor: inline,
 		}),
 	}
 }
@@ -107,7 +96,7 @@ func weigh(_ wire.Hash, copies []Copy) (bytes uint32) {
 func (c *Cache) Get(location wire.Hash, skip []wire.Hash) (bundles [][]byte, invite *Invite) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now := c.clock.Now()
+	now := time.Now()
 	var fresh []wire.Hash
 	for _, held := range c.fresh(location, now) {
 		fresh = append(fresh, held.Originator)
@@ -155,7 +144,7 @@ func (c *Cache) Redeem(location wire.Hash, expires wire.Millis) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	wanted, ok := c.interest.GetIfPresent(location)
-	if !ok || wanted.invited != expires || wanted.uploads == 0 || wire.MillisOf(c.clock.Now()) > expires {
+	if !ok || wanted.invited != expires || wanted.uploads == 0 || wire.MillisOf(time.Now()) > expires {
 		return false
 	}
 	wanted.uploads--
@@ -166,7 +155,7 @@ func (c *Cache) Redeem(location wire.Hash, expires wire.Millis) bool {
 func (c *Cache) Put(location wire.Hash, offered Copy) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now := c.clock.Now()
+	now := time.Now()
 	// Counted from its signing, so that passing from cache to cache does not keep it alive.
 	offered.stale = time.UnixMilli(int64(min(offered.Signed, wire.MillisOf(now)))).Add(liveLifetime)
 	if !offered.Sealed && !now.Before(offered.stale) {
@@ -228,10 +217,4 @@ func (c *Cache) Stats() Stats {
 	stats := c.counts
 	stats.Locations, stats.Bytes = c.copies.EstimatedSize(), int64(c.copies.WeightedSize())
 	return stats
-}
-
-// Close stops otter's goroutines.
-func (c *Cache) Close() {
-	c.interest.StopAllGoroutines()
-	c.copies.StopAllGoroutines()
 }

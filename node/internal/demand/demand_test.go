@@ -6,18 +6,13 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 var here wire.Hash
 
 func bubble(t *testing.T, test func(*testing.T, *Cache)) {
-	synctest.Test(t, func(t *testing.T) {
-		c := New(1<<20, clock.Real{})
-		defer c.Close()
-		test(t, c)
-	})
+	synctest.Test(t, func(t *testing.T) { test(t, New(1<<20)) })
 }
 
 func copyOf(originator byte, age time.Duration, sealed bool) Copy {

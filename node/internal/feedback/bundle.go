@@ -39,15 +39,10 @@ type Bundle struct {
 // ParseBundle decodes a bundle. It verifies nothing.
 func ParseBundle(encoded []byte) (*Bundle, error) {
 	b := new(Bundle)
-	r := codec.NewReader(encoded)
-	r.Version()
-	headerSize, bodySize := r.Uint(8), r.Uint(8)
-	if bodySize > MaxRecords*RecordSize {
-		r.Fail(fmt.Errorf("over %d records", MaxRecords))
+	body, err := codec.ParseFrame(encoded, &b.Header)
+	if len(body) > MaxRecords*RecordSize {
+		err = fmt.Errorf("over %d records", MaxRecords)
 	}
-	r.JSON(headerSize, &b.Header)
-	body := r.Take(bodySize)
-	err := r.End()
 	if err != nil {
 		return nil, fmt.Errorf("feedback bundle: %w", err)
 	}
@@ -58,10 +53,7 @@ func ParseBundle(encoded []byte) (*Bundle, error) {
 }
 
 // Bytes returns the encoded bundle.
-func (b *Bundle) Bytes() []byte {
-	header, body := codec.JSON(b.Header), Encode(b.Records...)
-	return slices.Concat([]byte{1}, codec.Uint64(len(header)), codec.Uint64(len(body)), header, body)
-}
+func (b *Bundle) Bytes() []byte { return codec.Frame(codec.JSON(b.Header), Encode(b.Records...)) }
 
 // Sign dates the bundle and makes it the signer's, whose record is self.
 func (b *Bundle) Sign(signer *identity.Identity, self peer.Record, now time.Time) {

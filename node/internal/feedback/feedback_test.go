@@ -23,7 +23,7 @@ func TestRoundTrip(t *testing.T) {
 			b.Records = append(b.Records, Mine(Key{wire.Hash(random.Bytes(32)), uint8(random.Uint32())}, 1+random.IntN(4)))
 		}
 		b.Sign(signer, self, now)
-		posttest.RoundTrip(t, b, ParseBundle)
+		nodetest.RoundTrip(t, b, ParseBundle)
 		nodetest.Must(t, b.Verify(network.Dev, location, now))
 	}
 }
@@ -60,7 +60,7 @@ func TestMergeKeepsTheHighestRealWork(t *testing.T) {
 }
 
 func FuzzParseBundle(f *testing.F) {
-	posttest.Fuzz(f, ParseBundle, (&Bundle{Records: []Record{{Bits: 1}}}).Bytes())
+	nodetest.Fuzz(f, ParseBundle, (&Bundle{Records: []Record{{Bits: 1}}}).Bytes())
 }
 
 func FuzzParseRecords(f *testing.F) {

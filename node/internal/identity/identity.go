@@ -79,8 +79,11 @@ func random() *wire.Hash {
 	return &h
 }
 
-// Sign signs a hash. Every response needs that, and voi's vector code gives the
-// standard library's signature in 60% of the time.
-func (i *Identity) Sign(hash wire.Hash) wire.Signature {
-	return wire.Signature(voi.Sign(voi.PrivateKey(i.private), hash[:]))
+// Sign signs a hash.
+func (i *Identity) Sign(hash wire.Hash) wire.Signature { return i.SignBytes(hash[:]) }
+
+// SignBytes signs a message as it is. Every response needs a signature, and voi's
+// vector code gives the standard library's in 60% of the time.
+func (i *Identity) SignBytes(message []byte) wire.Signature {
+	return wire.Signature(voi.Sign(voi.PrivateKey(i.private), message))
 }

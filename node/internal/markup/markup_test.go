@@ -7,13 +7,13 @@ import (
 	"unicode"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/posttest"
+	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 func TestHTMLIsWhatStockWrites(t *testing.T) {
 	count := 0
-	for _, step := range posttest.Recording(t, "dev") {
+	for _, step := range nodetest.Recording(t, "dev") {
 		if step.Command.Text != "" {
 			if count++; HTML(step.Command.Text) != step.Result.HTML {
 				t.Errorf("%s: got %s, want %s", step.Name, HTML(step.Command.Text), step.Result.HTML)

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -22,7 +23,6 @@ import (
 	"github.com/hv-edge/hv-edge/kernel/nettest"
 	"github.com/hv-edge/hv-edge/node"
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/membertest"
 	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
@@ -76,7 +76,7 @@ func spawn(t *testing.T, dir string) (v membertest.Visitor, kill func()) {
 
 	transport := rpc.NewHTTPS(nil)
 	t.Cleanup(transport.Close)
-	v = membertest.Visitor{T: t, Caller: &rpc.Caller{Rules: network.Dev, Clock: clock.Real{}, Transport: transport}}
+	v = membertest.Visitor{T: t, Caller: &rpc.Caller{Rules: network.Dev, Transport: transport}}
 	v.To, _, err = v.Caller.Bootstrap(t.Context(), netip.MustParseAddrPort(strings.TrimSpace(line)))
 	nodetest.Must(t, err)
 	return v, kill
@@ -91,7 +91,7 @@ func TestPostWithAReceiptSurvivesKill(t *testing.T) {
 		for location, ids := range receipts {
 			own := v.Own(location)
 			for _, id := range ids {
-				if !own.Lists(id) {
+				if !slices.Contains(own.IDs, id) {
 					t.Errorf("post %v was lost", id)
 				}
 			}
@@ -141,7 +141,7 @@ func TestNodeStartsOnAFullDisk(t *testing.T) {
 	nodetest.Must(t, v.Submit(p, home))
 	kill()
 	fill(t, dir)
-	if v, _ = spawn(t, dir); !v.Own(home).Lists(p.ID) {
+	if v, _ = spawn(t, dir); !slices.Contains(v.Own(home).IDs, p.ID) {
 		t.Error("the post is not served")
 	}
 }
@@ -170,7 +170,7 @@ func TestFullDiskRefusesWritesAndServesReads(t *testing.T) {
 		}
 
 		nodetest.Must(t, errors.Join(os.Remove(ballast), v.Submit(large, home)))
-		if !v.Own(home).Lists(large.ID) {
+		if !slices.Contains(v.Own(home).IDs, large.ID) {
 			t.Error("writes did not resume")
 		}
 	})

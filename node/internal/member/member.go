@@ -14,7 +14,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/content"
 	"github.com/hv-edge/hv-edge/node/internal/demand"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
@@ -52,7 +51,6 @@ const (
 // Config describes a Member. Fields after the first group are optional.
 type Config struct {
 	Rules     network.Rules
-	Clock     clock.Clock
 	Transport rpc.Transport
 	State     *State
 	Identity  *identity.Identity
@@ -86,26 +84,26 @@ type Member struct {
 // New returns a member that serves at once, and calls no one before Run.
 func New(config Config) *Member {
 	own := config.Identity
-	self := peer.NewSelf(own, config.Profile, config.Clock.Now())
+	self := peer.NewSelf(own, config.Profile, time.Now())
 	table := routing.NewTable(own.ID, config.Rules)
 
 	m := &Member{Ranks: config.Ranks, ranksDir: config.RanksDir}
 	if m.Ranks == nil {
-		m.Ranks = rank.New(rank.Settings{}, config.Clock)
+		m.Ranks = rank.New(rank.Settings{})
 	}
 	m.Overlay = overlay.New(overlay.Config{
 		Self: self, Table: table, Seeds: config.Seeds, FindSeeds: config.FindSeeds, Chain: config.Chain, Roots: config.Roots,
-		Caller: &rpc.Caller{Rules: config.Rules, Clock: config.Clock, Transport: config.Transport, Sponsor: own.ID, Ranks: m.Ranks},
+		Caller: &rpc.Caller{Rules: config.Rules, Transport: config.Transport, Sponsor: own.ID, Ranks: m.Ranks},
 		Round:  cmp.Or(config.Round, defaultRound), Logger: config.Logger,
 	})
 	m.Keeper = content.New(content.Config{
-		Rules: config.Rules, Clock: config.Clock, Identity: own, Self: self, Logger: config.Logger,
-		Table: table, Hear: m.Overlay.Hear, Store: config.State.Store, Trending: trending.New(config.Clock),
-		PostCache:     demand.New(cmp.Or(config.PostCacheBytes, DefaultPostCache), config.Clock),
-		FeedbackCache: demand.New(cmp.Or(config.FeedbackCacheBytes, DefaultFeedbackCache), config.Clock),
+		Rules: config.Rules, Identity: own, Self: self, Logger: config.Logger,
+		Table: table, Hear: m.Overlay.Hear, Store: config.State.Store, Trending: trending.New(),
+		PostCache:     demand.New(cmp.Or(config.PostCacheBytes, DefaultPostCache)),
+		FeedbackCache: demand.New(cmp.Or(config.FeedbackCacheBytes, DefaultFeedbackCache)),
 	})
 	m.Stats = &stats.Reporter{
-		Clock: config.Clock, Bits: config.Rules.RequestBits + statsExtra, Identity: own, Self: self,
+		Bits: config.Rules.RequestBits + statsExtra, Identity: own, Self: self,
 		Peers: table.Len, Usage: config.State.Store.Usage,
 	}
 	previews := preview.New(preview.Config{
@@ -120,7 +118,7 @@ func New(config Config) *Member {
 	maps.Copy(handlers, m.Overlay.Handlers())
 	maps.Copy(handlers, m.Keeper.Handlers())
 	m.Server = server.New(server.Config{
-		Rules: config.Rules, Clock: config.Clock, Identity: own, Self: self, Logger: config.Logger,
+		Rules: config.Rules, Identity: own, Self: self, Logger: config.Logger,
 		Replay: config.State.replay, Version: cmp.Or(config.Version, envelope.V1),
 		Handlers: handlers, Holds: m.holds, Served: m.Stats.Count,
 	})
@@ -145,16 +143,16 @@ func (m *Member) Run(ctx context.Context) {
 func (m *Member) maintain(ctx context.Context) {
 	var saved time.Time
 	for {
-		m.Server.Self.Redate(m.Server.Clock.Now(), m.Server.Rules.ClockDrift)
+		m.Server.Self.Redate(time.Now(), m.Server.Rules.ClockDrift)
 		if err := m.Keeper.Tidy(); err != nil {
 			m.Server.Logger.Error("cannot tidy the store", "error", err)
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-m.Server.Clock.After(tidyEvery):
+		case <-time.After(tidyEvery):
 		}
-		if now := m.Server.Clock.Now(); now.Sub(saved) >= saveEvery {
+		if now := time.Now(); now.Sub(saved) >= saveEvery {
 			m.savePeers()
 			saved = now
 		}
@@ -180,10 +178,4 @@ func (m *Member) restorePeers() {
 	if err != nil {
 		m.Server.Logger.Warn("starting without the saved peers", "error", err)
 	}
-}
-
-// Close frees the caches. The State stays open.
-func (m *Member) Close() {
-	m.Keeper.PostCache.Close()
-	m.Keeper.FeedbackCache.Close()
 }

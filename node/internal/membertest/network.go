@@ -14,7 +14,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/identity"
 	"github.com/hv-edge/hv-edge/node/internal/member"
 	"github.com/hv-edge/hv-edge/node/internal/network"
@@ -24,8 +23,6 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/server"
 )
-
-var errUnreachable = errors.New("connection refused")
 
 // Network carries calls between its hosts, and from clients, with no delay.
 type Network struct {
@@ -76,7 +73,6 @@ func (n *Network) Start(options Options) *Host {
 		n.locked(func() { delete(n.hosts, address) })
 		cancel()
 		running.Wait()
-		host.Close()
 		nodetest.Must(n.t, state.Close())
 	})
 	n.t.Cleanup(host.Stop)
@@ -85,9 +81,6 @@ func (n *Network) Start(options Options) *Host {
 
 func (n *Network) complete(options *Options) {
 	options.Rules = network.Dev
-	if options.Clock == nil {
-		options.Clock = clock.Real{}
-	}
 	if options.Logger == nil {
 		options.Logger = slog.New(slog.DiscardHandler)
 	}
@@ -140,7 +133,7 @@ func (n *Network) From(address netip.AddrPort) rpc.Transport { return link{n, ad
 
 // Caller returns a client's caller.
 func (n *Network) Caller() *rpc.Caller {
-	return &rpc.Caller{Rules: network.Dev, Clock: clock.Real{}, Transport: n.From(netip.AddrPort{})}
+	return &rpc.Caller{Rules: network.Dev, Transport: n.From(netip.AddrPort{})}
 }
 
 type link struct {
@@ -148,7 +141,7 @@ type link struct {
 	from netip.AddrPort
 }
 
-func (l link) Exchange(ctx context.Context, to netip.AddrPort, request []byte, limit int) ([]byte, error) {
+func (l link) Exchange(ctx context.Context, to netip.AddrPort, request []byte, limit int) ([]byte, bool, error) {
 	l.mu.Lock()
 	host, reaches, watch := l.hosts[to], l.reaches, l.watch
 	l.mu.Unlock()
@@ -162,18 +155,13 @@ func (l link) Exchange(ctx context.Context, to netip.AddrPort, request []byte, l
 	}
 	switch {
 	case outcome == nil:
-		return nil, errUnreachable
+		return nil, false, errors.New("connection refused")
 	case outcome.Status != http.StatusOK:
-		return nil, fmt.Errorf("%w: verdict %q", rpc.StatusError(outcome.Status), outcome.Verdict)
+		return nil, true, fmt.Errorf("%w: verdict %q", rpc.StatusError(outcome.Status), outcome.Verdict)
 	}
 	response := bytes.Join(outcome.Envelope, nil)
 	if len(response) > limit {
-		return nil, fmt.Errorf("response is over the limit of %d bytes", limit)
+		return nil, true, fmt.Errorf("response is over the limit of %d bytes", limit)
 	}
-	return response, nil
-}
-
-func (l link) ExchangePaced(ctx context.Context, to netip.AddrPort, request []byte, limit int) ([]byte, bool, error) {
-	response, err := l.Exchange(ctx, to, request, limit)
-	return response, !errors.Is(err, errUnreachable), err
+	return response, true, nil
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/bundle"
+	"github.com/hv-edge/hv-edge/node/internal/codec"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
@@ -50,7 +51,7 @@ func (v Visitor) Claim(p *post.Post, claim message.Claim) (token.Claim, error) {
 	if err != nil {
 		return token.Claim{}, err
 	}
-	answer, err := message.ParseClaimAnswer(reply)
+	answer, err := codec.ParseJSON[message.ClaimAnswer](reply)
 	nodetest.Must(v.T, err)
 	if answer.Token == nil {
 		return token.Claim{}, ErrNoToken
@@ -64,7 +65,7 @@ func (v Visitor) Commit(p *post.Post, leave token.Claim) error {
 	if err != nil {
 		return err
 	}
-	answer, err := message.ParseCommitAnswer(reply)
+	answer, err := codec.ParseJSON[message.CommitAnswer](reply)
 	nodetest.Must(v.T, err)
 	return token.Verify(&answer.Token, v.To.ID, v.Caller.Rules, time.Now())
 }

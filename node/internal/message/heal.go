@@ -39,11 +39,6 @@ type HealClaimAnswer struct {
 // Bytes returns the payload.
 func (m HealClaimAnswer) Bytes() []byte { return codec.JSON(m) }
 
-// ParseHealClaimAnswer decodes the payload.
-func ParseHealClaimAnswer(b []byte) (HealClaimAnswer, error) {
-	return codec.ParseJSON[HealClaimAnswer](b)
-}
-
 // HealCommit delivers the needed posts. The answer is Accepted.
 type HealCommit struct {
 	Token token.Heal
@@ -92,8 +87,3 @@ type HealFeedbackAnswer struct {
 
 // Bytes returns the payload.
 func (m HealFeedbackAnswer) Bytes() []byte { return codec.JSON(m) }
-
-// ParseHealFeedbackAnswer decodes the payload.
-func ParseHealFeedbackAnswer(b []byte) (HealFeedbackAnswer, error) {
-	return codec.ParseJSON[HealFeedbackAnswer](b)
-}

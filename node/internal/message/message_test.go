@@ -5,6 +5,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/bundle"
+	"github.com/hv-edge/hv-edge/node/internal/codec"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/feedback"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
@@ -27,23 +28,23 @@ func TestRoundTrip(t *testing.T) {
 		heal, donor := token.Heal{Grant: grant, Donor: grant.Signature, Needed: ids}, bundle.Header{Location: l.ID, IDs: ids, Sealed: r.Bool(), Peer: self}
 		record := feedback.Record{Key: feedback.Key{Post: hash(), Type: uint8(r.Uint32())}, Salt: wire.Salt(r.Bytes(8)), Bits: uint8(r.Uint32())}
 
-		posttest.RoundTrip(t, Get{l, peers, ids}, ParseGet)
-		posttest.RoundTrip(t, GetAnswer{peers, &cache, some(r, blob), blob()}, ParseGetAnswer)
-		posttest.RoundTrip(t, GetAnswer{Nearer: peers}, ParseGetAnswer)
-		posttest.RoundTrip(t, CachePosts{cache, some(r, blob)}, ParseCachePosts)
-		posttest.RoundTrip(t, CacheFeedback{cache, blob()}, ParseCacheFeedback)
-		posttest.RoundTrip(t, Accepted{r.Bool()}, ParseAccepted)
-		posttest.RoundTrip(t, Claim{l, blob(), some(r, l.ID.String), blob()}, ParseClaim)
-		posttest.RoundTrip(t, ClaimAnswer{peers, &claim}, ParseClaimAnswer)
-		posttest.RoundTrip(t, Commit{l, claim, blob()}, ParseCommit)
-		posttest.RoundTrip(t, CommitAnswer{token.Commit(claim)}, ParseCommitAnswer)
-		posttest.RoundTrip(t, Feedback{l, record}, ParseFeedback)
-		posttest.RoundTrip(t, FeedbackAnswer{peers, r.Bool()}, ParseFeedbackAnswer)
-		posttest.RoundTrip(t, HealClaim{l, donor}, ParseHealClaim)
-		posttest.RoundTrip(t, HealClaimAnswer{ids, &heal}, ParseHealClaimAnswer)
-		posttest.RoundTrip(t, HealCommit{heal, donor, blob()}, ParseHealCommit)
-		posttest.RoundTrip(t, HealFeedback{l.ID, some(r, func() feedback.Record { return record })}, ParseHealFeedback)
-		posttest.RoundTrip(t, HealFeedbackAnswer{r.Uint32()}, ParseHealFeedbackAnswer)
+		nodetest.RoundTrip(t, Get{l, peers, ids}, ParseGet)
+		nodetest.RoundTrip(t, GetAnswer{peers, &cache, some(r, blob), blob()}, ParseGetAnswer)
+		nodetest.RoundTrip(t, GetAnswer{Nearer: peers}, ParseGetAnswer)
+		nodetest.RoundTrip(t, CachePosts{cache, some(r, blob)}, ParseCachePosts)
+		nodetest.RoundTrip(t, CacheFeedback{cache, blob()}, ParseCacheFeedback)
+		nodetest.RoundTrip(t, Accepted{r.Bool()}, codec.ParseJSON[Accepted])
+		nodetest.RoundTrip(t, Claim{l, blob(), some(r, l.ID.String), blob()}, ParseClaim)
+		nodetest.RoundTrip(t, ClaimAnswer{peers, &claim}, codec.ParseJSON[ClaimAnswer])
+		nodetest.RoundTrip(t, Commit{l, claim, blob()}, ParseCommit)
+		nodetest.RoundTrip(t, CommitAnswer{token.Commit(claim)}, codec.ParseJSON[CommitAnswer])
+		nodetest.RoundTrip(t, Feedback{l, record}, ParseFeedback)
+		nodetest.RoundTrip(t, FeedbackAnswer{peers, r.Bool()}, codec.ParseJSON[FeedbackAnswer])
+		nodetest.RoundTrip(t, HealClaim{l, donor}, ParseHealClaim)
+		nodetest.RoundTrip(t, HealClaimAnswer{ids, &heal}, codec.ParseJSON[HealClaimAnswer])
+		nodetest.RoundTrip(t, HealCommit{heal, donor, blob()}, ParseHealCommit)
+		nodetest.RoundTrip(t, HealFeedback{l.ID, some(r, func() feedback.Record { return record })}, ParseHealFeedback)
+		nodetest.RoundTrip(t, HealFeedbackAnswer{r.Uint32()}, codec.ParseJSON[HealFeedbackAnswer])
 	}
 }
 
@@ -55,29 +56,37 @@ func some[T any](r nodetest.Random, next func() T) (items []T) {
 }
 
 // fuzz starts from the first stock request and answer of that kind.
-func fuzz[T posttest.Encoded](f *testing.F, kind envelope.Kind, parse func([]byte) (T, error)) {
+func fuzz[T nodetest.Encoded](f *testing.F, kind envelope.Kind, parse func([]byte) (T, error)) {
 	for _, e := range recorded(f, "dev") {
 		if e.kind == kind {
-			posttest.Fuzz(f, parse, e.request, e.answer)
+			nodetest.Fuzz(f, parse, e.request, e.answer)
 			return
 		}
 	}
 	f.Fatalf("no %v was recorded", kind)
 }
 
-func FuzzGet(f *testing.F)                { fuzz(f, envelope.GetPostBundle, ParseGet) }
-func FuzzGetAnswer(f *testing.F)          { fuzz(f, envelope.GetPostBundle, ParseGetAnswer) }
-func FuzzCachePosts(f *testing.F)         { fuzz(f, envelope.CachePostBundle, ParseCachePosts) }
-func FuzzCacheFeedback(f *testing.F)      { fuzz(f, envelope.CacheFeedback, ParseCacheFeedback) }
-func FuzzAccepted(f *testing.F)           { fuzz(f, envelope.CacheFeedback, ParseAccepted) }
-func FuzzClaim(f *testing.F)              { fuzz(f, envelope.SubmitPostClaim, ParseClaim) }
-func FuzzClaimAnswer(f *testing.F)        { fuzz(f, envelope.SubmitPostClaim, ParseClaimAnswer) }
-func FuzzCommit(f *testing.F)             { fuzz(f, envelope.SubmitPostCommit, ParseCommit) }
-func FuzzCommitAnswer(f *testing.F)       { fuzz(f, envelope.SubmitPostCommit, ParseCommitAnswer) }
-func FuzzFeedback(f *testing.F)           { fuzz(f, envelope.SubmitFeedback, ParseFeedback) }
-func FuzzFeedbackAnswer(f *testing.F)     { fuzz(f, envelope.SubmitFeedback, ParseFeedbackAnswer) }
-func FuzzHealClaim(f *testing.F)          { fuzz(f, envelope.HealPostClaim, ParseHealClaim) }
-func FuzzHealClaimAnswer(f *testing.F)    { fuzz(f, envelope.HealPostClaim, ParseHealClaimAnswer) }
-func FuzzHealCommit(f *testing.F)         { fuzz(f, envelope.HealPostCommit, ParseHealCommit) }
-func FuzzHealFeedback(f *testing.F)       { fuzz(f, envelope.HealFeedback, ParseHealFeedback) }
-func FuzzHealFeedbackAnswer(f *testing.F) { fuzz(f, envelope.HealFeedback, ParseHealFeedbackAnswer) }
+func FuzzGet(f *testing.F)           { fuzz(f, envelope.GetPostBundle, ParseGet) }
+func FuzzGetAnswer(f *testing.F)     { fuzz(f, envelope.GetPostBundle, ParseGetAnswer) }
+func FuzzCachePosts(f *testing.F)    { fuzz(f, envelope.CachePostBundle, ParseCachePosts) }
+func FuzzCacheFeedback(f *testing.F) { fuzz(f, envelope.CacheFeedback, ParseCacheFeedback) }
+func FuzzAccepted(f *testing.F)      { fuzz(f, envelope.CacheFeedback, codec.ParseJSON[Accepted]) }
+func FuzzClaim(f *testing.F)         { fuzz(f, envelope.SubmitPostClaim, ParseClaim) }
+func FuzzClaimAnswer(f *testing.F)   { fuzz(f, envelope.SubmitPostClaim, codec.ParseJSON[ClaimAnswer]) }
+func FuzzCommit(f *testing.F)        { fuzz(f, envelope.SubmitPostCommit, ParseCommit) }
+func FuzzCommitAnswer(f *testing.F) {
+	fuzz(f, envelope.SubmitPostCommit, codec.ParseJSON[CommitAnswer])
+}
+func FuzzFeedback(f *testing.F) { fuzz(f, envelope.SubmitFeedback, ParseFeedback) }
+func FuzzFeedbackAnswer(f *testing.F) {
+	fuzz(f, envelope.SubmitFeedback, codec.ParseJSON[FeedbackAnswer])
+}
+func FuzzHealClaim(f *testing.F) { fuzz(f, envelope.HealPostClaim, ParseHealClaim) }
+func FuzzHealClaimAnswer(f *testing.F) {
+	fuzz(f, envelope.HealPostClaim, codec.ParseJSON[HealClaimAnswer])
+}
+func FuzzHealCommit(f *testing.F)   { fuzz(f, envelope.HealPostCommit, ParseHealCommit) }
+func FuzzHealFeedback(f *testing.F) { fuzz(f, envelope.HealFeedback, ParseHealFeedback) }
+func FuzzHealFeedbackAnswer(f *testing.F) {
+	fuzz(f, envelope.HealFeedback, codec.ParseJSON[HealFeedbackAnswer])
+}

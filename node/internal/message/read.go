@@ -1,6 +1,6 @@
 // Package message holds the payloads of the calls that read, write, heal and
 // cache posts and feedback. Decoding checks form and size, and verifies nothing;
-// byte fields share the payload's memory.
+// byte fields share the payload's memory. An answer with no parser here is plain JSON.
 package message
 
 import (
@@ -107,9 +107,6 @@ type Accepted struct {
 
 // Bytes returns the payload.
 func (m Accepted) Bytes() []byte { return codec.JSON(m) }
-
-// ParseAccepted decodes the payload.
-func ParseAccepted(b []byte) (Accepted, error) { return codec.ParseJSON[Accepted](b) }
 
 func joinBundles(bundles [][]byte) []byte {
 	parts := [][]byte{binary.BigEndian.AppendUint16(nil, uint16(len(bundles)))}

@@ -7,13 +7,13 @@ import (
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/bundle"
+	"github.com/hv-edge/hv-edge/node/internal/codec"
 	"github.com/hv-edge/hv-edge/node/internal/compression"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/feedback"
 	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/post"
-	"github.com/hv-edge/hv-edge/node/internal/posttest"
 	"github.com/hv-edge/hv-edge/node/internal/pow"
 	"github.com/hv-edge/hv-edge/node/internal/token"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
@@ -35,7 +35,7 @@ func recorded(t testing.TB, name string) (all []exchange) {
 		}
 		return must(compression.Expand(payload, envelope.MaxResponse))
 	}
-	for _, step := range posttest.Recording(t, name) {
+	for _, step := range nodetest.Recording(t, name) {
 		for _, e := range step.Exchanges {
 			header, response := must(envelope.ParseHeader([envelope.HeaderSize]byte(e.Request))), must(envelope.ParseResponse(e.Response))
 			if response.Kind != envelope.Error {
@@ -81,7 +81,7 @@ type stock struct {
 
 // same decodes a payload, which must encode to the very bytes that stock sent,
 // but for the order of JSON keys.
-func same[T posttest.Encoded](s stock, parse func([]byte) (T, error), payload []byte) T {
+func same[T nodetest.Encoded](s stock, parse func([]byte) (T, error), payload []byte) T {
 	v := must(parse(payload))
 	if string(slices.Sorted(slices.Values(v.Bytes()))) != string(slices.Sorted(slices.Values(payload))) {
 		s.Errorf("%v: got %q, want %q", s.kind, v.Bytes(), payload)
@@ -114,7 +114,7 @@ func (s stock) checkReads() {
 	case envelope.CachePostBundle:
 		upload := same(s, ParseCachePosts, s.request)
 		s.bundles(upload.Token.Location, upload.Bundles...)
-		same(s, ParseAccepted, s.answer)
+		same(s, codec.ParseJSON[Accepted], s.answer)
 	case envelope.CacheFeedback:
 		upload := same(s, ParseCacheFeedback, s.request)
 		s.bundles(upload.Token.Location, upload.Bundle)
@@ -124,7 +124,7 @@ func (s stock) checkReads() {
 func (s stock) checkWrites() {
 	switch s.kind {
 	case envelope.SubmitPostClaim:
-		claim, answer := same(s, ParseClaim, s.request), same(s, ParseClaimAnswer, s.answer)
+		claim, answer := same(s, ParseClaim, s.request), same(s, codec.ParseJSON[ClaimAnswer], s.answer)
 		p := must(must(post.ParseHead(claim.Head)).OpenIn(claim.Location, wire.MillisOf(s.now)))
 		if want := p.LeastClaimBits(s.rules, claim.Location.Span); pow.Bits(s.work) < want {
 			s.Errorf("stock paid less than %d bits", want)
@@ -133,24 +133,24 @@ func (s stock) checkWrites() {
 			s.token(answer.Token)
 		}
 	case envelope.SubmitPostCommit:
-		commit, answer := same(s, ParseCommit, s.request), same(s, ParseCommitAnswer, s.answer)
+		commit, answer := same(s, ParseCommit, s.request), same(s, codec.ParseJSON[CommitAnswer], s.answer)
 		must(must(must(post.Parse(commit.Post)).Open(commit.Location.Base)).HTML())
 		s.token(&commit.Token)
 		s.token(&answer.Token)
 	case envelope.SubmitFeedback:
-		if !same(s, ParseFeedback, s.request).Record.Valid() || !same(s, ParseFeedbackAnswer, s.answer).Accepted {
+		if !same(s, ParseFeedback, s.request).Record.Valid() || !same(s, codec.ParseJSON[FeedbackAnswer], s.answer).Accepted {
 			s.Error("a stock vote is not valid")
 		}
 	case envelope.HealPostClaim:
 		claim := same(s, ParseHealClaim, s.request)
 		nodetest.Must(s, claim.Donor.Verify(s.rules, claim.Location, s.now))
-		same(s, ParseHealClaimAnswer, s.answer)
+		same(s, codec.ParseJSON[HealClaimAnswer], s.answer)
 	case envelope.HealPostCommit:
 		commit := same(s, ParseHealCommit, s.request)
 		s.token(&commit.Token)
 		must(commit.Donor.Split(commit.Token.Needed, commit.Posts))
 	case envelope.HealFeedback:
 		same(s, ParseHealFeedback, s.request)
-		same(s, ParseHealFeedbackAnswer, s.answer)
+		same(s, codec.ParseJSON[HealFeedbackAnswer], s.answer)
 	}
 }

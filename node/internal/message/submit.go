@@ -42,9 +42,6 @@ type ClaimAnswer struct {
 // Bytes returns the payload.
 func (m ClaimAnswer) Bytes() []byte { return codec.JSON(m) }
 
-// ParseClaimAnswer decodes the payload.
-func ParseClaimAnswer(b []byte) (ClaimAnswer, error) { return codec.ParseJSON[ClaimAnswer](b) }
-
 // Commit delivers a whole post.
 type Commit struct {
 	Location bucket.Location
@@ -73,9 +70,6 @@ type CommitAnswer struct {
 
 // Bytes returns the payload.
 func (m CommitAnswer) Bytes() []byte { return codec.JSON(m) }
-
-// ParseCommitAnswer decodes the payload.
-func ParseCommitAnswer(b []byte) (CommitAnswer, error) { return codec.ParseJSON[CommitAnswer](b) }
 
 // Feedback submits one record.
 type Feedback struct {
@@ -112,6 +106,3 @@ type FeedbackAnswer struct {
 
 // Bytes returns the payload.
 func (m FeedbackAnswer) Bytes() []byte { return codec.JSON(m) }
-
-// ParseFeedbackAnswer decodes the payload.
-func ParseFeedbackAnswer(b []byte) (FeedbackAnswer, error) { return codec.ParseJSON[FeedbackAnswer](b) }

@@ -3,8 +3,8 @@ package overlay
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
+	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
@@ -32,7 +32,7 @@ func (o *Overlay) announced(_ context.Context, request *server.Request) ([]byte,
 	}
 	if request.Kind == envelope.AnnounceV2 {
 		// A self-signed stock server sends this first, and then AnnounceV1.
-		if checkProof(heard.Proof, heard.Self.AddrPort().Addr(), o.Roots, o.now()) != nil {
+		if checkProof(heard.Proof, heard.Self.AddrPort().Addr(), o.Roots, time.Now()) != nil {
 			return nil, &rpc.Failure{Message: "the ownership proof is not a trusted certificate for the address"}
 		}
 	}
@@ -50,10 +50,10 @@ func (o *Overlay) announced(_ context.Context, request *server.Request) ([]byte,
 // announce tells a peer about us, which also shows whether it is still there.
 func (o *Overlay) announce(ctx context.Context, to peer.Record) {
 	reply, err := o.sendAnnounce(ctx, to)
-	if _, refused := errors.AsType[*rpc.Failure](err); refused {
+	if rpc.IsRefusal(err) {
 		// It is alive, and the fault may lie with our certificate.
 		o.Logger.Debug("announce refused", "peer", to.Address, "error", err)
-		o.Table.Greeted(to.ID, o.now())
+		o.Table.Greeted(to.ID, time.Now())
 		return
 	}
 	var answer announceAnswer
@@ -61,16 +61,16 @@ func (o *Overlay) announce(ctx context.Context, to peer.Record) {
 		answer, err = parseAnnounceAnswer(reply.Payload)
 	}
 	if err != nil {
-		if ctx.Err() == nil && o.Table.Failed(to.ID, o.now()) {
+		if ctx.Err() == nil && o.Table.Failed(to.ID, time.Now()) {
 			o.Logger.Debug("peer evicted", "peer", to.Address, "error", err)
-			o.lost.add(to, o.now())
+			o.lost.add(to, time.Now())
 			o.doubt(to.ID)
 		}
 		return
 	}
-	o.Table.Greeted(to.ID, o.now())
-	if own := answer.Self; own != to && own.ID == to.ID && own.Address == to.Address && o.Table.Check(&own, o.now()) == nil {
-		o.Table.Confirm(own, o.now())
+	o.Table.Greeted(to.ID, time.Now())
+	if own := answer.Self; own != to && own.ID == to.ID && own.Address == to.Address && o.Table.Check(&own, time.Now()) == nil {
+		o.Table.Confirm(own, time.Now())
 	}
 	for _, record := range answer.Nearest {
 		if record != nil {
@@ -87,12 +87,12 @@ func (o *Overlay) sendAnnounce(ctx context.Context, to peer.Record) (rpc.Reply, 
 		if err != nil {
 			return rpc.Reply{}, err
 		}
-		return o.Caller.Call(ctx, targetOf(to), rpc.Request{Kind: kind, Payload: payload, Limit: announceLimit})
+		return o.Caller.Call(ctx, rpc.TargetOf(to), rpc.Request{Kind: kind, Payload: payload, Limit: announceLimit})
 	}
 	if o.Chain != nil {
-		if proof := encodeProof(o.Chain()); checkProof(proof, self.AddrPort().Addr(), o.Roots, o.now()) == nil {
+		if proof := encodeProof(o.Chain()); checkProof(proof, self.AddrPort().Addr(), o.Roots, time.Now()) == nil {
 			reply, err := send(envelope.AnnounceV2, proof)
-			if _, refused := errors.AsType[*rpc.Failure](err); !refused {
+			if !rpc.IsRefusal(err) {
 				return reply, err
 			}
 		}
@@ -111,8 +111,4 @@ func parseAnnounceAnswer(payload []byte) (answer announceAnswer, err error) {
 		return answer, fmt.Errorf("decoding the answer: %w", err)
 	}
 	return answer, nil
-}
-
-func targetOf(record peer.Record) rpc.Target {
-	return rpc.Target{Address: record.AddrPort(), ID: record.ID, Server: record.Server()}
 }

@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/identity"
 	"github.com/hv-edge/hv-edge/node/internal/network"
@@ -28,7 +27,7 @@ func newOverlay(t testing.TB) *Overlay {
 	return New(Config{
 		Self:  peer.NewSelf(own, peer.Profile{Address: netip.MustParseAddrPort("10.0.0.1:443")}, time.Now()),
 		Table: routing.NewTable(own.ID, network.Dev), Roots: x509.NewCertPool(),
-		Caller: &rpc.Caller{Rules: network.Dev, Clock: clock.Real{}, Ranks: rank.New(rank.Settings{}, clock.Real{})},
+		Caller: &rpc.Caller{Rules: network.Dev, Ranks: rank.New(rank.Settings{})},
 	})
 }
 

@@ -40,12 +40,12 @@ func (o *Overlay) Run(ctx context.Context) {
 
 func (o *Overlay) runSeeds(ctx context.Context) {
 	var asked time.Time
-	needed := func() bool { return o.Table.Len() < enoughPeers || o.now().Sub(asked) >= reseed }
+	needed := func() bool { return o.Table.Len() < enoughPeers || time.Since(asked) >= reseed }
 	for wait := firstRetry; len(o.Seeds) > 0 || o.FindSeeds != nil; wait = min(2*wait, lastRetry) {
 		if needed() {
 			for _, seed := range o.seeds(ctx) {
 				if needed() {
-					asked = o.now()
+					asked = time.Now()
 					o.learnFrom(ctx, seed)
 				}
 			}
@@ -56,7 +56,7 @@ func (o *Overlay) runSeeds(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-o.Caller.Clock.After(wait):
+		case <-time.After(wait):
 		}
 	}
 }
@@ -79,7 +79,7 @@ func (o *Overlay) learnFrom(ctx context.Context, seed netip.AddrPort) {
 		return
 	}
 	for _, record := range records {
-		if record.ID == from.ID && record.AddrPort() == seed && o.Table.Check(&record, o.now()) == nil {
+		if record.ID == from.ID && record.AddrPort() == seed && o.Table.Check(&record, time.Now()) == nil {
 			o.confirm(record)
 		} else {
 			o.Hear(record)
@@ -88,24 +88,24 @@ func (o *Overlay) learnFrom(ctx context.Context, seed netip.AddrPort) {
 }
 
 func (o *Overlay) runAnnounces(ctx context.Context) {
-	round := o.now().Add(o.Round)
+	round := time.Now().Add(o.Round)
 	for ctx.Err() == nil {
-		if !o.now().Before(round) {
+		if !time.Now().Before(round) {
 			o.makeRound(ctx)
-			round = o.now().Add(o.Round)
+			round = time.Now().Add(o.Round)
 		}
 		if entry, ok := o.mostUrgent(); ok {
 			o.announce(ctx, entry.Record)
 			continue
 		}
-		wait := round.Sub(o.now())
+		wait := time.Until(round)
 		if _, ok := o.Table.Stalest(func(e *routing.Entry, _ int) bool { return e.Failures > 0 }); ok {
 			wait = min(wait, recheck)
 		}
 		select {
 		case <-ctx.Done():
 		case <-o.changed:
-		case <-o.Caller.Clock.After(wait):
+		case <-time.After(wait):
 		}
 	}
 }
@@ -136,7 +136,7 @@ func (o *Overlay) mostUrgent() (routing.Entry, bool) {
 // isUrgent picks peers that missed a call, and seeds and neighbours that may not
 // know us. Each names nearer ones, so greeting them is the search for our own id.
 func (o *Overlay) isUrgent() func(*routing.Entry, int) bool {
-	now, seeds := o.now(), o.Seeds
+	now, seeds := time.Now(), o.Seeds
 	if found := o.found.Load(); found != nil {
 		seeds = *found
 	}
@@ -154,7 +154,7 @@ func (o *Overlay) isUrgent() func(*routing.Entry, int) bool {
 // doubt has every neighbour called, at most once a round, if the evicted peer was
 // one. Servers fail together, and dead ones keep us from taking over their buckets.
 func (o *Overlay) doubt(evicted wire.Hash) {
-	own, now := o.Self.Record(), o.now()
+	own, now := o.Self.Record(), time.Now()
 	nearest := o.Table.Nearest(own.ID, neighbours, own)
 	if now.Sub(o.doubted) >= o.Round && wire.Agreement(own.ID, evicted) >= wire.Agreement(own.ID, nearest[len(nearest)-1].ID) {
 		o.doubted = now
@@ -164,7 +164,7 @@ func (o *Overlay) doubt(evicted wire.Hash) {
 // makeRound calls a neighbour, whose presence decides what we are responsible
 // for, then any peer that is not demoted, then a lost one.
 func (o *Overlay) makeRound(ctx context.Context) {
-	began := o.now()
+	began := time.Now()
 	o.Caller.Ranks.Churn(o.rankedPeers)
 	for _, within := range []int{enoughPeers, o.Table.Len()} {
 		entry, ok := o.Table.Stalest(func(e *routing.Entry, nearer int) bool {

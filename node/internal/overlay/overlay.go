@@ -48,8 +48,6 @@ func New(config Config) *Overlay {
 	return &Overlay{Config: config, probes: newProbes(), changed: make(chan struct{}, 1)}
 }
 
-func (o *Overlay) now() time.Time { return o.Caller.Clock.Now() }
-
 // Handlers returns the overlay's rows of the server's handler table.
 func (o *Overlay) Handlers() map[envelope.Kind]server.Handler {
 	return map[envelope.Kind]server.Handler{

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/peer"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
 )
 
 const (
@@ -24,7 +25,7 @@ const (
 // Hear takes a record at second hand. A new server or address enters the table,
 // and is passed on, only once it has answered a Ping.
 func (o *Overlay) Hear(record peer.Record) {
-	if now := o.now(); o.probes.due(&record, now) && o.Table.Hear(record, now) {
+	if now := time.Now(); o.probes.due(&record, now) && o.Table.Hear(record, now) {
 		o.probes.add(record, now)
 	}
 }
@@ -42,7 +43,7 @@ func (o *Overlay) runProbes(ctx context.Context) {
 }
 
 func (o *Overlay) probe(ctx context.Context, hint peer.Record) {
-	record, _, err := o.Caller.Ping(ctx, targetOf(hint))
+	record, _, err := o.Caller.Ping(ctx, rpc.TargetOf(hint))
 	if err != nil || record.Address != hint.Address {
 		o.Logger.Debug("peer not confirmed", "peer", hint.Address, "error", err)
 		return
@@ -51,7 +52,7 @@ func (o *Overlay) probe(ctx context.Context, hint peer.Record) {
 }
 
 func (o *Overlay) confirm(record peer.Record) {
-	o.Table.Confirm(record, o.now())
+	o.Table.Confirm(record, time.Now())
 	o.lost.remove(record.ID)
 	select {
 	case o.changed <- struct{}{}:

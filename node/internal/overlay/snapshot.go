@@ -3,6 +3,7 @@ package overlay
 import (
 	"encoding/json"
 	"fmt"
+	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 )
@@ -29,7 +30,7 @@ func (o *Overlay) Restore(data []byte) error {
 	if err := json.Unmarshal(data, &saved); err != nil {
 		return fmt.Errorf("saved peers: %w", err)
 	}
-	now := o.now()
+	now := time.Now()
 	if saved.Self.ID == o.Self.Record().ID && saved.Self.Verify(o.Caller.Rules, now) == nil {
 		o.Self.Credit(saved.Self.BestOfMonth, now)
 		o.Self.Credit(saved.Self.BestOfDay, now)

@@ -92,9 +92,9 @@ func (a *account) settle(id uint64, reply rpc.Reply, err error) {
 		return
 	}
 	a.Score = min(costBan, a.Score+cost(err))
-	if _, refused := errors.AsType[*rpc.Failure](err); err == nil {
+	if err == nil {
 		a.Proven, a.ProvenAt = reply.From.ID, a.At
-	} else if !refused {
+	} else if !rpc.IsRefusal(err) {
 		a.ProvenAt = time.Time{}
 	}
 }

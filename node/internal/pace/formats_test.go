@@ -3,10 +3,9 @@ package pace
 import (
 	"testing"
 
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 )
 
 func TestFormat1Opens(t *testing.T) {
-	nodetest.ReadsWhole(t, "pace", func(dir string) error { return New(clock.Real{}, dir).accounts.Update(func(*accounts) {}) })
+	nodetest.ReadsWhole(t, "pace", func(dir string) error { return New(dir).accounts.Update(func(*accounts) {}) })
 }

@@ -10,9 +10,10 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/clock"
+	"github.com/maypok86/otter/v2"
+
+	"github.com/hv-edge/hv-edge/node/internal/expiring"
 	"github.com/hv-edge/hv-edge/node/internal/ledger"
-	"github.com/hv-edge/hv-edge/node/internal/memo"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 )
 
@@ -32,19 +33,20 @@ type accounts = map[netip.AddrPort]*account
 
 // Pacer is an rpc.Pacer. All that share a folder keep one account per server.
 type Pacer struct {
-	clock    clock.Clock
 	accounts *ledger.Ledger[accounts]
-	lenient  *memo.Memo[netip.AddrPort, bool]
+	lenient  *otter.Cache[netip.AddrPort, bool]
 }
 
 // New returns a pacer that keeps its accounts in dir, or in memory without one.
-func New(c clock.Clock, dir string) *Pacer {
-	return &Pacer{clock: c, accounts: ledger.Expendable[accounts](dir, "pace", 1), lenient: memo.New[netip.AddrPort, bool](c, maxLenient)}
+func New(dir string) *Pacer {
+	return &Pacer{accounts: ledger.Expendable[accounts](dir, "pace", 1), lenient: expiring.New[netip.AddrPort, bool](maxLenient, lenientFor)}
 }
 
 // Lenient reports whether the server's own latest answer waived pacing. What
 // peer records say of its version counts for nothing: anyone can change that.
-func (p *Pacer) Lenient(address netip.AddrPort) (lenient, known bool) { return p.lenient.Get(address) }
+func (p *Pacer) Lenient(address netip.AddrPort) (lenient, known bool) {
+	return p.lenient.GetIfPresent(address)
+}
 
 // Admit implements rpc.Pacer.
 func (p *Pacer) Admit(ctx context.Context, to rpc.Target) (settle func(rpc.Reply, error), err error) {
@@ -62,7 +64,7 @@ func (p *Pacer) Admit(ctx context.Context, to rpc.Target) (settle func(rpc.Reply
 		}
 		if held = wait == 0; !held {
 			select {
-			case <-p.clock.After(wait):
+			case <-time.After(wait):
 			case <-ctx.Done():
 				return nil, fmt.Errorf("%w: %w", ErrHeldBack, ctx.Err())
 			}
@@ -72,11 +74,10 @@ func (p *Pacer) Admit(ctx context.Context, to rpc.Target) (settle func(rpc.Reply
 }
 
 func (p *Pacer) settle(address netip.AddrPort, id uint64, held bool, reply rpc.Reply, err error) {
-	_, refused := errors.AsType[*rpc.Failure](err)
 	_, bare := errors.AsType[rpc.StatusError](err)
-	answered := err == nil || refused || bare || reply.Lenient
+	answered := err == nil || rpc.IsRefusal(err) || bare || reply.Lenient
 	if answered {
-		p.lenient.Put(address, reply.Lenient, 1, lenientFor)
+		p.lenient.Set(address, reply.Lenient)
 	}
 	if held || answered && !reply.Lenient {
 		// If this fails the hold stands, and the next Admit reports the fault.
@@ -89,7 +90,7 @@ func (p *Pacer) update(address netip.AddrPort, change func(*account)) error {
 		if *all == nil {
 			*all = accounts{}
 		}
-		now := p.clock.Now()
+		now := time.Now()
 		maps.DeleteFunc(*all, func(_ netip.AddrPort, a *account) bool {
 			if a != nil {
 				a.advance(now)

@@ -10,7 +10,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
@@ -45,7 +44,7 @@ func TestRunsThatShareAFolderAreNeverBanned(t *testing.T) {
 		for run := range 3 {
 			runs.Go(func() {
 				for i := range 8 {
-					settle, err := New(clock.Real{}, dir).Admit(t.Context(), server)
+					settle, err := New(dir).Admit(t.Context(), server)
 					if err != nil {
 						t.Error(err)
 						return
@@ -67,7 +66,7 @@ func TestRunsThatShareAFolderAreNeverBanned(t *testing.T) {
 
 func TestBurstThenOneEveryTwoSeconds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p, start := New(clock.Real{}, ""), time.Now()
+		p, start := New(""), time.Now()
 		for range 29 {
 			call(t, p, rpc.Reply{From: server}, nil)
 		}
@@ -79,7 +78,7 @@ func TestBurstThenOneEveryTwoSeconds(t *testing.T) {
 
 func TestRefusedEnvelopesLeaveRoomForAnother(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p, stock := New(clock.Real{}, ""), new(scorer)
+		p, stock := New(""), new(scorer)
 		for range 5 {
 			call(t, p, rpc.Reply{}, rpc.StatusError(http.StatusBadRequest))
 			stock.add(11)
@@ -96,7 +95,7 @@ func TestRefusedEnvelopesLeaveRoomForAnother(t *testing.T) {
 
 func TestOnlyTheLatestAnswerWaivesPacing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p, start := New(clock.Real{}, ""), time.Now()
+		p, start := New(""), time.Now()
 		for range 1000 {
 			call(t, p, rpc.Reply{From: server, Lenient: true}, nil)
 		}
@@ -115,9 +114,9 @@ func TestOnlyTheLatestAnswerWaivesPacing(t *testing.T) {
 func TestACrashedRunsRequestIsChargedInFull(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dir, start := t.TempDir(), time.Now()
-		_, err := New(clock.Real{}, dir).Admit(context.Background(), server)
+		_, err := New(dir).Admit(context.Background(), server)
 		nodetest.Must(t, err)
-		call(t, New(clock.Real{}, dir), rpc.Reply{}, nil)
+		call(t, New(dir), rpc.Reply{}, nil)
 		if took := time.Since(start); took < holdTime || took > time.Minute {
 			t.Errorf("took %v", took)
 		}

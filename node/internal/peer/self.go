@@ -84,3 +84,13 @@ func (s *Self) sign(now time.Time) {
 	s.record.SignedAt = max(wire.MillisOf(now), s.record.SignedAt+1)
 	s.record.Signature = s.signer.Sign(s.record.signedHash(s.record.workHashes()))
 }
+
+// Move puts another address in the record.
+func (s *Self) Move(to netip.AddrPort, now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.record.Address != to.String() {
+		s.record.Address = to.String()
+		s.sign(now)
+	}
+}

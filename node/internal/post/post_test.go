@@ -116,9 +116,9 @@ func TestClaimBits(t *testing.T) {
 }
 
 func FuzzParse(f *testing.F) {
-	posttest.Fuzz(f, post.Parse, posttest.Post(f, alice, location, "hello").Bytes())
+	nodetest.Fuzz(f, post.Parse, posttest.Post(f, alice, location, "hello").Bytes())
 }
 
 func FuzzParseHead(f *testing.F) {
-	posttest.Fuzz(f, post.ParseHead, posttest.Post(f, alice, location, "hello").Head())
+	nodetest.Fuzz(f, post.ParseHead, posttest.Post(f, alice, location, "hello").Head())
 }

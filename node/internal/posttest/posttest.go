@@ -2,12 +2,8 @@
 package posttest
 
 import (
-	"compress/gzip"
 	"context"
-	"encoding/json"
 	"net/netip"
-	"os"
-	"reflect"
 	"testing"
 	"time"
 
@@ -48,62 +44,7 @@ func Post(t testing.TB, author *post.Author, l bucket.Location, html string) *po
 func Bundle(l bucket.Location, posts ...*post.Post) *bundle.Bundle {
 	b := &bundle.Bundle{Header: bundle.Header{Location: l.ID}}
 	for _, p := range posts {
-		b.Add(p.Sealed, false)
+		b.Add(p.Bytes(), false)
 	}
 	return b
-}
-
-// Encoded is anything with a binary form.
-type Encoded interface{ Bytes() []byte }
-
-// RoundTrip checks that a value decodes to itself, and not when cut short.
-func RoundTrip[T Encoded](t *testing.T, want T, parse func([]byte) (T, error)) {
-	t.Helper()
-	got, err := parse(want.Bytes())
-	if err != nil || !reflect.DeepEqual(got, want) {
-		t.Fatalf("got %+v, %v; want %+v", got, err, want)
-	}
-	if _, err := parse(want.Bytes()[:5]); err == nil {
-		t.Fatalf("decoded 5 bytes of a %T", want)
-	}
-}
-
-// Fuzz checks that whatever decodes is encoded in a form that stays the same.
-func Fuzz[T Encoded](f *testing.F, parse func([]byte) (T, error), seeds ...[]byte) {
-	for _, seed := range seeds {
-		f.Add(seed)
-	}
-	f.Fuzz(func(t *testing.T, input []byte) {
-		first, err := parse(input)
-		if err != nil {
-			return
-		}
-		second, err := parse(first.Bytes())
-		if err != nil || string(second.Bytes()) != string(first.Bytes()) {
-			t.Fatalf("%q changed on a second round: %v", first.Bytes(), err)
-		}
-	})
-}
-
-// Step is one action of the stock software; see testdata/stock/README.md.
-type Step struct {
-	Name      string
-	Command   struct{ Op, Text string }
-	Result    struct{ HTML string }
-	Exchanges []struct {
-		Millis            int64 `json:"time_millis"`
-		Request, Response []byte
-	}
-}
-
-// Recording returns the steps of a recording.
-func Recording(t testing.TB, name string) []Step {
-	file, err := os.Open(nodetest.Testdata(t, "stock/"+name+".json.gz"))
-	nodetest.Must(t, err)
-	defer file.Close()
-	text, err := gzip.NewReader(file)
-	nodetest.Must(t, err)
-	var recording struct{ Steps []Step }
-	nodetest.Must(t, json.NewDecoder(text).Decode(&recording))
-	return recording.Steps
 }

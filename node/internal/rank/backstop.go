@@ -137,7 +137,7 @@ func (b *Book) Missed(id wire.Hash) {
 // Lacked notes that a server came back empty where others had posts. It may
 // only be new, so this never demotes.
 func (b *Book) Lacked(id wire.Hash) {
-	b.update(id, func(h *history) { b.penalise(h, excessPenalty-min(excessPenalty, h.penalty(b.clock.Now()))) })
+	b.update(id, func(h *history) { b.penalise(h, excessPenalty-min(excessPenalty, h.penalty(time.Now()))) })
 }
 
 // Lied demotes a server at once.
@@ -146,13 +146,13 @@ func (b *Book) Lied(id wire.Hash, reason string) {
 }
 
 func (b *Book) demote(h *history, reason string) {
-	h.Reason, h.DemotedUntil, h.Preferred, h.Trials = reason, b.clock.Now().Add(b.ChurnEvery), false, 0
+	h.Reason, h.DemotedUntil, h.Preferred, h.Trials = reason, time.Now().Add(b.ChurnEvery), false, 0
 }
 
 func (h *history) demoted(now time.Time) bool { return now.Before(h.DemotedUntil) }
 
 func (b *Book) penalise(h *history, points float64) {
-	now := b.clock.Now()
+	now := time.Now()
 	h.Penalty, h.PenaltyAt, h.Trials = min(maxPenalty, h.penalty(now)+points), now, 0
 }
 

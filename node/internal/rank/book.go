@@ -7,7 +7,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -32,7 +31,6 @@ func (p Peer) subnet() netip.Prefix {
 // Book is safe for concurrent use.
 type Book struct {
 	Settings
-	clock clock.Clock
 
 	mu        sync.Mutex
 	peers     map[wire.Hash]*history
@@ -43,10 +41,10 @@ type Book struct {
 }
 
 // New returns an empty book.
-func New(settings Settings, c clock.Clock) *Book {
+func New(settings Settings) *Book {
 	return &Book{
-		Settings: settings.withDefaults(), clock: c,
-		peers: map[wire.Hash]*history{}, residuals: map[stratum]*crowd{}, usualCost: assumedCost,
+		Settings: settings.withDefaults(),
+		peers:    map[wire.Hash]*history{}, residuals: map[stratum]*crowd{}, usualCost: assumedCost,
 	}
 }
 
@@ -95,7 +93,7 @@ func (b *Book) touch(id wire.Hash) *history {
 		h = new(history)
 		b.peers[id] = h
 	}
-	h.Seen = b.clock.Now()
+	h.Seen = time.Now()
 	return h
 }
 

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"slices"
+	"time"
 )
 
 const (
@@ -27,7 +28,7 @@ func (b *Book) Churn(known func() []Peer) {
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	now := b.clock.Now()
+	now := time.Now()
 	peers = slices.DeleteFunc(peers, func(p Peer) bool { return b.peek(p.ID).demoted(now) })
 	incumbents := b.incumbents(peers)
 	places := int(math.Ceil(churnShare * float64(len(incumbents))))
@@ -55,7 +56,7 @@ func (b *Book) Churn(known func() []Peer) {
 func (b *Book) churnDue() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	now := b.clock.Now()
+	now := time.Now()
 	if b.churnedAt.IsZero() || b.churnedAt.After(now) {
 		b.churnedAt = now
 	}
@@ -69,7 +70,7 @@ func (b *Book) churnDue() bool {
 // incumbents returns the preferred servers, best first, with any free places
 // given to the best of the others that have been measured.
 func (b *Book) incumbents(peers []Peer) []Peer {
-	now := b.clock.Now()
+	now := time.Now()
 	byPrice := func(x, y Peer) int {
 		return cmp.Compare(b.price(b.peek(x.ID), UsualSize, now), b.price(b.peek(y.ID), UsualSize, now))
 	}

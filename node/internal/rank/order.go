@@ -54,7 +54,7 @@ func (b *Book) Tier(id wire.Hash, size int) int {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	h, now := b.peek(id), b.clock.Now()
+	h, now := b.peek(id), time.Now()
 	tier := int(math.Log2(b.price(h, size, now)))
 	switch {
 	case h.demoted(now):
@@ -80,7 +80,7 @@ func Sort[T any](b *Book, items []T, size int, id func(T) wire.Hash) {
 func (b *Book) Demoted(id wire.Hash) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return !b.Off && b.peek(id).demoted(b.clock.Now())
+	return !b.Off && b.peek(id).demoted(time.Now())
 }
 
 // Standing is what is known of a server. A time that is not known is zero.
@@ -103,7 +103,7 @@ type Standing struct {
 func (b *Book) Standings(ids []wire.Hash) []Standing {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	now, standings := b.clock.Now(), make([]Standing, len(ids))
+	now, standings := time.Now(), make([]Standing, len(ids))
 	for i, id := range ids {
 		h := b.peek(id)
 		standings[i] = Standing{

@@ -10,7 +10,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/gauge"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
@@ -62,7 +61,7 @@ func TestSamplesThatProveNothing(t *testing.T) {
 		"loss":           {func(t *gauge.Transfer) { t.Lossy = true }, false},
 		"cold":           {func(t *gauge.Transfer) { t.First = t.Ended }, false},
 	} {
-		b, p, slow := New(Settings{}, clock.Real{}), peerAt(1, 1), transfer(1000, 5*time.Second)
+		b, p, slow := New(Settings{}), peerAt(1, 1), transfer(1000, 5*time.Second)
 		c.alter(&slow)
 		for i := range byte(3) {
 			b.Record(p, wire.Hash{i}, slow, Delivered)
@@ -75,7 +74,7 @@ func TestSamplesThatProveNothing(t *testing.T) {
 
 func TestImpossibleBurstIsIgnored(t *testing.T) {
 	for span, confidence := range map[time.Duration]float64{ms: 0, time.Second: 1} {
-		b, p, fast := New(Settings{}, clock.Real{}), peerAt(1, 1), transfer(1<<20, time.Second)
+		b, p, fast := New(Settings{}), peerAt(1, 1), transfer(1<<20, time.Second)
 		fast.KernelRTT, fast.Carried, fast.Burst = 100*ms, 1<<20, gauge.Burst{Bytes: 1 << 20, Span: span}
 		if b.Record(p, wire.Hash{}, fast, Delivered); b.peers[p.ID].Burst.Confidence != confidence {
 			t.Errorf("a burst of %v gave %+v", span, b.peers[p.ID].Burst)
@@ -84,7 +83,7 @@ func TestImpossibleBurstIsIgnored(t *testing.T) {
 }
 
 func TestBandHasACeiling(t *testing.T) {
-	b := New(Settings{}, clock.Real{})
+	b := New(Settings{})
 	for subnet := range 50 {
 		b.Record(peerAt(subnet, 1), wire.Hash{}, transfer(1000, 14*time.Second), Delivered)
 	}
@@ -95,7 +94,7 @@ func TestBandHasACeiling(t *testing.T) {
 
 func TestChurnReplacesTheWorstAcrossSubnets(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := New(Settings{}, clock.Real{})
+		b := New(Settings{})
 		var peers []Peer
 		for i := range 20 {
 			peers = append(peers, peerAt(i, 1))
@@ -134,7 +133,7 @@ func TestChurnReplacesTheWorstAcrossSubnets(t *testing.T) {
 }
 
 func TestAFullBookIsBoundedAndFitsItsFile(t *testing.T) {
-	b, dir, busy := New(Settings{Tuning: Tuning{Persistence: 3}}, clock.Real{}), t.TempDir(), peerAt(0, 0)
+	b, dir, busy := New(Settings{Tuning: Tuning{Persistence: 3}}), t.TempDir(), peerAt(0, 0)
 	for i := range 300 {
 		b.Heard(busy, gauge.Echo{RTT: 3 * time.Second})
 		b.Record(busy, wire.Sum([]byte{byte(i)}), transfer(1000, 14*time.Second), TimedOut)
@@ -148,7 +147,7 @@ func TestAFullBookIsBoundedAndFitsItsFile(t *testing.T) {
 		full.Seen = time.Now()
 		*b.peers[peerAt(i, 1).ID] = full
 	}
-	again := New(Settings{}, clock.Real{})
+	again := New(Settings{})
 	nodetest.Must(t, b.Sync(dir))
 	nodetest.Must(t, again.Sync(dir))
 	if subnets := len(*again.residuals[stratumOf(1000, assumedRTT, false)]); len(again.peers) != MaxPeers || subnets != maxSubnets {
@@ -159,7 +158,7 @@ func TestAFullBookIsBoundedAndFitsItsFile(t *testing.T) {
 func TestNewerFileIsRefused(t *testing.T) {
 	dir := t.TempDir()
 	nodetest.Must(t, os.WriteFile(filepath.Join(dir, "ranks"), []byte("hv-edge ranks 2\n{}"), 0o600))
-	if err := New(Settings{}, clock.Real{}).Sync(dir); err == nil || !strings.Contains(err.Error(), "newer") {
+	if err := New(Settings{}).Sync(dir); err == nil || !strings.Contains(err.Error(), "newer") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -38,7 +38,7 @@ func (b *Book) Sync(dir string) error {
 }
 
 func (b *Book) takeIn(s *saved) {
-	now := b.clock.Now()
+	now := time.Now()
 	for id, h := range s.Peers {
 		if h != nil && h.Seen.After(b.peek(id).Seen) && now.Sub(h.Seen) < forgetAfter {
 			*b.touch(id) = *h

@@ -10,9 +10,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/maypok86/otter/v2"
+
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/clock"
-	"github.com/hv-edge/hv-edge/node/internal/memo"
+	"github.com/hv-edge/hv-edge/node/internal/expiring"
 	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/rank"
@@ -45,16 +46,15 @@ func (p *Peer) Ranked() rank.Peer { return rank.Peer{ID: p.Record.ID, Address: p
 // Roster is safe for concurrent use. A Peer that it returns never changes.
 type Roster struct {
 	rules   network.Rules
-	clock   clock.Clock
-	shunned *memo.Memo[rpc.Target, bool]
+	shunned *otter.Cache[rpc.Target, bool]
 
 	mu    sync.Mutex
 	peers map[wire.Hash]*Peer
 }
 
 // New returns an empty roster.
-func New(rules network.Rules, c clock.Clock) *Roster {
-	return &Roster{rules: rules, clock: c, shunned: memo.New[rpc.Target, bool](c, MaxPeers), peers: map[wire.Hash]*Peer{}}
+func New(rules network.Rules) *Roster {
+	return &Roster{rules: rules, shunned: expiring.New[rpc.Target, bool](MaxPeers, shunFor), peers: map[wire.Hash]*Peer{}}
 }
 
 // Offer takes in those records that verify, and are news.
@@ -68,7 +68,7 @@ func (r *Roster) Offer(records ...peer.Record) {
 
 // Vouch takes in a server that is known to answer at the peer's Address.
 func (r *Roster) Vouch(p Peer) {
-	r.shunned.Forget(p.Target())
+	r.shunned.Invalidate(p.Target())
 	r.offer(&p, true)
 }
 
@@ -83,7 +83,7 @@ func (r *Roster) offer(p *Peer, answered bool) {
 			p.Address = held.Address
 		}
 	}
-	now := r.clock.Now()
+	now := time.Now()
 	if r.Shuns(p) || p.Record.Verify(r.rules, now) != nil {
 		return
 	}
@@ -101,7 +101,7 @@ func (r *Roster) offer(p *Peer, answered bool) {
 
 // Drop removes a server that failed.
 func (r *Roster) Drop(p *Peer) {
-	r.shunned.Put(p.Target(), true, 1, shunFor)
+	r.shunned.Set(p.Target(), true)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if held := r.peers[p.Record.ID]; held != nil && held.Address == p.Address {
@@ -111,7 +111,7 @@ func (r *Roster) Drop(p *Peer) {
 
 // Shuns reports whether the server was dropped lately.
 func (r *Roster) Shuns(p *Peer) bool {
-	shunned, _ := r.shunned.Get(p.Target())
+	shunned, _ := r.shunned.GetIfPresent(p.Target())
 	return shunned
 }
 

@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/posttest"
@@ -18,7 +17,7 @@ func TestOffer(t *testing.T) {
 	moved := peer.NewSelf(own, peer.Profile{Address: netip.MustParseAddrPort("10.1.1.1:443")}, time.Now()).Record()
 	forged := moved
 	forged.SignedAt, forged.Address = moved.SignedAt+1, "10.6.6.6:443"
-	r := New(network.Dev, clock.Real{})
+	r := New(network.Dev)
 	if r.Offer(old, moved, old, forged); len(r.Peers()) != 1 || r.Peers()[0].Record != moved {
 		t.Fatalf("got %v", r.Peers())
 	}
@@ -28,7 +27,7 @@ func TestOffer(t *testing.T) {
 	}
 	public := network.Dev
 	public.PublicOnly = true
-	r = New(public, clock.Real{})
+	r = New(public)
 	if r.Offer(moved); len(r.Peers()) != 0 {
 		t.Error("took a private address")
 	}
@@ -46,7 +45,7 @@ func TestWalk(t *testing.T) {
 		{1, []int{2, 256}, []int{2, 256}},
 		{NoRadius, slices.Repeat([]int{2}, 20), slices.Repeat([]int{2}, patience)},
 	} {
-		r := New(network.Dev, clock.Real{})
+		r := New(network.Dev)
 		for i, agreement := range c.known {
 			var id wire.Hash
 			if agreement < 256 {

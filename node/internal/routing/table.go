@@ -167,8 +167,8 @@ func (t *Table) each(yield func(*Entry) bool) {
 func (t *Table) Len() (n int) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	for range t.each {
-		n++
+	for _, bucket := range &t.buckets {
+		n += len(bucket)
 	}
 	return n
 }

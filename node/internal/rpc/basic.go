@@ -3,6 +3,7 @@ package rpc
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/netip"
 	"time"
@@ -28,6 +29,9 @@ type Failure struct {
 // Error quotes and shortens the message, which is a stranger's text.
 func (f *Failure) Error() string { return fmt.Sprintf("server refused: %.200q", f.Message) }
 
+// IsRefusal reports whether err is a signed error response, which only a working server sends.
+func IsRefusal(err error) bool { return errors.As(err, new(*Failure)) }
+
 // PingAnswer is the payload of a Ping response.
 type PingAnswer struct {
 	Peer peer.Record `json:"peer"`
@@ -48,7 +52,7 @@ func (c *Caller) Ping(ctx context.Context, to Target) (peer.Record, time.Duratio
 	if err := json.Unmarshal(reply.Payload, &answer); err != nil {
 		return peer.Record{}, 0, fmt.Errorf("decoding the answer: %w", err)
 	}
-	if err := answer.Peer.Verify(c.Rules, c.Clock.Now()); err != nil {
+	if err := answer.Peer.Verify(c.Rules, time.Now()); err != nil {
 		return peer.Record{}, 0, err
 	}
 	if answer.Peer.ID != reply.From.ID {

@@ -11,11 +11,11 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/compression"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/gauge"
 	"github.com/hv-edge/hv-edge/node/internal/network"
+	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/pow"
 	"github.com/hv-edge/hv-edge/node/internal/rank"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
@@ -34,7 +34,6 @@ const (
 // Caller makes calls on one network. It is safe for concurrent use.
 type Caller struct {
 	Rules     network.Rules
-	Clock     clock.Clock
 	Transport Transport
 	Sponsor   wire.Hash  // the caller's own id, if it has one
 	Pacer     Pacer      // may be nil
@@ -53,6 +52,11 @@ type Target struct {
 	Address netip.AddrPort
 	ID      wire.Hash
 	Server  pow.Server
+}
+
+// TargetOf returns the server at the address in its record.
+func TargetOf(record peer.Record) Target {
+	return Target{Address: record.AddrPort(), ID: record.ID, Server: record.Server()}
 }
 
 func (t Target) known() bool { return t.Server != pow.Server{} }
@@ -92,8 +96,8 @@ func (c *Caller) Call(ctx context.Context, to Target, request Request) (reply Re
 	ctx, cancel := whileSteady(ctx, watch)
 	defer cancel()
 	defer func() { c.record(ctx, cmp.Or(reply.From, to), request.Item, watch.Transfer(), err) }()
-	sent := c.Clock.Now()
-	answer, lenient, err := c.exchange(gauge.With(ctx, watch), to.Address, body, min(request.Limit, envelope.MaxResponse))
+	sent := time.Now()
+	answer, lenient, err := c.Transport.Exchange(gauge.With(ctx, watch), to.Address, body, min(request.Limit, envelope.MaxResponse))
 	watch.Note(func(t *gauge.Transfer) { t.Ended, t.Received = time.Now(), max(t.Received, len(answer)) })
 	if err != nil {
 		if errors.Is(context.Cause(ctx), errTooSlow) {
@@ -101,19 +105,11 @@ func (c *Caller) Call(ctx context.Context, to Target, request Request) (reply Re
 		}
 		return Reply{Lenient: lenient}, err
 	}
-	rtt := c.Clock.Now().Sub(sent)
+	rtt := time.Since(sent)
 
 	reply, err = c.Verify(answer, to, header, request.Limit)
 	reply.RTT, reply.Lenient = rtt, lenient
 	return reply, err
-}
-
-func (c *Caller) exchange(ctx context.Context, to netip.AddrPort, request []byte, limit int) (answer []byte, lenient bool, err error) {
-	if transport, ok := c.Transport.(PacedTransport); ok {
-		return transport.ExchangePaced(ctx, to, request, limit)
-	}
-	answer, err = c.Transport.Exchange(ctx, to, request, limit)
-	return answer, false, err
 }
 
 // Prepare does a request's work. It returns the envelope to send, and its header.
@@ -129,7 +125,7 @@ func (c *Caller) Prepare(ctx context.Context, to Target, request Request) (heade
 		Kind:        request.Kind,
 		Compressed:  true,
 		ServerKnown: to.known(),
-		Stamp:       pow.Stamp{Sponsor: c.Sponsor, Time: wire.MillisOf(c.Clock.Now()), Content: wire.Sum(payload)},
+		Stamp:       pow.Stamp{Sponsor: c.Sponsor, Time: wire.MillisOf(time.Now()), Content: wire.Sum(payload)},
 		Length:      uint32(len(payload)),
 	}
 	header.Stamp.Salt, err = pow.Searcher{}.Search(ctx, header.Stamp.Subject(to.Server), max(bits, request.Bits))

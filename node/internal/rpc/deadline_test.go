@@ -9,7 +9,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/gauge"
 	"github.com/hv-edge/hv-edge/node/internal/network"
@@ -18,7 +17,7 @@ import (
 // trickle sends at a rate for some seconds, and then falls silent.
 type trickle struct{ rate, seconds int }
 
-func (s trickle) Exchange(ctx context.Context, _ netip.AddrPort, _ []byte, _ int) ([]byte, error) {
+func (s trickle) Exchange(ctx context.Context, _ netip.AddrPort, _ []byte, _ int) ([]byte, bool, error) {
 	for i := 0; i < s.seconds && ctx.Err() == nil; i++ {
 		gauge.From(ctx).Note(func(t *gauge.Transfer) { t.Received += s.rate })
 		select {
@@ -27,7 +26,7 @@ func (s trickle) Exchange(ctx context.Context, _ netip.AddrPort, _ []byte, _ int
 		}
 	}
 	<-ctx.Done()
-	return nil, ctx.Err()
+	return nil, false, ctx.Err()
 }
 
 func TestDeadlineFollowsProgress(t *testing.T) {
@@ -42,7 +41,7 @@ func TestDeadlineFollowsProgress(t *testing.T) {
 		"large upload":        {upload: 30 * steadyRate, want: 30 * time.Second},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			caller, began := &Caller{Rules: network.Dev, Clock: clock.Real{}, Transport: c.trickle}, time.Now()
+			caller, began := &Caller{Rules: network.Dev, Transport: c.trickle}, time.Now()
 			request := Request{Kind: envelope.Bootstrap, Payload: make([]byte, c.upload)}
 			rand.Read(request.Payload)
 			_, err := caller.Call(t.Context(), Target{}, request)

@@ -30,7 +30,7 @@ func serveHTTP2(t *testing.T) (*httptest.Server, netip.AddrPort) {
 }
 
 func wantProtocol(ctx context.Context, t *testing.T, h *HTTPS, to netip.AddrPort, want string) {
-	if got, err := h.Exchange(ctx, to, []byte("x"), 100); string(got) != want {
+	if got, _, err := h.Exchange(ctx, to, []byte("x"), 100); string(got) != want {
 		t.Errorf("got %q, %v; want %s", got, err, want)
 	}
 }
@@ -100,7 +100,7 @@ func TestHTTP3AndItsFallback(t *testing.T) {
 	nodetest.Must(t, h.PreferHTTP3(listen))
 	wantProtocol(t.Context(), t, h, netip.MustParseAddrPort(socket.LocalAddr().String()), "HTTP/3.0")
 	wantProtocol(t.Context(), t, h, tcpOnly, "HTTP/2.0")
-	if remembered, _ := h.quic.tcpOnly.Get(tcpOnly); !remembered {
+	if remembered, _ := h.quic.tcpOnly.GetIfPresent(tcpOnly); !remembered {
 		t.Error("QUIC would be tried again")
 	}
 }

@@ -49,9 +49,8 @@ func (c *Caller) record(ctx context.Context, to Target, item wire.Hash, t gauge.
 		return
 	}
 	ending := rank.Broken
-	_, refused := errors.AsType[*Failure](err)
 	switch {
-	case refused:
+	case IsRefusal(err):
 		return // quick, but no delivery
 	case err == nil:
 		ending = rank.Delivered

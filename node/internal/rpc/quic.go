@@ -11,11 +11,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/maypok86/otter/v2"
 	"github.com/quic-go/quic-go"
 	"github.com/quic-go/quic-go/http3"
 
-	"github.com/hv-edge/hv-edge/node/internal/clock"
-	"github.com/hv-edge/hv-edge/node/internal/memo"
+	"github.com/hv-edge/hv-edge/node/internal/expiring"
 )
 
 const (
@@ -40,7 +40,7 @@ func (h *HTTPS) PreferHTTP3(listen ListenFunc) error {
 	}
 	transport := &quic.Transport{Conn: socket}
 	h.quic = &quicDialer{
-		transport: transport, tcpOnly: memo.New[netip.AddrPort, bool](clock.Real{}, maxTrusted),
+		transport: transport, tcpOnly: expiring.New[netip.AddrPort, bool](maxTrusted, quicRetry),
 		close: sync.OnceFunc(func() {
 			transport.Close()
 			socket.Close()
@@ -51,19 +51,19 @@ func (h *HTTPS) PreferHTTP3(listen ListenFunc) error {
 
 type quicDialer struct {
 	transport *quic.Transport
-	tcpOnly   *memo.Memo[netip.AddrPort, bool]
+	tcpOnly   *otter.Cache[netip.AddrPort, bool]
 	close     func()
 }
 
 // open gives no reason for a failure, since TCP is tried next.
 func (q *quicDialer) open(ctx context.Context, to netip.AddrPort, config *tls.Config) (*session, bool) {
-	if skip, _ := q.tcpOnly.Get(to); skip {
+	if skip, _ := q.tcpOnly.GetIfPresent(to); skip {
 		return nil, false
 	}
 	conn, err := q.transport.Dial(ctx, net.UDPAddrFromAddrPort(to), config, &quic.Config{HandshakeIdleTimeout: quicPatience, MaxIncomingStreams: -1})
 	if err != nil {
 		if ctx.Err() == nil {
-			q.tcpOnly.Put(to, true, 1, quicRetry)
+			q.tcpOnly.Set(to, true)
 		}
 		return nil, false
 	}
@@ -77,6 +77,7 @@ func (q *quicDialer) open(ctx context.Context, to netip.AddrPort, config *tls.Co
 
 func (q *quicDialer) heardOverTCP(to netip.AddrPort, header http.Header) {
 	if !strings.Contains(header.Get("Alt-Svc"), fmt.Sprintf(`h3=":%d"`, to.Port())) {
-		q.tcpOnly.Put(to, true, 1, quicAbsent)
+		q.tcpOnly.Set(to, true)
+		q.tcpOnly.SetExpiresAfter(to, quicAbsent)
 	}
 }

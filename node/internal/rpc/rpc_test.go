@@ -13,7 +13,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/compression"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/identity"
@@ -32,15 +31,15 @@ var (
 // canned is a Transport with one answer. With none, it never answers.
 type canned []byte
 
-func (c canned) Exchange(ctx context.Context, _ netip.AddrPort, _ []byte, _ int) ([]byte, error) {
+func (c canned) Exchange(ctx context.Context, _ netip.AddrPort, _ []byte, _ int) ([]byte, bool, error) {
 	if c == nil {
 		<-ctx.Done()
 	}
-	return c, ctx.Err()
+	return c, false, ctx.Err()
 }
 
 func callerOf(answer []byte) *Caller {
-	return &Caller{Rules: network.Dev, Clock: clock.Real{}, Transport: canned(answer)}
+	return &Caller{Rules: network.Dev, Transport: canned(answer)}
 }
 
 type actor struct {
@@ -120,7 +119,7 @@ func TestHTTPSLimitsTheResponse(t *testing.T) {
 	transport := NewHTTPS(nil)
 	defer transport.Close()
 	for limit, fits := range map[int]bool{99: false, 100: true} {
-		_, err := transport.Exchange(t.Context(), netip.MustParseAddrPort(server.Listener.Addr().String()), nil, limit)
+		_, _, err := transport.Exchange(t.Context(), netip.MustParseAddrPort(server.Listener.Addr().String()), nil, limit)
 		if (err == nil) != fits {
 			t.Errorf("limit %d: got %v", limit, err)
 		}

@@ -14,6 +14,16 @@ const maxFoundSeeds = 32
 // SeedFunc finds servers through which to enter a network.
 type SeedFunc = func(context.Context) ([]netip.AddrPort, error)
 
+// CheckSeeds refuses an address that cannot be called.
+func CheckSeeds(seeds []netip.AddrPort) error {
+	for _, seed := range seeds {
+		if !seed.IsValid() || seed.Port() == 0 {
+			return fmt.Errorf("cannot bootstrap from %q: want ip:port", seed)
+		}
+	}
+	return nil
+}
+
 // Seeds returns the given servers and then those that find adds, each group
 // shuffled. They are worth asking even if find fails. It may be nil.
 func Seeds(ctx context.Context, given []netip.AddrPort, find SeedFunc) ([]netip.AddrPort, error) {

@@ -15,9 +15,9 @@ import (
 )
 
 // Transport carries one request envelope to a server and brings back the
-// response envelope, which may be up to limit bytes.
+// response envelope, which may be up to limit bytes, and whether PaceHeader came with it.
 type Transport interface {
-	Exchange(ctx context.Context, to netip.AddrPort, request []byte, limit int) ([]byte, error)
+	Exchange(ctx context.Context, to netip.AddrPort, request []byte, limit int) (response []byte, lenient bool, err error)
 }
 
 // A response with PaceHeader set to PaceFree comes from a server that does not
@@ -26,11 +26,6 @@ const (
 	PaceHeader = "Hv-Pace"
 	PaceFree   = "free"
 )
-
-// PacedTransport is a Transport that also tells whether a response had PaceHeader.
-type PacedTransport interface {
-	ExchangePaced(ctx context.Context, to netip.AddrPort, request []byte, limit int) (response []byte, lenient bool, err error)
-}
 
 // StatusError is an HTTP answer that carries no envelope.
 type StatusError int
@@ -70,13 +65,7 @@ func (h *HTTPS) open(ctx context.Context, to netip.AddrPort) (*session, error) {
 }
 
 // Exchange posts the request.
-func (h *HTTPS) Exchange(ctx context.Context, to netip.AddrPort, request []byte, limit int) ([]byte, error) {
-	response, _, err := h.ExchangePaced(ctx, to, request, limit)
-	return response, err
-}
-
-// ExchangePaced implements PacedTransport.
-func (h *HTTPS) ExchangePaced(ctx context.Context, to netip.AddrPort, request []byte, limit int) ([]byte, bool, error) {
+func (h *HTTPS) Exchange(ctx context.Context, to netip.AddrPort, request []byte, limit int) ([]byte, bool, error) {
 	for {
 		l, reused, err := h.pool.take(ctx, to)
 		if err != nil {

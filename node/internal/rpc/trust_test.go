@@ -21,7 +21,7 @@ func TestTrustedAddressMustStayTrusted(t *testing.T) {
 	trusted.AddCert(server.Certificate())
 	exchange := func(roots *x509.CertPool) (bool, error) {
 		transport.trust.roots = roots
-		_, lenient, err := transport.ExchangePaced(t.Context(), netip.MustParseAddrPort(server.Listener.Addr().String()), nil, 1)
+		_, lenient, err := transport.Exchange(t.Context(), netip.MustParseAddrPort(server.Listener.Addr().String()), nil, 1)
 		return lenient, err
 	}
 	for _, roots := range []*x509.CertPool{x509.NewCertPool(), trusted} {

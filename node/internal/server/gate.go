@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/pow"
@@ -25,7 +26,7 @@ func (s *Server) admit(body io.Reader, size int64) (*Request, *Outcome) {
 	if int64(header.Length) > int64(header.Kind.RequestLimit()) {
 		return nil, tooLarge(header.Kind)
 	}
-	if !header.ServerKnown && !s.unbound.AllowN(s.Clock.Now(), 1) {
+	if !header.ServerKnown && !s.unbound.AllowN(time.Now(), 1) {
 		return nil, mishap(http.StatusServiceUnavailable, "too many newcomers at once")
 	}
 	return &Request{Header: header, Bits: bits}, nil
@@ -64,7 +65,7 @@ func (s *Server) spendWork(header envelope.Header) (uint8, *Outcome) {
 	if bits < needed {
 		return 0, abuse(http.StatusBadRequest, "too little work")
 	}
-	switch err := s.Replay.Admit(work, header.Stamp.Time, s.Clock.Now()); {
+	switch err := s.Replay.Admit(work, header.Stamp.Time, time.Now()); {
 	case err == nil:
 		return bits, nil
 	case errors.Is(err, replay.ErrSeen):

@@ -18,7 +18,6 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/compression"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/identity"
@@ -49,7 +48,6 @@ type Handler func(context.Context, *Request) ([]byte, error)
 // Config is all that a Server needs.
 type Config struct {
 	Rules    network.Rules
-	Clock    clock.Clock
 	Identity *identity.Identity
 	Self     *peer.Self
 	Replay   *replay.Set
@@ -109,9 +107,9 @@ func (s *Server) Serve(ctx context.Context, from netip.Addr, body io.Reader, siz
 		return mishap(http.StatusBadRequest, "payload cannot be signed for safely")
 	}
 	if request.ServerKnown {
-		s.Self.Credit(peer.Work{Stamp: request.Stamp, Bits: request.Bits}, s.Clock.Now())
+		s.Self.Credit(peer.Work{Stamp: request.Stamp, Bits: request.Bits}, time.Now())
 	} else {
-		s.Self.Redate(s.Clock.Now(), s.Rules.ClockDrift)
+		s.Self.Redate(time.Now(), s.Rules.ClockDrift)
 	}
 	if s.Served != nil {
 		s.Served(request.Kind)

@@ -16,7 +16,6 @@ import (
 	"testing/iotest"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/compression"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/identity"
@@ -50,7 +49,7 @@ func newServer(t testing.TB, version envelope.Version) *Server {
 	used, err := replay.Open(replay.Config{Drift: network.Dev.ClockDrift, Capacity: 1 << 16})
 	nodetest.Must(t, err)
 	return New(Config{
-		Rules: network.Dev, Clock: clock.Real{}, Identity: own, Replay: used, Version: version,
+		Rules: network.Dev, Identity: own, Replay: used, Version: version,
 		Self:     peer.NewSelf(own, peer.Profile{Address: netip.MustParseAddrPort("192.0.2.1:443")}, time.Now()),
 		Handlers: map[envelope.Kind]Handler{envelope.Ping: scripted, envelope.Bootstrap: scripted},
 		Logger:   slog.New(slog.DiscardHandler),

@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
+	"github.com/hv-edge/hv-edge/node/internal/codec"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/feedback"
 	"github.com/hv-edge/hv-edge/node/internal/membertest"
@@ -20,7 +21,7 @@ func voteWorth(key feedback.Key, bits uint8) feedback.Record {
 func (w *world) vote(h host, l bucket.Location, vote feedback.Record) {
 	visitor := membertest.Visitor{T: w, Caller: w.net.Caller(), To: h.Target}
 	payload := message.Feedback{Location: l, Record: vote}.Bytes()
-	if !membertest.Ask(visitor, envelope.SubmitFeedback, feedback.SubmitBits(visitor.Caller.Rules), payload, message.ParseFeedbackAnswer).Accepted {
+	if !membertest.Ask(visitor, envelope.SubmitFeedback, feedback.SubmitBits(visitor.Caller.Rules), payload, codec.ParseJSON[message.FeedbackAnswer]).Accepted {
 		w.Fatal("a responsible host declined a vote")
 	}
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/hv-edge/hv-edge/node/internal/agent"
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/identity"
 	"github.com/hv-edge/hv-edge/node/internal/markup"
 	"github.com/hv-edge/hv-edge/node/internal/member"
@@ -75,7 +74,7 @@ func (w *world) identity() *identity.Identity {
 // client returns a new user, who shares the seed's side of any partition.
 func (w *world) client(seed host) *agent.Agent {
 	a, err := agent.New(agent.Config{
-		Network: "dev", Clock: clock.Real{}, Effort: 64,
+		Network: "dev", Effort: 64,
 		Transport: w.net.From(netip.AddrPortFrom(seed.Target.Address.Addr(), clientPort)),
 		Bootstrap: []netip.AddrPort{seed.Target.Address},
 	})

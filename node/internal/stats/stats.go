@@ -3,13 +3,11 @@ package stats
 
 import (
 	"context"
-	"crypto/ed25519"
 	"encoding/json"
 	"math"
 	"sync"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/compression"
 	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/identity"
@@ -57,7 +55,6 @@ func (c *counter) age(now time.Time) {
 
 // Reporter is safe for concurrent use.
 type Reporter struct {
-	Clock    clock.Clock
 	Bits     uint8 // that a request costs
 	Identity *identity.Identity
 	Self     *peer.Self
@@ -75,7 +72,7 @@ func (r *Reporter) Count(kind envelope.Kind) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	c := &r.counters[kind]
-	c.age(r.Clock.Now())
+	c.age(time.Now())
 	c.total++
 	for i := range c.recent {
 		c.recent[i]++
@@ -107,7 +104,7 @@ func (r *Reporter) Handle(_ context.Context, request *server.Request) ([]byte, e
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	now := r.Clock.Now()
+	now := time.Now()
 	if now.Sub(r.answered) < reuse {
 		return r.answer, nil
 	}
@@ -116,8 +113,7 @@ func (r *Reporter) Handle(_ context.Context, request *server.Request) ([]byte, e
 		return nil, err
 	}
 	answer := Answer{Peer: r.Self.Record(), Time: wire.MillisOf(now), Frame: compression.Fast(document)}
-	key := ed25519.NewKeyFromSeed(r.Identity.Stock()[:ed25519.SeedSize])
-	answer.Signature = wire.Signature(ed25519.Sign(key, append(answer.Time.Bytes(), answer.Frame...)))
+	answer.Signature = r.Identity.SignBytes(append(answer.Time.Bytes(), answer.Frame...))
 	if r.answer, err = json.Marshal(answer); err == nil {
 		r.answered = now
 	}

@@ -13,7 +13,6 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/server"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
@@ -52,14 +51,12 @@ func (t *tally) weightAt(now wire.Millis) float64 { return t.weight * decay(t.at
 
 // Counter is safe for concurrent use.
 type Counter struct {
-	clock clock.Clock
-
 	mu   sync.Mutex
 	tags map[string]*tally
 }
 
 // New returns an empty counter.
-func New(c clock.Clock) *Counter { return &Counter{clock: c, tags: map[string]*tally{}} }
+func New() *Counter { return &Counter{tags: map[string]*tally{}} }
 
 // Count notes an author's use of a tag, given in lower case and without its #.
 // Others will display the tag, so one that is not a plain word is ignored.
@@ -71,7 +68,7 @@ func (c *Counter) Count(tag string, author wire.Hash) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now, key := wire.MillisOf(c.clock.Now()), [8]byte(author[:])
+	now, key := wire.MillisOf(time.Now()), [8]byte(author[:])
 	t := c.tallyOf(tag, now)
 	t.weight, t.at = t.weightAt(now), now
 	if _, counted := t.authors[key]; !counted && len(t.authors) == maxAuthors {
@@ -109,7 +106,7 @@ func (c *Counter) tallyOf(tag string, now wire.Millis) *tally {
 func (c *Counter) Top(limit int) []Trend {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now := wire.MillisOf(c.clock.Now())
+	now := wire.MillisOf(time.Now())
 	maps.DeleteFunc(c.tags, func(_ string, t *tally) bool { return t.at.Add(lifetime) < now })
 	top := make([]Trend, 0, len(c.tags)+len(fillers))
 	for tag, t := range c.tags {

@@ -9,7 +9,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/clock"
 	"github.com/hv-edge/hv-edge/node/internal/codec"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/server"
@@ -24,7 +23,7 @@ func countAuthors(c *Counter, tag string, n int) {
 
 func TestAuthorsCountOnceAndFade(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := New(clock.Real{})
+		c := New()
 		countAuthors(c, "old", 8)
 		countAuthors(c, "old", 8)
 		time.Sleep(2 * halfLife)
@@ -44,7 +43,7 @@ func TestAuthorsCountOnceAndFade(t *testing.T) {
 
 func TestFloodOfTagsKeepsTheStrongest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := New(clock.Real{})
+		c := New()
 		countAuthors(c, "strong", maxAuthors+10)
 		for i := range 2 * maxTags {
 			countAuthors(c, fmt.Sprint(i), 1)
@@ -56,7 +55,7 @@ func TestFloodOfTagsKeepsTheStrongest(t *testing.T) {
 }
 
 func TestLimitRoundTrip(t *testing.T) {
-	c := New(clock.Real{})
+	c := New()
 	countAuthors(c, "tag", 1)
 	for limit := range 6 {
 		payload, err := c.Handle(t.Context(), &server.Request{Payload: codec.Prefixed(map[string]int{"limit": limit})})
@@ -72,7 +71,7 @@ func TestLimitRoundTrip(t *testing.T) {
 func FuzzHandle(f *testing.F) {
 	f.Add(codec.Prefixed(map[string]int{"limit": 1}))
 	f.Fuzz(func(t *testing.T, payload []byte) {
-		if answer, err := New(clock.Real{}).Handle(t.Context(), &server.Request{Payload: payload}); json.Valid(answer) != (err == nil) {
+		if answer, err := New().Handle(t.Context(), &server.Request{Payload: payload}); json.Valid(answer) != (err == nil) {
 			t.Errorf("got %s, %v", answer, err)
 		}
 	})
