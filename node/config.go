@@ -11,7 +11,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/member"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/rank"
@@ -77,7 +76,7 @@ type Config struct {
 // Defaults returns the values that zero fields stand for.
 func Defaults() Config {
 	return Config{
-		Network: Dev, ResponseVersion: int(envelope.V1), Ranking: Ranking(rank.DefaultTuning),
+		Network: Dev, ResponseVersion: int(rpc.V1), Ranking: Ranking(rank.DefaultTuning),
 		QuotaBytes: member.DefaultQuota, PostCacheBytes: member.DefaultPostCache, FeedbackCacheBytes: member.DefaultFeedbackCache,
 	}
 }
@@ -95,7 +94,7 @@ func (c Config) check() error {
 	if c.StateDir == "" {
 		return errors.New("the node needs a state directory")
 	}
-	if c.ResponseVersion != int(envelope.V1) && c.ResponseVersion != int(envelope.V2) {
+	if c.ResponseVersion != int(rpc.V1) && c.ResponseVersion != int(rpc.V2) {
 		return fmt.Errorf("unknown response version %d: want 1 or 2", c.ResponseVersion)
 	}
 	if min(c.QuotaBytes, c.PostCacheBytes, c.FeedbackCacheBytes) < 0 {

@@ -11,9 +11,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/identity"
-	"github.com/hv-edge/hv-edge/node/internal/network"
+	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/pow"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 // Identity describes a node's identity, and holds nothing secret.
@@ -38,7 +38,7 @@ func (c Config) IdentityFile() (IdentityFile, error) {
 	if c.StateDir == "" {
 		return IdentityFile{}, errors.New("the node needs a state directory")
 	}
-	rules, err := network.Named(string(c.Network))
+	rules, err := wire.RulesOf(string(c.Network))
 	return IdentityFile{c.identityPath(), rules.IdentityBits}, err
 }
 
@@ -50,7 +50,7 @@ func (f IdentityFile) Bits() int { return int(f.bits) }
 
 // Load reads and checks the identity. Only a missing one gives fs.ErrNotExist.
 func (f IdentityFile) Load() (Identity, error) {
-	return describeIdentity(identity.Load(f.path, f.bits))
+	return describeIdentity(peer.LoadIdentity(f.path, f.bits))
 }
 
 // Mine searches on every core until the file holds an identity, whoever put it
@@ -59,12 +59,12 @@ func (f IdentityFile) Mine(ctx context.Context, tries *atomic.Uint64) (Identity,
 	if err := f.prepare(); err != nil {
 		return Identity{}, err
 	}
-	return describeIdentity(identity.Obtain(ctx, f.path, pow.Searcher{Tries: tries}, f.bits, time.Now()))
+	return describeIdentity(peer.ObtainIdentity(ctx, f.path, pow.Searcher{Tries: tries}, f.bits, time.Now()))
 }
 
 // Export returns the stock server's 209-byte form, which includes the private key.
 func (f IdentityFile) Export() ([]byte, error) {
-	own, err := identity.Load(f.path, f.bits)
+	own, err := peer.LoadIdentity(f.path, f.bits)
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +74,7 @@ func (f IdentityFile) Export() ([]byte, error) {
 // Import checks and stores what Export returned, or a copy of an identity
 // file. It fails with fs.ErrExist if another identity is there.
 func (f IdentityFile) Import(r io.Reader) (Identity, error) {
-	offered, err := identity.Read(r, f.bits)
+	offered, err := peer.ReadIdentity(r, f.bits)
 	if err != nil {
 		return Identity{}, err
 	}
@@ -83,7 +83,7 @@ func (f IdentityFile) Import(r io.Reader) (Identity, error) {
 	}
 	err = offered.Save(f.path)
 	if errors.Is(err, fs.ErrExist) {
-		if held, _ := identity.Load(f.path, f.bits); held != nil && held.ID == offered.ID {
+		if held, _ := peer.LoadIdentity(f.path, f.bits); held != nil && held.ID == offered.ID {
 			err = nil
 		}
 	}
@@ -103,7 +103,7 @@ func (f IdentityFile) prepare() error {
 	return errors.Join(probe.Close(), os.Remove(probe.Name()))
 }
 
-func describeIdentity(own *identity.Identity, err error) (Identity, error) {
+func describeIdentity(own *peer.Identity, err error) (Identity, error) {
 	if err != nil {
 		return Identity{}, err
 	}

@@ -8,13 +8,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/identity"
-	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
+	"github.com/hv-edge/hv-edge/node/internal/peer"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 func TestNodeServesOnceItHasMined(t *testing.T) {
-	rules := network.Main
+	rules := wire.Main
 	rules.IdentityBits = 8
 	config := Config{Network: Main, StateDir: t.TempDir(), Address: netip.MustParseAddrPort("192.0.2.1:443")}.withDefaults()
 	n, err := open(config, rules)
@@ -41,7 +41,7 @@ func TestNodeServesOnceItHasMined(t *testing.T) {
 			t.Fatal("mining did not finish")
 		}
 	}
-	saved, err := identity.Load(config.identityPath(), rules.IdentityBits)
+	saved, err := peer.LoadIdentity(config.identityPath(), rules.IdentityBits)
 	nodetest.Must(t, err)
 	if greet() != http.StatusOK || saved.ID.String() != n.Status().ID {
 		t.Errorf("got %+v, and saved %v", n.Status(), saved.ID)

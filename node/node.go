@@ -17,20 +17,19 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
-	"github.com/hv-edge/hv-edge/node/internal/identity"
 	"github.com/hv-edge/hv-edge/node/internal/member"
-	"github.com/hv-edge/hv-edge/node/internal/network"
+	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/pow"
 	"github.com/hv-edge/hv-edge/node/internal/rank"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/server"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 // Node is safe for concurrent use.
 type Node struct {
 	config    Config
-	rules     network.Rules
+	rules     wire.Rules
 	transport *rpc.HTTPS
 	ranks     *rank.Book
 	state     *member.State
@@ -45,21 +44,21 @@ type Node struct {
 // read is an error, and is left as it is.
 func Open(config Config) (*Node, error) {
 	config = config.withDefaults()
-	rules, err := network.Named(string(config.Network))
+	rules, err := wire.RulesOf(string(config.Network))
 	if err := errors.Join(err, config.check()); err != nil {
 		return nil, err
 	}
 	return open(config, rules)
 }
 
-func open(config Config, rules network.Rules) (*Node, error) {
+func open(config Config, rules wire.Rules) (*Node, error) {
 	if err := os.MkdirAll(config.dir(), 0o700); err != nil {
 		return nil, fmt.Errorf("making the node's folder: %w", err)
 	}
 	n := &Node{config: config, rules: rules, transport: rpc.NewHTTPS(nil)}
 	n.ranks = rank.New(rank.Settings{Tuning: rank.Tuning(config.Ranking)})
 
-	own, err := identity.Load(config.identityPath(), rules.IdentityBits)
+	own, err := peer.LoadIdentity(config.identityPath(), rules.IdentityBits)
 	if errors.Is(err, fs.ErrNotExist) && config.Network == Dev {
 		own, err = n.mine(context.Background(), pow.Searcher{})
 	}
@@ -102,12 +101,12 @@ func (n *Node) Run(ctx context.Context) error {
 	return nil
 }
 
-func (n *Node) mine(ctx context.Context, searcher pow.Searcher) (*identity.Identity, error) {
-	return identity.Obtain(ctx, n.config.identityPath(), searcher, n.rules.IdentityBits, time.Now())
+func (n *Node) mine(ctx context.Context, searcher pow.Searcher) (*peer.Identity, error) {
+	return peer.ObtainIdentity(ctx, n.config.identityPath(), searcher, n.rules.IdentityBits, time.Now())
 }
 
 // become starts serving under an identity.
-func (n *Node) become(own *identity.Identity) {
+func (n *Node) become(own *peer.Identity) {
 	n.moving.Lock()
 	defer n.moving.Unlock()
 	n.member.Store(member.New(member.Config{
@@ -121,7 +120,7 @@ func (n *Node) become(own *identity.Identity) {
 		Ranks:              n.ranks,
 		RanksDir:           n.config.dir(),
 		FindSeeds:          n.config.Seeds,
-		Version:            envelope.Version(n.config.ResponseVersion),
+		Version:            rpc.Version(n.config.ResponseVersion),
 		Chain:              n.config.CertificateChain,
 		PostCacheBytes:     n.config.PostCacheBytes,
 		FeedbackCacheBytes: n.config.FeedbackCacheBytes,

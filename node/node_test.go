@@ -17,10 +17,9 @@ import (
 
 	"github.com/hv-edge/hv-edge/node"
 	"github.com/hv-edge/hv-edge/node/client"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
-	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 var somewhere = netip.MustParseAddrPort("192.0.2.1:443")
@@ -78,7 +77,7 @@ func newClient(t *testing.T) *client.Client {
 func newCaller(t *testing.T) *rpc.Caller {
 	transport := rpc.NewHTTPS(nil)
 	t.Cleanup(transport.Close)
-	return &rpc.Caller{Rules: network.Dev, Transport: transport}
+	return &rpc.Caller{Rules: wire.Dev, Transport: transport}
 }
 
 func TestPing(t *testing.T) {
@@ -102,7 +101,7 @@ func TestPingTakesNoPayload(t *testing.T) {
 	target, _, err := caller.Bootstrap(t.Context(), h.config.Address)
 	nodetest.Must(t, err)
 	for payload, accepted := range map[string]bool{"": true, "{ }\n": true, `{"a":1}`: false, "[]": false} {
-		_, err := caller.Call(t.Context(), target, rpc.Request{Kind: envelope.Ping, Payload: []byte(payload), Limit: 1 << 16})
+		_, err := caller.Call(t.Context(), target, rpc.Request{Kind: rpc.Ping, Payload: []byte(payload), Limit: 1 << 16})
 		if (err == nil) != accepted {
 			t.Errorf("%q: got %v", payload, err)
 		}

@@ -4,8 +4,8 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/demand"
-	"github.com/hv-edge/hv-edge/node/internal/routing"
+	"github.com/hv-edge/hv-edge/node/internal/cache"
+	"github.com/hv-edge/hv-edge/node/internal/dht"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -84,7 +84,7 @@ func (n *Node) Status() Status {
 	return status
 }
 
-func cacheStatus(cache *demand.Cache) CacheStatus {
+func cacheStatus(cache *cache.Cache) CacheStatus {
 	stats := cache.Stats()
 	return CacheStatus{Bytes: stats.Bytes, Buckets: stats.Locations, Hits: stats.Hits, Misses: stats.Misses, Tokens: stats.Invites}
 }
@@ -96,7 +96,7 @@ func (n *Node) Peers() []Peer {
 		return peers
 	}
 	var ids []wire.Hash
-	entries := map[wire.Hash]routing.Entry{}
+	entries := map[wire.Hash]dht.Entry{}
 	for _, entry := range m.Overlay.Table.Entries() {
 		ids, entries[entry.ID] = append(ids, entry.ID), entry
 	}

@@ -8,19 +8,18 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
-	"github.com/hv-edge/hv-edge/node/internal/identity"
 	"github.com/hv-edge/hv-edge/node/internal/member"
 	"github.com/hv-edge/hv-edge/node/internal/message"
-	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 // recording is traffic of the stock software; see testdata/stock/README.md.
@@ -30,10 +29,12 @@ type recording struct {
 		Address  netip.AddrPort
 		Identity nodetest.Hex
 	}
-	Steps []struct {
-		Name      string
-		Exchanges []exchange
-	}
+	Steps []step
+}
+
+type step struct {
+	Name      string
+	Exchanges []exchange
 }
 
 // exchange is one recorded call. As a transport, it returns the recorded response.
@@ -54,9 +55,9 @@ func loadRecording(t *testing.T, name string) (r recording) {
 
 // replica returns an empty server with a recorded one's identity.
 func (r recording) replica(t *testing.T, name string) *member.Member {
-	rules, err := network.Named(string(r.Network))
+	rules, err := wire.RulesOf(string(r.Network))
 	nodetest.Must(t, err)
-	own, err := identity.ParseStock(r.Servers[name].Identity, 0)
+	own, err := peer.ParseStockIdentity(r.Servers[name].Identity, 0)
 	nodetest.Must(t, err)
 	logger := slog.New(slog.NewTextHandler(t.Output(), nil))
 	state, err := member.OpenState(member.StateConfig{Rules: rules, Dir: t.TempDir(), Logger: logger, Volatile: true})
@@ -89,14 +90,15 @@ func TestStockTraffic(t *testing.T) {
 
 func replayRecording(t *testing.T, name string, unused map[string][2]string) {
 	r := loadRecording(t, name)
-	time.Sleep(time.Until(time.UnixMilli(r.Steps[0].Exchanges[0].Millis).Add(-time.Minute)))
+	first := slices.IndexFunc(r.Steps, func(s step) bool { return len(s.Exchanges) > 0 })
+	time.Sleep(time.Until(time.UnixMilli(r.Steps[first].Exchanges[0].Millis).Add(-time.Minute)))
 	servers := map[string]*member.Member{}
 	for server := range r.Servers {
 		servers[server] = r.replica(t, server)
 	}
 	for _, step := range r.Steps {
 		for _, e := range step.Exchanges {
-			where := name + ": " + step.Name + ", " + envelope.Kind(e.Request[2]).String()
+			where := name + ": " + step.Name + ", " + rpc.Kind(e.Request[2]).String()
 			theirs, ours := replayRequest(t, where, servers[e.Server], &e)
 			if meant, ok := departures[where]; ok && strings.HasPrefix(theirs, meant[0]) && strings.HasPrefix(ours, meant[1]) {
 				delete(unused, where)
@@ -111,10 +113,10 @@ func replayRecording(t *testing.T, name string, unused map[string][2]string) {
 // replayRequest returns the gist of both answers. Every stock request is honest,
 // and gets the identity and signature that the stock server gave it.
 func replayRequest(t *testing.T, where string, s *member.Member, e *exchange) (string, string) {
-	theirs, err := envelope.ParseResponse(e.Response)
+	theirs, err := rpc.ParseResponse(e.Response)
 	nodetest.Must(t, err)
 	at := time.UnixMilli(e.Millis)
-	if theirs.Kind == envelope.GetPostBundle || theirs.Kind == envelope.GetFeedback {
+	if theirs.Kind == rpc.GetPostBundle || theirs.Kind == rpc.GetFeedback {
 		// An upload will bring back the stock token, so ours must expire with it.
 		if invite := decode(t, message.ParseGetAnswer, payloadOf(t, theirs)).Token; invite != nil {
 			at = time.UnixMilli(int64(invite.Expires)).Add(-30 * time.Second)
@@ -126,7 +128,7 @@ func replayRequest(t *testing.T, where string, s *member.Member, e *exchange) (s
 	if verdict := w.Header().Get("Hv-Verdict"); verdict != "paid" {
 		t.Fatalf("%s: verdict %q: %s", where, verdict, w.Body)
 	}
-	ours, err := envelope.ParseResponse(w.Body.Bytes())
+	ours, err := rpc.ParseResponse(w.Body.Bytes())
 	nodetest.Must(t, err)
 	if ours.Version != theirs.Version || ours.From != theirs.From || ours.Signature != theirs.Signature {
 		t.Errorf("%s: got %+v, want %+v", where, ours, theirs)
@@ -137,12 +139,12 @@ func replayRequest(t *testing.T, where string, s *member.Member, e *exchange) (s
 // Our caller accepts the stock answers to the calls that it makes.
 func replayResponse(t *testing.T, s *member.Member, e *exchange) {
 	own := s.Server.Identity
-	caller := rpc.Caller{Rules: network.Dev, Transport: e} // dev, to spare the work
-	switch envelope.Kind(e.Request[2]) {
-	case envelope.Ping:
+	caller := rpc.Caller{Rules: wire.Dev, Transport: e} // dev, to spare the work
+	switch rpc.Kind(e.Request[2]) {
+	case rpc.Ping:
 		_, _, err := caller.Ping(t.Context(), rpc.Target{ID: own.ID, Server: own.Server})
 		nodetest.Must(t, err)
-	case envelope.Bootstrap:
+	case rpc.Bootstrap:
 		target, records, err := caller.Bootstrap(t.Context(), netip.AddrPort{})
 		if err != nil || target.ID != own.ID || len(records) == 0 {
 			t.Fatalf("got %v, %d records, %v", target.ID, len(records), err)

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/hv-edge/hv-edge/node/internal/feedback"
+	"github.com/hv-edge/hv-edge/node/internal/post"
 )
 
 // Tally is the feedback of one type on a post.
@@ -26,7 +26,7 @@ func (c *Client) Feedback(ctx context.Context, p Post) (tallies []Tally, err err
 	}
 	for _, record := range best.Sorted() {
 		if record.Post == p.id {
-			tallies = append(tallies, Tally{record.Type, record.Bits, max(1, uint64(1)<<min(record.Bits, 63)/feedback.Effort)})
+			tallies = append(tallies, Tally{record.Type, record.Bits, max(1, uint64(1)<<min(record.Bits, 63)/post.FeedbackEffort)})
 		}
 	}
 	return tallies, nil
@@ -36,7 +36,7 @@ func (c *Client) Feedback(ctx context.Context, p Post) (tallies []Tally, err err
 // servers took it. They keep only the best work of each type, so a reaction
 // that does not beat it is not sent: that gives 0 and no error.
 func (c *Client) React(ctx context.Context, p Post, feedbackType uint8) (copies int, err error) {
-	copies, err = c.agent.React(ctx, p.location, feedback.Key{Post: p.id, Type: feedbackType})
+	copies, err = c.agent.React(ctx, p.location, post.FeedbackKey{Post: p.id, Type: feedbackType})
 	if err != nil {
 		return 0, fmt.Errorf("giving feedback: %w", err)
 	}

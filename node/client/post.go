@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/markup"
+	"github.com/hv-edge/hv-edge/node/internal/post/markup"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 

@@ -16,9 +16,8 @@ import (
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
 
-	"github.com/hv-edge/hv-edge/node/internal/bundle"
-	"github.com/hv-edge/hv-edge/node/internal/identity"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
+	"github.com/hv-edge/hv-edge/node/internal/post"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
@@ -27,12 +26,12 @@ import (
 type conduct struct {
 	echo   func() time.Duration // how long it sits on a PING
 	send   func(*reply)         // a bundle's answer
-	bundle func(*bundle.Bundle) // before it is signed
+	bundle func(*post.Bundle)   // before it is signed
 }
 
 // actor is a test peer. It speaks HTTP/2 by frames, to control each one's timing.
 type actor struct {
-	*identity.Identity
+	*peer.Identity
 	line
 	conduct
 	record           peer.Record

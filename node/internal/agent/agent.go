@@ -15,13 +15,9 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"github.com/hv-edge/hv-edge/node/internal/expiring"
-	"github.com/hv-edge/hv-edge/node/internal/feedback"
 	"github.com/hv-edge/hv-edge/node/internal/ledger"
-	"github.com/hv-edge/hv-edge/node/internal/network"
-	"github.com/hv-edge/hv-edge/node/internal/pace"
 	"github.com/hv-edge/hv-edge/node/internal/post"
 	"github.com/hv-edge/hv-edge/node/internal/rank"
-	"github.com/hv-edge/hv-edge/node/internal/roster"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
@@ -41,7 +37,7 @@ type Config struct {
 	Seeds     func(context.Context) ([]netip.AddrPort, error) // finds more; may be nil
 	// Dir holds the key, known peers and pacing. Without one they live in memory.
 	Dir string
-	// Effort is how many salts a reaction tries, or 0 for feedback.Effort.
+	// Effort is how many salts a reaction tries, or 0 for post.FeedbackEffort.
 	Effort  int
 	Ranking rank.Settings
 	Logger  *slog.Logger // may be nil
@@ -50,11 +46,11 @@ type Config struct {
 // Agent is safe for concurrent use.
 type Agent struct {
 	config  Config
-	rules   network.Rules
+	rules   wire.Rules
 	caller  *rpc.Caller
-	pacer   *pace.Pacer
-	roster  *roster.Roster
-	chores  *chores
+	pacer   *rpc.StockPacer
+	roster  *Roster
+	tasks   *tasks
 	ranks   *rank.Book
 	hedging chan struct{} // a slot for each hedge in flight
 	dir     string        // of this network
@@ -62,27 +58,27 @@ type Agent struct {
 	author     func() (*post.Author, error)
 	savedPeers *ledger.Ledger[savedPeers]
 	loadPeers  func() error
-	joining    turns[bool]
+	joining    keyedLock[bool]
 	servers    *otter.Cache[netip.AddrPort, rpc.Target]
 
-	posts    *shelf[*contents]
-	feedback *shelf[feedback.Best]
+	posts    *readCache[*contents]
+	feedback *readCache[post.BestFeedback]
 	written  *otter.Cache[wire.Hash, []*post.Post] // our own recent posts, by location
 }
 
 // New returns an agent. It contacts no one, and touches no file.
 func New(config Config) (*Agent, error) {
-	rules, err := network.Named(config.Network)
+	rules, err := wire.RulesOf(config.Network)
 	if err != nil {
 		return nil, err
 	}
 	if err := config.Ranking.Check(); err != nil {
 		return nil, err
 	}
-	config.Effort = cmp.Or(config.Effort, feedback.Effort)
+	config.Effort = cmp.Or(config.Effort, post.FeedbackEffort)
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 	// A server scores our address whichever network we believe it is on.
-	pacer, dir := pace.New(config.Dir), ""
+	pacer, dir := rpc.NewStockPacer(config.Dir), ""
 	if config.Dir != "" {
 		dir = filepath.Join(config.Dir, config.Network)
 	}
@@ -91,13 +87,13 @@ func New(config Config) (*Agent, error) {
 		config: config, rules: rules, pacer: pacer, dir: dir,
 		ranks: ranks, hedging: make(chan struct{}, ranks.Hedges),
 		caller:     &rpc.Caller{Rules: rules, Transport: config.Transport, Pacer: pacer, Ranks: ranks},
-		roster:     roster.New(rules),
-		chores:     newChores(),
+		roster:     newRoster(rules),
+		tasks:      newTasks(),
 		author:     sync.OnceValues(func() (*post.Author, error) { return loadAuthor(dir) }),
 		savedPeers: ledger.Expendable[savedPeers](dir, "peers", 1),
 		servers:    expiring.New[netip.AddrPort, rpc.Target](maxRemembered, time.Hour),
-		posts:      newShelf[*contents](postsRadiusLife),
-		feedback:   newShelf[feedback.Best](feedbackRadiusLife),
+		posts:      newReadCache[*contents](postsRadiusLife),
+		feedback:   newReadCache[post.BestFeedback](feedbackRadiusLife),
 		written:    newWritten(),
 	}
 	a.loadPeers = sync.OnceValue(a.restorePeers)
@@ -129,7 +125,7 @@ func (a *Agent) ID() (wire.Hash, error) {
 
 // Wait returns once the heals and uploads under way have ended. If ctx ends
 // first, it abandons them.
-func (a *Agent) Wait(ctx context.Context) error { return a.chores.wait(ctx) }
+func (a *Agent) Wait(ctx context.Context) error { return a.tasks.wait(ctx) }
 
 // Close waits for them a minute at most, and saves the known peers and their ranks.
 func (a *Agent) Close() error {

@@ -12,10 +12,9 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
-	"github.com/hv-edge/hv-edge/node/internal/feedback"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/post"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -52,15 +51,15 @@ func TestReadingHealsPostsThenFeedback(t *testing.T) {
 		alice := r.agent()
 		r.post(alice, "one #heal")
 		p, _ := r.post(alice, "two #heal")
-		l, key := tagged("heal"), feedback.Key{Post: p.ID, Type: 1}
+		l, key := tagged("heal"), post.FeedbackKey{Post: p.ID, Type: 1}
 		r.equal("copies", must(alice.React(r.Context(), l, key)), 2)
 		r.grow(1)
-		r.count(envelope.HealPostClaim)
+		r.count(rpc.HealPostClaim)
 
 		reader := r.agent()
 		r.want(r.read(reader, l), "two #heal", "one #heal")
 		r.equal("holders", r.holders(l, 2), 3)
-		r.equal("claims for two equal donors", r.count(envelope.HealPostClaim), 1)
+		r.equal("claims for two equal donors", r.count(rpc.HealPostClaim), 1)
 
 		best := must(reader.Feedback(r.Context(), l))
 		nodetest.Must(r, reader.Wait(r.Context()))
@@ -68,7 +67,7 @@ func TestReadingHealsPostsThenFeedback(t *testing.T) {
 		if err != nil || len(votes) != 1 || votes[0] != best[key] {
 			r.Errorf("the late server has %v, %v", votes, err)
 		}
-		r.equal("feedback heals", r.count(envelope.HealFeedback), 1)
+		r.equal("feedback heals", r.count(rpc.HealFeedback), 1)
 	})
 }
 
@@ -102,7 +101,7 @@ func TestHotBucketMovesToCaches(t *testing.T) {
 				r.want(r.read(reader, l), "#hot")
 			}
 			radius, _ := readers[0].posts.radius.GetIfPresent(l.ID)
-			fewest, widest = min(fewest, r.count(envelope.GetPostBundle)), min(widest, radius)
+			fewest, widest = min(fewest, r.count(rpc.GetPostBundle)), min(widest, radius)
 			time.Sleep(liveCopyLife + time.Second)
 		}
 		if frontier := readers[0].roster.Frontier(l.ID); widest >= frontier && frontier > 0 {
@@ -127,7 +126,7 @@ func TestConcurrentReadersShareOneWalk(t *testing.T) {
 			readers.Go(func() { must(reader.open(r.Context(), tagged("x"), false)) })
 		}
 		readers.Wait()
-		r.equal("fetches", r.count(envelope.GetPostBundle), 3)
+		r.equal("fetches", r.count(rpc.GetPostBundle), 3)
 	})
 }
 
@@ -148,7 +147,7 @@ func TestClaimsThatHarmStockServersAreNotSent(t *testing.T) {
 			if (placements[1].Err != nil) != stock || (err != nil) != stock {
 				r.Errorf("stock %v: stranger's reply: %v; minute's claim: %v", stock, placements[1].Err, err)
 			}
-			r.equal("claims", r.count(envelope.SubmitPostClaim), map[bool]int{true: 2, false: 4}[stock])
+			r.equal("claims", r.count(rpc.SubmitPostClaim), map[bool]int{true: 2, false: 4}[stock])
 		})
 	}
 }
@@ -156,7 +155,7 @@ func TestClaimsThatHarmStockServersAreNotSent(t *testing.T) {
 func TestBadPostsAreRefusedBeforeAnyCall(t *testing.T) {
 	simulate(t, 1, func(r *rig) {
 		parent, _ := r.post(r.agent(), "parent")
-		r.count(envelope.Bootstrap)
+		r.count(rpc.Bootstrap)
 		var tags strings.Builder
 		for i := range post.MaxLinks {
 			fmt.Fprintf(&tags, `<hashtag hashtag="%d"></hashtag>`, i)
@@ -170,7 +169,7 @@ func TestBadPostsAreRefusedBeforeAnyCall(t *testing.T) {
 				r.Errorf("got %v, want %q", err, want)
 			}
 		}
-		r.equal("calls", r.count(envelope.Bootstrap), 0)
+		r.equal("calls", r.count(rpc.Bootstrap), 0)
 	})
 }
 
@@ -180,12 +179,12 @@ func TestKeyAndPeersOutliveARun(t *testing.T) {
 		first := r.agentIn(dir)
 		r.post(first, "#kept")
 		nodetest.Must(r, first.Close())
-		r.count(envelope.Bootstrap)
+		r.count(rpc.Bootstrap)
 		r.hosts[0].Stop()
 
 		second := r.agentIn(dir)
 		r.want(r.read(second, tagged("kept")), "#kept")
-		if must(first.ID()) != must(second.ID()) || r.count(envelope.Bootstrap) > 0 {
+		if must(first.ID()) != must(second.ID()) || r.count(rpc.Bootstrap) > 0 {
 			r.Error("the second run began afresh")
 		}
 		for _, name := range []string{"pace", "dev/key", "dev/peers"} {

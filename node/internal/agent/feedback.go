@@ -9,16 +9,14 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/codec"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
-	"github.com/hv-edge/hv-edge/node/internal/feedback"
 	"github.com/hv-edge/hv-edge/node/internal/message"
-	"github.com/hv-edge/hv-edge/node/internal/roster"
+	"github.com/hv-edge/hv-edge/node/internal/post"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 // Feedback returns the best records on a bucket's posts. The caller must not change them.
-func (a *Agent) Feedback(ctx context.Context, l bucket.Location) (feedback.Best, error) {
+func (a *Agent) Feedback(ctx context.Context, l bucket.Location) (post.BestFeedback, error) {
 	if err := l.Validate(); err != nil {
 		return nil, err
 	}
@@ -31,19 +29,23 @@ func (a *Agent) Feedback(ctx context.Context, l bucket.Location) (feedback.Best,
 		return held.value, nil
 	}
 
-	best := feedback.Best{}
-	h := &haul[*feedback.Bundle]{Agent: a, kind: envelope.GetFeedback, location: l}
-	h.verify = func(encoded []byte) (*replica[*feedback.Bundle], error) { return a.verifyFeedback(encoded, l, best) }
+	best := post.BestFeedback{}
+	h := &lookup[*post.FeedbackBundle]{Agent: a, kind: rpc.GetFeedback, location: l}
+	h.verify = func(encoded []byte) (*replica[*post.FeedbackBundle], error) {
+		return a.verifyFeedback(encoded, l, best)
+	}
 	if err := gather(ctx, h, a.feedback); err != nil {
 		return nil, err
 	}
-	slices.SortStableFunc(h.replicas, func(x, y *replica[*feedback.Bundle]) int {
+	slices.SortStableFunc(h.replicas, func(x, y *replica[*post.FeedbackBundle]) int {
 		return cmp.Compare(len(y.bundle.Records), len(x.bundle.Records))
 	})
-	a.feedback.copies.Set(l.ID, localCopy[feedback.Best]{best, 4 * feedback.RecordSize * len(best), liveCopyLife})
+	a.feedback.copies.Set(l.ID, localCopy[post.BestFeedback]{best, 4 * post.FeedbackSize * len(best), liveCopyLife})
 
 	late := maps.Clone(best)
-	h.afterwards(func(encoded []byte) (*replica[*feedback.Bundle], error) { return a.verifyFeedback(encoded, l, late) }, func(ctx context.Context) {
+	h.afterwards(func(encoded []byte) (*replica[*post.FeedbackBundle], error) {
+		return a.verifyFeedback(encoded, l, late)
+	}, func(ctx context.Context) {
 		if !maps.Equal(late, best) {
 			a.feedback.copies.Invalidate(l.ID)
 		}
@@ -53,22 +55,22 @@ func (a *Agent) Feedback(ctx context.Context, l bucket.Location) (feedback.Best,
 }
 
 // verifyFeedback merges a bundle's real records into best. Stock servers store
-// healed records unchecked, so a false one does not condemn the others.
-func (a *Agent) verifyFeedback(encoded []byte, l bucket.Location, best feedback.Best) (*replica[*feedback.Bundle], error) {
-	b, err := feedback.ParseBundle(encoded)
+// healed records unchecked, so a false one does not invalidate the others.
+func (a *Agent) verifyFeedback(encoded []byte, l bucket.Location, best post.BestFeedback) (*replica[*post.FeedbackBundle], error) {
+	b, err := post.ParseFeedbackBundle(encoded)
 	if err != nil {
 		return nil, err
 	}
 	if err := b.VerifyOrigin(a.rules, l.ID, time.Now()); err != nil {
 		return nil, err
 	}
-	r := &replica[*feedback.Bundle]{bundle: b, encoded: encoded, origin: b.Peer.ID, empty: len(b.Records) == 0, intact: true}
+	r := &replica[*post.FeedbackBundle]{bundle: b, encoded: encoded, origin: b.Peer.ID, empty: len(b.Records) == 0, intact: true}
 	r.stale = a.outlived(b.Time)
 	for _, record := range b.Records {
-		if held, ok := best[record.Key]; ok && held == record {
+		if held, ok := best[record.FeedbackKey]; ok && held == record {
 			continue
 		}
-		if len(best) >= feedback.MaxRecords || !best.Merge(record) {
+		if len(best) >= post.MaxFeedback || !best.Merge(record) {
 			r.intact = r.intact && record.Valid()
 		}
 	}
@@ -76,37 +78,37 @@ func (a *Agent) verifyFeedback(encoded []byte, l bucket.Location, best feedback.
 }
 
 // healFeedback sends each server that sent its own bundle the records that beat it.
-func (a *Agent) healFeedback(ctx context.Context, l bucket.Location, best feedback.Best, replicas []*replica[*feedback.Bundle]) {
+func (a *Agent) healFeedback(ctx context.Context, l bucket.Location, best post.BestFeedback, replicas []*replica[*post.FeedbackBundle]) {
 	for _, target := range bestFirst(a, replicas) {
-		has := map[feedback.Key]uint8{}
+		has := map[post.FeedbackKey]uint8{}
 		for _, record := range target.bundle.Records {
-			has[record.Key] = record.Bits
+			has[record.FeedbackKey] = record.Bits
 		}
-		better := slices.DeleteFunc(best.Sorted(), func(r feedback.Record) bool { return r.Bits <= has[r.Key] })
+		better := slices.DeleteFunc(best.Sorted(), func(r post.Feedback) bool { return r.Bits <= has[r.FeedbackKey] })
 		if target.holder == nil || len(better) == 0 {
 			continue
 		}
 		heal := message.HealFeedback{Location: l.ID, Records: better}
-		answer, err := ask(ctx, a, target.holder, rpc.Request{Kind: envelope.HealFeedback, Payload: heal.Bytes(), Item: l.ID}, codec.ParseJSON[message.HealFeedbackAnswer])
+		answer, err := ask(ctx, a, target.holder, rpc.Request{Kind: rpc.HealFeedback, Payload: heal.Bytes(), Item: l.ID}, wire.ParseJSON[message.HealFeedbackAnswer])
 		a.config.Logger.Debug("feedback heal", "server", target.holder.Address, "records", answer.Accepted, "error", err)
 	}
 }
 
 // React does one reaction's work, and submits it if it beats the best so far.
 // It returns how many servers took it: none, without an error, if it did not.
-func (a *Agent) React(ctx context.Context, l bucket.Location, key feedback.Key) (copies int, err error) {
+func (a *Agent) React(ctx context.Context, l bucket.Location, key post.FeedbackKey) (copies int, err error) {
 	best, err := a.Feedback(ctx, l)
 	if err != nil {
 		return 0, err
 	}
-	record := feedback.Mine(key, a.config.Effort)
+	record := post.MineFeedback(key, a.config.Effort)
 	if record.Bits <= best[key].Bits {
 		return 0, nil
 	}
 	defer a.feedback.copies.Invalidate(l.ID)
-	request := rpc.Request{Kind: envelope.SubmitFeedback, Payload: message.Feedback{Location: l, Record: record}.Bytes(), Bits: feedback.SubmitBits(a.rules)}
-	err = a.walk(ctx, l.ID, roster.NoRadius, func(ctx context.Context, p *roster.Peer) (bool, error) {
-		answer, err := ask(ctx, a, p, request, codec.ParseJSON[message.FeedbackAnswer])
+	request := rpc.Request{Kind: rpc.SubmitFeedback, Payload: message.Feedback{Location: l, Record: record}.Bytes(), Bits: post.FeedbackBits(a.rules)}
+	err = a.walk(ctx, l.ID, noRadius, func(ctx context.Context, p *Peer) (bool, error) {
+		answer, err := ask(ctx, a, p, request, wire.ParseJSON[message.FeedbackAnswer])
 		if err != nil {
 			return false, err
 		}

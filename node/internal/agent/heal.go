@@ -7,20 +7,16 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/bundle"
-	"github.com/hv-edge/hv-edge/node/internal/codec"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/message"
+	"github.com/hv-edge/hv-edge/node/internal/post"
 	"github.com/hv-edge/hv-edge/node/internal/rank"
-	"github.com/hv-edge/hv-edge/node/internal/roster"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
-	"github.com/hv-edge/hv-edge/node/internal/token"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 // healPosts offers each server that sent its own bundle the posts that others
 // have, fullest donor first, and each post once.
-func (a *Agent) healPosts(ctx context.Context, l bucket.Location, replicas []*replica[*bundle.Bundle]) {
+func (a *Agent) healPosts(ctx context.Context, l bucket.Location, replicas []*replica[*post.Bundle]) {
 	for _, target := range bestFirst(a, replicas) {
 		has := slices.Clone(target.bundle.IDs)
 		for _, donor := range replicas {
@@ -45,7 +41,7 @@ func bestFirst[B any](a *Agent, replicas []*replica[B]) []*replica[B] {
 
 // canGive reports whether the donor lists posts beyond those, all of them
 // sound: a server refuses a heal for one bad post, and blames its sender.
-func (a *Agent) canGive(l bucket.Location, donor *bundle.Bundle, has []wire.Hash) (some bool) {
+func (a *Agent) canGive(l bucket.Location, donor *post.Bundle, has []wire.Hash) (some bool) {
 	for i, id := range donor.IDs {
 		if slices.Contains(has, id) {
 			continue
@@ -62,20 +58,20 @@ func (a *Agent) canGive(l bucket.Location, donor *bundle.Bundle, has []wire.Hash
 	return some
 }
 
-func (a *Agent) heal(ctx context.Context, l bucket.Location, donor *bundle.Bundle, target *roster.Peer, has []wire.Hash) (sent []wire.Hash, err error) {
-	claim := message.HealClaim{Location: l, Donor: donor.Header}
-	answer, err := ask(ctx, a, target, rpc.Request{Kind: envelope.HealPostClaim, Payload: claim.Bytes(), Item: l.ID}, codec.ParseJSON[message.HealClaimAnswer])
+func (a *Agent) heal(ctx context.Context, l bucket.Location, donor *post.Bundle, target *Peer, has []wire.Hash) (sent []wire.Hash, err error) {
+	claim := message.HealClaim{Location: l, Donor: donor.BundleHeader}
+	answer, err := ask(ctx, a, target, rpc.Request{Kind: rpc.HealPostClaim, Payload: claim.Bytes(), Item: l.ID}, wire.ParseJSON[message.HealClaimAnswer])
 	if err != nil || answer.Token == nil {
 		return nil, err
 	}
 	t := answer.Token
-	if err := token.Verify(t, target.Record.ID, a.rules, time.Now()); err != nil {
+	if err := message.VerifyToken(t, target.Record.ID, a.rules, time.Now()); err != nil {
 		return nil, err
 	}
 	if t.Location != l || t.Donor != donor.Signature {
 		return nil, errors.New("token is for another heal")
 	}
-	commit := message.HealCommit{Token: *t, Donor: donor.Header}
+	commit := message.HealCommit{Token: *t, Donor: donor.BundleHeader}
 	for _, id := range t.Needed {
 		i := slices.Index(donor.IDs, id)
 		if i < 0 || slices.Contains(has, id) || slices.Contains(sent, id) {
@@ -83,7 +79,7 @@ func (a *Agent) heal(ctx context.Context, l bucket.Location, donor *bundle.Bundl
 		}
 		commit.Posts, sent = append(commit.Posts, donor.Posts[i]...), append(sent, id)
 	}
-	if _, err := ask(ctx, a, target, rpc.Request{Kind: envelope.HealPostCommit, Payload: commit.Bytes(), Item: l.ID}, codec.ParseJSON[message.Accepted]); err != nil {
+	if _, err := ask(ctx, a, target, rpc.Request{Kind: rpc.HealPostCommit, Payload: commit.Bytes(), Item: l.ID}, wire.ParseJSON[message.Accepted]); err != nil {
 		return nil, err
 	}
 	return sent, nil

@@ -6,23 +6,21 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/gauge"
 	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/rank"
-	"github.com/hv-edge/hv-edge/node/internal/roster"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 // A fetch is critical when its caller's deadline is this near.
 const criticalWithin = 10 * time.Second
 
-// glance is how often a haul looks at the progress of its fetches.
-const glance = 20 * time.Millisecond
+// pollEvery is how often a lookup looks at the progress of its fetches.
+const pollEvery = 20 * time.Millisecond
 
-// flight is a fetch under way.
-type flight struct {
-	peer    *roster.Peer
-	watch   gauge.Watch
+// fetch is a fetch under way.
+type fetch struct {
+	peer    *Peer
+	watch   rank.Watch
 	cancel  context.CancelFunc
 	started time.Time
 	late    bool // the walk has gone on without it
@@ -34,7 +32,7 @@ type flight struct {
 	err    error
 }
 
-func (f *flight) landed() bool {
+func (f *fetch) isDone() bool {
 	select {
 	case <-f.done:
 		return true
@@ -43,35 +41,35 @@ func (f *flight) landed() bool {
 	}
 }
 
-// race is one walk of a haul. It asks a server at a time, and goes on to the
+// hedgedWalk is one walk of a lookup. It asks a server at a time, and goes on to the
 // next without waiting when a fetch is late.
-type race[B any] struct {
-	*haul[B]
+type hedgedWalk[B any] struct {
+	*lookup[B]
 	progress
-	landing chan struct{}
-	hedges  int // slots held of the agent's
+	finished chan struct{}
+	hedges   int // slots held of the agent's
 	// A critical fetch is late at half the time that its caller has left.
 	critical bool
 	limit    time.Duration
 }
 
-func (h *haul[B]) race(ctx context.Context, w *roster.Walk) (answered bool, failure error) {
-	r := &race[B]{haul: h, progress: newProgress(w), landing: make(chan struct{}, 1)}
+func (h *lookup[B]) race(ctx context.Context, w *Walk) (answered bool, failure error) {
+	r := &hedgedWalk[B]{lookup: h, progress: newProgress(w), finished: make(chan struct{}, 1)}
 	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= criticalWithin && !h.ranks.Off {
 		r.critical, r.limit = true, time.Until(deadline)/2
 	}
 	defer r.end()
-	ticker := time.NewTicker(glance)
+	ticker := time.NewTicker(pollEvery)
 	defer ticker.Stop()
 	for ctx.Err() == nil {
 		r.collect()
 		r.markLate()
 		r.launch(ctx)
-		if !slices.ContainsFunc(h.flights, r.awaits) {
+		if !slices.ContainsFunc(h.fetches, r.awaits) {
 			return r.answered, r.failure
 		}
 		select {
-		case <-r.landing:
+		case <-r.finished:
 		case <-ticker.C:
 		case <-ctx.Done():
 		}
@@ -79,9 +77,9 @@ func (h *haul[B]) race(ctx context.Context, w *roster.Walk) (answered bool, fail
 	return false, ctx.Err()
 }
 
-func (r *race[B]) collect() {
-	r.flights = slices.DeleteFunc(r.flights, func(f *flight) bool {
-		if !f.landed() {
+func (r *hedgedWalk[B]) collect() {
+	r.fetches = slices.DeleteFunc(r.fetches, func(f *fetch) bool {
+		if !f.isDone() {
 			return false
 		}
 		if alive := r.note(r.Agent, f.peer, r.receive(f)); alive && !f.counted {
@@ -89,12 +87,12 @@ func (r *race[B]) collect() {
 		}
 		return true
 	})
-	r.holdHedges(len(r.flights) - 1)
+	r.holdHedges(len(r.fetches) - 1)
 }
 
-func (r *race[B]) markLate() {
+func (r *hedgedWalk[B]) markLate() {
 	now := time.Now()
-	for _, f := range r.flights {
+	for _, f := range r.fetches {
 		if !f.overdue {
 			t := f.watch.Transfer()
 			f.overdue = r.ranks.Overdue(f.peer.Ranked(), r.size(), t, now) || r.critical && !t.Began.IsZero() && now.Sub(t.Began) > r.limit
@@ -104,8 +102,8 @@ func (r *race[B]) markLate() {
 }
 
 // launch starts as many fetches as are called for.
-func (r *race[B]) launch(ctx context.Context) {
-	for r.wantsMore() && r.holdHedges(len(r.flights)) {
+func (r *hedgedWalk[B]) launch(ctx context.Context) {
+	for r.wantsMore() && r.holdHedges(len(r.fetches)) {
 		r.route.Size = r.size()
 		p := r.route.Next()
 		if p == nil {
@@ -116,33 +114,33 @@ func (r *race[B]) launch(ctx context.Context) {
 			r.route.Answered(p)
 			continue
 		}
-		r.flights = append(r.flights, r.fetch(ctx, p, r.landing))
+		r.fetches = append(r.fetches, r.fetch(ctx, p, r.finished))
 		r.markLate()
 	}
-	r.holdHedges(len(r.flights) - 1)
+	r.holdHedges(len(r.fetches) - 1)
 }
 
-func (r *race[B]) wantsMore() bool {
+func (r *hedgedWalk[B]) wantsMore() bool {
 	expected := r.delivered()
-	for _, f := range r.flights {
+	for _, f := range r.fetches {
 		switch {
 		case !f.late && !r.critical:
 			return false
 		case !f.late:
 			expected++
 		case r.settled() && r.keeps(f.peer.Record.ID):
-			// Its fellows have delivered, so a farther server would add nothing.
+			// The other keepers have delivered, so a farther server would add nothing.
 			if expected++; !f.counted {
 				f.counted = true
 				r.route.Answered(f.peer)
 			}
 		}
 	}
-	return expected < bucket.Copies && r.bytes < maxHaul
+	return expected < bucket.Copies && r.bytes < maxLookupBytes
 }
 
 // holdHedges takes or returns slots until it holds n, and reports whether it does.
-func (r *race[B]) holdHedges(n int) bool {
+func (r *hedgedWalk[B]) holdHedges(n int) bool {
 	for ; r.hedges > max(0, n); r.hedges-- {
 		<-r.hedging
 	}
@@ -157,7 +155,7 @@ func (r *race[B]) holdHedges(n int) bool {
 }
 
 // awaits reports whether the reader must still wait for a fetch.
-func (r *race[B]) awaits(f *flight) bool {
+func (r *hedgedWalk[B]) awaits(f *fetch) bool {
 	id := f.peer.Record.ID
 	switch {
 	case !r.settled():
@@ -176,9 +174,9 @@ func (r *race[B]) awaits(f *flight) bool {
 
 // end cancels the losers. A keeper's fetch is no duplicate, and is left to
 // finish: its bundle shows what to heal, and may add posts.
-func (r *race[B]) end() {
+func (r *hedgedWalk[B]) end() {
 	r.holdHedges(0)
-	r.flights = slices.DeleteFunc(r.flights, func(f *flight) bool {
+	r.fetches = slices.DeleteFunc(r.fetches, func(f *fetch) bool {
 		id := f.peer.Record.ID
 		if r.critical && f.overdue {
 			r.ranks.Missed(id)
@@ -191,13 +189,13 @@ func (r *race[B]) end() {
 	})
 }
 
-func (h *haul[B]) keeps(id wire.Hash) bool {
+func (h *lookup[B]) keeps(id wire.Hash) bool {
 	return slices.Contains(h.roster.Keepers(h.location.ID), id)
 }
 
-// settled reports whether a reader could go by what the haul holds: content from
-// a responsible server, or two keepers' word that there is none.
-func (h *haul[B]) settled() bool {
+// settled reports whether a reader could go by what the lookup holds: content from
+// a responsible server, or two keepers saying that there is none.
+func (h *lookup[B]) settled() bool {
 	frontier, keepers := h.roster.Frontier(h.location.ID), 0
 	for _, r := range h.replicas {
 		if r.stale {
@@ -214,9 +212,9 @@ func (h *haul[B]) settled() bool {
 }
 
 // size is the one by which every server of this location is judged.
-func (h *haul[B]) size() int {
+func (h *lookup[B]) size() int {
 	advertised := slices.Clone(h.advertised)
-	for _, f := range h.flights {
+	for _, f := range h.fetches {
 		if size := f.watch.Transfer().Advertised; size > 0 {
 			advertised = append(advertised, size)
 		}
@@ -224,23 +222,23 @@ func (h *haul[B]) size() int {
 	return rank.CommonSize(advertised, h.lastSize)
 }
 
-func (h *haul[B]) abandon() {
-	for _, f := range h.flights {
+func (h *lookup[B]) abandon() {
+	for _, f := range h.fetches {
 		f.cancel()
 	}
 }
 
-// afterwards does, in the background, what a haul leaves: uploads, the wait for
+// afterwards does, in the background, what a lookup leaves: uploads, the wait for
 // late keepers, and then heal. From here on, verify checks their bundles.
-func (h *haul[B]) afterwards(verify func([]byte) (*replica[B], error), heal func(context.Context)) {
-	if len(h.flights) == 0 && !slices.ContainsFunc(h.replicas, func(r *replica[B]) bool { return !r.empty }) {
+func (h *lookup[B]) afterwards(verify func([]byte) (*replica[B], error), heal func(context.Context)) {
+	if len(h.fetches) == 0 && !slices.ContainsFunc(h.replicas, func(r *replica[B]) bool { return !r.empty }) {
 		return
 	}
 	h.verify = verify
-	started := h.chores.start(func(ctx context.Context) {
+	started := h.tasks.start(func(ctx context.Context) {
 		defer context.AfterFunc(ctx, h.abandon)()
 		h.upload(ctx)
-		for _, f := range h.flights {
+		for _, f := range h.fetches {
 			<-f.done
 			if err := h.receive(f); ctx.Err() == nil {
 				new(progress).note(h.Agent, f.peer, err)
@@ -255,7 +253,7 @@ func (h *haul[B]) afterwards(verify func([]byte) (*replica[B], error), heal func
 }
 
 // noteGaps ranks down a keeper that was empty while two others were not.
-func (h *haul[B]) noteGaps() {
+func (h *lookup[B]) noteGaps() {
 	empty := slices.DeleteFunc(slices.Clone(h.replicas), func(r *replica[B]) bool { return !r.empty })
 	for _, r := range empty {
 		if len(h.replicas)-len(empty) >= 2 && r.holder != nil && h.keeps(r.origin) {

@@ -9,20 +9,18 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/gauge"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/rank"
-	"github.com/hv-edge/hv-edge/node/internal/roster"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 )
 
-var errNoWayIn = errors.New("no bootstrap server answered")
+var errNoBootstrap = errors.New("no bootstrap server answered")
 
 // savedPeers holds for one set of bootstrap servers, so that separate private
 // networks never mix.
 type savedPeers struct {
 	Bootstrap []netip.AddrPort `json:"bootstrap"`
-	Peers     []roster.Peer    `json:"peers"`
+	Peers     []Peer           `json:"peers"`
 }
 
 func (a *Agent) seeds() []netip.AddrPort {
@@ -30,7 +28,7 @@ func (a *Agent) seeds() []netip.AddrPort {
 }
 
 func (a *Agent) restorePeers() error {
-	return errors.Join(a.savedPeers.Update(a.takeIn), a.ranks.Sync(a.dir))
+	return errors.Join(a.savedPeers.Update(a.mergeSaved), a.ranks.Sync(a.dir))
 }
 
 func (a *Agent) rankedPeers() (peers []rank.Peer) {
@@ -40,13 +38,13 @@ func (a *Agent) rankedPeers() (peers []rank.Peer) {
 	return peers
 }
 
-func (a *Agent) takeIn(saved *savedPeers) {
+func (a *Agent) mergeSaved(saved *savedPeers) {
 	if !slices.Equal(saved.Bootstrap, a.seeds()) {
 		return
 	}
 	for _, p := range saved.Peers {
-		if slices.Contains(saved.Bootstrap, p.Address) && !a.roster.Shuns(&p) {
-			a.roster.Vouch(p)
+		if slices.Contains(saved.Bootstrap, p.Address) && !a.roster.Ignores(&p) {
+			a.roster.Confirm(p)
 		} else {
 			a.roster.Offer(p.Record)
 		}
@@ -59,7 +57,7 @@ func (a *Agent) savePeers() error {
 		return nil
 	}
 	return errors.Join(a.ranks.Sync(a.dir), a.savedPeers.Update(func(saved *savedPeers) {
-		a.takeIn(saved)
+		a.mergeSaved(saved)
 		*saved = savedPeers{Bootstrap: a.seeds()}
 		for _, p := range a.roster.Peers() {
 			saved.Peers = append(saved.Peers, *p)
@@ -78,7 +76,7 @@ func (a *Agent) join(ctx context.Context) error {
 	if len(a.roster.Peers()) > before {
 		return nil
 	}
-	failures := []error{errNoWayIn}
+	failures := []error{errNoBootstrap}
 	seeds, err := rpc.Seeds(ctx, a.config.Bootstrap, a.config.Seeds)
 	failures = append(failures, err)
 	for _, seed := range seeds {
@@ -100,7 +98,7 @@ func (a *Agent) joinAt(ctx context.Context, seed netip.AddrPort) error {
 	}
 	a.roster.Offer(records...)
 	if i := slices.IndexFunc(records, func(r peer.Record) bool { return r.ID == target.ID }); i >= 0 {
-		a.roster.Vouch(roster.Peer{Record: records[i], Address: seed})
+		a.roster.Confirm(Peer{Record: records[i], Address: seed})
 	}
 	if len(a.roster.Peers()) == 0 {
 		return errors.New("it named no usable server")
@@ -120,8 +118,8 @@ func (a *Agent) Ping(ctx context.Context, address netip.AddrPort) (record peer.R
 		}
 		a.servers.Set(address, target)
 	}
-	watch := new(gauge.Watch)
-	if record, rtt, err = a.caller.Ping(gauge.With(ctx, watch), target); err != nil {
+	watch := new(rank.Watch)
+	if record, rtt, err = a.caller.Ping(rank.WithWatch(ctx, watch), target); err != nil {
 		// The server may have a new key, and work for its old one counts as abuse.
 		a.servers.Invalidate(address)
 	}

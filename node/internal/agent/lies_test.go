@@ -7,22 +7,19 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/bundle"
-	"github.com/hv-edge/hv-edge/node/internal/codec"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
-	"github.com/hv-edge/hv-edge/node/internal/feedback"
-	"github.com/hv-edge/hv-edge/node/internal/markup"
-	"github.com/hv-edge/hv-edge/node/internal/membertest"
 	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
-	"github.com/hv-edge/hv-edge/node/internal/posttest"
-	"github.com/hv-edge/hv-edge/node/internal/token"
+	"github.com/hv-edge/hv-edge/node/internal/post"
+	"github.com/hv-edge/hv-edge/node/internal/post/markup"
+	"github.com/hv-edge/hv-edge/node/internal/post/posttest"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
+	"github.com/hv-edge/hv-edge/node/internal/simtest"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 // alterGets changes each answer to a Get of that kind.
-func (r *rig) alterGets(kind envelope.Kind, alter func(*membertest.Host, *message.GetAnswer)) {
-	r.tamper = func(h *membertest.Host, k envelope.Kind, payload []byte) []byte {
+func (r *rig) alterGets(kind rpc.Kind, alter func(*simtest.Host, *message.GetAnswer)) {
+	r.tamper = func(h *simtest.Host, k rpc.Kind, payload []byte) []byte {
 		if k != kind {
 			return payload
 		}
@@ -33,10 +30,10 @@ func (r *rig) alterGets(kind envelope.Kind, alter func(*membertest.Host, *messag
 }
 
 // alterOwn has the first server change its own bundle, and sign it again.
-func (r *rig) alterOwn(alter func(*bundle.Bundle)) {
-	r.alterGets(envelope.GetPostBundle, func(h *membertest.Host, answer *message.GetAnswer) {
+func (r *rig) alterOwn(alter func(*post.Bundle)) {
+	r.alterGets(rpc.GetPostBundle, func(h *simtest.Host, answer *message.GetAnswer) {
 		if h == r.hosts[0] {
-			b := must(bundle.Parse(answer.Own))
+			b := must(post.ParseBundle(answer.Own))
 			alter(b)
 			b.Sign(h.Options.Identity, b.Peer, time.Now())
 			answer.Own = b.Bytes()
@@ -48,9 +45,9 @@ func TestForgedPostsAreNeitherShownNorSpread(t *testing.T) {
 	simulate(t, 3, func(r *rig) {
 		_, placements := r.post(r.agent(), "real")
 		l := placements[0].Location
-		r.alterOwn(func(b *bundle.Bundle) { b.Add(posttest.Post(r, posttest.Bob, l, "forged").Bytes(), true) })
+		r.alterOwn(func(b *post.Bundle) { b.Add(posttest.Post(r, posttest.Bob, l, "forged").Bytes(), true) })
 		r.want(r.read(r.agent(), l), "real")
-		r.equal("heals", r.count(envelope.HealPostClaim), 0)
+		r.equal("heals", r.count(rpc.HealPostClaim), 0)
 	})
 }
 
@@ -65,7 +62,7 @@ func TestSequelsByOthersAndProfilesAreHidden(t *testing.T) {
 		_, placements, err := alice.Post(r.Context(), quoting("sequel", parent))
 		nodetest.Must(r, err)
 		l := placements[1].Location
-		r.alterOwn(func(b *bundle.Bundle) {
+		r.alterOwn(func(b *post.Bundle) {
 			b.Add(posttest.Post(r, posttest.Bob, l, quoting("sequel", parent)).Bytes(), true)
 		})
 		r.equal("sequels", len(r.read(r.agent(), l)), 1)
@@ -75,7 +72,7 @@ func TestSequelsByOthersAndProfilesAreHidden(t *testing.T) {
 func TestServerWithABadBundleIsDropped(t *testing.T) {
 	simulate(t, 3, func(r *rig) {
 		r.post(r.agent(), "#x")
-		r.alterOwn(func(b *bundle.Bundle) { b.Location[0]++ })
+		r.alterOwn(func(b *post.Bundle) { b.Location[0]++ })
 		reader := r.agent()
 		r.want(r.read(reader, tagged("x")), "#x")
 		r.equal("peers", len(reader.roster.Peers()), 2)
@@ -86,10 +83,10 @@ func TestEmptyOrForgedCachedBundlesCannotHidePosts(t *testing.T) {
 	simulate(t, 3, func(r *rig) {
 		r.post(r.agent(), "#x")
 		l, lied := tagged("x"), false
-		r.alterGets(envelope.GetPostBundle, func(_ *membertest.Host, answer *message.GetAnswer) {
+		r.alterGets(rpc.GetPostBundle, func(_ *simtest.Host, answer *message.GetAnswer) {
 			for _, h := range r.hosts {
 				empty, forged := posttest.Bundle(l), posttest.Bundle(l, posttest.Post(r, posttest.Bob, l, "unsigned"))
-				empty.Sign(h.Options.Identity, membertest.NewRecord(h.Options.Identity, "10.1.1.1:1"), time.Now())
+				empty.Sign(h.Options.Identity, simtest.NewRecord(h.Options.Identity, "10.1.1.1:1"), time.Now())
 				forged.Peer, forged.Count, forged.Time = empty.Peer, 1, empty.Time
 				answer.Cached = slices.Concat([][]byte{empty.Bytes()}, answer.Cached, [][]byte{forged.Bytes()})
 			}
@@ -105,13 +102,13 @@ func TestEndlessOverflowEndsARead(t *testing.T) {
 	simulate(t, 1, func(r *rig) {
 		l := tagged("x")
 		time.Sleep(6 * time.Hour)
-		r.alterOwn(func(b *bundle.Bundle) { b.Overflowed = true })
+		r.alterOwn(func(b *post.Bundle) { b.Overflowed = true })
 		for _, err := range r.agent().Read(r.Context(), l.Type, l.Base, time.UnixMilli(int64(l.Start))) {
 			if err == nil || !strings.Contains(err.Error(), "stopped after") {
 				r.Errorf("got %v", err)
 			}
 		}
-		r.equal("fetches", r.count(envelope.GetPostBundle), maxBarren)
+		r.equal("fetches", r.count(rpc.GetPostBundle), maxEmpty)
 	})
 }
 
@@ -129,12 +126,12 @@ func (r *rig) readYear(l bucket.Location) (found []string) {
 
 // withhold makes every server deny that it holds the buckets that match.
 func (r *rig) withhold(match func(location wire.Hash) bool) {
-	r.tamper = func(_ *membertest.Host, kind envelope.Kind, payload []byte) []byte {
-		if kind != envelope.GetPostBundle {
+	r.tamper = func(_ *simtest.Host, kind rpc.Kind, payload []byte) []byte {
+		if kind != rpc.GetPostBundle {
 			return payload
 		}
 		answer := must(message.ParseGetAnswer(payload))
-		if match(must(bundle.Parse(answer.Own)).Location) {
+		if match(must(post.ParseBundle(answer.Own)).Location) {
 			answer.Own = nil
 		}
 		return answer.Bytes()
@@ -162,25 +159,25 @@ func TestReadGivesUpOnALostNetwork(t *testing.T) {
 			r.Errorf("with no bucket served, got %q", found)
 		}
 		r.hosts[0].Stop()
-		if found := r.readYear(tagged("x")); len(found) != 1 || !strings.Contains(found[0], errNoWayIn.Error()) {
+		if found := r.readYear(tagged("x")); len(found) != 1 || !strings.Contains(found[0], errNoBootstrap.Error()) {
 			r.Errorf("with no server, got %q", found)
 		}
 	})
 }
 
 func TestRefusedPostIsNotHiddenInAFinerBucket(t *testing.T) {
-	for kind, lie := range map[envelope.Kind]func([]byte) []byte{
-		envelope.SubmitPostClaim: func([]byte) []byte { return message.ClaimAnswer{}.Bytes() },
-		envelope.SubmitPostCommit: func(payload []byte) []byte {
-			answer := must(codec.ParseJSON[message.CommitAnswer](payload))
+	for kind, lie := range map[rpc.Kind]func([]byte) []byte{
+		rpc.SubmitPostClaim: func([]byte) []byte { return message.ClaimAnswer{}.Bytes() },
+		rpc.SubmitPostCommit: func(payload []byte) []byte {
+			answer := must(wire.ParseJSON[message.CommitAnswer](payload))
 			answer.Token.Signature[0]++
 			return answer.Bytes()
 		},
 	} {
 		simulate(t, 1, func(r *rig) {
-			r.tamper = func(_ *membertest.Host, k envelope.Kind, payload []byte) []byte {
-				if k == envelope.SubmitPostClaim {
-					r.equal("span claimed", int(must(codec.ParseJSON[message.ClaimAnswer](payload)).Token.Location.Span), int(bucket.Month))
+			r.tamper = func(_ *simtest.Host, k rpc.Kind, payload []byte) []byte {
+				if k == rpc.SubmitPostClaim {
+					r.equal("span claimed", int(must(wire.ParseJSON[message.ClaimAnswer](payload)).Token.Location.Span), int(bucket.Month))
 				}
 				if k == kind {
 					return lie(payload)
@@ -197,10 +194,10 @@ func TestRefusedPostIsNotHiddenInAFinerBucket(t *testing.T) {
 func TestForgedFeedbackIsNeitherCountedNorSpread(t *testing.T) {
 	simulate(t, 2, func(r *rig) {
 		p, _ := r.post(r.agent(), "#x")
-		key := feedback.Key{Post: p.ID, Type: 1}
+		key := post.FeedbackKey{Post: p.ID, Type: 1}
 		must(r.agent().React(r.Context(), tagged("x"), key))
-		r.alterGets(envelope.GetFeedback, func(h *membertest.Host, answer *message.GetAnswer) {
-			if b := must(feedback.ParseBundle(answer.Own)); h == r.hosts[0] {
+		r.alterGets(rpc.GetFeedback, func(h *simtest.Host, answer *message.GetAnswer) {
+			if b := must(post.ParseFeedbackBundle(answer.Own)); h == r.hosts[0] {
 				b.Records[0].Bits = 255
 				b.Sign(h.Options.Identity, b.Peer, time.Now())
 				answer.Own = b.Bytes()
@@ -209,7 +206,7 @@ func TestForgedFeedbackIsNeitherCountedNorSpread(t *testing.T) {
 		if best := must(r.agent().Feedback(r.Context(), tagged("x"))); len(best) != 1 || !best[key].Valid() {
 			r.Errorf("got %v", best)
 		}
-		r.equal("heals", r.count(envelope.HealFeedback), 0)
+		r.equal("heals", r.count(rpc.HealFeedback), 0)
 	})
 }
 
@@ -221,28 +218,28 @@ func TestUploadsNeedALiveTokenAndSomethingToGive(t *testing.T) {
 	}{{"x", tokenLife, 1}, {"x", tokenMargin, 0}, {"empty", tokenLife, 0}} {
 		simulate(t, 2, func(r *rig) {
 			p, _ := r.post(r.agent(), "#x")
-			must(r.agent().React(r.Context(), tagged("x"), feedback.Key{Post: p.ID}))
+			must(r.agent().React(r.Context(), tagged("x"), post.FeedbackKey{Post: p.ID}))
 			l, reader := tagged(c.tag), r.agent()
-			invite := func(h *membertest.Host, answer *message.GetAnswer) {
+			invite := func(h *simtest.Host, answer *message.GetAnswer) {
 				if h == r.hosts[0] {
-					answer.Token = &token.Cache{Grant: token.Grant{Location: l}, Expires: wire.MillisOf(time.Now().Add(c.life))}
-					token.Sign(answer.Token, h.Options.Identity, membertest.NewRecord(h.Options.Identity, "10.1.1.1:1"))
+					answer.Token = &message.CacheToken{Grant: message.Grant{Location: l}, Expires: wire.MillisOf(time.Now().Add(c.life))}
+					message.SignToken(answer.Token, h.Options.Identity, simtest.NewRecord(h.Options.Identity, "10.1.1.1:1"))
 				}
 			}
-			r.alterGets(envelope.GetPostBundle, invite)
+			r.alterGets(rpc.GetPostBundle, invite)
 			r.read(reader, l)
-			r.equal("post uploads", r.count(envelope.CachePostBundle), c.uploads)
-			r.alterGets(envelope.GetFeedback, invite)
+			r.equal("post uploads", r.count(rpc.CachePostBundle), c.uploads)
+			r.alterGets(rpc.GetFeedback, invite)
 			must(reader.Feedback(r.Context(), l))
-			r.equal("feedback uploads", r.count(envelope.CacheFeedback), c.uploads)
+			r.equal("feedback uploads", r.count(rpc.CacheFeedback), c.uploads)
 		})
 	}
 }
 
 func TestLargeUploadsAreSplit(t *testing.T) {
-	h := &haul[*bundle.Bundle]{kind: envelope.GetPostBundle}
+	h := &lookup[*post.Bundle]{kind: rpc.GetPostBundle}
 	large := make([]byte, 3<<20)
-	if requests := h.uploads(invitation{token: new(token.Cache)}, [][]byte{large, {1}, large}, 4<<20); len(requests) != 2 {
+	if requests := h.uploads(invitation{token: new(message.CacheToken)}, [][]byte{large, {1}, large}, 4<<20); len(requests) != 2 {
 		t.Errorf("%d requests", len(requests))
 	}
 }
@@ -252,15 +249,15 @@ func TestFarOriginatorsDoNotEndAWalk(t *testing.T) {
 		a := r.agent()
 		nodetest.Must(r, a.join(r.Context()))
 		// The location lies beside three servers that the roster knows.
-		h := &haul[*bundle.Bundle]{Agent: a}
+		h := &lookup[*post.Bundle]{Agent: a}
 		for a.roster.Frontier(h.location.ID) <= bucket.OriginSlack {
-			a.roster.Offer(membertest.NewRecord(membertest.NewIdentity(r), "10.1.1.1:1"))
+			a.roster.Offer(simtest.NewRecord(simtest.NewIdentity(r), "10.1.1.1:1"))
 		}
 		from := a.roster.Peers()[0]
-		h.keep(&replica[*bundle.Bundle]{origin: wire.Hash{0x80}}, from)
+		h.keep(&replica[*post.Bundle]{origin: wire.Hash{0x80}}, from)
 		r.equal("counted of a far originator", len(h.origins), 0)
 		for range 2 {
-			h.keep(&replica[*bundle.Bundle]{origin: wire.Hash{31: 1}}, from)
+			h.keep(&replica[*post.Bundle]{origin: wire.Hash{31: 1}}, from)
 		}
 		r.equal("counted of a near one, sent twice", len(h.origins), 1)
 	})

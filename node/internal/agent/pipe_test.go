@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/gauge"
+	"github.com/hv-edge/hv-edge/node/internal/rank"
 )
 
 // line is the path to a test peer.
@@ -105,4 +105,4 @@ func (p *pipeEnd) Read(into []byte) (int, error) {
 func (p *pipeEnd) Close() error                     { p.close(); return nil }
 func (p *pipeEnd) RemoteAddr() net.Addr             { return net.TCPAddrFromAddrPort(p.remote) }
 func (p *pipeEnd) SetWriteDeadline(time.Time) error { return nil }
-func (p *pipeEnd) Path() gauge.Path                 { return gauge.Path{RTT: p.rtt, Losses: p.losses.Load()} }
+func (p *pipeEnd) Path() rank.Path                  { return rank.Path{RTT: p.rtt, Losses: p.losses.Load()} }

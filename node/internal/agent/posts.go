@@ -11,10 +11,8 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/bundle"
-	"github.com/hv-edge/hv-edge/node/internal/codec"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/post"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -25,7 +23,7 @@ const maxWalks = 4
 // signed by its author, so all bundles are merged and none can hide one.
 type contents struct {
 	posts map[wire.Hash]*post.Post
-	// mayOverflow is any bundle's word, which is reason enough for a reader to look.
+	// mayOverflow is set if any bundle says so, which makes a reader look.
 	mayOverflow bool
 	// overflowed is the fullest bundle's, the one that stock readers go by.
 	overflowed bool
@@ -43,8 +41,8 @@ func (a *Agent) open(ctx context.Context, l bucket.Location, direct bool) (*cont
 	}
 
 	c := &contents{posts: map[wire.Hash]*post.Post{}}
-	h := &haul[*bundle.Bundle]{Agent: a, kind: envelope.GetPostBundle, location: l, direct: direct}
-	h.verify = func(encoded []byte) (*replica[*bundle.Bundle], error) { return a.verifyPosts(encoded, l, c) }
+	h := &lookup[*post.Bundle]{Agent: a, kind: rpc.GetPostBundle, location: l, direct: direct}
+	h.verify = func(encoded []byte) (*replica[*post.Bundle], error) { return a.verifyPosts(encoded, l, c) }
 	if err := a.findPosts(ctx, h); err != nil {
 		return nil, err
 	}
@@ -61,7 +59,7 @@ func (a *Agent) open(ctx context.Context, l bucket.Location, direct bool) (*cont
 	a.posts.copies.Set(l.ID, localCopy[*contents]{c, h.bytes, life})
 
 	late := &contents{posts: maps.Clone(c.posts)}
-	h.afterwards(func(encoded []byte) (*replica[*bundle.Bundle], error) { return a.verifyPosts(encoded, l, late) }, func(ctx context.Context) {
+	h.afterwards(func(encoded []byte) (*replica[*post.Bundle], error) { return a.verifyPosts(encoded, l, late) }, func(ctx context.Context) {
 		if len(late.posts) > len(c.posts) {
 			a.posts.copies.Invalidate(l.ID)
 		}
@@ -73,7 +71,7 @@ func (a *Agent) open(ctx context.Context, l bucket.Location, direct bool) (*cont
 
 // findPosts gathers at least one bundle. Far servers go on naming a bucket's dead
 // ones for long, so a walk that finds none starts again with a fresh sample of peers.
-func (a *Agent) findPosts(ctx context.Context, h *haul[*bundle.Bundle]) error {
+func (a *Agent) findPosts(ctx context.Context, h *lookup[*post.Bundle]) error {
 	for walks := 1; ; walks++ {
 		if err := gather(ctx, h, a.posts); err != nil || len(h.replicas) > 0 {
 			return err
@@ -82,12 +80,12 @@ func (a *Agent) findPosts(ctx context.Context, h *haul[*bundle.Bundle]) error {
 		if walks == maxWalks || a.join(ctx) != nil {
 			return errors.New("no server that answered is responsible for the bucket")
 		}
-		h.visited, h.flights = nil, nil
+		h.visited, h.fetches = nil, nil
 	}
 }
 
-func fullestFirst(replicas []*replica[*bundle.Bundle]) {
-	slices.SortStableFunc(replicas, func(x, y *replica[*bundle.Bundle]) int { return cmp.Compare(y.bundle.Count, x.bundle.Count) })
+func fullestFirst(replicas []*replica[*post.Bundle]) {
+	slices.SortStableFunc(replicas, func(x, y *replica[*post.Bundle]) int { return cmp.Compare(y.bundle.Count, x.bundle.Count) })
 }
 
 // sizeLie is a bundle whose posts are not as long as its signer says.
@@ -102,8 +100,8 @@ func (l *sizeLie) Error() string {
 
 // findSizeLie looks into a bundle that does not parse. It returns a *sizeLie or nil.
 func (a *Agent) findSizeLie(encoded []byte, l bucket.Location) error {
-	var header bundle.Header
-	r := codec.NewReader(encoded)
+	var header post.BundleHeader
+	r := wire.NewReader(encoded)
 	r.Version()
 	headerSize, _ := r.Uint(8), r.Uint(8)
 	r.JSON(headerSize, &header)
@@ -119,15 +117,15 @@ func (a *Agent) findSizeLie(encoded []byte, l bucket.Location) error {
 
 // verifyPosts adds a bundle's good posts to c. A stock server can be led to
 // store a bad one, which is no reason to lose the others.
-func (a *Agent) verifyPosts(encoded []byte, l bucket.Location, c *contents) (*replica[*bundle.Bundle], error) {
-	b, err := bundle.Parse(encoded)
+func (a *Agent) verifyPosts(encoded []byte, l bucket.Location, c *contents) (*replica[*post.Bundle], error) {
+	b, err := post.ParseBundle(encoded)
 	if err != nil {
 		return nil, cmp.Or(a.findSizeLie(encoded, l), err)
 	}
-	if err := b.Header.Verify(a.rules, l, time.Now()); err != nil {
+	if err := b.BundleHeader.Verify(a.rules, l, time.Now()); err != nil {
 		return nil, err
 	}
-	r := &replica[*bundle.Bundle]{bundle: b, encoded: encoded, origin: b.Peer.ID, empty: b.Count == 0, intact: true}
+	r := &replica[*post.Bundle]{bundle: b, encoded: encoded, origin: b.Peer.ID, empty: b.Count == 0, intact: true}
 	r.stale = !b.Sealed && a.outlived(b.Time)
 	for i, id := range b.IDs {
 		if known := c.posts[id]; known != nil && bytes.Equal(known.Bytes(), b.Posts[i]) {

@@ -6,12 +6,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/member"
-	"github.com/hv-edge/hv-edge/node/internal/membertest"
 	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
-	"github.com/hv-edge/hv-edge/node/internal/posttest"
+	"github.com/hv-edge/hv-edge/node/internal/post/posttest"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
+	"github.com/hv-edge/hv-edge/node/internal/simtest"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -19,17 +19,17 @@ import (
 func TestStandInsDoNotEndAWalk(t *testing.T) {
 	simulate(t, 12, func(r *rig) {
 		var tag string
-		var hosts []*membertest.Host // farthest first
-		nearness := func(h *membertest.Host) int { return wire.Agreement(h.Target.ID, tagged(tag).ID) }
+		var hosts []*simtest.Host // farthest first
+		nearness := func(h *simtest.Host) int { return wire.Agreement(h.Target.ID, tagged(tag).ID) }
 		for tag == "" || nearness(hosts[2]) == nearness(hosts[9]) {
 			tag += "x"
-			hosts = slices.SortedFunc(slices.Values(r.hosts), func(a, b *membertest.Host) int { return nearness(a) - nearness(b) })
+			hosts = slices.SortedFunc(slices.Values(r.hosts), func(a, b *simtest.Host) int { return nearness(a) - nearness(b) })
 		}
 		r.post(r.agent(), "#"+tag)
 
 		// Each stand-in names the next, and only the last knows the responsible servers.
 		standIns, reader := hosts[:3], r.agent()
-		r.alterGets(envelope.GetPostBundle, func(h *membertest.Host, answer *message.GetAnswer) {
+		r.alterGets(rpc.GetPostBundle, func(h *simtest.Host, answer *message.GetAnswer) {
 			i := slices.Index(standIns, h)
 			if i < 0 {
 				return
@@ -50,16 +50,16 @@ func TestEveryKeeperIsAsked(t *testing.T) {
 	simulate(t, 0, func(r *rig) {
 		l := tagged("x")
 		for len(r.hosts) < 4 {
-			if own := membertest.NewIdentity(r); wire.Agreement(own.ID, l.ID) == 0 {
-				r.hosts = append(r.hosts, r.net.Start(membertest.Options{Config: member.Config{Seeds: r.seeds(), Identity: own}}))
+			if own := simtest.NewIdentity(r); wire.Agreement(own.ID, l.ID) == 0 {
+				r.hosts = append(r.hosts, r.net.Start(simtest.Options{Config: member.Config{Seeds: r.seeds(), Identity: own}}))
 			}
 		}
 		time.Sleep(3 * time.Minute)
 		reader := r.agent()
-		lowest := slices.MinFunc(r.hosts, func(a, b *membertest.Host) int { return bytes.Compare(a.Target.ID[:], b.Target.ID[:]) })
+		lowest := slices.MinFunc(r.hosts, func(a, b *simtest.Host) int { return bytes.Compare(a.Target.ID[:], b.Target.ID[:]) })
 		reader.roster.Offer(lowest.Overlay.Self.Record())
 		r.read(reader, l)
-		r.equal("fetches", r.count(envelope.GetPostBundle), 4)
+		r.equal("fetches", r.count(rpc.GetPostBundle), 4)
 	})
 }
 
@@ -67,7 +67,7 @@ func TestDeadEndDrawsFreshPeers(t *testing.T) {
 	simulate(t, 2, func(r *rig) {
 		r.post(r.agent(), "#x")
 		deadEnd, everywhere := r.hosts[1], false
-		r.alterGets(envelope.GetPostBundle, func(h *membertest.Host, answer *message.GetAnswer) {
+		r.alterGets(rpc.GetPostBundle, func(h *simtest.Host, answer *message.GetAnswer) {
 			if h == deadEnd || everywhere {
 				*answer = message.GetAnswer{}
 			}
@@ -77,11 +77,11 @@ func TestDeadEndDrawsFreshPeers(t *testing.T) {
 		r.want(r.read(reader, tagged("x")), "#x")
 
 		everywhere = true
-		r.count(envelope.Bootstrap)
+		r.count(rpc.Bootstrap)
 		if _, err := reader.open(r.Context(), tagged("y"), false); err == nil {
 			r.Error("read a bucket that no server answers for")
 		}
-		r.equal("fresh samples", r.count(envelope.Bootstrap), maxWalks-1)
+		r.equal("fresh samples", r.count(rpc.Bootstrap), maxWalks-1)
 	})
 }
 
@@ -89,14 +89,14 @@ func TestReplayedBundlesCannotHideNewerPosts(t *testing.T) {
 	simulate(t, 3, func(r *rig) {
 		r.post(r.agent(), "#x old")
 		var recorded [][]byte
-		r.alterGets(envelope.GetPostBundle, func(_ *membertest.Host, answer *message.GetAnswer) { recorded = append(recorded, answer.Own) })
+		r.alterGets(rpc.GetPostBundle, func(_ *simtest.Host, answer *message.GetAnswer) { recorded = append(recorded, answer.Own) })
 		r.read(r.agent(), tagged("x"))
 		r.tamper = nil
 		time.Sleep(2 * time.Hour)
 		r.post(r.agent(), "#x new")
 
 		replayed := false
-		r.alterGets(envelope.GetPostBundle, func(_ *membertest.Host, answer *message.GetAnswer) {
+		r.alterGets(rpc.GetPostBundle, func(_ *simtest.Host, answer *message.GetAnswer) {
 			if !replayed {
 				answer.Own, answer.Cached, replayed = nil, recorded, true
 			}

@@ -11,32 +11,31 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/compression"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
-	"github.com/hv-edge/hv-edge/node/internal/markup"
 	"github.com/hv-edge/hv-edge/node/internal/member"
-	"github.com/hv-edge/hv-edge/node/internal/membertest"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/post"
+	"github.com/hv-edge/hv-edge/node/internal/post/markup"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
+	"github.com/hv-edge/hv-edge/node/internal/simtest"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 // rig is a network of real servers, whose answers to clients a test may alter.
 type rig struct {
 	*testing.T
-	net   *membertest.Network
-	hosts []*membertest.Host
+	net   *simtest.Network
+	hosts []*simtest.Host
 
 	mu     sync.Mutex
-	calls  map[envelope.Kind]int
+	calls  map[rpc.Kind]int
 	stock  bool // no server waives pacing
-	tamper func(host *membertest.Host, kind envelope.Kind, payload []byte) []byte
+	tamper func(host *simtest.Host, kind rpc.Kind, payload []byte) []byte
 }
 
 func simulate(t *testing.T, servers int, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		time.Sleep(time.Until(time.UnixMilli(int64(bucket.Month) * 400))) // so that no bucket ends early
-		r := &rig{T: t, net: membertest.New(t), calls: map[envelope.Kind]int{}}
+		r := &rig{T: t, net: simtest.New(t), calls: map[rpc.Kind]int{}}
 		r.grow(servers)
 		test(r)
 	})
@@ -44,7 +43,7 @@ func simulate(t *testing.T, servers int, test func(*rig)) {
 
 func (r *rig) grow(servers int) {
 	for range servers {
-		r.hosts = append(r.hosts, r.net.Start(membertest.Options{Config: member.Config{Seeds: r.seeds()}}))
+		r.hosts = append(r.hosts, r.net.Start(simtest.Options{Config: member.Config{Seeds: r.seeds()}}))
 		time.Sleep(time.Second)
 	}
 	time.Sleep(3 * time.Minute)
@@ -67,24 +66,24 @@ func (r *rig) agentIn(dir string) *Agent {
 }
 
 func (r *rig) Exchange(ctx context.Context, to netip.AddrPort, request []byte, limit int) ([]byte, bool, error) {
-	kind := envelope.Kind(binary.LittleEndian.Uint16(request[2:]))
+	kind := rpc.Kind(binary.LittleEndian.Uint16(request[2:]))
 	answer, _, err := r.net.From(netip.AddrPort{}).Exchange(ctx, to, request, limit)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.calls[kind]++; err != nil || r.tamper == nil {
 		return answer, err == nil && !r.stock, err
 	}
-	response := must(envelope.ParseResponse(answer))
+	response := must(rpc.ParseResponse(answer))
 	if response.Compressed {
-		response.Payload, response.Compressed = must(compression.Expand(response.Payload, limit)), false
+		response.Payload, response.Compressed = must(wire.Expand(response.Payload, limit)), false
 	}
-	host := r.hosts[slices.IndexFunc(r.hosts, func(h *membertest.Host) bool { return h.Target.Address == to })]
+	host := r.hosts[slices.IndexFunc(r.hosts, func(h *simtest.Host) bool { return h.Target.Address == to })]
 	response.Payload = r.tamper(host, response.Kind, response.Payload)
 	return response.Bytes(), !r.stock, nil
 }
 
 // count returns the calls of that kind since it was last asked.
-func (r *rig) count(kind envelope.Kind) int {
+func (r *rig) count(kind rpc.Kind) int {
 	synctest.Wait()
 	r.mu.Lock()
 	defer r.mu.Unlock()

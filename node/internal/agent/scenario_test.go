@@ -11,11 +11,9 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/bundle"
-	"github.com/hv-edge/hv-edge/node/internal/gauge"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
+	"github.com/hv-edge/hv-edge/node/internal/post"
 	"github.com/hv-edge/hv-edge/node/internal/rank"
-	"github.com/hv-edge/hv-edge/node/internal/roster"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -96,7 +94,7 @@ func TestSlowLoris(t *testing.T) {
 }
 
 func TestSizeLiar(t *testing.T) {
-	understate := conduct{bundle: func(b *bundle.Bundle) { b.Lengths[0] = 100 }}
+	understate := conduct{bundle: func(b *post.Bundle) { b.Lengths[0] = 100 }}
 	against(t, line{rtt: time.Millisecond, rate: 100 << 20}, understate, func(s *stage, a *Agent, suspect *actor) {
 		s.read(a, s.publish(1, large, suspect)...)
 		st, last := s.standing(a, suspect)
@@ -127,7 +125,7 @@ func TestSurgicalWithholder(t *testing.T) {
 	picks := func(item wire.Hash) bool { return item == *target.Load() }
 	for name, c := range map[string]conduct{
 		"stalls": withholding(picks),
-		"denies": {bundle: func(b *bundle.Bundle) {
+		"denies": {bundle: func(b *post.Bundle) {
 			if picks(b.Location) {
 				b.IDs, b.Lengths, b.Posts = nil, nil, nil
 			}
@@ -154,7 +152,7 @@ func TestSurgicalWithholder(t *testing.T) {
 // patience finds how long a stranger may take over a large bundle before it is hedged.
 func patience(a *Agent, suspect *actor) (waited time.Duration) {
 	sent := time.Now()
-	transfer := gauge.Transfer{Began: sent, Sent: sent}
+	transfer := rank.Transfer{Began: sent, Sent: sent}
 	for !a.ranks.Overdue(rank.Peer{ID: suspect.ID, Address: suspect.record.AddrPort()}, large, transfer, sent.Add(waited)) {
 		waited += 5 * time.Millisecond
 	}
@@ -236,7 +234,7 @@ func TestRankOrdersTiesAndNeverHidesAPost(t *testing.T) {
 		s.read(a, s.publish(10, small)...)
 		s.read(a, items...)
 
-		w := a.roster.Walk(items[0].ID, roster.NoRadius)
+		w := a.roster.Walk(items[0].ID, noRadius)
 		w.Ranks = a.ranks
 		got := []wire.Hash{w.Next().Record.ID, w.Next().Record.ID, w.Next().Record.ID}
 		s.expect(got[0] == keepers[2] && got[1] == keepers[1] && got[2] == keepers[0], "the keepers, fastest first", got)
@@ -244,7 +242,7 @@ func TestRankOrdersTiesAndNeverHidesAPost(t *testing.T) {
 }
 
 func TestLateKeeperIsHealedAndHeard(t *testing.T) {
-	empty := func(b *bundle.Bundle) { b.IDs, b.Lengths, b.Posts = nil, nil, nil }
+	empty := func(b *post.Bundle) { b.IDs, b.Lengths, b.Posts = nil, nil, nil }
 	late := func(r *reply) { r.wait(5 * time.Second); r.all() }
 	perform(t, 2, func(s *stage) {
 		slow, a := s.cast(nearLine, conduct{send: late, bundle: empty}), s.client(Config{})

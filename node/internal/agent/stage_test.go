@@ -17,20 +17,15 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/codec"
-	"github.com/hv-edge/hv-edge/node/internal/compression"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
-	"github.com/hv-edge/hv-edge/node/internal/identity"
-	"github.com/hv-edge/hv-edge/node/internal/membertest"
 	"github.com/hv-edge/hv-edge/node/internal/message"
-	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
+	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/post"
-	"github.com/hv-edge/hv-edge/node/internal/posttest"
+	"github.com/hv-edge/hv-edge/node/internal/post/posttest"
 	"github.com/hv-edge/hv-edge/node/internal/pow"
 	"github.com/hv-edge/hv-edge/node/internal/rank"
-	"github.com/hv-edge/hv-edge/node/internal/roster"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
+	"github.com/hv-edge/hv-edge/node/internal/simtest"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -41,7 +36,7 @@ type stage struct {
 	*testing.T
 	tls      *tls.Config
 	actors   []*actor
-	all      *roster.Roster
+	all      *Roster
 	posts    sync.Map // *post.Post by location id
 	half     *byte    // the first bit of the next ids, if it matters
 	keys     nodetest.Random
@@ -55,7 +50,7 @@ func perform(t *testing.T, honest int, play func(*stage)) {
 		time.Sleep(time.Until(time.UnixMilli(int64(bucket.Month) * 400)))
 		key, blank := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)), new(x509.Certificate)
 		certificate := must(x509.CreateCertificate(rand.Reader, blank, blank, key.Public(), key))
-		s := &stage{T: t, keys: nodetest.NewRandom(), all: roster.New(network.Dev), tls: &tls.Config{
+		s := &stage{T: t, keys: nodetest.NewRandom(), all: newRoster(wire.Dev), tls: &tls.Config{
 			Certificates: []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: key}},
 			NextProtos:   []string{"h2"}, CurvePreferences: []tls.CurveID{tls.X25519}, SessionTicketsDisabled: true,
 		}}
@@ -76,23 +71,23 @@ func (s *stage) castAt(address string, l line, c conduct) *actor {
 	for a.Identity == nil || s.half != nil && a.ID[0]>>7 != *s.half {
 		a.Identity = s.nextIdentity()
 	}
-	a.record = membertest.NewRecord(a.Identity, address)
+	a.record = simtest.NewRecord(a.Identity, address)
 	s.actors = append(s.actors, a)
 	s.all.Offer(a.record)
 	return a
 }
 
 // nextIdentity is the same on every run, and so each bucket falls to the same servers.
-func (s *stage) nextIdentity() *identity.Identity {
+func (s *stage) nextIdentity() *peer.Identity {
 	key := ed25519.NewKeyFromSeed(s.keys.Bytes(ed25519.SeedSize))
 	server := pow.Server{Key: wire.Hash(key.Public().(ed25519.PublicKey))}
 	for {
 		stamp := pow.Stamp{Time: wire.MillisOf(time.Now()), Salt: wire.Salt(s.keys.Bytes(8))}
 		work := stamp.Work(server)
-		id := identity.IDOf(work)
+		id := peer.IDOf(work)
 		stock := slices.Concat(key, server.Commitment[:], stamp.Bytes(), []byte{pow.Bits(work)}, id[:])
-		if pow.Bits(work) >= network.Dev.IdentityBits {
-			return must(identity.ParseStock(stock, 0))
+		if pow.Bits(work) >= wire.Dev.IdentityBits {
+			return must(peer.ParseStockIdentity(stock, 0))
 		}
 	}
 }
@@ -128,20 +123,20 @@ func (s *stage) client(config Config) *Agent {
 
 func (s *stage) answer(a *actor, request []byte, r *reply) {
 	s.requests.Add(1)
-	header := must(envelope.ParseHeader([envelope.HeaderSize]byte(request)))
-	response, send := envelope.Response{Version: envelope.V2, Kind: header.Kind}, (*reply).all
+	header := must(rpc.ParseHeader([rpc.HeaderSize]byte(request)))
+	response, send := rpc.Response{Version: rpc.V2, Kind: header.Kind}, (*reply).all
 	switch header.Kind {
-	case envelope.GetPostBundle:
+	case rpc.GetPostBundle:
 		a.gets.Add(1)
-		get := must(message.ParseGet(must(compression.Expand(request[envelope.HeaderSize:], 1<<20))))
+		get := must(message.ParseGet(must(wire.Expand(request[rpc.HeaderSize:], 1<<20))))
 		if r.item, response.Payload = get.Location.ID, s.holding(a, get.Location).Bytes(); a.send != nil {
 			send = a.send
 		}
-	case envelope.HealPostClaim:
+	case rpc.HealPostClaim:
 		a.heals.Add(1)
 		response.Payload = message.HealClaimAnswer{}.Bytes()
 	default:
-		response.Payload = codec.JSON(rpc.BootstrapAnswer{Peers: nil})
+		response.Payload = wire.JSON(rpc.BootstrapAnswer{Peers: nil})
 	}
 	response.Sign(a.Identity, header.Stamp.Content)
 	r.body = response.Bytes()

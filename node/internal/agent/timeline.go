@@ -12,15 +12,15 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/markup"
 	"github.com/hv-edge/hv-edge/node/internal/post"
+	"github.com/hv-edge/hv-edge/node/internal/post/markup"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 const (
-	// maxBarren is how many buckets in a row a read opens without finding a post.
+	// maxEmpty is how many buckets in a row a read opens without finding a post.
 	// It bounds the harm of a server that says every bucket has overflowed.
-	maxBarren = 256
+	maxEmpty = 256
 	// maxUnread is how many buckets in a row may fail, each perhaps after minutes.
 	maxUnread = 4
 )
@@ -53,14 +53,14 @@ type reading struct {
 	yield        func(Entry, error) bool
 	since, until wire.Millis
 	seen         map[wire.Hash]bool
-	barren       int
+	empty        int
 	unread       int
 }
 
 // read yields what overflowed from the bucket, which came later, and then its own posts.
 func (r *reading) read(ctx context.Context, l bucket.Location) (more bool) {
-	if r.barren++; r.barren > maxBarren {
-		r.yield(Entry{}, fmt.Errorf("stopped after %d buckets without a post", maxBarren))
+	if r.empty++; r.empty > maxEmpty {
+		r.yield(Entry{}, fmt.Errorf("stopped after %d buckets without a post", maxEmpty))
 		return false
 	}
 	c, err := r.open(ctx, l, false)
@@ -83,7 +83,7 @@ func (r *reading) read(ctx context.Context, l bucket.Location) (more bool) {
 			continue
 		}
 		if html, ok := readable(p, l); ok && !markup.IsProfile(html) {
-			r.seen[p.ID], r.barren = true, 0
+			r.seen[p.ID], r.empty = true, 0
 			if !r.yield(Entry{p, html, l}, nil) {
 				return false
 			}
@@ -94,7 +94,7 @@ func (r *reading) read(ctx context.Context, l bucket.Location) (more bool) {
 
 // skip reports a bucket that cannot be read, and says whether to try the next.
 func (r *reading) skip(ctx context.Context, l bucket.Location, err error) (more bool) {
-	if ctx.Err() != nil || errors.Is(err, errNoWayIn) {
+	if ctx.Err() != nil || errors.Is(err, errNoBootstrap) {
 		r.yield(Entry{}, err)
 		return false
 	}

@@ -5,12 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/codec"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/rank"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
-	"github.com/hv-edge/hv-edge/node/internal/token"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -23,13 +20,13 @@ const (
 )
 
 // safeUntil does not rely on the issuer's clock being no later than ours.
-func safeUntil(t *token.Cache, received time.Time) time.Time {
+func safeUntil(t *message.CacheToken, received time.Time) time.Time {
 	expires := min(t.Expires, wire.MillisOf(received).Add(tokenLife))
 	return time.UnixMilli(int64(max(0, expires))).Add(-tokenMargin)
 }
 
 // upload gives each token's issuer the bundles that it lacks, as they were signed.
-func (h *haul[B]) upload(ctx context.Context) {
+func (h *lookup[B]) upload(ctx context.Context) {
 	rank.Sort(h.ranks, h.invitations, rank.UsualSize, func(i invitation) wire.Hash { return i.issuer.Record.ID })
 	for _, invited := range h.invitations {
 		var wanted [][]byte
@@ -42,7 +39,7 @@ func (h *haul[B]) upload(ctx context.Context) {
 			ctx, cancel := context.WithTimeout(ctx, left)
 			batch := min(rpc.MaxPayload, h.ranks.Batch(invited.issuer.Record.ID, batchTime))
 			for _, request := range h.uploads(invited, wanted[:min(len(wanted), maxCached)], batch) {
-				answer, err := ask(ctx, h.Agent, invited.issuer, request, codec.ParseJSON[message.Accepted])
+				answer, err := ask(ctx, h.Agent, invited.issuer, request, wire.ParseJSON[message.Accepted])
 				h.config.Logger.Debug("cache upload", "server", invited.issuer.Address, "accepted", answer.Accepted, "error", err)
 			}
 			cancel()
@@ -50,13 +47,13 @@ func (h *haul[B]) upload(ctx context.Context) {
 	}
 }
 
-func (h *haul[B]) uploads(invited invitation, bundles [][]byte, batch int) (requests []rpc.Request) {
-	if h.kind == envelope.GetFeedback {
+func (h *lookup[B]) uploads(invited invitation, bundles [][]byte, batch int) (requests []rpc.Request) {
+	if h.kind == rpc.GetFeedback {
 		if lenient, _ := h.pacer.Lenient(invited.issuer.Address); !lenient {
 			bundles = bundles[:1] // all that a stock cache holds
 		}
 		for _, b := range bundles {
-			requests = append(requests, rpc.Request{Kind: envelope.CacheFeedback, Payload: message.CacheFeedback{Token: *invited.token, Bundle: b}.Bytes()})
+			requests = append(requests, rpc.Request{Kind: rpc.CacheFeedback, Payload: message.CacheFeedback{Token: *invited.token, Bundle: b}.Bytes()})
 		}
 		return requests
 	}
@@ -65,7 +62,7 @@ func (h *haul[B]) uploads(invited invitation, bundles [][]byte, batch int) (requ
 		for len(upload.Bundles) > 1 && len(upload.Bytes()) > batch {
 			upload.Bundles = upload.Bundles[:len(upload.Bundles)-1]
 		}
-		requests = append(requests, rpc.Request{Kind: envelope.CachePostBundle, Payload: upload.Bytes()})
+		requests = append(requests, rpc.Request{Kind: rpc.CachePostBundle, Payload: upload.Bytes()})
 		bundles = bundles[len(upload.Bundles):]
 	}
 	return requests

@@ -6,9 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
-	"github.com/hv-edge/hv-edge/node/internal/pace"
-	"github.com/hv-edge/hv-edge/node/internal/roster"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
@@ -26,16 +23,16 @@ const (
 var errSkipped = errors.New("skipped")
 
 // step asks one server, and says whether the walk has what it came for.
-type step func(ctx context.Context, p *roster.Peer) (done bool, err error)
+type step func(ctx context.Context, p *Peer) (done bool, err error)
 
 // walk takes steps toward a location, one at a time and in the order of stock
 // clients. It fails only if no server answers.
 func (a *Agent) walk(ctx context.Context, location wire.Hash, radius int, visit step) error {
-	return a.travel(ctx, func(ctx context.Context) (bool, error) { return a.follow(ctx, a.roster.Walk(location, radius), visit) })
+	return a.withRetry(ctx, func(ctx context.Context) (bool, error) { return a.follow(ctx, a.roster.Walk(location, radius), visit) })
 }
 
-// travel makes an attempt, and another with fresh peers if every server failed or lied.
-func (a *Agent) travel(ctx context.Context, attempt func(context.Context) (answered bool, failure error)) error {
+// withRetry makes an attempt, and another with fresh peers if every server failed or lied.
+func (a *Agent) withRetry(ctx context.Context, attempt func(context.Context) (answered bool, failure error)) error {
 	ctx, cancel := context.WithTimeout(ctx, walkTimeout)
 	defer cancel()
 	if err := a.loadPeers(); err != nil {
@@ -46,7 +43,7 @@ func (a *Agent) travel(ctx context.Context, attempt func(context.Context) (answe
 	if answered {
 		return nil
 	}
-	if rpc.IsRefusal(failure) || ctx.Err() != nil || errors.Is(failure, pace.ErrHeldBack) {
+	if rpc.IsRefusal(failure) || ctx.Err() != nil || errors.Is(failure, rpc.ErrHeldBack) {
 		return failure
 	}
 	if err := a.join(ctx); err != nil {
@@ -58,57 +55,57 @@ func (a *Agent) travel(ctx context.Context, attempt func(context.Context) (answe
 	return nil
 }
 
-func (a *Agent) follow(ctx context.Context, w *roster.Walk, visit step) (answered bool, failure error) {
-	so := newProgress(w)
+func (a *Agent) follow(ctx context.Context, w *Walk, visit step) (answered bool, failure error) {
+	state := newProgress(w)
 	for p := w.Next(); p != nil; p = w.Next() {
 		done, err := visit(ctx, p)
 		if err != nil && ctx.Err() != nil {
 			return false, fmt.Errorf("%v: %w", p.Address, err)
 		}
-		if so.note(a, p, err) {
+		if state.note(a, p, err) {
 			w.Answered(p)
 		}
 		if done && err == nil {
 			break
 		}
 	}
-	return so.answered, so.failure
+	return state.answered, state.failure
 }
 
 // progress is how a walk has gone so far.
 type progress struct {
-	route    *roster.Walk
+	route    *Walk
 	answered bool
 	failure  error // the latest
 }
 
-func newProgress(w *roster.Walk) progress {
+func newProgress(w *Walk) progress {
 	return progress{route: w, failure: errors.New("no server is known")}
 }
 
 // note takes a step's outcome, and drops a server that failed hard.
-func (so *progress) note(a *Agent, p *roster.Peer, err error) (alive bool) {
+func (state *progress) note(a *Agent, p *Peer, err error) (alive bool) {
 	if err == nil || errors.Is(err, errSkipped) {
-		so.answered = true
+		state.answered = true
 		return true
 	}
-	so.failure = fmt.Errorf("%v: %w", p.Address, explain(err))
+	state.failure = fmt.Errorf("%v: %w", p.Address, explain(err))
 	a.config.Logger.Debug("call failed", "server", p.Address, "error", err)
 	// A signed refusal, such as of a full disk, comes from a working server.
 	refused := rpc.IsRefusal(err)
-	if !refused && !errors.Is(err, pace.ErrHeldBack) {
+	if !refused && !errors.Is(err, rpc.ErrHeldBack) {
 		a.roster.Drop(p)
 	}
 	return refused
 }
 
 // ask makes one call, and decodes its answer.
-func ask[T any](ctx context.Context, a *Agent, p *roster.Peer, request rpc.Request, parse func([]byte) (T, error)) (answer T, err error) {
+func ask[T any](ctx context.Context, a *Agent, p *Peer, request rpc.Request, parse func([]byte) (T, error)) (answer T, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	request.Limit = answerLimit
-	if request.Kind == envelope.GetPostBundle || request.Kind == envelope.GetFeedback {
-		request.Limit = envelope.MaxResponse
+	if request.Kind == rpc.GetPostBundle || request.Kind == rpc.GetFeedback {
+		request.Limit = rpc.MaxResponse
 	}
 	reply, err := a.caller.Call(ctx, p.Target(), request)
 	if err != nil {

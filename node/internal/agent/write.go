@@ -12,15 +12,11 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/codec"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/expiring"
-	"github.com/hv-edge/hv-edge/node/internal/markup"
 	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/post"
-	"github.com/hv-edge/hv-edge/node/internal/roster"
+	"github.com/hv-edge/hv-edge/node/internal/post/markup"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
-	"github.com/hv-edge/hv-edge/node/internal/token"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -134,7 +130,7 @@ func (a *Agent) place(ctx context.Context, d draft) Placement {
 
 func newWritten() *otter.Cache[wire.Hash, []*post.Post] {
 	return expiring.With(otter.Options[wire.Hash, []*post.Post]{
-		MaximumWeight:    shelfBytes,
+		MaximumWeight:    readCacheBytes,
 		ExpiryCalculator: otter.ExpiryWriting[wire.Hash, []*post.Post](writtenFor),
 		Weigher: func(_ wire.Hash, posts []*post.Post) (bytes uint32) {
 			for _, p := range posts {
@@ -149,14 +145,14 @@ func newWritten() *otter.Cache[wire.Hash, []*post.Post] {
 func (a *Agent) submit(ctx context.Context, d draft, l bucket.Location) (servers []wire.Hash, err error) {
 	var refusal error
 	unfit := d.unfitForStock(l)
-	err = a.walk(ctx, l.ID, roster.NoRadius, func(ctx context.Context, p *roster.Peer) (bool, error) {
+	err = a.walk(ctx, l.ID, noRadius, func(ctx context.Context, p *Peer) (bool, error) {
 		if unfit != nil && !a.lenient(ctx, p) {
 			refusal = unfit
 			return false, errSkipped
 		}
-		leave, err := a.claim(ctx, d, l, p)
-		if err == nil && leave != nil {
-			if err = a.commit(ctx, d, leave, p); err == nil {
+		grant, err := a.claim(ctx, d, l, p)
+		if err == nil && grant != nil {
+			if err = a.commit(ctx, d, grant, p); err == nil {
 				servers = append(servers, p.Record.ID)
 			}
 		}
@@ -185,7 +181,7 @@ func (d draft) unfitForStock(l bucket.Location) error {
 }
 
 // lenient reports whether the server itself has shown that it is not stock.
-func (a *Agent) lenient(ctx context.Context, p *roster.Peer) bool {
+func (a *Agent) lenient(ctx context.Context, p *Peer) bool {
 	if _, known := a.pacer.Lenient(p.Address); !known {
 		if _, _, err := a.caller.Ping(ctx, p.Target()); err != nil {
 			return false
@@ -195,10 +191,10 @@ func (a *Agent) lenient(ctx context.Context, p *roster.Peer) bool {
 	return lenient
 }
 
-func (a *Agent) claim(ctx context.Context, d draft, l bucket.Location, p *roster.Peer) (*token.Claim, error) {
+func (a *Agent) claim(ctx context.Context, d draft, l bucket.Location, p *Peer) (*message.ClaimToken, error) {
 	claim := message.Claim{Location: l, Parent: d.link.Parent, Hashtags: d.hashtags, Head: d.Head()}
-	request := rpc.Request{Kind: envelope.SubmitPostClaim, Payload: claim.Bytes(), Bits: d.ClaimBits(a.rules, l.Span)}
-	answer, err := ask(ctx, a, p, request, codec.ParseJSON[message.ClaimAnswer])
+	request := rpc.Request{Kind: rpc.SubmitPostClaim, Payload: claim.Bytes(), Bits: d.ClaimBits(a.rules, l.Span)}
+	answer, err := ask(ctx, a, p, request, wire.ParseJSON[message.ClaimAnswer])
 	if err != nil {
 		return nil, err
 	}
@@ -209,17 +205,17 @@ func (a *Agent) claim(ctx context.Context, d draft, l bucket.Location, p *roster
 	if answer.Token.Location != l || answer.Token.Post != d.ID {
 		return nil, errors.New("token is for another post")
 	}
-	return answer.Token, token.Verify(answer.Token, p.Record.ID, a.rules, time.Now())
+	return answer.Token, message.VerifyToken(answer.Token, p.Record.ID, a.rules, time.Now())
 }
 
-func (a *Agent) commit(ctx context.Context, d draft, leave *token.Claim, p *roster.Peer) error {
-	commit := message.Commit{Location: leave.Location, Token: *leave, Post: d.Bytes()}
-	answer, err := ask(ctx, a, p, rpc.Request{Kind: envelope.SubmitPostCommit, Payload: commit.Bytes()}, codec.ParseJSON[message.CommitAnswer])
+func (a *Agent) commit(ctx context.Context, d draft, grant *message.ClaimToken, p *Peer) error {
+	commit := message.Commit{Location: grant.Location, Token: *grant, Post: d.Bytes()}
+	answer, err := ask(ctx, a, p, rpc.Request{Kind: rpc.SubmitPostCommit, Payload: commit.Bytes()}, wire.ParseJSON[message.CommitAnswer])
 	if err != nil {
 		return err
 	}
-	if answer.Token.Location != leave.Location || answer.Token.Post != d.ID {
+	if answer.Token.Location != grant.Location || answer.Token.Post != d.ID {
 		return errors.New("receipt is for another post")
 	}
-	return token.Verify(&answer.Token, p.Record.ID, a.rules, time.Now())
+	return message.VerifyToken(&answer.Token, p.Record.ID, a.rules, time.Now())
 }

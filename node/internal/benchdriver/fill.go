@@ -10,10 +10,7 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/codec"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/message"
-	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/post"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
@@ -39,7 +36,7 @@ func meet(ctx context.Context, address string) (server, error) {
 	if err != nil {
 		return server{}, err
 	}
-	caller := &rpc.Caller{Rules: network.Dev, Transport: rpc.NewHTTPS(nil)}
+	caller := &rpc.Caller{Rules: wire.Dev, Transport: rpc.NewHTTPS(nil)}
 	target, _, err := caller.Bootstrap(ctx, to)
 	return server{caller, target}, err
 }
@@ -83,12 +80,12 @@ func fill(ctx context.Context, flags *flag.FlagSet, args []string) (any, error) 
 func (s server) submit(ctx context.Context, p *post.Post, l bucket.Location) error {
 	claim := message.Claim{Location: l, Head: p.Head()}
 	reply, err := s.Call(ctx, s.Target, rpc.Request{
-		Kind: envelope.SubmitPostClaim, Payload: claim.Bytes(), Bits: p.ClaimBits(s.Rules, l.Span), Limit: envelope.MaxResponse,
+		Kind: rpc.SubmitPostClaim, Payload: claim.Bytes(), Bits: p.ClaimBits(s.Rules, l.Span), Limit: rpc.MaxResponse,
 	})
 	if err != nil {
 		return err
 	}
-	answer, err := codec.ParseJSON[message.ClaimAnswer](reply.Payload)
+	answer, err := wire.ParseJSON[message.ClaimAnswer](reply.Payload)
 	if err != nil {
 		return err
 	}
@@ -96,7 +93,7 @@ func (s server) submit(ctx context.Context, p *post.Post, l bucket.Location) err
 		return errors.New("the claim was declined")
 	}
 	commit := message.Commit{Location: l, Token: *answer.Token, Post: p.Bytes()}
-	_, err = s.Call(ctx, s.Target, rpc.Request{Kind: envelope.SubmitPostCommit, Payload: commit.Bytes(), Limit: envelope.MaxResponse})
+	_, err = s.Call(ctx, s.Target, rpc.Request{Kind: rpc.SubmitPostCommit, Payload: commit.Bytes(), Limit: rpc.MaxResponse})
 	return err
 }
 

@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
 )
 
 const patience = time.Minute
@@ -67,7 +67,7 @@ func exchange(session io.Writer, responses *bufio.Reader, request []byte) ([]byt
 		return nil, err
 	}
 	defer response.Body.Close()
-	if length := response.ContentLength; response.StatusCode != http.StatusOK || length < 0 || length > int64(envelope.MaxResponse) {
+	if length := response.ContentLength; response.StatusCode != http.StatusOK || length < 0 || length > int64(rpc.MaxResponse) {
 		return nil, fmt.Errorf("the server answered %q, with a length of %d", response.Status, length)
 	}
 	answer := make([]byte, response.ContentLength)

@@ -12,10 +12,8 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/bundle"
-	"github.com/hv-edge/hv-edge/node/internal/codec"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/message"
+	"github.com/hv-edge/hv-edge/node/internal/post"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
@@ -41,11 +39,11 @@ func read(ctx context.Context, flags *flag.FlagSet, args []string) (any, error) 
 		return nil, err
 	}
 
-	headers, requests := make([]envelope.Header, *reads), make([][]byte, *reads)
+	headers, requests := make([]rpc.Header, *reads), make([][]byte, *reads)
 	for i := range requests {
 		// Naming a server as already heard makes each payload, and so each response's signature, a new one.
-		get := message.Get{Location: buckets[i%len(buckets)].Location, Held: codec.IDs{randomHash()}}
-		headers[i], requests[i], err = s.Prepare(ctx, s.Target, rpc.Request{Kind: envelope.GetPostBundle, Payload: get.Bytes()})
+		get := message.Get{Location: buckets[i%len(buckets)].Location, Held: wire.IDs{randomHash()}}
+		headers[i], requests[i], err = s.Prepare(ctx, s.Target, rpc.Request{Kind: rpc.GetPostBundle, Payload: get.Bytes()})
 		if err != nil {
 			return nil, err
 		}
@@ -73,8 +71,8 @@ func emptyBuckets(count int) []stocked {
 }
 
 // check returns the answer's bundle, which needs no second look if it is the one verified before.
-func (s server) check(answer []byte, asked envelope.Header, want stocked, verified []byte) ([]byte, error) {
-	reply, err := s.Verify(answer, s.Target, asked, envelope.MaxResponse)
+func (s server) check(answer []byte, asked rpc.Header, want stocked, verified []byte) ([]byte, error) {
+	reply, err := s.Verify(answer, s.Target, asked, rpc.MaxResponse)
 	if err != nil {
 		return nil, err
 	}
@@ -82,12 +80,12 @@ func (s server) check(answer []byte, asked envelope.Header, want stocked, verifi
 	if err != nil || verified != nil && bytes.Equal(got.Own, verified) {
 		return verified, err
 	}
-	b, err := bundle.Parse(got.Own)
+	b, err := post.ParseBundle(got.Own)
 	if err != nil {
 		return nil, err
 	}
 	if b.Peer.ID != s.ID || !slices.EqualFunc(b.Posts, want.Posts, bytes.Equal) {
 		return nil, errors.New("not the server's own bundle of the posts that it was given")
 	}
-	return got.Own, b.Header.Verify(s.Rules, want.Location, time.Now())
+	return got.Own, b.BundleHeader.Verify(s.Rules, want.Location, time.Now())
 }

@@ -3,8 +3,8 @@ package content
 import (
 	"slices"
 
-	"github.com/hv-edge/hv-edge/node/internal/feedback"
 	"github.com/hv-edge/hv-edge/node/internal/message"
+	"github.com/hv-edge/hv-edge/node/internal/post"
 	"github.com/hv-edge/hv-edge/node/internal/server"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
@@ -13,7 +13,7 @@ import (
 const maxForged = 256
 
 func (k *Keeper) submitFeedback(c *call, asked message.Feedback) (answer message.FeedbackAnswer, err error) {
-	if err := c.Demand(feedback.SubmitBits(k.Rules)); err != nil {
+	if err := c.Demand(post.FeedbackBits(k.Rules)); err != nil {
 		return answer, err
 	}
 	if !asked.Record.Valid() {
@@ -26,7 +26,7 @@ func (k *Keeper) submitFeedback(c *call, asked message.Feedback) (answer message
 	if answer.Nearer, responsible = k.nearest(c, asked.Location.ID); !responsible {
 		return answer, nil
 	}
-	accepted, err := k.merge(c, asked.Location.ID, []feedback.Record{asked.Record})
+	accepted, err := k.merge(c, asked.Location.ID, []post.Feedback{asked.Record})
 	answer.Accepted = accepted > 0
 	return answer, err
 }
@@ -40,7 +40,7 @@ func (k *Keeper) healFeedback(c *call, asked message.HealFeedback) (answer messa
 
 // merge counts the records whose post is held, whether they win or not. It
 // measures those that would win, and skips false ones, which stock clients relay.
-func (k *Keeper) merge(c *call, location wire.Hash, records []feedback.Record) (accepted uint32, err error) {
+func (k *Keeper) merge(c *call, location wire.Hash, records []post.Feedback) (accepted uint32, err error) {
 	index, err := k.Store.Index(location)
 	if err != nil {
 		return 0, err
@@ -49,18 +49,18 @@ func (k *Keeper) merge(c *call, location wire.Hash, records []feedback.Record) (
 	if err != nil {
 		return 0, err
 	}
-	best, winners, forged := feedback.Best{}, feedback.Best{}, 0
+	best, winners, forged := post.BestFeedback{}, post.BestFeedback{}, 0
 	for _, record := range stored {
-		best[record.Key] = record
+		best[record.FeedbackKey] = record
 	}
 	for _, record := range records {
-		before, known := best[record.Key]
+		before, known := best[record.FeedbackKey]
 		switch {
 		case !slices.Contains(index.IDs, record.Post):
 		case known && before.Bits >= record.Bits:
 			accepted++
 		case forged < maxForged && record.Valid():
-			best[record.Key], winners[record.Key] = record, record
+			best[record.FeedbackKey], winners[record.FeedbackKey] = record, record
 			accepted++
 		default:
 			forged++

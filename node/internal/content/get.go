@@ -2,12 +2,10 @@ package content
 
 import (
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/bundle"
-	"github.com/hv-edge/hv-edge/node/internal/demand"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
-	"github.com/hv-edge/hv-edge/node/internal/feedback"
+	"github.com/hv-edge/hv-edge/node/internal/cache"
 	"github.com/hv-edge/hv-edge/node/internal/message"
-	"github.com/hv-edge/hv-edge/node/internal/token"
+	"github.com/hv-edge/hv-edge/node/internal/post"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -15,7 +13,7 @@ const (
 	// maxVisited is how many of a get's peers are considered. A walk visits about seven.
 	maxVisited = 8
 	// bundleRoom leaves the rest of a response for its peers and token.
-	bundleRoom = envelope.MaxResponsePayload - 256<<10
+	bundleRoom = rpc.MaxResponsePayload - 256<<10
 )
 
 // answerHead is an answer without our own bundle, which follows as the request's Tail.
@@ -32,7 +30,7 @@ func (k *Keeper) getFeedback(c *call, asked message.Get) (answerHead, error) {
 }
 
 func (k *Keeper) get(
-	c *call, asked message.Get, cache *demand.Cache, own func(*call, bucket.Location) ([]byte, error),
+	c *call, asked message.Get, cache *cache.Cache, own func(*call, bucket.Location) ([]byte, error),
 ) (answer answerHead, err error) {
 	if err := checkLocation(asked.Location); err != nil {
 		return answer, err
@@ -42,7 +40,7 @@ func (k *Keeper) get(
 	}
 	var responsible bool
 	if answer.Nearer, responsible = k.nearest(c, asked.Location.ID); responsible {
-		current := edition{c.now.Unix(), k.Store.Revision(), c.self.SignedAt}
+		current := bundleVersion{c.now.Unix(), k.Store.Revision(), c.self.SignedAt}
 		answer.Own, err = k.recent.get(current, ownKey{c.Kind, asked.Location.ID}, func() ([]byte, error) { return own(c, asked.Location) })
 		if err != nil {
 			return answer, err
@@ -53,11 +51,11 @@ func (k *Keeper) get(
 	cached, invite := cache.Get(asked.Location.ID, asked.Held)
 	answer.Cached = fitting(cached, bundleRoom-len(answer.Own))
 	if invite != nil {
-		// Listing ourselves spares the reader sending our own bundle back.
-		answer.Token = &token.Cache{
-			Grant: token.Grant{Location: asked.Location}, Expires: invite.Expires, Held: append(invite.Fresh, c.self.ID),
+		// Listing ourselves saves the reader from sending our own bundle back.
+		answer.Token = &message.CacheToken{
+			Grant: message.Grant{Location: asked.Location}, Expires: invite.Expires, Held: append(invite.Fresh, c.self.ID),
 		}
-		token.Sign(answer.Token, k.Identity, c.self)
+		message.SignToken(answer.Token, k.Identity, c.self)
 	}
 	return answer, nil
 }
@@ -77,7 +75,7 @@ func (k *Keeper) ownPosts(c *call, location bucket.Location) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	own := bundle.Bundle{Header: bundle.Header{
+	own := post.Bundle{BundleHeader: post.BundleHeader{
 		Location: location.ID, Overflowed: stored.Overflowed, Sealed: stored.Overflowed || location.Elapsed(wire.MillisOf(c.now)),
 	}}
 	for _, p := range stored.Posts {
@@ -92,7 +90,7 @@ func (k *Keeper) ownFeedback(c *call, location bucket.Location) ([]byte, error) 
 	if err != nil || !held {
 		return nil, err
 	}
-	own := feedback.Bundle{Header: feedback.Header{Location: location.ID}, Records: records}
+	own := post.FeedbackBundle{FeedbackHeader: post.FeedbackHeader{Location: location.ID}, Records: records}
 	own.Sign(k.Identity, c.self, c.now)
 	return own.Bytes(), nil
 }

@@ -6,15 +6,15 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 func TestReadersShareASignatureUntilSomethingChanges(t *testing.T) {
 	bubble(t, func(t *testing.T, r *rig) {
 		// Better work than the next request is likely to bring keeps the server's record as it is.
-		_, err := r.Call(envelope.Ping, 16, nil)
+		_, err := r.Call(rpc.Ping, 16, nil)
 		nodetest.Must(t, err)
 		synctest.Wait()
 		first := r.Own(r.home)

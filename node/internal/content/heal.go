@@ -5,13 +5,11 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/bundle"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/post"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/server"
 	"github.com/hv-edge/hv-edge/node/internal/store"
-	"github.com/hv-edge/hv-edge/node/internal/token"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -20,7 +18,7 @@ const (
 	healsAtOnce  = 4
 
 	// healRoom leaves the rest of a commit for its token and the donor's header.
-	healRoom = envelope.MaxRequestPayload - 128<<10
+	healRoom = rpc.MaxRequestPayload - 128<<10
 )
 
 // healClaim declines a bad donor without blame: stock clients check less than we do.
@@ -36,23 +34,23 @@ func (k *Keeper) healClaim(c *call, asked message.HealClaim) (answer message.Hea
 	if err != nil {
 		return answer, err
 	}
-	leave := token.Heal{Grant: token.Grant{Location: asked.Location}, Donor: asked.Donor.Signature, Needed: needed(index, &asked.Donor)}
-	if len(leave.Needed) == 0 || !k.healRate.allow(c.From, c.now) {
+	grant := message.HealToken{Grant: message.Grant{Location: asked.Location}, Donor: asked.Donor.Signature, Needed: needed(index, &asked.Donor)}
+	if len(grant.Needed) == 0 || !k.healRate.allow(c.From, c.now) {
 		return answer, nil
 	}
-	token.Sign(&leave, k.Identity, c.self)
-	k.heals.put(location, wire.Sum(leave.Preimage()), c.now, nil)
-	return message.HealClaimAnswer{Needed: leave.Needed, Token: &leave}, nil
+	message.SignToken(&grant, k.Identity, c.self)
+	k.heals.put(location, wire.Sum(grant.Preimage()), c.now, nil)
+	return message.HealClaimAnswer{Needed: grant.Needed, Token: &grant}, nil
 }
 
 // trusts reports whether a header is sound, and from a server near its location.
-func (k *Keeper) trusts(c *call, location bucket.Location, header *bundle.Header) bool {
+func (k *Keeper) trusts(c *call, location bucket.Location, header *post.BundleHeader) bool {
 	return k.couldHold(c, location.ID, header.Peer.ID) && header.Verify(k.Rules, location, c.now) == nil
 }
 
 // needed picks the donor's posts that we lack, as far as they fit one commit
 // and the location. The next reader brings the rest.
-func needed(index store.Index, donor *bundle.Header) (ids []wire.Hash) {
+func needed(index store.Index, donor *post.BundleHeader) (ids []wire.Hash) {
 	room := int64(min(healRoom, store.MaxBytes-index.Bytes))
 	for i, id := range donor.IDs {
 		length := int64(donor.Lengths[i])

@@ -9,43 +9,38 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/bundle"
-	"github.com/hv-edge/hv-edge/node/internal/codec"
-	"github.com/hv-edge/hv-edge/node/internal/compression"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
-	"github.com/hv-edge/hv-edge/node/internal/feedback"
-	"github.com/hv-edge/hv-edge/node/internal/identity"
 	"github.com/hv-edge/hv-edge/node/internal/member"
-	"github.com/hv-edge/hv-edge/node/internal/membertest"
 	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
+	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/post"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/server"
-	"github.com/hv-edge/hv-edge/node/internal/token"
+	"github.com/hv-edge/hv-edge/node/internal/simtest"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
-func (r *rig) offer(donor *bundle.Bundle) *token.Heal {
+func (r *rig) offer(donor *post.Bundle) *message.HealToken {
 	r.T.Helper()
-	return membertest.Ask(r.Visitor, envelope.HealPostClaim, 0, message.HealClaim{Location: r.home, Donor: donor.Header}.Bytes(), codec.ParseJSON[message.HealClaimAnswer]).Token
+	return simtest.Ask(r.Visitor, rpc.HealPostClaim, 0, message.HealClaim{Location: r.home, Donor: donor.BundleHeader}.Bytes(), wire.ParseJSON[message.HealClaimAnswer]).Token
 }
 
-func (r *rig) deliver(leave *token.Heal, donor *bundle.Bundle) bool {
+func (r *rig) deliver(leave *message.HealToken, donor *post.Bundle) bool {
 	r.T.Helper()
-	commit := message.HealCommit{Token: *leave, Donor: donor.Header}
+	commit := message.HealCommit{Token: *leave, Donor: donor.BundleHeader}
 	for _, id := range leave.Needed {
 		commit.Posts = append(commit.Posts, donor.Posts[slices.Index(donor.IDs, id)]...)
 	}
-	return membertest.Ask(r.Visitor, envelope.HealPostCommit, 0, commit.Bytes(), codec.ParseJSON[message.Accepted]).Accepted
+	return simtest.Ask(r.Visitor, rpc.HealPostCommit, 0, commit.Bytes(), wire.ParseJSON[message.Accepted]).Accepted
 }
 
 func TestHealTakesOnlyMissingSoundPostsAndNoFlags(t *testing.T) {
 	bubble(t, func(t *testing.T, r *rig) {
-		posts, by := r.write(4), membertest.NewIdentity(t)
+		posts, by := r.write(4), simtest.NewIdentity(t)
 		nodetest.Must(t, r.Submit(posts[0], r.home))
 		future, err := alice.Write("tomorrow", []wire.Hash{alice.ID}, posts[0].Time.Add(2*time.Hour))
 		nodetest.Must(t, err)
-		donor := signed(by, r.home, posts[0], lying(t), posts[1], membertest.Write(t, bob, "intruder", alice.ID), future, posts[2])
+		donor := signed(by, r.home, posts[0], lying(t), posts[1], simtest.Write(t, bob, "intruder", alice.ID), future, posts[2])
 		donor.IDs[5], donor.Overflowed, donor.Sealed = posts[3].ID, true, true
 		resign(donor, by)
 
@@ -55,7 +50,7 @@ func TestHealTakesOnlyMissingSoundPostsAndNoFlags(t *testing.T) {
 		}
 		own := r.Own(r.home)
 		if !slices.Equal(own.IDs, []wire.Hash{posts[0].ID, posts[1].ID}) || !slices.Equal(own.Healed, own.IDs[1:]) || own.Overflowed || own.Sealed {
-			t.Errorf("got %+v", own.Header)
+			t.Errorf("got %+v", own.BundleHeader)
 		}
 		if r.offer(signed(by, r.home, posts[:2]...)) != nil {
 			t.Error("a complete server asked for posts")
@@ -65,12 +60,12 @@ func TestHealTakesOnlyMissingSoundPostsAndNoFlags(t *testing.T) {
 
 func TestHealDeclinesAnUnfitDonor(t *testing.T) {
 	bubble(t, func(t *testing.T, r *rig) {
-		p, by := r.write(1)[0], membertest.NewIdentity(t)
+		p, by := r.write(1)[0], simtest.NewIdentity(t)
 		selfMade := signed(by, r.home, p)
 		record := selfMade.Peer
 		record.ID[5]++
 		selfMade.Sign(by, record, time.Now())
-		for name, donor := range map[string]*bundle.Bundle{"unproven id": selfMade, "repeated id": signed(by, r.home, p, p)} {
+		for name, donor := range map[string]*post.Bundle{"unproven id": selfMade, "repeated id": signed(by, r.home, p, p)} {
 			if r.offer(donor) != nil {
 				t.Errorf("%s got a token", name)
 			}
@@ -81,20 +76,20 @@ func TestHealDeclinesAnUnfitDonor(t *testing.T) {
 
 func TestFarOriginatorNeitherHealsNorIsCached(t *testing.T) {
 	bubble(t, func(t *testing.T, r *rig) {
-		sharing := func(bits int) *identity.Identity {
+		sharing := func(bits int) *peer.Identity {
 			for {
-				if own := membertest.NewIdentity(t); wire.Agreement(own.ID, r.home.ID) == bits {
+				if own := simtest.NewIdentity(t); wire.Agreement(own.ID, r.home.ID) == bits {
 					return own
 				}
 			}
 		}
-		host := r.net.Start(membertest.Options{Config: member.Config{Identity: sharing(3)}})
+		host := r.net.Start(simtest.Options{Config: member.Config{Identity: sharing(3)}})
 		r.To = host.Target
 		for range 2 {
-			host.Overlay.Table.Confirm(membertest.NewRecord(sharing(3), "10.1.0.1:443"), time.Now())
+			host.Overlay.Table.Confirm(simtest.NewRecord(sharing(3), "10.1.0.1:443"), time.Now())
 		}
 		p := r.write(1)[0]
-		near, far, invite := signed(sharing(1), r.home, p), signed(sharing(0), r.home, p), r.invite(envelope.GetPostBundle)
+		near, far, invite := signed(sharing(1), r.home, p), signed(sharing(0), r.home, p), r.invite(rpc.GetPostBundle)
 		if r.offer(far) != nil || r.upload(invite, far) || r.offer(near) == nil || !r.upload(invite, near) {
 			t.Error("want a donor two bits farther than us taken, and one three bits farther declined")
 		}
@@ -103,7 +98,7 @@ func TestFarOriginatorNeitherHealsNorIsCached(t *testing.T) {
 
 func TestHealsOverlapAndExpire(t *testing.T) {
 	bubble(t, func(t *testing.T, r *rig) {
-		posts, by := r.write(8), membertest.NewIdentity(t)
+		posts, by := r.write(8), simtest.NewIdentity(t)
 		for _, p := range posts[:6] {
 			r.offer(signed(by, r.home, p)) // and never delivered
 		}
@@ -116,17 +111,17 @@ func TestHealsOverlapAndExpire(t *testing.T) {
 			t.Error("an expired token was honoured")
 		}
 		second.Needed = append(second.Needed, posts[0].ID)
-		_, err := r.Call(envelope.HealPostCommit, 0, message.HealCommit{Token: *second, Donor: late.Header}.Bytes())
+		_, err := r.Call(rpc.HealPostCommit, 0, message.HealCommit{Token: *second, Donor: late.BundleHeader}.Bytes())
 		wantAbuse(t, err, "forged token")
 	})
 }
 
 func TestHealsAreRateLimited(t *testing.T) {
 	bubble(t, func(t *testing.T, r *rig) {
-		donor, granted := signed(membertest.NewIdentity(t), r.home, r.write(1)...), 0
-		claim := &server.Request{Payload: message.HealClaim{Location: r.home, Donor: donor.Header}.Bytes()}
+		donor, granted := signed(simtest.NewIdentity(t), r.home, r.write(1)...), 0
+		claim := &server.Request{Payload: message.HealClaim{Location: r.home, Donor: donor.BundleHeader}.Bytes()}
 		for range 2010 {
-			answer, err := r.host.Server.Handlers[envelope.HealPostClaim](t.Context(), claim)
+			answer, err := r.host.Server.Handlers[rpc.HealPostClaim](t.Context(), claim)
 			if nodetest.Must(t, err); !bytes.Contains(answer, []byte(`"token":null`)) {
 				granted++
 			}
@@ -139,7 +134,7 @@ func TestHealsAreRateLimited(t *testing.T) {
 
 func TestOneCallerCannotTakeEveryHeal(t *testing.T) {
 	bubble(t, func(t *testing.T, r *rig) {
-		donor := signed(membertest.NewIdentity(t), r.home, r.write(1)...)
+		donor := signed(simtest.NewIdentity(t), r.home, r.write(1)...)
 		granted := func(from string, tries int) (count int) {
 			r.Caller.Transport = r.net.From(netip.MustParseAddrPort(from))
 			for range tries {
@@ -162,9 +157,9 @@ func TestLargeBundlesHealInPartsUpToTheirLimit(t *testing.T) {
 		var posts []*post.Post
 		random := nodetest.NewRandom()
 		for range 4 {
-			posts = append(posts, membertest.Write(t, alice, hex.EncodeToString(random.Bytes(5<<18))))
+			posts = append(posts, simtest.Write(t, alice, hex.EncodeToString(random.Bytes(5<<18))))
 		}
-		donor := signed(membertest.NewIdentity(t), r.home, posts...)
+		donor := signed(simtest.NewIdentity(t), r.home, posts...)
 		rounds := 0
 		for leave := r.offer(donor); leave != nil && r.deliver(leave, donor); leave = r.offer(donor) {
 			rounds++
@@ -176,21 +171,21 @@ func TestLargeBundlesHealInPartsUpToTheirLimit(t *testing.T) {
 }
 
 // mine returns a record worth exactly that many bits.
-func mine(p *post.Post, bits uint8) feedback.Record {
+func mine(p *post.Post, bits uint8) post.Feedback {
 	for {
-		if record := feedback.Mine(feedback.Key{Post: p.ID, Type: 1}, 1); record.Bits == bits {
+		if record := post.MineFeedback(post.FeedbackKey{Post: p.ID, Type: 1}, 1); record.Bits == bits {
 			return record
 		}
 	}
 }
 
-func (r *rig) vote(record feedback.Record) bool {
+func (r *rig) vote(record post.Feedback) bool {
 	payload := message.Feedback{Location: r.home, Record: record}.Bytes()
-	return membertest.Ask(r.Visitor, envelope.SubmitFeedback, feedback.SubmitBits(r.Caller.Rules), payload, codec.ParseJSON[message.FeedbackAnswer]).Accepted
+	return simtest.Ask(r.Visitor, rpc.SubmitFeedback, post.FeedbackBits(r.Caller.Rules), payload, wire.ParseJSON[message.FeedbackAnswer]).Accepted
 }
 
-func (r *rig) votes() []feedback.Record {
-	own, err := feedback.ParseBundle(r.Get(envelope.GetFeedback, r.home).Own)
+func (r *rig) votes() []post.Feedback {
+	own, err := post.ParseFeedbackBundle(r.Get(rpc.GetFeedback, r.home).Own)
 	nodetest.Must(r.T, err)
 	nodetest.Must(r.T, own.Verify(r.Caller.Rules, r.home.ID, time.Now()))
 	return own.Records
@@ -199,7 +194,7 @@ func (r *rig) votes() []feedback.Record {
 func TestConcurrentVotesKeepTheHighestWork(t *testing.T) {
 	bubble(t, func(t *testing.T, r *rig) {
 		posts := r.write(2)
-		if r.Get(envelope.GetFeedback, r.home).Own != nil {
+		if r.Get(rpc.GetFeedback, r.home).Own != nil {
 			t.Error("signed feedback for an unknown bucket")
 		}
 		nodetest.Must(t, r.Submit(posts[0], r.home))
@@ -217,11 +212,11 @@ func TestConcurrentVotesKeepTheHighestWork(t *testing.T) {
 			})
 		}
 		group.Wait()
-		if !r.vote(mine(posts[0], 8)) || r.vote(mine(posts[1], 3)) || !slices.Equal(r.votes(), []feedback.Record{best}) {
+		if !r.vote(mine(posts[0], 8)) || r.vote(mine(posts[1], 3)) || !slices.Equal(r.votes(), []post.Feedback{best}) {
 			t.Errorf("got %v, want %v", r.votes(), best)
 		}
 		best.Bits++
-		_, err := r.Call(envelope.SubmitFeedback, 5, message.Feedback{Location: r.home, Record: best}.Bytes())
+		_, err := r.Call(rpc.SubmitFeedback, 5, message.Feedback{Location: r.home, Record: best}.Bytes())
 		wantAbuse(t, err, "work that was not done")
 	})
 }
@@ -232,9 +227,9 @@ func TestFeedbackHealSkipsFalseWorkWithoutBlame(t *testing.T) {
 		nodetest.Must(t, r.Submit(posts[0], r.home))
 		honest, forged := mine(posts[0], 4), mine(posts[0], 2)
 		forged.Bits = 255
-		heal := message.HealFeedback{Location: r.home.ID, Records: []feedback.Record{forged, honest, mine(posts[1], 4)}}
-		answer := membertest.Ask(r.Visitor, envelope.HealFeedback, 0, heal.Bytes(), codec.ParseJSON[message.HealFeedbackAnswer])
-		if answer.Accepted != 1 || !slices.Equal(r.votes(), []feedback.Record{honest}) {
+		heal := message.HealFeedback{Location: r.home.ID, Records: []post.Feedback{forged, honest, mine(posts[1], 4)}}
+		answer := simtest.Ask(r.Visitor, rpc.HealFeedback, 0, heal.Bytes(), wire.ParseJSON[message.HealFeedbackAnswer])
+		if answer.Accepted != 1 || !slices.Equal(r.votes(), []post.Feedback{honest}) {
 			t.Errorf("accepted %d, and holds %v", answer.Accepted, r.votes())
 		}
 	})
@@ -250,10 +245,10 @@ func TestHonestHealOfAStatementsSizeIsAnswered(t *testing.T) {
 			id := wire.Hash(random.Bytes(32))
 			for range 3 {
 				copy(id[random.IntN(33):], random.Bytes(32))
-				heal.Records = append(heal.Records, feedback.Record{Key: feedback.Key{Post: id}, Salt: wire.Salt(random.Bytes(8))})
+				heal.Records = append(heal.Records, post.Feedback{FeedbackKey: post.FeedbackKey{Post: id}, Salt: wire.Salt(random.Bytes(8))})
 			}
-			if len(compression.Fast(heal.Bytes())) == 136 {
-				membertest.Ask(r.Visitor, envelope.HealFeedback, 0, heal.Bytes(), codec.ParseJSON[message.HealFeedbackAnswer])
+			if len(wire.Compress(heal.Bytes())) == 136 {
+				simtest.Ask(r.Visitor, rpc.HealFeedback, 0, heal.Bytes(), wire.ParseJSON[message.HealFeedbackAnswer])
 				return
 			}
 		}

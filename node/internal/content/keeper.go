@@ -1,5 +1,5 @@
 // Package content answers the calls that read, write, heal and cache posts and
-// feedback.
+// feedback, and those for trending hashtags and statistics.
 //
 // What no honest software sends is server.Abuse. What it can send, through a
 // wrong clock, a slow link or by relaying another server's data, is declined
@@ -15,36 +15,30 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/codec"
-	"github.com/hv-edge/hv-edge/node/internal/demand"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
-	"github.com/hv-edge/hv-edge/node/internal/identity"
+	"github.com/hv-edge/hv-edge/node/internal/cache"
+	"github.com/hv-edge/hv-edge/node/internal/dht"
 	"github.com/hv-edge/hv-edge/node/internal/message"
-	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
-	"github.com/hv-edge/hv-edge/node/internal/routing"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/server"
 	"github.com/hv-edge/hv-edge/node/internal/store"
-	"github.com/hv-edge/hv-edge/node/internal/token"
-	"github.com/hv-edge/hv-edge/node/internal/trending"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
-// diskRest is how long after a full disk no writes are invited.
-const diskRest = 30 * time.Second
+// diskFullPause is how long after a full disk no writes are invited.
+const diskFullPause = 30 * time.Second
 
 // Config is all that a Keeper needs.
 type Config struct {
-	Rules         network.Rules
-	Identity      *identity.Identity
+	Rules         wire.Rules
+	Identity      *peer.Identity
 	Self          *peer.Self
-	Table         *routing.Table
+	Table         *dht.Table
 	Hear          func(peer.Record) // takes records that callers pass on
 	Store         *store.Store
-	PostCache     *demand.Cache
-	FeedbackCache *demand.Cache
-	Trending      *trending.Counter
+	PostCache     *cache.Cache
+	FeedbackCache *cache.Cache
+	Trending      *Trending
 	Logger        *slog.Logger
 }
 
@@ -69,18 +63,18 @@ func New(config Config) *Keeper {
 }
 
 // Handlers returns the keeper's rows of the server's handler table.
-func (k *Keeper) Handlers() map[envelope.Kind]server.Handler {
-	return map[envelope.Kind]server.Handler{
-		envelope.GetPostBundle:    handle(k, message.ParseGet, k.getPosts),
-		envelope.GetFeedback:      handle(k, message.ParseGet, k.getFeedback),
-		envelope.SubmitPostClaim:  handle(k, message.ParseClaim, k.claim),
-		envelope.SubmitPostCommit: handle(k, message.ParseCommit, k.commit),
-		envelope.SubmitFeedback:   handle(k, message.ParseFeedback, k.submitFeedback),
-		envelope.HealPostClaim:    handle(k, message.ParseHealClaim, k.healClaim),
-		envelope.HealPostCommit:   handle(k, message.ParseHealCommit, k.healCommit),
-		envelope.HealFeedback:     handle(k, message.ParseHealFeedback, k.healFeedback),
-		envelope.CachePostBundle:  handle(k, message.ParseCachePosts, k.cachePosts),
-		envelope.CacheFeedback:    handle(k, message.ParseCacheFeedback, k.cacheFeedback),
+func (k *Keeper) Handlers() map[rpc.Kind]server.Handler {
+	return map[rpc.Kind]server.Handler{
+		rpc.GetPostBundle:    handle(k, message.ParseGet, k.getPosts),
+		rpc.GetFeedback:      handle(k, message.ParseGet, k.getFeedback),
+		rpc.SubmitPostClaim:  handle(k, message.ParseClaim, k.claim),
+		rpc.SubmitPostCommit: handle(k, message.ParseCommit, k.commit),
+		rpc.SubmitFeedback:   handle(k, message.ParseFeedback, k.submitFeedback),
+		rpc.HealPostClaim:    handle(k, message.ParseHealClaim, k.healClaim),
+		rpc.HealPostCommit:   handle(k, message.ParseHealCommit, k.healCommit),
+		rpc.HealFeedback:     handle(k, message.ParseHealFeedback, k.healFeedback),
+		rpc.CachePostBundle:  handle(k, message.ParseCachePosts, k.cachePosts),
+		rpc.CacheFeedback:    handle(k, message.ParseCacheFeedback, k.cacheFeedback),
 	}
 }
 
@@ -116,18 +110,18 @@ func checkLocation(location bucket.Location) error {
 }
 
 // checkToken accepts only a token that this node signed.
-func (k *Keeper) checkToken(c *call, t token.Token) error {
-	if token.Verify(t, k.Identity.ID, k.Rules, c.now) != nil {
+func (k *Keeper) checkToken(c *call, t message.Token) error {
+	if message.VerifyToken(t, k.Identity.ID, k.Rules, c.now) != nil {
 		return server.Abuse("forged token")
 	}
 	return nil
 }
 
 // nearest returns the servers responsible for a location, and whether this is one.
-func (k *Keeper) nearest(c *call, location wire.Hash) (nearest codec.Peers, responsible bool) {
+func (k *Keeper) nearest(c *call, location wire.Hash) (nearest peer.List, responsible bool) {
 	nearest = k.Table.Nearest(location, bucket.Copies, c.self)
 	responsible = slices.ContainsFunc(nearest, func(r peer.Record) bool { return r.ID == c.self.ID })
-	return nearest[:min(len(nearest), codec.MaxPeers)], responsible
+	return nearest[:min(len(nearest), peer.MaxListed)], responsible
 }
 
 // couldHold reports whether a server is near enough to a location to speak for it.
@@ -140,7 +134,7 @@ func (k *Keeper) couldHold(c *call, location, originator wire.Hash) bool {
 // DiskFull reports whether a write has lately failed for lack of space.
 func (k *Keeper) DiskFull() bool { return time.Now().UnixMilli() < k.fullUntil.Load() }
 
-// noRoom reports whether a write failed for lack of room, which is no fault of ours.
+// noRoom reports whether a write failed for lack of room, which is not an internal error.
 func (k *Keeper) noRoom(err error) bool {
 	if !errors.Is(err, store.ErrDiskFull) {
 		return errors.Is(err, store.ErrFull)
@@ -148,7 +142,7 @@ func (k *Keeper) noRoom(err error) bool {
 	if !k.DiskFull() {
 		k.Logger.Warn("refusing writes, and still serving reads", "error", err)
 	}
-	k.fullUntil.Store(time.Now().Add(diskRest).UnixMilli())
+	k.fullUntil.Store(time.Now().Add(diskFullPause).UnixMilli())
 	return true
 }
 

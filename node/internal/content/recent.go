@@ -3,7 +3,7 @@ package content
 import (
 	"sync"
 
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -12,29 +12,29 @@ const (
 	recentOverhead = 128 // bytes of bookkeeping for each bundle
 )
 
-// edition is all that our own bundles depend on. While it lasts, one signature
+// bundleVersion is all that our own bundles depend on. While it lasts, one signature
 // serves every reader of a bucket.
-type edition struct {
+type bundleVersion struct {
 	second int64
 	store  uint64      // its revision
 	record wire.Millis // when ours was signed
 }
 
 type ownKey struct {
-	kind     envelope.Kind
+	kind     rpc.Kind
 	location wire.Hash
 }
 
-// recent holds the bundles of one edition. It is safe for concurrent use.
+// recent holds the bundles of one version. It is safe for concurrent use.
 type recent struct {
 	mu      sync.Mutex
-	edition edition
+	edition bundleVersion
 	bundles map[ownKey][]byte
 	bytes   int
 }
 
-// get returns that edition's bundle, and calls build only if it is not held.
-func (r *recent) get(e edition, key ownKey, build func() ([]byte, error)) ([]byte, error) {
+// get returns that version's bundle, and calls build only if it is not held.
+func (r *recent) get(e bundleVersion, key ownKey, build func() ([]byte, error)) ([]byte, error) {
 	r.mu.Lock()
 	if r.edition != e {
 		r.edition, r.bundles, r.bytes = e, map[ownKey][]byte{}, 0

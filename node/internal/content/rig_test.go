@@ -9,12 +9,11 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/bundle"
-	"github.com/hv-edge/hv-edge/node/internal/identity"
-	"github.com/hv-edge/hv-edge/node/internal/membertest"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
+	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/post"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
+	"github.com/hv-edge/hv-edge/node/internal/simtest"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -25,16 +24,16 @@ var (
 
 // rig is a lone server, which is responsible for everything.
 type rig struct {
-	membertest.Visitor
-	net  *membertest.Network
-	host *membertest.Host
+	simtest.Visitor
+	net  *simtest.Network
+	host *simtest.Host
 	home bucket.Location // alice's
 }
 
 func newRig(t testing.TB) *rig {
-	net := membertest.New(t)
-	host := net.Start(membertest.Options{})
-	return &rig{membertest.Visitor{T: t, Caller: net.Caller(), To: host.Target}, net, host, membertest.ThisMonth(bucket.User, alice.ID)}
+	net := simtest.New(t)
+	host := net.Start(simtest.Options{})
+	return &rig{simtest.Visitor{T: t, Caller: net.Caller(), To: host.Target}, net, host, simtest.ThisMonth(bucket.User, alice.ID)}
 }
 
 func bubble(t *testing.T, test func(*testing.T, *rig)) {
@@ -43,7 +42,7 @@ func bubble(t *testing.T, test func(*testing.T, *rig)) {
 
 func (r *rig) write(n int) (posts []*post.Post) {
 	for i := range n {
-		posts = append(posts, membertest.Write(r.T, alice, fmt.Sprint("post ", i)))
+		posts = append(posts, simtest.Write(r.T, alice, fmt.Sprint("post ", i)))
 	}
 	return posts
 }
@@ -51,7 +50,7 @@ func (r *rig) write(n int) (posts []*post.Post) {
 // crowd fills the table with servers that are all nearer to the location.
 func (r *rig) crowd(location wire.Hash) {
 	for i := range 3 {
-		record := membertest.NewRecord(membertest.NewIdentity(r.T), "10.1.0.1:443")
+		record := simtest.NewRecord(simtest.NewIdentity(r.T), "10.1.0.1:443")
 		record.ID = location
 		record.ID[31] ^= byte(1 + i)
 		r.host.Overlay.Table.Confirm(record, time.Now())
@@ -59,8 +58,8 @@ func (r *rig) crowd(location wire.Hash) {
 }
 
 // signed returns another server's bundle.
-func signed(by *identity.Identity, location bucket.Location, posts ...*post.Post) *bundle.Bundle {
-	b := &bundle.Bundle{Header: bundle.Header{Location: location.ID}}
+func signed(by *peer.Identity, location bucket.Location, posts ...*post.Post) *post.Bundle {
+	b := &post.Bundle{BundleHeader: post.BundleHeader{Location: location.ID}}
 	for _, p := range posts {
 		b.Add(p.Bytes(), false)
 	}
@@ -68,8 +67,8 @@ func signed(by *identity.Identity, location bucket.Location, posts ...*post.Post
 	return b
 }
 
-func resign(b *bundle.Bundle, by *identity.Identity) {
-	b.Sign(by, membertest.NewRecord(by, "10.1.0.1:443"), time.Now())
+func resign(b *post.Bundle, by *peer.Identity) {
+	b.Sign(by, simtest.NewRecord(by, "10.1.0.1:443"), time.Now())
 }
 
 // lying returns a post that is longer than it declares.

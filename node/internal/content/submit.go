@@ -7,14 +7,12 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/markup"
 	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/post"
+	"github.com/hv-edge/hv-edge/node/internal/post/markup"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/server"
 	"github.com/hv-edge/hv-edge/node/internal/store"
-	"github.com/hv-edge/hv-edge/node/internal/token"
-	"github.com/hv-edge/hv-edge/node/internal/trending"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -40,8 +38,8 @@ func (k *Keeper) claim(c *call, asked message.Claim) (answer message.ClaimAnswer
 	}
 	granted, err := k.grant(c, asked.Location, p.ID)
 	if granted {
-		answer.Token = &token.Claim{Grant: token.Grant{Location: asked.Location}, Post: p.ID}
-		token.Sign(answer.Token, k.Identity, c.self)
+		answer.Token = &message.ClaimToken{Grant: message.Grant{Location: asked.Location}, Post: p.ID}
+		message.SignToken(answer.Token, k.Identity, c.self)
 	}
 	return answer, err
 }
@@ -147,8 +145,8 @@ func (k *Keeper) commit(c *call, asked message.Commit) (answer message.CommitAns
 			return answer, err
 		}
 	}
-	answer.Token = token.Commit{Grant: token.Grant{Location: asked.Location}, Post: sealed.ID}
-	token.Sign(&answer.Token, k.Identity, c.self)
+	answer.Token = message.CommitToken{Grant: message.Grant{Location: asked.Location}, Post: sealed.ID}
+	message.SignToken(&answer.Token, k.Identity, c.self)
 	return answer, nil
 }
 
@@ -182,7 +180,7 @@ func (k *Keeper) storeGranted(c *call, location bucket.Location, sealed *post.Se
 // them too, but keeping that list would let claims without a post fill memory.
 func (k *Keeper) countHashtags(p *post.Post, html string) {
 	for tag := range markup.Hashtags(html) {
-		if len(tag) <= trending.MaxTagLength && slices.Contains(p.Links, bucket.HashtagID(tag)) {
+		if len(tag) <= maxTagLength && slices.Contains(p.Links, bucket.HashtagID(tag)) {
 			k.Trending.Count(bucket.Lower(strings.TrimPrefix(tag, "#")), p.Author())
 		}
 	}

@@ -11,16 +11,14 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
-	"github.com/hv-edge/hv-edge/node/internal/feedback"
-	"github.com/hv-edge/hv-edge/node/internal/membertest"
+	"github.com/hv-edge/hv-edge/node/internal/content"
 	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/post"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/server"
-	"github.com/hv-edge/hv-edge/node/internal/token"
-	"github.com/hv-edge/hv-edge/node/internal/trending"
+	"github.com/hv-edge/hv-edge/node/internal/simtest"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -34,7 +32,7 @@ func TestCommitNeedsOurOwnLiveGrant(t *testing.T) {
 		forged := leave
 		forged.Post = posts[1].ID
 		wantAbuse(t, r.Commit(posts[1], forged), "forged token")
-		token.Sign(&forged, r.host.Options.Identity, leave.Peer) // as a signing oracle would
+		message.SignToken(&forged, r.host.Options.Identity, leave.Peer) // as a signing oracle would
 		wantMishap(t, r.Commit(posts[1], forged), "lapsed")
 
 		time.Sleep(6 * time.Minute)
@@ -53,7 +51,7 @@ func TestRepeatedCommitGetsItsReceipt(t *testing.T) {
 		time.Sleep(time.Hour)
 		nodetest.Must(t, r.Commit(p, leave))
 		if own := r.Own(r.home); len(own.Posts) != 1 || !bytes.Equal(own.Posts[0], p.Bytes()) || own.Sealed {
-			t.Errorf("got %+v", own.Header)
+			t.Errorf("got %+v", own.BundleHeader)
 		}
 	})
 }
@@ -69,12 +67,12 @@ func TestEveryHandlerValidatesItsLocation(t *testing.T) {
 			l := r.home
 			change(&l)
 			l.ID = l.Hash()
-			for kind, payload := range map[envelope.Kind][]byte{
-				envelope.GetPostBundle:   message.Get{Location: l}.Bytes(),
-				envelope.GetFeedback:     message.Get{Location: l}.Bytes(),
-				envelope.SubmitPostClaim: message.Claim{Location: l, Head: p.Head()}.Bytes(),
-				envelope.SubmitFeedback:  message.Feedback{Location: l, Record: feedback.Mine(feedback.Key{}, 1)}.Bytes(),
-				envelope.HealPostClaim:   message.HealClaim{Location: l}.Bytes(),
+			for kind, payload := range map[rpc.Kind][]byte{
+				rpc.GetPostBundle:   message.Get{Location: l}.Bytes(),
+				rpc.GetFeedback:     message.Get{Location: l}.Bytes(),
+				rpc.SubmitPostClaim: message.Claim{Location: l, Head: p.Head()}.Bytes(),
+				rpc.SubmitFeedback:  message.Feedback{Location: l, Record: post.MineFeedback(post.FeedbackKey{}, 1)}.Bytes(),
+				rpc.HealPostClaim:   message.HealClaim{Location: l}.Bytes(),
 			} {
 				_, err := r.Call(kind, 5, payload)
 				wantMishap(t, err, "bucket")
@@ -86,7 +84,7 @@ func TestEveryHandlerValidatesItsLocation(t *testing.T) {
 
 func TestClaimChecksThePost(t *testing.T) {
 	bubble(t, func(t *testing.T, r *rig) {
-		wantAbuse(t, r.Submit(membertest.Write(t, bob, "not mine", alice.ID), r.home), "does not belong")
+		wantAbuse(t, r.Submit(simtest.Write(t, bob, "not mine", alice.ID), r.home), "does not belong")
 		wantAbuse(t, r.Submit(lying(t), r.home), "not what its header declares")
 
 		now := wire.MillisOf(time.Now())
@@ -96,8 +94,8 @@ func TestClaimChecksThePost(t *testing.T) {
 			wantMishap(t, r.Submit(p, bucket.At(bucket.User, alice.ID, bucket.Month, p.Time)), "clock")
 		}
 
-		long := membertest.Write(t, alice, strings.Repeat("long ", 10_000))
-		_, err := r.host.Server.Handlers[envelope.SubmitPostClaim](t.Context(), &server.Request{
+		long := simtest.Write(t, alice, strings.Repeat("long ", 10_000))
+		_, err := r.host.Server.Handlers[rpc.SubmitPostClaim](t.Context(), &server.Request{
 			Bits: long.ClaimBits(r.Caller.Rules, bucket.Month) - 1, Payload: message.Claim{Location: r.home, Head: long.Head()}.Bytes(),
 		})
 		if _, ok := errors.AsType[server.Abuse](err); !ok {
@@ -108,10 +106,10 @@ func TestClaimChecksThePost(t *testing.T) {
 
 func TestAnyoneRepliesAndOnlyTheAuthorContinues(t *testing.T) {
 	bubble(t, func(t *testing.T, r *rig) {
-		parent, other := membertest.Write(t, alice, "for bob", bob.ID), r.write(1)[0]
+		parent, other := simtest.Write(t, alice, "for bob", bob.ID), r.write(1)[0]
 		carol := post.NewAuthor(wire.Hash{3}, wire.Hash{})
 		claim := func(author *post.Author, kind bucket.Type, quoted *post.Post) error {
-			p := membertest.Write(t, author, "more", parent.ID)
+			p := simtest.Write(t, author, "more", parent.ID)
 			_, err := r.Claim(p, message.Claim{Location: bucket.At(kind, parent.ID, kind.Spans()[0], p.Time), Parent: quoted.Head()})
 			return err
 		}
@@ -136,11 +134,11 @@ func TestOnlyDistinctLiveClaimsCloseABucket(t *testing.T) {
 		if r.Own(r.home).Overflowed {
 			t.Fatal("overflowed early")
 		}
-		if err := r.Submit(r.write(1)[0], r.home); !errors.Is(err, membertest.ErrNoToken) {
+		if err := r.Submit(r.write(1)[0], r.home); !errors.Is(err, simtest.ErrNoToken) {
 			t.Errorf("the 31st claim got %v", err)
 		}
 		if own := r.Own(r.home); !own.Overflowed || !own.Sealed {
-			t.Errorf("readers are not sent to the finer buckets: %+v", own.Header)
+			t.Errorf("readers are not sent to the finer buckets: %+v", own.BundleHeader)
 		}
 	})
 }
@@ -156,7 +154,7 @@ func TestConcurrentPostsOverflowAndNoneIsLost(t *testing.T) {
 		group.Wait()
 		own := r.Own(r.home)
 		for i, p := range posts {
-			if slices.Contains(own.IDs, p.ID) != (errs[i] == nil) || errs[i] != nil && !errors.Is(errs[i], membertest.ErrNoToken) {
+			if slices.Contains(own.IDs, p.ID) != (errs[i] == nil) || errs[i] != nil && !errors.Is(errs[i], simtest.ErrNoToken) {
 				t.Errorf("post %d: listed %v after %v", i, slices.Contains(own.IDs, p.ID), errs[i])
 			}
 		}
@@ -172,14 +170,14 @@ func TestTimeSealsAndTheHeaderFollowsOurRecord(t *testing.T) {
 		minute := bucket.At(bucket.User, alice.ID, bucket.Minute, posts[0].Time)
 		nodetest.Must(t, r.Submit(posts[0], minute))
 		time.Sleep(3 * time.Minute)
-		if err := r.Submit(posts[1], minute); !errors.Is(err, membertest.ErrNoToken) {
+		if err := r.Submit(posts[1], minute); !errors.Is(err, simtest.ErrNoToken) {
 			t.Errorf("a late claim got %v", err)
 		}
 		r.host.Stop()
 		r.host.Options.Profile.Address = netip.MustParseAddrPort("10.9.9.9:443")
 		r.To = r.net.Start(r.host.Options).Target
 		if own := r.Own(minute); !own.Sealed || own.Overflowed || len(own.Posts) != 1 || own.Peer.Address != "10.9.9.9:443" {
-			t.Errorf("got %+v", own.Header)
+			t.Errorf("got %+v", own.BundleHeader)
 		}
 	})
 }
@@ -189,12 +187,12 @@ func TestAServerThatIsNotResponsiblePointsOnward(t *testing.T) {
 		posts := r.write(2)
 		nodetest.Must(t, r.Submit(posts[0], r.home))
 		r.crowd(r.home.ID)
-		for _, kind := range []envelope.Kind{envelope.GetPostBundle, envelope.GetFeedback} {
+		for _, kind := range []rpc.Kind{rpc.GetPostBundle, rpc.GetFeedback} {
 			if answer := r.Get(kind, r.home); answer.Own != nil || len(answer.Nearer) != 3 {
 				t.Errorf("%v: got %+v", kind, answer)
 			}
 		}
-		if err := r.Submit(posts[1], r.home); !errors.Is(err, membertest.ErrNoToken) || r.vote(mine(posts[0], 3)) {
+		if err := r.Submit(posts[1], r.home); !errors.Is(err, simtest.ErrNoToken) || r.vote(mine(posts[0], 3)) {
 			t.Errorf("took a write: %v", err)
 		}
 	})
@@ -202,11 +200,11 @@ func TestAServerThatIsNotResponsiblePointsOnward(t *testing.T) {
 
 func TestVisitedPeersAreCappedAndProbed(t *testing.T) {
 	bubble(t, func(t *testing.T, r *rig) {
-		visited := []peer.Record{membertest.NewRecord(membertest.NewIdentity(t), "10.1.0.1:443")} // not there
+		visited := []peer.Record{simtest.NewRecord(simtest.NewIdentity(t), "10.1.0.1:443")} // not there
 		for range 11 {
-			visited = append(visited, r.net.Start(membertest.Options{}).Overlay.Self.Record())
+			visited = append(visited, r.net.Start(simtest.Options{}).Overlay.Self.Record())
 		}
-		membertest.Ask(r.Visitor, envelope.GetPostBundle, 0, message.Get{Location: r.home, Visited: visited}.Bytes(), message.ParseGetAnswer)
+		simtest.Ask(r.Visitor, rpc.GetPostBundle, 0, message.Get{Location: r.home, Visited: visited}.Bytes(), message.ParseGetAnswer)
 		time.Sleep(time.Second)
 		if got := r.host.Overlay.Table.Len(); got != 7 {
 			t.Errorf("%d peers, want the 7 live ones among the first 8", got)
@@ -221,13 +219,13 @@ func TestTrendingCountsCommittedLinkedTags(t *testing.T) {
 			tag    string
 			commit bool
 		}{{alice, "Edge", true}, {alice, "edge", true}, {bob, "#EDGE", true}, {bob, "unfinished", false}} {
-			p := membertest.Write(t, c.author, `<hashtag hashtag="`+c.tag+`"></hashtag><hashtag hashtag="unlinked">`, bucket.HashtagID(c.tag), bucket.HashtagID("unshown"))
-			leave, err := r.Claim(p, message.Claim{Location: membertest.ThisMonth(bucket.User, c.author.ID), Hashtags: []string{c.tag, "unlinked", "unshown"}})
+			p := simtest.Write(t, c.author, `<hashtag hashtag="`+c.tag+`"></hashtag><hashtag hashtag="unlinked">`, bucket.HashtagID(c.tag), bucket.HashtagID("unshown"))
+			leave, err := r.Claim(p, message.Claim{Location: simtest.ThisMonth(bucket.User, c.author.ID), Hashtags: []string{c.tag, "unlinked", "unshown"}})
 			if nodetest.Must(t, err); c.commit {
 				nodetest.Must(t, r.Commit(p, leave))
 			}
 		}
-		want := []trending.Trend{{Hashtag: "edge", Count: 2}, {Hashtag: "hashiverse"}, {Hashtag: "news"}}
+		want := []content.Trend{{Hashtag: "edge", Count: 2}, {Hashtag: "hashiverse"}, {Hashtag: "news"}}
 		if got := r.host.Keeper.Trending.Top(10); !slices.Equal(got, want) {
 			t.Errorf("got %v", got)
 		}
@@ -240,14 +238,14 @@ func FuzzHandlers(f *testing.F) {
 	p := r.write(1)[0]
 	leave, err := r.Claim(p, message.Claim{Location: r.home})
 	nodetest.Must(f, err)
-	f.Add(uint8(envelope.GetPostBundle), message.Get{Location: r.home}.Bytes())
-	f.Add(uint8(envelope.SubmitPostClaim), message.Claim{Location: r.home, Head: p.Head()}.Bytes())
-	f.Add(uint8(envelope.SubmitPostCommit), message.Commit{Location: r.home, Token: leave, Post: p.Bytes()}.Bytes())
-	f.Add(uint8(envelope.HealPostClaim), message.HealClaim{Location: r.home, Donor: signed(membertest.NewIdentity(f), r.home, p).Header}.Bytes())
-	f.Add(uint8(envelope.HealFeedback), message.HealFeedback{Location: r.home.ID, Records: []feedback.Record{mine(p, 2)}}.Bytes())
+	f.Add(uint8(rpc.GetPostBundle), message.Get{Location: r.home}.Bytes())
+	f.Add(uint8(rpc.SubmitPostClaim), message.Claim{Location: r.home, Head: p.Head()}.Bytes())
+	f.Add(uint8(rpc.SubmitPostCommit), message.Commit{Location: r.home, Token: leave, Post: p.Bytes()}.Bytes())
+	f.Add(uint8(rpc.HealPostClaim), message.HealClaim{Location: r.home, Donor: signed(simtest.NewIdentity(f), r.home, p).BundleHeader}.Bytes())
+	f.Add(uint8(rpc.HealFeedback), message.HealFeedback{Location: r.home.ID, Records: []post.Feedback{mine(p, 2)}}.Bytes())
 	handlers := r.host.Keeper.Handlers()
 	f.Fuzz(func(t *testing.T, kind uint8, payload []byte) {
-		handler, ok := handlers[envelope.Kind(kind)]
+		handler, ok := handlers[rpc.Kind(kind)]
 		if !ok {
 			return
 		}

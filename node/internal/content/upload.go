@@ -2,17 +2,16 @@ package content
 
 import (
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/bundle"
-	"github.com/hv-edge/hv-edge/node/internal/demand"
-	"github.com/hv-edge/hv-edge/node/internal/feedback"
+	"github.com/hv-edge/hv-edge/node/internal/cache"
 	"github.com/hv-edge/hv-edge/node/internal/message"
+	"github.com/hv-edge/hv-edge/node/internal/post"
 	"github.com/hv-edge/hv-edge/node/internal/store"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 // maxOffered is how many of an upload's bundles are looked at. A stock client
 // can hold two from one originator.
-const maxOffered = 2 * demand.MaxOriginators
+const maxOffered = 2 * cache.MaxOriginators
 
 // cachePosts skips unfit bundles without blame. Stock clients upload all that
 // they collected: empty bundles, unverified ones, and our own.
@@ -22,9 +21,9 @@ func (k *Keeper) cachePosts(c *call, asked message.CachePosts) (answer message.A
 		return answer, err
 	}
 	for _, encoded := range asked.Bundles[:min(len(asked.Bundles), maxOffered)] {
-		b, err := bundle.Parse(encoded)
+		b, err := post.ParseBundle(encoded)
 		if err == nil && len(b.Posts) > 0 && k.worthCaching(c, location.ID, b.Peer.ID) && b.Verify(k.Rules, location, c.now) == nil {
-			offered := demand.Copy{Originator: b.Peer.ID, Signed: b.Time, Sealed: isSealed(b, location), Bytes: b.Bytes()}
+			offered := cache.Copy{Originator: b.Peer.ID, Signed: b.Time, Sealed: isSealed(b, location), Bytes: b.Bytes()}
 			answer.Accepted = k.PostCache.Put(location.ID, offered) || answer.Accepted
 		}
 	}
@@ -32,7 +31,7 @@ func (k *Keeper) cachePosts(c *call, asked message.CachePosts) (answer message.A
 }
 
 // isSealed believes the flag only where the bundle itself shows the cause.
-func isSealed(b *bundle.Bundle, location bucket.Location) bool {
+func isSealed(b *post.Bundle, location bucket.Location) bool {
 	return b.Sealed && (location.Elapsed(b.Time) || len(b.Posts) > store.OverflowPosts)
 }
 
@@ -42,9 +41,9 @@ func (k *Keeper) cacheFeedback(c *call, asked message.CacheFeedback) (answer mes
 	if err := k.checkToken(c, &asked.Token); err != nil || !k.FeedbackCache.Redeem(location, asked.Token.Expires) {
 		return answer, err
 	}
-	b, err := feedback.ParseBundle(asked.Bundle)
+	b, err := post.ParseFeedbackBundle(asked.Bundle)
 	if err == nil && k.worthCaching(c, location, b.Peer.ID) && b.Verify(k.Rules, location, c.now) == nil {
-		answer.Accepted = k.FeedbackCache.Put(location, demand.Copy{Originator: b.Peer.ID, Signed: b.Time, Bytes: b.Bytes()})
+		answer.Accepted = k.FeedbackCache.Put(location, cache.Copy{Originator: b.Peer.ID, Signed: b.Time, Bytes: b.Bytes()})
 	}
 	return answer, nil
 }

@@ -23,11 +23,10 @@ import (
 	"github.com/hv-edge/hv-edge/kernel/nettest"
 	"github.com/hv-edge/hv-edge/node"
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/membertest"
-	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/post"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
+	"github.com/hv-edge/hv-edge/node/internal/simtest"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -57,7 +56,7 @@ func serve(dir string) {
 	_, _ = io.Copy(io.Discard, os.Stdin)
 }
 
-func spawn(t *testing.T, dir string) (v membertest.Visitor, kill func()) {
+func spawn(t *testing.T, dir string) (v simtest.Visitor, kill func()) {
 	self, err := os.Executable()
 	nodetest.Must(t, err)
 	ctx, sigkill := context.WithCancel(t.Context())
@@ -76,7 +75,7 @@ func spawn(t *testing.T, dir string) (v membertest.Visitor, kill func()) {
 
 	transport := rpc.NewHTTPS(nil)
 	t.Cleanup(transport.Close)
-	v = membertest.Visitor{T: t, Caller: &rpc.Caller{Rules: network.Dev, Transport: transport}}
+	v = simtest.Visitor{T: t, Caller: &rpc.Caller{Rules: wire.Dev, Transport: transport}}
 	v.To, _, err = v.Caller.Bootstrap(t.Context(), netip.MustParseAddrPort(strings.TrimSpace(line)))
 	nodetest.Must(t, err)
 	return v, kill
@@ -105,7 +104,7 @@ func TestPostWithAReceiptSurvivesKill(t *testing.T) {
 			if i == 5 {
 				time.AfterFunc(time.Duration(round)*time.Millisecond, func() { kill(); close(killed) })
 			}
-			p := membertest.Write(t, author, fmt.Sprint("post ", i))
+			p := simtest.Write(t, author, fmt.Sprint("post ", i))
 			location := bucket.At(bucket.User, author.ID, bucket.Month, p.Time)
 			if err := v.Submit(p, location); err == nil {
 				receipts[location] = append(receipts[location], p.ID)
@@ -136,7 +135,7 @@ func fill(t *testing.T, dir string) (ballast string) {
 func TestNodeStartsOnAFullDisk(t *testing.T) {
 	dir := smallDisk(t)
 	v, kill := spawn(t, dir)
-	p := membertest.Write(t, alice, "before")
+	p := simtest.Write(t, alice, "before")
 	home := bucket.At(bucket.User, alice.ID, bucket.Month, p.Time)
 	nodetest.Must(t, v.Submit(p, home))
 	kill()
@@ -149,17 +148,17 @@ func TestNodeStartsOnAFullDisk(t *testing.T) {
 func TestFullDiskRefusesWritesAndServesReads(t *testing.T) {
 	dir := smallDisk(t)
 	synctest.Test(t, func(t *testing.T) {
-		net := membertest.New(t)
-		host := net.Start(membertest.Options{Dir: dir})
-		v, home := membertest.Visitor{T: t, Caller: net.Caller(), To: host.Target}, membertest.ThisMonth(bucket.User, alice.ID)
-		nodetest.Must(t, v.Submit(membertest.Write(t, alice, "before"), home))
+		net := simtest.New(t)
+		host := net.Start(simtest.Options{Dir: dir})
+		v, home := simtest.Visitor{T: t, Caller: net.Caller(), To: host.Target}, simtest.ThisMonth(bucket.User, alice.ID)
+		nodetest.Must(t, v.Submit(simtest.Write(t, alice, "before"), home))
 		ballast := fill(t, dir)
 
-		large := membertest.Write(t, alice, hex.EncodeToString(nodetest.NewRandom().Bytes(64<<10)))
+		large := simtest.Write(t, alice, hex.EncodeToString(nodetest.NewRandom().Bytes(64<<10)))
 		if failure, ok := errors.AsType[*rpc.Failure](v.Submit(large, home)); !ok || failure.Message != "no room for the post" {
 			t.Errorf("the commit got %v", failure)
 		}
-		if err := v.Submit(large, home); !errors.Is(err, membertest.ErrNoToken) || !host.Keeper.DiskFull() {
+		if err := v.Submit(large, home); !errors.Is(err, simtest.ErrNoToken) || !host.Keeper.DiskFull() {
 			t.Errorf("the next claim got %v", err)
 		}
 		time.Sleep(2 * time.Minute)

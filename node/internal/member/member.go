@@ -14,20 +14,14 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hv-edge/hv-edge/node/internal/cache"
 	"github.com/hv-edge/hv-edge/node/internal/content"
-	"github.com/hv-edge/hv-edge/node/internal/demand"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
-	"github.com/hv-edge/hv-edge/node/internal/identity"
-	"github.com/hv-edge/hv-edge/node/internal/network"
-	"github.com/hv-edge/hv-edge/node/internal/overlay"
+	"github.com/hv-edge/hv-edge/node/internal/dht"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/preview"
 	"github.com/hv-edge/hv-edge/node/internal/rank"
-	"github.com/hv-edge/hv-edge/node/internal/routing"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/server"
-	"github.com/hv-edge/hv-edge/node/internal/stats"
-	"github.com/hv-edge/hv-edge/node/internal/trending"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -50,16 +44,16 @@ const (
 
 // Config describes a Member. Fields after the first group are optional.
 type Config struct {
-	Rules     network.Rules
+	Rules     wire.Rules
 	Transport rpc.Transport
 	State     *State
-	Identity  *identity.Identity
+	Identity  *peer.Identity
 	Profile   peer.Profile
 	Logger    *slog.Logger
 
 	Seeds              []netip.AddrPort
 	FindSeeds          rpc.SeedFunc
-	Version            envelope.Version
+	Version            rpc.Version
 	Chain              func() [][]byte // our TLS certificates, leaf first
 	Roots              *x509.CertPool  // for peers' certificates; nil for the system's
 	Round              time.Duration   // between routine announces
@@ -73,9 +67,9 @@ type Config struct {
 // Member is a server with an identity. It is safe for concurrent use.
 type Member struct {
 	Server  *server.Server
-	Overlay *overlay.Overlay
+	Overlay *dht.Overlay
 	Keeper  *content.Keeper
-	Stats   *stats.Reporter
+	Stats   *content.Stats
 	Ranks   *rank.Book
 
 	ranksDir string
@@ -85,24 +79,24 @@ type Member struct {
 func New(config Config) *Member {
 	own := config.Identity
 	self := peer.NewSelf(own, config.Profile, time.Now())
-	table := routing.NewTable(own.ID, config.Rules)
+	table := dht.NewTable(own.ID, config.Rules)
 
 	m := &Member{Ranks: config.Ranks, ranksDir: config.RanksDir}
 	if m.Ranks == nil {
 		m.Ranks = rank.New(rank.Settings{})
 	}
-	m.Overlay = overlay.New(overlay.Config{
+	m.Overlay = dht.New(dht.Config{
 		Self: self, Table: table, Seeds: config.Seeds, FindSeeds: config.FindSeeds, Chain: config.Chain, Roots: config.Roots,
 		Caller: &rpc.Caller{Rules: config.Rules, Transport: config.Transport, Sponsor: own.ID, Ranks: m.Ranks},
 		Round:  cmp.Or(config.Round, defaultRound), Logger: config.Logger,
 	})
 	m.Keeper = content.New(content.Config{
 		Rules: config.Rules, Identity: own, Self: self, Logger: config.Logger,
-		Table: table, Hear: m.Overlay.Hear, Store: config.State.Store, Trending: trending.New(),
-		PostCache:     demand.New(cmp.Or(config.PostCacheBytes, DefaultPostCache)),
-		FeedbackCache: demand.New(cmp.Or(config.FeedbackCacheBytes, DefaultFeedbackCache)),
+		Table: table, Hear: m.Overlay.Hear, Store: config.State.Store, Trending: content.NewTrending(),
+		PostCache:     cache.New(cmp.Or(config.PostCacheBytes, DefaultPostCache)),
+		FeedbackCache: cache.New(cmp.Or(config.FeedbackCacheBytes, DefaultFeedbackCache)),
 	})
-	m.Stats = &stats.Reporter{
+	m.Stats = &content.Stats{
 		Bits: config.Rules.RequestBits + statsExtra, Identity: own, Self: self,
 		Peers: table.Len, Usage: config.State.Store.Usage,
 	}
@@ -110,16 +104,16 @@ func New(config Config) *Member {
 		Bits: config.Rules.RequestBits + previewExtra, Disabled: config.DisablePreviews, Logger: config.Logger,
 	})
 
-	handlers := map[envelope.Kind]server.Handler{
-		envelope.URLPreview: previews.Handle,
-		envelope.Trending:   m.Keeper.Trending.Handle,
-		envelope.PeerStats:  m.Stats.Handle,
+	handlers := map[rpc.Kind]server.Handler{
+		rpc.URLPreview: previews.Handle,
+		rpc.Trending:   m.Keeper.Trending.Handle,
+		rpc.PeerStats:  m.Stats.Handle,
 	}
 	maps.Copy(handlers, m.Overlay.Handlers())
 	maps.Copy(handlers, m.Keeper.Handlers())
 	m.Server = server.New(server.Config{
 		Rules: config.Rules, Identity: own, Self: self, Logger: config.Logger,
-		Replay: config.State.replay, Version: cmp.Or(config.Version, envelope.V1),
+		Replay: config.State.replay, Version: cmp.Or(config.Version, rpc.V1),
 		Handlers: handlers, Holds: m.holds, Served: m.Stats.Count,
 	})
 	m.restorePeers()

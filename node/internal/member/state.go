@@ -7,16 +7,16 @@ import (
 	"log/slog"
 	"path/filepath"
 
-	"github.com/hv-edge/hv-edge/node/internal/network"
-	"github.com/hv-edge/hv-edge/node/internal/replay"
+	"github.com/hv-edge/hv-edge/node/internal/server"
 	"github.com/hv-edge/hv-edge/node/internal/store"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 const replayCapacity = 1 << 20
 
 // StateConfig says where a node keeps its state.
 type StateConfig struct {
-	Rules  network.Rules
+	Rules  wire.Rules
 	Dir    string // which exists
 	Quota  int64  // bytes; 0 for the default
 	Logger *slog.Logger
@@ -29,7 +29,7 @@ type StateConfig struct {
 type State struct {
 	Store  *store.Store
 	Quota  int64
-	replay *replay.Set
+	replay *server.ReplaySet
 }
 
 // OpenState opens the files. The store's lock guards the others.
@@ -39,11 +39,11 @@ func OpenState(config StateConfig) (_ *State, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("post store: %w", err)
 	}
-	spent := replay.Config{Drift: config.Rules.ClockDrift, Capacity: replayCapacity, Logger: config.Logger}
+	spent := server.ReplayConfig{Drift: config.Rules.ClockDrift, Capacity: replayCapacity, Logger: config.Logger}
 	if !config.Volatile {
 		spent.Path = filepath.Join(config.Dir, "replay")
 	}
-	if s.replay, err = replay.Open(spent); err != nil {
+	if s.replay, err = server.OpenReplaySet(spent); err != nil {
 		return nil, errors.Join(fmt.Errorf("replay journal: %w", err), s.Store.Close())
 	}
 	return s, nil

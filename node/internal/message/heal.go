@@ -4,27 +4,24 @@ import (
 	"slices"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/bundle"
-	"github.com/hv-edge/hv-edge/node/internal/codec"
-	"github.com/hv-edge/hv-edge/node/internal/feedback"
-	"github.com/hv-edge/hv-edge/node/internal/token"
+	"github.com/hv-edge/hv-edge/node/internal/post"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 // HealClaim offers the posts that another server's header lists.
 type HealClaim struct {
 	Location bucket.Location
-	Donor    bundle.Header
+	Donor    post.BundleHeader
 }
 
 // Bytes returns the payload.
 func (m HealClaim) Bytes() []byte {
-	return append(codec.Prefixed(m.Location), codec.Prefixed(m.Donor)...)
+	return append(wire.Prefixed(m.Location), wire.Prefixed(m.Donor)...)
 }
 
 // ParseHealClaim decodes the payload.
 func ParseHealClaim(b []byte) (m HealClaim, err error) {
-	r := codec.NewReader(b)
+	r := wire.NewReader(b)
 	r.Prefixed(&m.Location)
 	r.Prefixed(&m.Donor)
 	return m, r.End()
@@ -32,28 +29,28 @@ func ParseHealClaim(b []byte) (m HealClaim, err error) {
 
 // HealClaimAnswer has no token if the server wants none of them.
 type HealClaimAnswer struct {
-	Needed codec.IDs   `json:"needed_post_ids"`
-	Token  *token.Heal `json:"token"`
+	Needed wire.IDs   `json:"needed_post_ids"`
+	Token  *HealToken `json:"token"`
 }
 
 // Bytes returns the payload.
-func (m HealClaimAnswer) Bytes() []byte { return codec.JSON(m) }
+func (m HealClaimAnswer) Bytes() []byte { return wire.JSON(m) }
 
 // HealCommit delivers the needed posts. The answer is Accepted.
 type HealCommit struct {
-	Token token.Heal
-	Donor bundle.Header
+	Token HealToken
+	Donor post.BundleHeader
 	Posts []byte // back to back in the token's order, for Donor.Split to cut
 }
 
 // Bytes returns the payload.
 func (m HealCommit) Bytes() []byte {
-	return slices.Concat(codec.Prefixed(m.Token), codec.Prefixed(m.Donor), m.Posts)
+	return slices.Concat(wire.Prefixed(m.Token), wire.Prefixed(m.Donor), m.Posts)
 }
 
 // ParseHealCommit decodes the payload.
 func ParseHealCommit(b []byte) (m HealCommit, err error) {
-	r := codec.NewReader(b)
+	r := wire.NewReader(b)
 	r.Prefixed(&m.Token)
 	r.Prefixed(&m.Donor)
 	m.Posts = r.Rest()
@@ -63,19 +60,19 @@ func ParseHealCommit(b []byte) (m HealCommit, err error) {
 // HealFeedback delivers records that beat the server's.
 type HealFeedback struct {
 	Location wire.Hash
-	Records  []feedback.Record
+	Records  []post.Feedback
 }
 
 // Bytes returns the payload.
 func (m HealFeedback) Bytes() []byte {
-	return slices.Concat(m.Location[:], feedback.Encode(m.Records...))
+	return slices.Concat(m.Location[:], post.EncodeFeedback(m.Records...))
 }
 
 // ParseHealFeedback decodes the payload.
 func ParseHealFeedback(b []byte) (m HealFeedback, err error) {
-	r := codec.NewReader(b)
+	r := wire.NewReader(b)
 	r.Fill(m.Location[:])
-	m.Records, err = feedback.ParseRecords(r.Rest())
+	m.Records, err = post.ParseFeedback(r.Rest())
 	r.Fail(err)
 	return m, r.End()
 }
@@ -86,4 +83,4 @@ type HealFeedbackAnswer struct {
 }
 
 // Bytes returns the payload.
-func (m HealFeedbackAnswer) Bytes() []byte { return codec.JSON(m) }
+func (m HealFeedbackAnswer) Bytes() []byte { return wire.JSON(m) }

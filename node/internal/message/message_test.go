@@ -4,14 +4,11 @@ import (
 	"testing"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/bundle"
-	"github.com/hv-edge/hv-edge/node/internal/codec"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
-	"github.com/hv-edge/hv-edge/node/internal/feedback"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
-	"github.com/hv-edge/hv-edge/node/internal/posttest"
-	"github.com/hv-edge/hv-edge/node/internal/token"
+	"github.com/hv-edge/hv-edge/node/internal/post"
+	"github.com/hv-edge/hv-edge/node/internal/post/posttest"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -23,28 +20,28 @@ func TestRoundTrip(t *testing.T) {
 	for range 30 {
 		l := bucket.At(bucket.Type(r.IntN(5)), hash(), bucket.Day, wire.Millis(r.Int64N(1<<42)))
 		ids, peers := some(r, hash), some(r, func() peer.Record { return self })
-		grant := token.Grant{Peer: self, Location: l, Signature: wire.Signature(r.Bytes(64))}
-		claim, cache := token.Claim{Grant: grant, Post: hash()}, token.Cache{Grant: grant, Expires: l.Start, Held: ids}
-		heal, donor := token.Heal{Grant: grant, Donor: grant.Signature, Needed: ids}, bundle.Header{Location: l.ID, IDs: ids, Sealed: r.Bool(), Peer: self}
-		record := feedback.Record{Key: feedback.Key{Post: hash(), Type: uint8(r.Uint32())}, Salt: wire.Salt(r.Bytes(8)), Bits: uint8(r.Uint32())}
+		grant := Grant{Peer: self, Location: l, Signature: wire.Signature(r.Bytes(64))}
+		claim, cache := ClaimToken{Grant: grant, Post: hash()}, CacheToken{Grant: grant, Expires: l.Start, Held: ids}
+		heal, donor := HealToken{Grant: grant, Donor: grant.Signature, Needed: ids}, post.BundleHeader{Location: l.ID, IDs: ids, Sealed: r.Bool(), Peer: self}
+		record := post.Feedback{FeedbackKey: post.FeedbackKey{Post: hash(), Type: uint8(r.Uint32())}, Salt: wire.Salt(r.Bytes(8)), Bits: uint8(r.Uint32())}
 
 		nodetest.RoundTrip(t, Get{l, peers, ids}, ParseGet)
 		nodetest.RoundTrip(t, GetAnswer{peers, &cache, some(r, blob), blob()}, ParseGetAnswer)
 		nodetest.RoundTrip(t, GetAnswer{Nearer: peers}, ParseGetAnswer)
 		nodetest.RoundTrip(t, CachePosts{cache, some(r, blob)}, ParseCachePosts)
 		nodetest.RoundTrip(t, CacheFeedback{cache, blob()}, ParseCacheFeedback)
-		nodetest.RoundTrip(t, Accepted{r.Bool()}, codec.ParseJSON[Accepted])
+		nodetest.RoundTrip(t, Accepted{r.Bool()}, wire.ParseJSON[Accepted])
 		nodetest.RoundTrip(t, Claim{l, blob(), some(r, l.ID.String), blob()}, ParseClaim)
-		nodetest.RoundTrip(t, ClaimAnswer{peers, &claim}, codec.ParseJSON[ClaimAnswer])
+		nodetest.RoundTrip(t, ClaimAnswer{peers, &claim}, wire.ParseJSON[ClaimAnswer])
 		nodetest.RoundTrip(t, Commit{l, claim, blob()}, ParseCommit)
-		nodetest.RoundTrip(t, CommitAnswer{token.Commit(claim)}, codec.ParseJSON[CommitAnswer])
+		nodetest.RoundTrip(t, CommitAnswer{CommitToken(claim)}, wire.ParseJSON[CommitAnswer])
 		nodetest.RoundTrip(t, Feedback{l, record}, ParseFeedback)
-		nodetest.RoundTrip(t, FeedbackAnswer{peers, r.Bool()}, codec.ParseJSON[FeedbackAnswer])
+		nodetest.RoundTrip(t, FeedbackAnswer{peers, r.Bool()}, wire.ParseJSON[FeedbackAnswer])
 		nodetest.RoundTrip(t, HealClaim{l, donor}, ParseHealClaim)
-		nodetest.RoundTrip(t, HealClaimAnswer{ids, &heal}, codec.ParseJSON[HealClaimAnswer])
+		nodetest.RoundTrip(t, HealClaimAnswer{ids, &heal}, wire.ParseJSON[HealClaimAnswer])
 		nodetest.RoundTrip(t, HealCommit{heal, donor, blob()}, ParseHealCommit)
-		nodetest.RoundTrip(t, HealFeedback{l.ID, some(r, func() feedback.Record { return record })}, ParseHealFeedback)
-		nodetest.RoundTrip(t, HealFeedbackAnswer{r.Uint32()}, codec.ParseJSON[HealFeedbackAnswer])
+		nodetest.RoundTrip(t, HealFeedback{l.ID, some(r, func() post.Feedback { return record })}, ParseHealFeedback)
+		nodetest.RoundTrip(t, HealFeedbackAnswer{r.Uint32()}, wire.ParseJSON[HealFeedbackAnswer])
 	}
 }
 
@@ -56,7 +53,7 @@ func some[T any](r nodetest.Random, next func() T) (items []T) {
 }
 
 // fuzz starts from the first stock request and answer of that kind.
-func fuzz[T nodetest.Encoded](f *testing.F, kind envelope.Kind, parse func([]byte) (T, error)) {
+func fuzz[T nodetest.Encoded](f *testing.F, kind rpc.Kind, parse func([]byte) (T, error)) {
 	for _, e := range recorded(f, "dev") {
 		if e.kind == kind {
 			nodetest.Fuzz(f, parse, e.request, e.answer)
@@ -66,27 +63,27 @@ func fuzz[T nodetest.Encoded](f *testing.F, kind envelope.Kind, parse func([]byt
 	f.Fatalf("no %v was recorded", kind)
 }
 
-func FuzzGet(f *testing.F)           { fuzz(f, envelope.GetPostBundle, ParseGet) }
-func FuzzGetAnswer(f *testing.F)     { fuzz(f, envelope.GetPostBundle, ParseGetAnswer) }
-func FuzzCachePosts(f *testing.F)    { fuzz(f, envelope.CachePostBundle, ParseCachePosts) }
-func FuzzCacheFeedback(f *testing.F) { fuzz(f, envelope.CacheFeedback, ParseCacheFeedback) }
-func FuzzAccepted(f *testing.F)      { fuzz(f, envelope.CacheFeedback, codec.ParseJSON[Accepted]) }
-func FuzzClaim(f *testing.F)         { fuzz(f, envelope.SubmitPostClaim, ParseClaim) }
-func FuzzClaimAnswer(f *testing.F)   { fuzz(f, envelope.SubmitPostClaim, codec.ParseJSON[ClaimAnswer]) }
-func FuzzCommit(f *testing.F)        { fuzz(f, envelope.SubmitPostCommit, ParseCommit) }
+func FuzzGet(f *testing.F)           { fuzz(f, rpc.GetPostBundle, ParseGet) }
+func FuzzGetAnswer(f *testing.F)     { fuzz(f, rpc.GetPostBundle, ParseGetAnswer) }
+func FuzzCachePosts(f *testing.F)    { fuzz(f, rpc.CachePostBundle, ParseCachePosts) }
+func FuzzCacheFeedback(f *testing.F) { fuzz(f, rpc.CacheFeedback, ParseCacheFeedback) }
+func FuzzAccepted(f *testing.F)      { fuzz(f, rpc.CacheFeedback, wire.ParseJSON[Accepted]) }
+func FuzzClaim(f *testing.F)         { fuzz(f, rpc.SubmitPostClaim, ParseClaim) }
+func FuzzClaimAnswer(f *testing.F)   { fuzz(f, rpc.SubmitPostClaim, wire.ParseJSON[ClaimAnswer]) }
+func FuzzCommit(f *testing.F)        { fuzz(f, rpc.SubmitPostCommit, ParseCommit) }
 func FuzzCommitAnswer(f *testing.F) {
-	fuzz(f, envelope.SubmitPostCommit, codec.ParseJSON[CommitAnswer])
+	fuzz(f, rpc.SubmitPostCommit, wire.ParseJSON[CommitAnswer])
 }
-func FuzzFeedback(f *testing.F) { fuzz(f, envelope.SubmitFeedback, ParseFeedback) }
+func FuzzFeedback(f *testing.F) { fuzz(f, rpc.SubmitFeedback, ParseFeedback) }
 func FuzzFeedbackAnswer(f *testing.F) {
-	fuzz(f, envelope.SubmitFeedback, codec.ParseJSON[FeedbackAnswer])
+	fuzz(f, rpc.SubmitFeedback, wire.ParseJSON[FeedbackAnswer])
 }
-func FuzzHealClaim(f *testing.F) { fuzz(f, envelope.HealPostClaim, ParseHealClaim) }
+func FuzzHealClaim(f *testing.F) { fuzz(f, rpc.HealPostClaim, ParseHealClaim) }
 func FuzzHealClaimAnswer(f *testing.F) {
-	fuzz(f, envelope.HealPostClaim, codec.ParseJSON[HealClaimAnswer])
+	fuzz(f, rpc.HealPostClaim, wire.ParseJSON[HealClaimAnswer])
 }
-func FuzzHealCommit(f *testing.F)   { fuzz(f, envelope.HealPostCommit, ParseHealCommit) }
-func FuzzHealFeedback(f *testing.F) { fuzz(f, envelope.HealFeedback, ParseHealFeedback) }
+func FuzzHealCommit(f *testing.F)   { fuzz(f, rpc.HealPostCommit, ParseHealCommit) }
+func FuzzHealFeedback(f *testing.F) { fuzz(f, rpc.HealFeedback, ParseHealFeedback) }
 func FuzzHealFeedbackAnswer(f *testing.F) {
-	fuzz(f, envelope.HealFeedback, codec.ParseJSON[HealFeedbackAnswer])
+	fuzz(f, rpc.HealFeedback, wire.ParseJSON[HealFeedbackAnswer])
 }

@@ -10,8 +10,8 @@ import (
 	"slices"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/codec"
-	"github.com/hv-edge/hv-edge/node/internal/token"
+	"github.com/hv-edge/hv-edge/node/internal/peer"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 // MaxBundles is the most bundles in a GetAnswer's cache or an upload.
@@ -20,20 +20,20 @@ const MaxBundles = 32
 // Get asks for a location's posts or feedback.
 type Get struct {
 	Location bucket.Location `json:"bucket_location"`
-	Visited  codec.Peers     `json:"peers_visited"`
-	Held     codec.IDs       `json:"already_retrieved_peer_ids"` // originators not to send
+	Visited  peer.List       `json:"peers_visited"`
+	Held     wire.IDs        `json:"already_retrieved_peer_ids"` // originators not to send
 }
 
 // Bytes returns the payload.
-func (m Get) Bytes() []byte { return codec.JSON(m) }
+func (m Get) Bytes() []byte { return wire.JSON(m) }
 
 // ParseGet decodes the payload.
-func ParseGet(b []byte) (Get, error) { return codec.ParseJSON[Get](b) }
+func ParseGet(b []byte) (Get, error) { return wire.ParseJSON[Get](b) }
 
 // GetAnswer carries encoded bundles, of posts or of feedback.
 type GetAnswer struct {
-	Nearer codec.Peers
-	Token  *token.Cache
+	Nearer peer.List
+	Token  *CacheToken
 	Cached [][]byte
 	Own    []byte // nil unless the server is responsible
 }
@@ -45,18 +45,18 @@ func (m GetAnswer) Bytes() []byte { return append(m.Head(), m.Own...) }
 func (m GetAnswer) Head() []byte {
 	var grant []byte
 	if m.Token != nil {
-		grant = codec.Prefixed(m.Token)
+		grant = wire.Prefixed(m.Token)
 	}
 	nearer := m.Nearer.JSON()
-	return slices.Concat(codec.Uint64(len(nearer)), nearer, codec.Bool(m.Token != nil), grant, joinBundles(m.Cached), codec.Bool(m.Own != nil))
+	return slices.Concat(wire.Uint64(len(nearer)), nearer, wire.Bool(m.Token != nil), grant, joinBundles(m.Cached), wire.Bool(m.Own != nil))
 }
 
 // ParseGetAnswer decodes the payload.
 func ParseGetAnswer(b []byte) (m GetAnswer, err error) {
-	r := codec.NewReader(b)
+	r := wire.NewReader(b)
 	r.Prefixed(&m.Nearer)
 	if r.Bool() {
-		m.Token = new(token.Cache)
+		m.Token = new(CacheToken)
 		r.Prefixed(m.Token)
 	}
 	m.Cached = readBundles(r)
@@ -68,16 +68,16 @@ func ParseGetAnswer(b []byte) (m GetAnswer, err error) {
 
 // CachePosts uploads post bundles to a token's issuer. The answer is Accepted.
 type CachePosts struct {
-	Token   token.Cache
+	Token   CacheToken
 	Bundles [][]byte
 }
 
 // Bytes returns the payload.
-func (m CachePosts) Bytes() []byte { return append(codec.Prefixed(m.Token), joinBundles(m.Bundles)...) }
+func (m CachePosts) Bytes() []byte { return append(wire.Prefixed(m.Token), joinBundles(m.Bundles)...) }
 
 // ParseCachePosts decodes the payload.
 func ParseCachePosts(b []byte) (m CachePosts, err error) {
-	r := codec.NewReader(b)
+	r := wire.NewReader(b)
 	r.Prefixed(&m.Token)
 	m.Bundles = readBundles(r)
 	return m, r.End()
@@ -85,16 +85,16 @@ func ParseCachePosts(b []byte) (m CachePosts, err error) {
 
 // CacheFeedback uploads a feedback bundle to a token's issuer. The answer is Accepted.
 type CacheFeedback struct {
-	Token  token.Cache
+	Token  CacheToken
 	Bundle []byte
 }
 
 // Bytes returns the payload.
-func (m CacheFeedback) Bytes() []byte { return append(codec.Prefixed(m.Token), m.Bundle...) }
+func (m CacheFeedback) Bytes() []byte { return append(wire.Prefixed(m.Token), m.Bundle...) }
 
 // ParseCacheFeedback decodes the payload.
 func ParseCacheFeedback(b []byte) (m CacheFeedback, err error) {
-	r := codec.NewReader(b)
+	r := wire.NewReader(b)
 	r.Prefixed(&m.Token)
 	m.Bundle = r.Rest()
 	return m, r.End()
@@ -106,17 +106,17 @@ type Accepted struct {
 }
 
 // Bytes returns the payload.
-func (m Accepted) Bytes() []byte { return codec.JSON(m) }
+func (m Accepted) Bytes() []byte { return wire.JSON(m) }
 
 func joinBundles(bundles [][]byte) []byte {
 	parts := [][]byte{binary.BigEndian.AppendUint16(nil, uint16(len(bundles)))}
 	for _, b := range bundles {
-		parts = append(parts, codec.Uint32(len(b)), b)
+		parts = append(parts, wire.Uint32(len(b)), b)
 	}
 	return bytes.Join(parts, nil)
 }
 
-func readBundles(r *codec.Reader) (bundles [][]byte) {
+func readBundles(r *wire.Reader) (bundles [][]byte) {
 	count := r.Uint(2)
 	if count > MaxBundles {
 		r.Fail(fmt.Errorf("%d bundles, and the limit is %d", count, MaxBundles))

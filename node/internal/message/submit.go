@@ -5,27 +5,27 @@ import (
 	"slices"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/codec"
-	"github.com/hv-edge/hv-edge/node/internal/feedback"
-	"github.com/hv-edge/hv-edge/node/internal/token"
+	"github.com/hv-edge/hv-edge/node/internal/peer"
+	"github.com/hv-edge/hv-edge/node/internal/post"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
-// Claim asks for leave to commit a post.
+// Claim asks for permission to commit a post.
 type Claim struct {
 	Location bucket.Location
 	Parent   []byte // head of the post replied to or continued; otherwise empty
-	Hashtags codec.List[string]
+	Hashtags wire.List[string]
 	Head     []byte // the post without its body
 }
 
 // Bytes returns the payload.
 func (m Claim) Bytes() []byte {
-	return slices.Concat(codec.Prefixed(m.Location), codec.Uint32(len(m.Parent)), m.Parent, codec.Prefixed(m.Hashtags), m.Head)
+	return slices.Concat(wire.Prefixed(m.Location), wire.Uint32(len(m.Parent)), m.Parent, wire.Prefixed(m.Hashtags), m.Head)
 }
 
 // ParseClaim decodes the payload.
 func ParseClaim(b []byte) (m Claim, err error) {
-	r := codec.NewReader(b)
+	r := wire.NewReader(b)
 	r.Prefixed(&m.Location)
 	m.Parent = r.Take(r.Uint(4))
 	r.Prefixed(&m.Hashtags)
@@ -35,28 +35,28 @@ func ParseClaim(b []byte) (m Claim, err error) {
 
 // ClaimAnswer has no token if the server is not responsible, or the bucket is sealed.
 type ClaimAnswer struct {
-	Nearer codec.Peers  `json:"peers_nearer"`
-	Token  *token.Claim `json:"submit_post_claim_token"`
+	Nearer peer.List   `json:"peers_nearer"`
+	Token  *ClaimToken `json:"submit_post_claim_token"`
 }
 
 // Bytes returns the payload.
-func (m ClaimAnswer) Bytes() []byte { return codec.JSON(m) }
+func (m ClaimAnswer) Bytes() []byte { return wire.JSON(m) }
 
 // Commit delivers a whole post.
 type Commit struct {
 	Location bucket.Location
-	Token    token.Claim
+	Token    ClaimToken
 	Post     []byte
 }
 
 // Bytes returns the payload.
 func (m Commit) Bytes() []byte {
-	return slices.Concat(codec.Prefixed(m.Location), codec.Prefixed(m.Token), m.Post)
+	return slices.Concat(wire.Prefixed(m.Location), wire.Prefixed(m.Token), m.Post)
 }
 
 // ParseCommit decodes the payload.
 func ParseCommit(b []byte) (m Commit, err error) {
-	r := codec.NewReader(b)
+	r := wire.NewReader(b)
 	r.Prefixed(&m.Location)
 	r.Prefixed(&m.Token)
 	m.Post = r.Rest()
@@ -65,32 +65,32 @@ func ParseCommit(b []byte) (m Commit, err error) {
 
 // CommitAnswer is the receipt.
 type CommitAnswer struct {
-	Token token.Commit `json:"submit_post_commit_token"`
+	Token CommitToken `json:"submit_post_commit_token"`
 }
 
 // Bytes returns the payload.
-func (m CommitAnswer) Bytes() []byte { return codec.JSON(m) }
+func (m CommitAnswer) Bytes() []byte { return wire.JSON(m) }
 
 // Feedback submits one record.
 type Feedback struct {
 	Location bucket.Location
-	Record   feedback.Record
+	Record   post.Feedback
 }
 
 // Bytes returns the payload.
 func (m Feedback) Bytes() []byte {
-	return append(codec.Prefixed(m.Location), feedback.Encode(m.Record)...)
+	return append(wire.Prefixed(m.Location), post.EncodeFeedback(m.Record)...)
 }
 
 // ParseFeedback decodes the payload.
 func ParseFeedback(b []byte) (m Feedback, err error) {
-	r := codec.NewReader(b)
+	r := wire.NewReader(b)
 	r.Prefixed(&m.Location)
-	encoded := r.Take(feedback.RecordSize)
+	encoded := r.Take(post.FeedbackSize)
 	if err := r.End(); err != nil {
 		return m, fmt.Errorf("feedback: %w", err)
 	}
-	records, err := feedback.ParseRecords(encoded)
+	records, err := post.ParseFeedback(encoded)
 	if err != nil {
 		return m, err
 	}
@@ -100,9 +100,9 @@ func ParseFeedback(b []byte) (m Feedback, err error) {
 
 // FeedbackAnswer is Accepted by a responsible server that holds the post.
 type FeedbackAnswer struct {
-	Nearer   codec.Peers `json:"peers_nearer"`
-	Accepted bool        `json:"accepted"`
+	Nearer   peer.List `json:"peers_nearer"`
+	Accepted bool      `json:"accepted"`
 }
 
 // Bytes returns the payload.
-func (m FeedbackAnswer) Bytes() []byte { return codec.JSON(m) }
+func (m FeedbackAnswer) Bytes() []byte { return wire.JSON(m) }

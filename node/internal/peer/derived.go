@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"sync/atomic"
 
-	"github.com/hv-edge/hv-edge/node/internal/identity"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -30,7 +29,7 @@ func (r *Record) derive() *derived {
 	}
 	d := &derived{record: *r, work: r.workHashes()}
 	d.hash = r.signedHash(d.work)
-	d.signed = identity.Signed(r.Key, d.hash, r.Signature)
+	d.signed = Signed(r.Key, d.hash, r.Signature)
 	// Unverified text may be of any length, and must not be held on to.
 	if len(r.Version)+len(r.Address) <= maxKeptText {
 		slot.Store(d)

@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 func TestWorkIsHashedOnceAndOnlyForTheSameRecord(t *testing.T) {
@@ -19,9 +19,9 @@ func TestWorkIsHashedOnceAndOnlyForTheSameRecord(t *testing.T) {
 		"date":    func(r *Record) { r.SignedAt-- },
 		"work":    func(r *Record) { r.BestOfDay.Salt[0]++ },
 	} {
-		nodetest.Must(t, honest.Verify(network.Dev, now))
+		nodetest.Must(t, honest.Verify(wire.Dev, now))
 		altered := honest
-		if alter(&altered); altered.Verify(network.Dev, now) == nil || altered.Hash() == first.hash {
+		if alter(&altered); altered.Verify(wire.Dev, now) == nil || altered.Hash() == first.hash {
 			t.Errorf("another %s passed under a signature just seen", name)
 		}
 	}

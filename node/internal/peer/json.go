@@ -35,3 +35,24 @@ func appendText(b []byte, before, text string) []byte {
 	quoted, _ := json.Marshal(text) // a string always encodes
 	return append(append(b, before...), quoted...)
 }
+
+// MaxListed is how many records of a List are read.
+const MaxListed = 32
+
+// List is a JSON list of records, not yet verified. They are only hints, so
+// those past MaxListed are dropped.
+type List []Record
+
+// MarshalJSON writes a list, even if it is empty.
+func (p List) MarshalJSON() ([]byte, error) { return p.JSON(), nil }
+
+// JSON returns the list's text, and spares it encoding/json's second pass.
+func (p List) JSON() []byte {
+	return wire.AppendList(make([]byte, 0, len(p)*JSONSize), "", p, AppendJSON)
+}
+
+// UnmarshalJSON keeps the first MaxListed.
+func (p *List) UnmarshalJSON(text []byte) (err error) {
+	*p, _, err = wire.DecodeFirst[Record](text, MaxListed)
+	return err
+}

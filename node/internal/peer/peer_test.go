@@ -8,8 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/identity"
-	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/pow"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
@@ -18,7 +16,7 @@ import (
 var now = time.UnixMilli(1_800_000_000_000)
 
 func newSelf(t testing.TB) *Self {
-	signer, err := identity.Mine(t.Context(), pow.Searcher{}, network.Dev.IdentityBits, now)
+	signer, err := MineIdentity(t.Context(), pow.Searcher{}, wire.Dev.IdentityBits, now)
 	nodetest.Must(t, err)
 	return NewSelf(signer, Profile{netip.MustParseAddrPort("192.0.2.1:443"), "1.0"}, now)
 }
@@ -26,8 +24,8 @@ func newSelf(t testing.TB) *Self {
 func TestVerify(t *testing.T) {
 	self := newSelf(t)
 	honest := self.Record()
-	nodetest.Must(t, honest.Verify(network.Dev, now))
-	if honest.Verify(network.Main, now) == nil {
+	nodetest.Must(t, honest.Verify(wire.Dev, now))
+	if honest.Verify(wire.Main, now) == nil {
 		t.Error("a dev identity passed on main")
 	}
 
@@ -48,14 +46,14 @@ func TestVerify(t *testing.T) {
 		record := honest
 		lie(&record)
 		record.Signature = self.signer.Sign(record.signedHash(record.workHashes()))
-		if record.Verify(network.Dev, now) == nil {
+		if record.Verify(wire.Dev, now) == nil {
 			t.Errorf("%s was accepted", name)
 		}
 	}
 
 	moved := honest
 	moved.Address = "192.0.2.2:443"
-	if moved.Verify(network.Dev, now) == nil {
+	if moved.Verify(wire.Dev, now) == nil {
 		t.Error("a stranger changed the address")
 	}
 }
@@ -77,7 +75,7 @@ func TestCreditKeepsTheBestWork(t *testing.T) {
 	work.Bits = 1
 	self.Credit(work, later)
 	got := self.Record()
-	nodetest.Must(t, got.Verify(network.Dev, later))
+	nodetest.Must(t, got.Verify(wire.Dev, later))
 	if got.BestOfDay != work || got.BestOfMonth != first.Identity || got.SignedAt <= first.SignedAt {
 		t.Errorf("got %+v", got)
 	}
@@ -92,7 +90,7 @@ func TestARecordSignedAYearAheadIsRedated(t *testing.T) {
 	self.Credit(Work{Bits: 30, Stamp: pow.Stamp{Time: wire.MillisOf(ahead)}}, ahead)
 	self.Redate(now, time.Minute)
 	got := self.Record()
-	nodetest.Must(t, got.Verify(network.Dev, now))
+	nodetest.Must(t, got.Verify(wire.Dev, now))
 }
 
 func TestScore(t *testing.T) {
@@ -139,7 +137,7 @@ func FuzzRecord(f *testing.F) {
 		if score := record.Score(now); !(score >= 0 && score <= 510) {
 			t.Errorf("score %v", score)
 		}
-		if record.Verify(network.Dev, now) == nil && reencode(t, record) != record {
+		if record.Verify(wire.Dev, now) == nil && reencode(t, record) != record {
 			t.Errorf("%s changed in passing", text)
 		}
 	})

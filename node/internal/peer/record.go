@@ -1,4 +1,5 @@
-// Package peer holds the signed record by which a server is known to others.
+// Package peer holds a server's identity, and the signed record by which it is
+// known to others.
 package peer
 
 import (
@@ -9,8 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/identity"
-	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/pow"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
@@ -68,7 +67,7 @@ func (r *Record) Score(now time.Time) float64 {
 
 // Verify checks the record's form, dates, work and signature. It does not show
 // that the server is at the address.
-func (r *Record) Verify(rules network.Rules, now time.Time) error {
+func (r *Record) Verify(rules wire.Rules, now time.Time) error {
 	if err := checkVersion(r.Version); err != nil {
 		return err
 	}
@@ -87,7 +86,7 @@ func (r *Record) Verify(rules network.Rules, now time.Time) error {
 			return fmt.Errorf("record claims %d bits for work worth %d", work.Bits, bits)
 		}
 	}
-	if identity.IDOf(d.work[0]) != r.ID {
+	if IDOf(d.work[0]) != r.ID {
 		return errors.New("record's work does not yield its id")
 	}
 	if !d.signed {

@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/identity"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -26,14 +25,14 @@ func (p Profile) Check() error {
 
 // Self keeps a server's own record signed and current. It is safe for concurrent use.
 type Self struct {
-	signer *identity.Identity
+	signer *Identity
 
 	mu     sync.Mutex
 	record Record
 }
 
 // NewSelf signs a first record, in which the identity's work stands for all work.
-func NewSelf(signer *identity.Identity, profile Profile, now time.Time) *Self {
+func NewSelf(signer *Identity, profile Profile, now time.Time) *Self {
 	work := Work{Stamp: signer.Stamp, Bits: signer.Bits}
 	s := &Self{signer: signer, record: Record{
 		ID: signer.ID, Key: signer.Key, Commitment: signer.Commitment,

@@ -7,9 +7,6 @@ import (
 	"slices"
 	"unicode/utf8"
 
-	"github.com/hv-edge/hv-edge/node/internal/codec"
-	"github.com/hv-edge/hv-edge/node/internal/compression"
-	"github.com/hv-edge/hv-edge/node/internal/lockbox"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -48,11 +45,11 @@ func (a *Author) Sign(h Header, content []byte) (*Post, error) {
 	signed := signedHeader{Header: h}
 	signed.Mechanism.Direct = &struct{}{}
 	passwords := append([]wire.Hash{a.ID}, h.Links...)
-	header, err := lockbox.Seal(compression.Fast(codec.JSON(signed)), passwords)
+	header, err := encrypt(wire.Compress(wire.JSON(signed)), passwords)
 	if err != nil {
 		return nil, err
 	}
-	body, err := lockbox.Seal(compression.Fast(content), passwords)
+	body, err := encrypt(wire.Compress(content), passwords)
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +59,7 @@ func (a *Author) Sign(h Header, content []byte) (*Post, error) {
 	signature := ed25519.Sign(a.private, hash[:])
 	id := wire.Sum(signature)
 	sealed, err := Parse(slices.Concat(id[:], signature, []byte{1}, headerHash[:], bodyHash[:],
-		codec.Uint32(len(header)), codec.Uint32(len(body)), header, body))
+		wire.Uint32(len(header)), wire.Uint32(len(body)), header, body))
 	if err != nil {
 		return nil, err
 	}

@@ -1,5 +1,6 @@
-// Package post encodes, opens and verifies posts. A post is signed by its
-// author, and encrypted so that the id of any timeline it is in opens it.
+// Package post encodes and verifies posts, feedback, and the signed bundles in
+// which servers send them. A post is signed by its author, and encrypted so that
+// the id of any timeline it is in opens it.
 package post
 
 import (
@@ -10,10 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/codec"
-	"github.com/hv-edge/hv-edge/node/internal/compression"
-	"github.com/hv-edge/hv-edge/node/internal/identity"
-	"github.com/hv-edge/hv-edge/node/internal/lockbox"
+	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -21,7 +19,7 @@ const (
 	// MaxLength is the longest body, in bytes of HTML.
 	MaxLength = 8 << 20
 	// MaxLinks is how many timelines one post can be written into.
-	MaxLinks = lockbox.MaxPasswords - 1
+	MaxLinks = maxPasswords - 1
 
 	maxHeader = 32 << 10 // both encrypted and plain
 )
@@ -32,7 +30,7 @@ type Header struct {
 	Commitment wire.Hash   `json:"pq_commitment_bytes"`
 	Time       wire.Millis `json:"time_millis"`
 	Length     int         `json:"post_length"`
-	Links      codec.IDs   `json:"linked_base_ids"` // may repeat
+	Links      wire.IDs    `json:"linked_base_ids"` // may repeat
 }
 
 // Author returns the author's client id.
@@ -68,7 +66,7 @@ func ParseHead(encoded []byte) (*Sealed, error) { return parse(encoded, false) }
 func parse(encoded []byte, whole bool) (*Sealed, error) {
 	s := &Sealed{encoded: encoded}
 	var headerHash, bodyHash wire.Hash
-	r := codec.NewReader(encoded)
+	r := wire.NewReader(encoded)
 	r.Fill(s.ID[:])
 	r.Fill(s.signature[:])
 	r.Version()
@@ -113,7 +111,7 @@ func (s *Sealed) Open(password wire.Hash) (*Post, error) {
 	if err != nil {
 		return nil, fmt.Errorf("post's header: %w", err)
 	}
-	h, err := codec.ParseJSON[signedHeader](text)
+	h, err := wire.ParseJSON[signedHeader](text)
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("post's header: %w", err)
@@ -121,7 +119,7 @@ func (s *Sealed) Open(password wire.Hash) (*Post, error) {
 		return nil, errors.New("post is not signed directly")
 	case h.Length < 0 || h.Length > MaxLength:
 		return nil, fmt.Errorf("post declares %d bytes, and the limit is %d", h.Length, MaxLength)
-	case !identity.Signed(h.Key, s.signed, s.signature):
+	case !peer.Signed(h.Key, s.signed, s.signature):
 		return nil, errors.New("post's signature is wrong")
 	}
 	return &Post{Sealed: s, Header: h.Header, password: password}, nil
@@ -164,9 +162,9 @@ func (p *Post) HTML() (string, error) {
 }
 
 func unpack(box []byte, password wire.Hash, limit int) ([]byte, error) {
-	frame, err := lockbox.Open(box, password[:])
+	frame, err := decrypt(box, password[:])
 	if err != nil {
 		return nil, err
 	}
-	return compression.Expand(frame, limit)
+	return wire.Expand(frame, limit)
 }

@@ -6,10 +6,9 @@ import (
 	"testing"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/post"
-	"github.com/hv-edge/hv-edge/node/internal/posttest"
+	"github.com/hv-edge/hv-edge/node/internal/post/posttest"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -92,7 +91,7 @@ func TestClaimBits(t *testing.T) {
 	check := func(t *testing.T, cases []vector) {
 		for _, c := range cases {
 			h := post.Header{Length: c.Length, Links: make([]wire.Hash, c.Links)}
-			if got := h.ClaimBits(network.Main, c.Span); got != 18+c.Extra {
+			if got := h.ClaimBits(wire.Main, c.Span); got != 18+c.Extra {
 				t.Errorf("%+v: %d bits", c, got)
 			}
 		}
@@ -110,7 +109,7 @@ func TestClaimBits(t *testing.T) {
 		nodetest.Upstream(t, "post-vectors.json", &file)
 		check(t, slices.Concat(file.Upstream.Work.Cases, file.Derived.Cases))
 	})
-	if got := (&post.Header{Length: 1 << 20}).LeastClaimBits(network.Dev, bucket.Year); got != 3 {
+	if got := (&post.Header{Length: 1 << 20}).LeastClaimBits(wire.Dev, bucket.Year); got != 3 {
 		t.Errorf("a year demands %d bits", got)
 	}
 }

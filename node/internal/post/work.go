@@ -4,12 +4,12 @@ import (
 	"math"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/network"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 // ClaimBits is the work that we put into a claim. It grows with the post's
 // length and links, and with how fine the bucket is.
-func (h *Header) ClaimBits(rules network.Rules, span bucket.Span) uint8 {
+func (h *Header) ClaimBits(rules wire.Rules, span bucket.Span) uint8 {
 	factor := 1.0
 	if h.Length > 1024 {
 		factor *= 1 + 1.75*math.Log2(float64(h.Length)/1024)
@@ -25,11 +25,11 @@ func (h *Header) ClaimBits(rules network.Rules, span bucket.Span) uint8 {
 
 // LeastClaimBits is the work that a server may demand of a claim. Stock 1.0.8
 // clients pay only the base for a year's bucket.
-func (h *Header) LeastClaimBits(rules network.Rules, span bucket.Span) uint8 {
+func (h *Header) LeastClaimBits(rules wire.Rules, span bucket.Span) uint8 {
 	if span == bucket.Year {
 		return baseBits(rules)
 	}
 	return h.ClaimBits(rules, span)
 }
 
-func baseBits(rules network.Rules) uint8 { return rules.RequestBits + 2 }
+func baseBits(rules wire.Rules) uint8 { return rules.RequestBits + 2 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/digest"
+	"github.com/hv-edge/hv-edge/node/internal/pow/digest"
 	"github.com/hv-edge/hv-edge/node/internal/pow/lanes"
 )
 

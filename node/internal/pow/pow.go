@@ -4,7 +4,7 @@ package pow
 import (
 	"math/bits"
 
-	"github.com/hv-edge/hv-edge/node/internal/digest"
+	"github.com/hv-edge/hv-edge/node/internal/pow/digest"
 	"github.com/hv-edge/hv-edge/node/internal/pow/lanes"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/digest"
+	"github.com/hv-edge/hv-edge/node/internal/pow/digest"
 	"github.com/hv-edge/hv-edge/node/internal/pow/lanes"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )

@@ -18,9 +18,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/server"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 const (
@@ -151,7 +151,7 @@ func (f *Fetcher) dial(ctx context.Context, _, address string) (conn net.Conn, e
 	if err != nil {
 		return nil, err
 	}
-	if len(ips) == 0 || slices.ContainsFunc(ips, func(ip netip.Addr) bool { return !network.IsPublic(ip) }) {
+	if len(ips) == 0 || slices.ContainsFunc(ips, func(ip netip.Addr) bool { return !wire.IsPublic(ip) }) {
 		return nil, fmt.Errorf("%q has an address that is not public", host)
 	}
 	for _, ip := range ips[:min(len(ips), maxAddresses)] {

@@ -19,20 +19,20 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/hv-edge/hv-edge/node/internal/codec"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/server"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 const publicIP = "1.2.3.4" // never dialled: every dialer here is a fake
 
 func ask(f *Fetcher, address string) (Page, error) {
-	payload, err := f.Handle(context.Background(), &server.Request{Bits: 4, Payload: codec.Prefixed(map[string]string{"url": address})})
+	payload, err := f.Handle(context.Background(), &server.Request{Bits: 4, Payload: wire.Prefixed(map[string]string{"url": address})})
 	if err != nil {
 		return Page{}, err
 	}
-	return codec.ParseJSON[Page](payload)
+	return wire.ParseJSON[Page](payload)
 }
 
 // fake returns a fetcher for which every name has those addresses.

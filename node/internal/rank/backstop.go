@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/gauge"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -37,7 +36,7 @@ const (
 )
 
 // Record takes in an exchange about an item, which is zero for routine calls.
-func (b *Book) Record(p Peer, item wire.Hash, t gauge.Transfer, ending Ending) {
+func (b *Book) Record(p Peer, item wire.Hash, t Transfer, ending Ending) {
 	if t.Stalled {
 		return
 	}
@@ -52,9 +51,9 @@ func (b *Book) Record(p Peer, item wire.Hash, t gauge.Transfer, ending Ending) {
 	})
 }
 
-func (b *Book) judge(p Peer, h *history, item wire.Hash, t gauge.Transfer, ending Ending) {
+func (b *Book) judge(p Peer, h *history, item wire.Hash, t Transfer, ending Ending) {
 	size, took := t.Uploaded+t.Received, t.Ended.Sub(t.Sent)
-	predicted, class := b.estimate(h, size), stratumOf(size, h.pathRTT(), t.Lossy)
+	predicted, class := b.estimate(h, size), classOf(size, h.pathRTT(), t.Lossy)
 	errorBar := min(predicted, seconds(h.Burst.standardError()*float64(size)))
 	exceeds := func(d time.Duration) bool { return b.exceeds(p, class, d-errorBar, predicted) }
 	excess := exceeds(took)
@@ -68,7 +67,7 @@ func (b *Book) judge(p Peer, h *history, item wire.Hash, t gauge.Transfer, endin
 	b.learnCost(p, h, t)
 	if ending == Delivered {
 		if b.residuals[class] == nil {
-			b.residuals[class] = new(crowd)
+			b.residuals[class] = new(population)
 		}
 		b.residuals[class].add(p.subnet(), (took - predicted).Seconds())
 	}
@@ -90,7 +89,7 @@ func (b *Book) judge(p Peer, h *history, item wire.Hash, t gauge.Transfer, endin
 }
 
 // exceeds reports whether a time is beyond the prediction and its band.
-func (b *Book) exceeds(p Peer, class stratum, took, predicted time.Duration) bool {
+func (b *Book) exceeds(p Peer, class transferClass, took, predicted time.Duration) bool {
 	// The first test spares most calls the sorting behind the second.
 	return took > predicted+narrowest(predicted) && took > predicted+b.band(p, class, predicted)
 }
@@ -98,7 +97,7 @@ func (b *Book) exceeds(p Peer, class stratum, took, predicted time.Duration) boo
 func narrowest(predicted time.Duration) time.Duration { return predicted/4 + minBand }
 
 // band is what the rest of the population overruns its predictions by.
-func (b *Book) band(p Peer, class stratum, predicted time.Duration) time.Duration {
+func (b *Book) band(p Peer, class transferClass, predicted time.Duration) time.Duration {
 	ceiling := 2*predicted + maxBand
 	if c := b.residuals[class]; c != nil {
 		if residual, ok := c.quantile(bandQuantile, p.subnet()); ok {
@@ -110,7 +109,7 @@ func (b *Book) band(p Peer, class stratum, predicted time.Duration) time.Duratio
 
 // Overdue reports whether a fetch under way should be hedged. The size is the
 // item's common one: a server earns more time only by bytes that it has sent.
-func (b *Book) Overdue(p Peer, size int, t gauge.Transfer, now time.Time) bool {
+func (b *Book) Overdue(p Peer, size int, t Transfer, now time.Time) bool {
 	if b.Off || t.Began.IsZero() || !t.Ended.IsZero() {
 		return false
 	}
@@ -126,7 +125,7 @@ func (b *Book) Overdue(p Peer, size int, t gauge.Transfer, now time.Time) bool {
 	if t.Sent.IsZero() {
 		predicted, took = connectRounds*rtt, now.Sub(t.Began)
 	}
-	return b.exceeds(p, stratumOf(size, rtt, h.Verdict == Lossy), took, predicted)
+	return b.exceeds(p, classOf(size, rtt, h.Verdict == Lossy), took, predicted)
 }
 
 // Missed notes that a server had not delivered a critical fetch in time.

@@ -1,4 +1,4 @@
-// Package rank judges servers by what they deliver. It keeps each one's history,
+// Package rank measures what servers deliver. It keeps each one's history,
 // predicts its next fetch, and says whom to ask first and when to stop waiting.
 package rank
 
@@ -34,8 +34,8 @@ type Book struct {
 
 	mu        sync.Mutex
 	peers     map[wire.Hash]*history
-	residuals map[stratum]*crowd
-	costs     crowd
+	residuals map[transferClass]*population
+	costs     population
 	usualCost float64 // the median of costs
 	churnedAt time.Time
 }
@@ -44,7 +44,7 @@ type Book struct {
 func New(settings Settings) *Book {
 	return &Book{
 		Settings: settings.withDefaults(),
-		peers:    map[wire.Hash]*history{}, residuals: map[stratum]*crowd{}, usualCost: assumedCost,
+		peers:    map[wire.Hash]*history{}, residuals: map[transferClass]*population{}, usualCost: assumedCost,
 	}
 }
 
@@ -52,7 +52,7 @@ func New(settings Settings) *Book {
 type history struct {
 	Seen time.Time `json:"seen"`
 
-	// Slowness is completion time in yardsticks, for small and large transfers.
+	// Slowness is completion time in reference times, for small and large transfers.
 	Slowness  [2]float64    `json:"slowness"`
 	Fetches   int           `json:"fetches"`
 	Measured  time.Duration `json:"measured"`

@@ -5,8 +5,6 @@ import (
 	"math"
 	"slices"
 	"time"
-
-	"github.com/hv-edge/hv-edge/node/internal/gauge"
 )
 
 // Verdict says what the kernel's RTT and the application's show together.
@@ -30,7 +28,7 @@ const (
 	farRTT = 150 * time.Millisecond
 )
 
-func verdictOn(e gauge.Echo) Verdict {
+func verdictOn(e Echo) Verdict {
 	switch {
 	case e.KernelRTT == 0:
 		return Unknown
@@ -45,7 +43,7 @@ func verdictOn(e gauge.Echo) Verdict {
 }
 
 // Heard takes in a round trip.
-func (b *Book) Heard(p Peer, e gauge.Echo) {
+func (b *Book) Heard(p Peer, e Echo) {
 	b.update(p.ID, func(h *history) {
 		rtt := e.RTT
 		if e.KernelRTT > 0 { // time spent behind a download is the burst cost's to count

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/gauge"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -41,7 +40,7 @@ func (e *burstEstimate) add(cost, coverage float64) {
 
 func (e *burstEstimate) standardError() float64 { return math.Sqrt(e.Variance / max(1, e.Weight)) }
 
-func (b *Book) learnCost(p Peer, h *history, t gauge.Transfer) {
+func (b *Book) learnCost(p Peer, h *history, t Transfer) {
 	cost := t.Burst.Cost()
 	if t.Carried < minTimed || t.Burst.Bytes == 0 || cost < t.KernelRTT.Seconds()/receiveWindow {
 		return

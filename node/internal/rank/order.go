@@ -20,14 +20,14 @@ const (
 	demotedTier   = 1 << 10
 )
 
-// yardstick makes transfers of different sizes comparable.
-func yardstick(size int) time.Duration { return estimate(assumedRTT, assumedCost, size) }
+// referenceTime makes transfers of different sizes comparable.
+func referenceTime(size int) time.Duration { return estimate(assumedRTT, assumedCost, size) }
 
 func sizeClass(size int) int { return min(1, size/largeSize) }
 
 func (h *history) measure(size int, took, predicted time.Duration) {
 	slowness := &h.Slowness[sizeClass(size)]
-	*slowness = blend(*slowness, max(took, time.Microsecond).Seconds()/yardstick(size).Seconds(), *slowness == 0)
+	*slowness = blend(*slowness, max(took, time.Microsecond).Seconds()/referenceTime(size).Seconds(), *slowness == 0)
 	h.Measured, h.Predicted = blend(h.Measured, took, h.Fetches == 0), blend(h.Predicted, predicted, h.Fetches == 0)
 	h.Fetches, h.Trials = h.Fetches+1, max(0, h.Trials-1)
 }
@@ -37,7 +37,7 @@ func (h *history) measure(size int, took, predicted time.Duration) {
 func (b *Book) price(h *history, size int, now time.Time) float64 {
 	expected, class := b.estimate(h, size).Seconds(), sizeClass(size)
 	if slowness := cmp.Or(h.Slowness[class], h.Slowness[1-class]); slowness > 0 {
-		expected = slowness * yardstick(size).Seconds()
+		expected = slowness * referenceTime(size).Seconds()
 	}
 	price := (1 + expected/grain.Seconds()) * (1 + h.penalty(now))
 	if h.Verdict == Holding {

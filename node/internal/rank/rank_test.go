@@ -10,7 +10,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/gauge"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
@@ -22,13 +21,13 @@ func peerAt(subnet, host int) Peer {
 	return Peer{ID: wire.Sum(address.AsSlice()), Address: netip.AddrPortFrom(address, 443)}
 }
 
-func transfer(size int, took time.Duration) gauge.Transfer {
+func transfer(size int, took time.Duration) Transfer {
 	now := time.Now()
-	return gauge.Transfer{Began: now, Sent: now, First: now, Ended: now.Add(took), Received: size}
+	return Transfer{Began: now, Sent: now, First: now, Ended: now.Add(took), Received: size}
 }
 
 func TestVerdicts(t *testing.T) {
-	for echo, want := range map[gauge.Echo]Verdict{
+	for echo, want := range map[Echo]Verdict{
 		{KernelRTT: 10 * ms, Idle: 12 * ms}:               Clean,
 		{KernelRTT: 10 * ms, Idle: 250 * ms}:              Clean,
 		{KernelRTT: 10 * ms, Idle: 270 * ms}:              Holding,
@@ -53,13 +52,13 @@ func TestCommonSize(t *testing.T) {
 
 func TestSamplesThatProveNothing(t *testing.T) {
 	for name, c := range map[string]struct {
-		alter   func(*gauge.Transfer)
+		alter   func(*Transfer)
 		demoted bool
 	}{
-		"plain":          {func(*gauge.Transfer) {}, true},
-		"we stood still": {func(t *gauge.Transfer) { t.Stalled = true }, false},
-		"loss":           {func(t *gauge.Transfer) { t.Lossy = true }, false},
-		"cold":           {func(t *gauge.Transfer) { t.First = t.Ended }, false},
+		"plain":          {func(*Transfer) {}, true},
+		"we stood still": {func(t *Transfer) { t.Stalled = true }, false},
+		"loss":           {func(t *Transfer) { t.Lossy = true }, false},
+		"cold":           {func(t *Transfer) { t.First = t.Ended }, false},
 	} {
 		b, p, slow := New(Settings{}), peerAt(1, 1), transfer(1000, 5*time.Second)
 		c.alter(&slow)
@@ -75,7 +74,7 @@ func TestSamplesThatProveNothing(t *testing.T) {
 func TestImpossibleBurstIsIgnored(t *testing.T) {
 	for span, confidence := range map[time.Duration]float64{ms: 0, time.Second: 1} {
 		b, p, fast := New(Settings{}), peerAt(1, 1), transfer(1<<20, time.Second)
-		fast.KernelRTT, fast.Carried, fast.Burst = 100*ms, 1<<20, gauge.Burst{Bytes: 1 << 20, Span: span}
+		fast.KernelRTT, fast.Carried, fast.Burst = 100*ms, 1<<20, Burst{Bytes: 1 << 20, Span: span}
 		if b.Record(p, wire.Hash{}, fast, Delivered); b.peers[p.ID].Burst.Confidence != confidence {
 			t.Errorf("a burst of %v gave %+v", span, b.peers[p.ID].Burst)
 		}
@@ -87,7 +86,7 @@ func TestBandHasACeiling(t *testing.T) {
 	for subnet := range 50 {
 		b.Record(peerAt(subnet, 1), wire.Hash{}, transfer(1000, 14*time.Second), Delivered)
 	}
-	if band := b.band(peerAt(99, 1), stratumOf(1000, assumedRTT, false), 100*ms); band != 700*ms {
+	if band := b.band(peerAt(99, 1), classOf(1000, assumedRTT, false), 100*ms); band != 700*ms {
 		t.Errorf("got %v", band)
 	}
 }
@@ -126,7 +125,7 @@ func TestChurnReplacesTheWorstAcrossSubnets(t *testing.T) {
 				t.Errorf("peer %d: %+v", i, b.peers[p.ID])
 			}
 		}
-		if b.Record(peers[0], wire.Hash{}, gauge.Transfer{}, Broken); b.peers[peers[0].ID].Preferred {
+		if b.Record(peers[0], wire.Hash{}, Transfer{}, Broken); b.peers[peers[0].ID].Preferred {
 			t.Error("a broken peer is still preferred")
 		}
 	})
@@ -135,7 +134,7 @@ func TestChurnReplacesTheWorstAcrossSubnets(t *testing.T) {
 func TestAFullBookIsBoundedAndFitsItsFile(t *testing.T) {
 	b, dir, busy := New(Settings{Tuning: Tuning{Persistence: 3}}), t.TempDir(), peerAt(0, 0)
 	for i := range 300 {
-		b.Heard(busy, gauge.Echo{RTT: 3 * time.Second})
+		b.Heard(busy, Echo{RTT: 3 * time.Second})
 		b.Record(busy, wire.Sum([]byte{byte(i)}), transfer(1000, 14*time.Second), TimedOut)
 	}
 	full := *b.peers[busy.ID]
@@ -150,7 +149,7 @@ func TestAFullBookIsBoundedAndFitsItsFile(t *testing.T) {
 	again := New(Settings{})
 	nodetest.Must(t, b.Sync(dir))
 	nodetest.Must(t, again.Sync(dir))
-	if subnets := len(*again.residuals[stratumOf(1000, assumedRTT, false)]); len(again.peers) != MaxPeers || subnets != maxSubnets {
+	if subnets := len(*again.residuals[classOf(1000, assumedRTT, false)]); len(again.peers) != MaxPeers || subnets != maxSubnets {
 		t.Errorf("%d peers, %d subnets", len(again.peers), subnets)
 	}
 }

@@ -16,10 +16,10 @@ const (
 )
 
 type saved struct {
-	Peers     map[wire.Hash]*history `json:"peers"`
-	Residuals map[stratum]*crowd     `json:"residuals"`
-	Costs     crowd                  `json:"costs"`
-	ChurnedAt time.Time              `json:"churned_at,omitzero"`
+	Peers     map[wire.Hash]*history        `json:"peers"`
+	Residuals map[transferClass]*population `json:"residuals"`
+	Costs     population                    `json:"costs"`
+	ChurnedAt time.Time                     `json:"churned_at,omitzero"`
 }
 
 // Sync takes in the file "ranks" in dir, and writes the book back to it. Of two

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"time"
-
-	"github.com/hv-edge/hv-edge/node/internal/gauge"
 )
 
 // Tuning is the settings that users may change. A zero field has its default.
@@ -32,7 +30,7 @@ const maxPersistence = 16
 // Settings adds what only tests change. A zero field has its default.
 type Settings struct {
 	Tuning
-	gauge.Gate
+	Gate
 	// Hedges is how many may be in flight at once.
 	Hedges int
 	// Off keeps measuring, but neither orders nor hedges. It is for comparisons.

@@ -8,7 +8,6 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 )
 
@@ -44,7 +43,7 @@ type BootstrapAnswer struct {
 
 // Ping returns the server's own record, verified, and the round-trip time.
 func (c *Caller) Ping(ctx context.Context, to Target) (peer.Record, time.Duration, error) {
-	reply, err := c.Call(ctx, to, Request{Kind: envelope.Ping, Payload: []byte("{}"), Limit: pingLimit})
+	reply, err := c.Call(ctx, to, Request{Kind: Ping, Payload: []byte("{}"), Limit: pingLimit})
 	if err != nil {
 		return peer.Record{}, 0, err
 	}
@@ -64,7 +63,7 @@ func (c *Caller) Ping(ctx context.Context, to Target) (peer.Record, time.Duratio
 // Bootstrap learns which server is at an address, and some records that it
 // passes on. Those are not yet verified.
 func (c *Caller) Bootstrap(ctx context.Context, address netip.AddrPort) (Target, []peer.Record, error) {
-	reply, err := c.Call(ctx, Target{Address: address}, Request{Kind: envelope.Bootstrap, Payload: []byte("{}"), Limit: bootstrapLimit})
+	reply, err := c.Call(ctx, Target{Address: address}, Request{Kind: Bootstrap, Payload: []byte("{}"), Limit: bootstrapLimit})
 	if err != nil {
 		return Target{}, nil, err
 	}

@@ -1,5 +1,5 @@
-// Package rpc calls Hashiverse servers: it does a request's work, sends it, and
-// verifies the answer.
+// Package rpc holds the envelope of every request and response, and calls
+// servers: it does a request's work, paces and sends it, and verifies the answer.
 package rpc
 
 import (
@@ -11,10 +11,6 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/compression"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
-	"github.com/hv-edge/hv-edge/node/internal/gauge"
-	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/pow"
 	"github.com/hv-edge/hv-edge/node/internal/rank"
@@ -28,12 +24,12 @@ const (
 	steadyRate      = 32 << 10
 	// MaxPayload is the longest request payload. Stock servers count the header
 	// and the compression frame's first byte against their limit.
-	MaxPayload = envelope.MaxRequestPayload - envelope.HeaderSize - 1
+	MaxPayload = MaxRequestPayload - HeaderSize - 1
 )
 
 // Caller makes calls on one network. It is safe for concurrent use.
 type Caller struct {
-	Rules     network.Rules
+	Rules     wire.Rules
 	Transport Transport
 	Sponsor   wire.Hash  // the caller's own id, if it has one
 	Pacer     Pacer      // may be nil
@@ -63,7 +59,7 @@ func (t Target) known() bool { return t.Server != pow.Server{} }
 
 // Request is one call.
 type Request struct {
-	Kind    envelope.Kind
+	Kind    Kind
 	Payload []byte
 	Bits    uint8     // work, where the kind needs more than the network's minimum
 	Limit   int       // on the response, both as sent and as expanded
@@ -97,8 +93,8 @@ func (c *Caller) Call(ctx context.Context, to Target, request Request) (reply Re
 	defer cancel()
 	defer func() { c.record(ctx, cmp.Or(reply.From, to), request.Item, watch.Transfer(), err) }()
 	sent := time.Now()
-	answer, lenient, err := c.Transport.Exchange(gauge.With(ctx, watch), to.Address, body, min(request.Limit, envelope.MaxResponse))
-	watch.Note(func(t *gauge.Transfer) { t.Ended, t.Received = time.Now(), max(t.Received, len(answer)) })
+	answer, lenient, err := c.Transport.Exchange(rank.WithWatch(ctx, watch), to.Address, body, min(request.Limit, MaxResponse))
+	watch.Note(func(t *rank.Transfer) { t.Ended, t.Received = time.Now(), max(t.Received, len(answer)) })
 	if err != nil {
 		if errors.Is(context.Cause(ctx), errTooSlow) {
 			err = errTooSlow
@@ -113,15 +109,15 @@ func (c *Caller) Call(ctx context.Context, to Target, request Request) (reply Re
 }
 
 // Prepare does a request's work. It returns the envelope to send, and its header.
-func (c *Caller) Prepare(ctx context.Context, to Target, request Request) (header envelope.Header, body []byte, err error) {
+func (c *Caller) Prepare(ctx context.Context, to Target, request Request) (header Header, body []byte, err error) {
 	if len(request.Payload) > MaxPayload {
 		return header, nil, fmt.Errorf("request of %d bytes is over the limit of %d", len(request.Payload), MaxPayload)
 	}
-	payload, bits := compression.Fast(request.Payload), c.Rules.BootstrapBits
+	payload, bits := wire.Compress(request.Payload), c.Rules.BootstrapBits
 	if to.known() {
 		bits = c.Rules.RequestBits
 	}
-	header = envelope.Header{
+	header = Header{
 		Kind:        request.Kind,
 		Compressed:  true,
 		ServerKnown: to.known(),
@@ -133,8 +129,8 @@ func (c *Caller) Prepare(ctx context.Context, to Target, request Request) (heade
 }
 
 // Verify checks the answer to a prepared request.
-func (c *Caller) Verify(answer []byte, to Target, asked envelope.Header, limit int) (Reply, error) {
-	response, err := envelope.ParseResponse(answer)
+func (c *Caller) Verify(answer []byte, to Target, asked Header, limit int) (Reply, error) {
+	response, err := ParseResponse(answer)
 	if err != nil {
 		return Reply{}, err
 	}
@@ -150,12 +146,12 @@ func (c *Caller) Verify(answer []byte, to Target, asked envelope.Header, limit i
 	}
 	payload := response.Payload
 	if response.Compressed {
-		if payload, err = compression.Expand(payload, limit); err != nil {
+		if payload, err = wire.Expand(payload, limit); err != nil {
 			return Reply{}, err
 		}
 	}
 	switch response.Kind {
-	case envelope.Error:
+	case Error:
 		failure := new(Failure)
 		if err := json.Unmarshal(payload, failure); err != nil {
 			return Reply{}, fmt.Errorf("decoding an error response: %w", err)

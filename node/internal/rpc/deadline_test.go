@@ -9,9 +9,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
-	"github.com/hv-edge/hv-edge/node/internal/gauge"
-	"github.com/hv-edge/hv-edge/node/internal/network"
+	"github.com/hv-edge/hv-edge/node/internal/rank"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 // trickle sends at a rate for some seconds, and then falls silent.
@@ -19,7 +18,7 @@ type trickle struct{ rate, seconds int }
 
 func (s trickle) Exchange(ctx context.Context, _ netip.AddrPort, _ []byte, _ int) ([]byte, bool, error) {
 	for i := 0; i < s.seconds && ctx.Err() == nil; i++ {
-		gauge.From(ctx).Note(func(t *gauge.Transfer) { t.Received += s.rate })
+		rank.WatchFrom(ctx).Note(func(t *rank.Transfer) { t.Received += s.rate })
 		select {
 		case <-ctx.Done():
 		case <-time.After(time.Second):
@@ -41,8 +40,8 @@ func TestDeadlineFollowsProgress(t *testing.T) {
 		"large upload":        {upload: 30 * steadyRate, want: 30 * time.Second},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			caller, began := &Caller{Rules: network.Dev, Transport: c.trickle}, time.Now()
-			request := Request{Kind: envelope.Bootstrap, Payload: make([]byte, c.upload)}
+			caller, began := &Caller{Rules: wire.Dev, Transport: c.trickle}, time.Now()
+			request := Request{Kind: Bootstrap, Payload: make([]byte, c.upload)}
 			rand.Read(request.Payload)
 			_, err := caller.Call(t.Context(), Target{}, request)
 			if took := time.Since(began).Round(time.Second); took != c.want || !errors.Is(err, errTooSlow) {

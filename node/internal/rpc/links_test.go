@@ -15,8 +15,8 @@ import (
 
 	"github.com/quic-go/quic-go/http3"
 
-	"github.com/hv-edge/hv-edge/node/internal/gauge"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
+	"github.com/hv-edge/hv-edge/node/internal/rank"
 )
 
 var tellProtocol = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = w.Write([]byte(r.Proto)) })
@@ -65,10 +65,10 @@ func TestKernelRTTIsReadUnlessThroughAProxy(t *testing.T) {
 		h := NewHTTPS(func(ctx context.Context, network, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, network, server.String())
 		})
-		echoes := make(chan gauge.Echo, 100)
+		echoes := make(chan rank.Echo, 100)
 		// A busy machine can void a sample.
 		for tries := 0; len(echoes) == 0 && tries < 1000; tries++ {
-			wantProtocol(gauge.With(t.Context(), &gauge.Watch{Heard: func(e gauge.Echo) { echoes <- e }}), t, h, to, "HTTP/2.0")
+			wantProtocol(rank.WithWatch(t.Context(), &rank.Watch{Heard: func(e rank.Echo) { echoes <- e }}), t, h, to, "HTTP/2.0")
 			time.Sleep(10 * time.Millisecond)
 		}
 		if h.Close(); len(echoes) == 0 {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/gauge"
 	"github.com/hv-edge/hv-edge/node/internal/rank"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
@@ -15,7 +14,7 @@ import (
 var errTooSlow = fmt.Errorf("no whole answer in %v, and under %d KiB a second: %w", ExchangeTimeout, steadyRate>>10, context.DeadlineExceeded)
 
 // whileSteady ends an exchange with errTooSlow once it has used up the time that its bytes earn.
-func whileSteady(parent context.Context, watch *gauge.Watch) (context.Context, context.CancelFunc) {
+func whileSteady(parent context.Context, watch *rank.Watch) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(parent)
 	go func() {
 		for left := ExchangeTimeout; left > 0; {
@@ -35,16 +34,16 @@ func whileSteady(parent context.Context, watch *gauge.Watch) (context.Context, c
 func (t Target) ranked() rank.Peer { return rank.Peer{ID: t.ID, Address: t.Address} }
 
 // watch starts measuring, now that the work and the pacing are behind.
-func (c *Caller) watch(ctx context.Context, to Target, uploaded int) *gauge.Watch {
-	watch := gauge.From(ctx)
+func (c *Caller) watch(ctx context.Context, to Target, uploaded int) *rank.Watch {
+	watch := rank.WatchFrom(ctx)
 	if c.Ranks != nil && to.known() {
-		watch.Gate, watch.Heard = c.Ranks.Gate, func(echo gauge.Echo) { c.Ranks.Heard(to.ranked(), echo) }
+		watch.Gate, watch.Heard = c.Ranks.Gate, func(echo rank.Echo) { c.Ranks.Heard(to.ranked(), echo) }
 	}
-	watch.Note(func(t *gauge.Transfer) { *t = gauge.Transfer{Began: time.Now(), Uploaded: uploaded} })
+	watch.Note(func(t *rank.Transfer) { *t = rank.Transfer{Began: time.Now(), Uploaded: uploaded} })
 	return watch
 }
 
-func (c *Caller) record(ctx context.Context, to Target, item wire.Hash, t gauge.Transfer, err error) {
+func (c *Caller) record(ctx context.Context, to Target, item wire.Hash, t rank.Transfer, err error) {
 	if c.Ranks == nil || !to.known() {
 		return
 	}

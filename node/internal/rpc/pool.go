@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/gauge"
+	"github.com/hv-edge/hv-edge/node/internal/rank"
 )
 
 const (
@@ -26,7 +26,7 @@ type session struct {
 	http.RoundTripper
 	usable  func() bool
 	close   func()
-	meter   *gauge.Meter         // nil over QUIC
+	meter   *rank.Meter          // nil over QUIC
 	quicRTT func() time.Duration // nil over TCP
 }
 

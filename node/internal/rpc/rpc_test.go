@@ -13,10 +13,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/compression"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
-	"github.com/hv-edge/hv-edge/node/internal/identity"
-	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/pow"
@@ -39,24 +35,24 @@ func (c canned) Exchange(ctx context.Context, _ netip.AddrPort, _ []byte, _ int)
 }
 
 func callerOf(answer []byte) *Caller {
-	return &Caller{Rules: network.Dev, Transport: canned(answer)}
+	return &Caller{Rules: wire.Dev, Transport: canned(answer)}
 }
 
 type actor struct {
-	*identity.Identity
+	*peer.Identity
 	record peer.Record
 }
 
 func newActor(t testing.TB) actor {
-	own, err := identity.Mine(t.Context(), pow.Searcher{}, network.Dev.IdentityBits, time.Now())
+	own, err := peer.MineIdentity(t.Context(), pow.Searcher{}, wire.Dev.IdentityBits, time.Now())
 	nodetest.Must(t, err)
 	return actor{own, peer.NewSelf(own, peer.Profile{Address: address}, time.Now()).Record()}
 }
 
 func (a actor) target() Target { return Target{Address: address, ID: a.ID, Server: a.Server} }
 
-func (a actor) answer(kind envelope.Kind, request wire.Hash, payload []byte) []byte {
-	response := envelope.Response{Version: envelope.V2, Kind: kind, Compressed: true, Payload: compression.Fast(payload)}
+func (a actor) answer(kind Kind, request wire.Hash, payload []byte) []byte {
+	response := Response{Version: V2, Kind: kind, Compressed: true, Payload: wire.Compress(payload)}
 	response.Sign(a.Identity, request)
 	return response.Bytes()
 }
@@ -72,19 +68,19 @@ func TestPingVerifiesEverything(t *testing.T) {
 	honest, altered := encode(t, PingAnswer{server.record}), server.record
 	altered.Address = "192.0.2.9:443"
 
-	got, _, err := callerOf(server.answer(envelope.Ping, content, honest)).Ping(t.Context(), server.target())
+	got, _, err := callerOf(server.answer(Ping, content, honest)).Ping(t.Context(), server.target())
 	if err != nil || got != server.record {
 		t.Fatalf("got %+v, %v", got, err)
 	}
 	for want, answer := range map[string][]byte{
 		"shorter than its header": []byte("Too Many Requests"),
-		"answered by":             other.answer(envelope.Ping, content, honest),
-		"response's signature":    server.answer(envelope.Ping, wire.Hash{}, honest),
-		"got Bootstrap":           server.answer(envelope.Bootstrap, content, honest),
-		"sent the record of":      server.answer(envelope.Ping, content, encode(t, PingAnswer{other.record})),
-		"record's signature":      server.answer(envelope.Ping, content, encode(t, PingAnswer{altered})),
-		"past the limit":          server.answer(envelope.Ping, content, make([]byte, 1<<20)),
-		`refused: "\x1b[2J"`:      server.answer(envelope.Error, content, encode(t, Failure{Message: "\x1b[2J"})),
+		"answered by":             other.answer(Ping, content, honest),
+		"response's signature":    server.answer(Ping, wire.Hash{}, honest),
+		"got Bootstrap":           server.answer(Bootstrap, content, honest),
+		"sent the record of":      server.answer(Ping, content, encode(t, PingAnswer{other.record})),
+		"record's signature":      server.answer(Ping, content, encode(t, PingAnswer{altered})),
+		"past the limit":          server.answer(Ping, content, make([]byte, 1<<20)),
+		`refused: "\x1b[2J"`:      server.answer(Error, content, encode(t, Failure{Message: "\x1b[2J"})),
 	} {
 		if _, _, err := callerOf(answer).Ping(t.Context(), server.target()); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
@@ -94,7 +90,7 @@ func TestPingVerifiesEverything(t *testing.T) {
 
 func TestBootstrapIsBoundedAndNeedsAnIdentity(t *testing.T) {
 	server := newActor(t)
-	caller := callerOf(server.answer(envelope.Bootstrap, content, encode(t, BootstrapAnswer{slices.Repeat([]peer.Record{server.record}, 50)})))
+	caller := callerOf(server.answer(Bootstrap, content, encode(t, BootstrapAnswer{slices.Repeat([]peer.Record{server.record}, 50)})))
 	target, records, err := caller.Bootstrap(t.Context(), address)
 	if err != nil || target != server.target() || len(records) != BootstrapPeers {
 		t.Errorf("got %v, %d records, %v", target, len(records), err)
@@ -132,9 +128,9 @@ func FuzzAnswers(f *testing.F) {
 	f.Add(encode(f, BootstrapAnswer{[]peer.Record{server.record}}))
 	f.Add(encode(f, Failure{Message: "no"}))
 	f.Fuzz(func(t *testing.T, payload []byte) {
-		for _, kind := range []envelope.Kind{envelope.Error, envelope.Ping, envelope.Bootstrap} {
+		for _, kind := range []Kind{Error, Ping, Bootstrap} {
 			caller := callerOf(server.answer(kind, content, payload))
-			if record, _, err := caller.Ping(t.Context(), server.target()); err == nil && (kind != envelope.Ping || record.ID != server.ID) {
+			if record, _, err := caller.Ping(t.Context(), server.target()); err == nil && (kind != Ping || record.ID != server.ID) {
 				t.Errorf("%v answered a ping with %+v", kind, record)
 			}
 			if _, records, _ := caller.Bootstrap(t.Context(), address); len(records) > BootstrapPeers {

@@ -11,7 +11,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/gauge"
+	"github.com/hv-edge/hv-edge/node/internal/rank"
 )
 
 // Transport carries one request envelope to a server and brings back the
@@ -38,7 +38,7 @@ func (e StatusError) Error() string {
 type DialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
 
 // HTTPS is the Transport of the real network. It uses no proxy and follows no
-// redirect. It reports to the gauge.Watch in a request's context.
+// redirect. It reports to the rank.Watch in a request's context.
 type HTTPS struct {
 	trust *trust
 	quic  *quicDialer // nil unless HTTP/3 is preferred
@@ -92,8 +92,8 @@ func (s *session) post(ctx context.Context, to netip.AddrPort, request []byte, l
 	if !s.usable() {
 		return nil, nil, errSpent
 	}
-	watch := gauge.From(ctx)
-	watch.Note(func(t *gauge.Transfer) { t.Sent = time.Now() })
+	watch := rank.WatchFrom(ctx)
+	watch.Note(func(t *rank.Transfer) { t.Sent = time.Now() })
 	if s.meter != nil {
 		defer s.meter.Follow(watch)()
 	}
@@ -102,11 +102,11 @@ func (s *session) post(ctx context.Context, to netip.AddrPort, request []byte, l
 		return nil, nil, err
 	}
 	defer response.Body.Close()
-	watch.Note(func(t *gauge.Transfer) {
+	watch.Note(func(t *rank.Transfer) {
 		t.First, t.Advertised, t.Protocol = time.Now(), int(min(max(0, response.ContentLength), int64(limit))), response.Proto
 	})
 	if s.quicRTT != nil && watch.Heard != nil {
-		watch.Heard(gauge.Echo{Sent: time.Now(), RTT: s.quicRTT()})
+		watch.Heard(rank.Echo{Sent: time.Now(), RTT: s.quicRTT()})
 	}
 	body, err := readBody(response, limit, watch)
 	return body, response.Header, err

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/gauge"
+	"github.com/hv-edge/hv-edge/node/internal/rank"
 )
 
 const (
@@ -38,12 +38,12 @@ func (t *trust) config(to netip.AddrPort, protocols ...string) *tls.Config {
 	}
 }
 
-func (t *trust) connect(ctx context.Context, to netip.AddrPort, protocols ...string) (*tls.Conn, *gauge.Meter, error) {
+func (t *trust) connect(ctx context.Context, to netip.AddrPort, protocols ...string) (*tls.Conn, *rank.Meter, error) {
 	raw, err := t.dial(ctx, "tcp", to.String())
 	if err != nil {
 		return nil, nil, err
 	}
-	meter := gauge.NewMeter(raw, to.String())
+	meter := rank.NewMeter(raw, to.String())
 	conn := tls.Client(meter, t.config(to, protocols...))
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()

@@ -6,9 +6,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
 	"github.com/hv-edge/hv-edge/node/internal/pow"
-	"github.com/hv-edge/hv-edge/node/internal/replay"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -27,27 +26,27 @@ func (s *Server) admit(body io.Reader, size int64) (*Request, *Outcome) {
 		return nil, tooLarge(header.Kind)
 	}
 	if !header.ServerKnown && !s.unbound.AllowN(time.Now(), 1) {
-		return nil, mishap(http.StatusServiceUnavailable, "too many newcomers at once")
+		return nil, decline(http.StatusServiceUnavailable, "too many newcomers at once")
 	}
 	return &Request{Header: header, Bits: bits}, nil
 }
 
-func readHeader(body io.Reader, size int64) (envelope.Header, *Outcome) {
+func readHeader(body io.Reader, size int64) (rpc.Header, *Outcome) {
 	// Not io.ReadFull, which reports a short body and a lost connection alike.
-	raw, err := io.ReadAll(io.LimitReader(body, envelope.HeaderSize))
+	raw, err := io.ReadAll(io.LimitReader(body, rpc.HeaderSize))
 	if err != nil {
-		return envelope.Header{}, unreadable()
+		return rpc.Header{}, unreadable()
 	}
-	if len(raw) < envelope.HeaderSize {
-		return envelope.Header{}, abuse(http.StatusBadRequest, "not a Hashiverse request")
+	if len(raw) < rpc.HeaderSize {
+		return rpc.Header{}, abuse(http.StatusBadRequest, "not a Hashiverse request")
 	}
-	header, err := envelope.ParseHeader([envelope.HeaderSize]byte(raw))
+	header, err := rpc.ParseHeader([rpc.HeaderSize]byte(raw))
 	switch {
 	case err != nil:
 		return header, abuse(http.StatusBadRequest, "not a Hashiverse request")
-	case size >= 0 && size != envelope.HeaderSize+int64(header.Length):
+	case size >= 0 && size != rpc.HeaderSize+int64(header.Length):
 		return header, wrongLength()
-	case !header.ServerKnown && header.Kind != envelope.Bootstrap:
+	case !header.ServerKnown && header.Kind != rpc.Bootstrap:
 		return header, abuse(http.StatusBadRequest, "work is not bound to this server")
 	}
 	return header, nil
@@ -55,7 +54,7 @@ func readHeader(body io.Reader, size int64) (envelope.Header, *Outcome) {
 
 // spendWork checks the work before its date, so that a wrong date is no way to
 // send garbage unscored.
-func (s *Server) spendWork(header envelope.Header) (uint8, *Outcome) {
+func (s *Server) spendWork(header rpc.Header) (uint8, *Outcome) {
 	server, needed := pow.Server{}, s.Rules.BootstrapBits
 	if header.ServerKnown {
 		server, needed = s.Identity.Server, s.Rules.RequestBits
@@ -68,16 +67,16 @@ func (s *Server) spendWork(header envelope.Header) (uint8, *Outcome) {
 	switch err := s.Replay.Admit(work, header.Stamp.Time, time.Now()); {
 	case err == nil:
 		return bits, nil
-	case errors.Is(err, replay.ErrSeen):
+	case errors.Is(err, errReplayed):
 		return 0, abuse(http.StatusBadRequest, "replayed work")
-	case errors.Is(err, replay.ErrClock):
-		return 0, mishap(http.StatusBadRequest, err.Error())
+	case errors.Is(err, errClock):
+		return 0, decline(http.StatusBadRequest, err.Error())
 	default:
-		return 0, mishap(http.StatusServiceUnavailable, err.Error())
+		return 0, decline(http.StatusServiceUnavailable, err.Error())
 	}
 }
 
-func readPayload(body io.Reader, header envelope.Header) ([]byte, *Outcome) {
+func readPayload(body io.Reader, header rpc.Header) ([]byte, *Outcome) {
 	length := int64(header.Length)
 	// Memory grows with the bytes that arrive, not with the length promised.
 	payload, err := io.ReadAll(io.LimitReader(body, length+1))
@@ -92,16 +91,16 @@ func readPayload(body io.Reader, header envelope.Header) ([]byte, *Outcome) {
 	return payload, nil
 }
 
-func unreadable() *Outcome { return mishap(http.StatusBadRequest, "request could not be read") }
+func unreadable() *Outcome { return decline(http.StatusBadRequest, "request could not be read") }
 
 func wrongLength() *Outcome {
 	return abuse(http.StatusBadRequest, "payload length differs from its header")
 }
 
-func tooLarge(kind envelope.Kind) *Outcome {
+func tooLarge(kind rpc.Kind) *Outcome {
 	reason := "payload too large for " + kind.String()
 	if kind.IsUpload() {
-		return mishap(http.StatusRequestEntityTooLarge, reason)
+		return decline(http.StatusRequestEntityTooLarge, reason)
 	}
 	return abuse(http.StatusRequestEntityTooLarge, reason)
 }

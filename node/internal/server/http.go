@@ -23,7 +23,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.WriteString(w, "Hashiverse!") // a failed write is the edge's to judge
 	case looking:
 		// Browsers and crawlers try many paths unasked, and any link can add one.
-		mishap(http.StatusNotFound, "not found").write(w)
+		decline(http.StatusNotFound, "not found").write(w)
 	case r.URL.Path != "/":
 		abuse(http.StatusNotFound, "unknown path").write(w)
 	case r.Method != http.MethodPost:
@@ -39,7 +39,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // Unavailable answers for a node that cannot serve yet, and blames no one.
 func Unavailable(w http.ResponseWriter, reason string) {
 	allowAnyOrigin(w)
-	mishap(http.StatusServiceUnavailable, reason).write(w)
+	decline(http.StatusServiceUnavailable, reason).write(w)
 }
 
 func allowAnyOrigin(w http.ResponseWriter) { w.Header().Set("Access-Control-Allow-Origin", "*") }

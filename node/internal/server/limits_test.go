@@ -11,61 +11,59 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/bundle"
-	"github.com/hv-edge/hv-edge/node/internal/compression"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
-	"github.com/hv-edge/hv-edge/node/internal/feedback"
+	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
-	"github.com/hv-edge/hv-edge/node/internal/token"
+	"github.com/hv-edge/hv-edge/node/internal/post"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 func TestBootstrapIsRateLimitedWithoutBlame(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := newServer(t, envelope.V1)
-		newcomer := draft{kind: envelope.Bootstrap, unbound: true}
+		s := newServer(t, rpc.V1)
+		newcomer := draft{kind: rpc.Bootstrap, unbound: true}
 		for range unboundBurst {
-			expect(t, post(s, bytes.NewReader(newcomer.bytes(s))), 200, "paid")
+			expect(t, postTo(s, bytes.NewReader(newcomer.bytes(s))), 200, "paid")
 		}
-		expect(t, post(s, bytes.NewReader(newcomer.bytes(s))), 503, "")
-		expect(t, post(s, bytes.NewReader(draft{kind: envelope.Ping}.bytes(s))), 200, "paid")
+		expect(t, postTo(s, bytes.NewReader(newcomer.bytes(s))), 503, "")
+		expect(t, postTo(s, bytes.NewReader(draft{kind: rpc.Ping}.bytes(s))), 200, "paid")
 		time.Sleep(time.Second)
-		expect(t, post(s, bytes.NewReader(newcomer.bytes(s))), 200, "paid")
+		expect(t, postTo(s, bytes.NewReader(newcomer.bytes(s))), 200, "paid")
 	})
 }
 
 func TestStalledUploadsShareABudgetAndBlockNoSmallRequest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := newServer(t, envelope.V1)
-		upload := draft{kind: envelope.CachePostBundle, alter: func(h *envelope.Header) { h.Length = 4 << 20 }}
+		s := newServer(t, rpc.V1)
+		upload := draft{kind: rpc.CachePostBundle, alter: func(h *rpc.Header) { h.Length = 4 << 20 }}
 		stalled, hangUp := io.Pipe()
 		var group sync.WaitGroup
 		for range payloadBudget / (4 << 20) {
 			header := upload.bytes(s)
-			group.Go(func() { expect(t, post(s, io.MultiReader(bytes.NewReader(header), stalled)), 400, "") })
+			group.Go(func() { expect(t, postTo(s, io.MultiReader(bytes.NewReader(header), stalled)), 400, "") })
 		}
 		synctest.Wait()
-		large := draft{kind: envelope.CachePostBundle, payload: strings.Repeat("x", 1<<20)}
-		expect(t, post(s, bytes.NewReader(large.bytes(s))), 503, "")
-		expect(t, post(s, bytes.NewReader(draft{kind: envelope.Ping}.bytes(s))), 200, "paid")
+		large := draft{kind: rpc.CachePostBundle, payload: strings.Repeat("x", 1<<20)}
+		expect(t, postTo(s, bytes.NewReader(large.bytes(s))), 503, "")
+		expect(t, postTo(s, bytes.NewReader(draft{kind: rpc.Ping}.bytes(s))), 200, "paid")
 		hangUp.CloseWithError(io.ErrClosedPipe)
 		group.Wait()
-		expect(t, post(s, bytes.NewReader(large.bytes(s))), 200, "paid")
+		expect(t, postTo(s, bytes.NewReader(large.bytes(s))), 200, "paid")
 	})
 }
 
 func TestHandlersRunTogetherUpToTheirLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := newServer(t, envelope.V1)
-		s.Handlers[envelope.Ping] = func(context.Context, *Request) ([]byte, error) {
+		s := newServer(t, rpc.V1)
+		s.Handlers[rpc.Ping] = func(context.Context, *Request) ([]byte, error) {
 			time.Sleep(time.Second)
 			return nil, nil
 		}
 		began := time.Now()
 		var group sync.WaitGroup
 		for range 2 * maxHandlers {
-			request := draft{kind: envelope.Ping}.bytes(s)
-			group.Go(func() { expect(t, post(s, bytes.NewReader(request)), 200, "paid") })
+			request := draft{kind: rpc.Ping}.bytes(s)
+			group.Go(func() { expect(t, postTo(s, bytes.NewReader(request)), 200, "paid") })
 		}
 		if group.Wait(); time.Since(began) != 2*time.Second {
 			t.Errorf("took %v", time.Since(began))
@@ -74,15 +72,15 @@ func TestHandlersRunTogetherUpToTheirLimit(t *testing.T) {
 }
 
 func TestGuardKnowsEveryStatement(t *testing.T) {
-	s, random := newServer(t, envelope.V1), nodetest.NewRandom()
+	s, random := newServer(t, rpc.V1), nodetest.NewRandom()
 	hash := func() wire.Hash { return wire.Hash(random.Bytes(32)) }
-	location, grant := hash(), token.Grant{Peer: s.Self.Record()}
+	location, grant := hash(), message.Grant{Peer: s.Self.Record()}
 	s.Holds = func(l wire.Hash) bool { return l == location }
 	id := hash()
 	for _, statement := range []interface{ Preimage() []byte }{
-		&token.Claim{Grant: grant}, &token.Commit{Grant: grant}, &token.Heal{Grant: grant}, &token.Cache{Grant: grant},
-		&feedback.Header{Location: location}, &feedback.Header{Location: hash(), Body: location}, &bundle.Header{Location: hash()},
-		&bundle.Header{Location: location, Sealed: true, Count: 1, IDs: []wire.Hash{id}, Lengths: []uint32{9}, Healed: []wire.Hash{id}},
+		&message.ClaimToken{Grant: grant}, &message.CommitToken{Grant: grant}, &message.HealToken{Grant: grant}, &message.CacheToken{Grant: grant},
+		&post.FeedbackHeader{Location: location}, &post.FeedbackHeader{Location: hash(), Body: location}, &post.BundleHeader{Location: hash()},
+		&post.BundleHeader{Location: location, Sealed: true, Count: 1, IDs: []wire.Hash{id}, Lengths: []uint32{9}, Healed: []wire.Hash{id}},
 	} {
 		if !s.resemblesStatement(statement.Preimage()) {
 			t.Errorf("would sign %T", statement)
@@ -92,7 +90,7 @@ func TestGuardKnowsEveryStatement(t *testing.T) {
 
 // Each payload is cut to the one size that any bytes can have as a statement.
 func TestGuardPassesHonestOpenings(t *testing.T) {
-	s, random := newServer(t, envelope.V1), nodetest.NewRandom()
+	s, random := newServer(t, rpc.V1), nodetest.NewRandom()
 	location := wire.Hash(random.Bytes(32))
 	s.Holds = func(l wire.Hash) bool { return l == location }
 	const prefix = "\x00\x00\x00\x00\x00\x00\x01\x23"
@@ -102,7 +100,7 @@ func TestGuardPassesHonestOpenings(t *testing.T) {
 	} {
 		for literals := 150; literals < 230; literals++ {
 			payload := slices.Concat([]byte(opening), random.Bytes(literals-len(opening)), make([]byte, 100))
-			for _, sent := range [][]byte{payload, append([]byte{0}, payload...), compression.Fast(payload)} {
+			for _, sent := range [][]byte{payload, append([]byte{0}, payload...), wire.Compress(payload)} {
 				if s.resemblesStatement(sent[:feedbackHeaderSize]) {
 					t.Fatalf("refused %q", sent[:feedbackHeaderSize])
 				}

@@ -5,13 +5,13 @@ import (
 	"net/netip"
 	"strconv"
 
-	"github.com/hv-edge/hv-edge/node/internal/codec"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 // Request is a call whose work is fresh and matches its payload.
 type Request struct {
-	envelope.Header
+	rpc.Header
 	From    netip.Addr // the zero value if unknown
 	Bits    uint8      // what the work is worth, for kinds that demand more
 	Payload []byte     // expanded by the time that a handler sees it
@@ -27,7 +27,7 @@ type Abuse string
 func (a Abuse) Error() string { return string(a) }
 
 // Malformed is the error for a payload that does not decode.
-func Malformed(kind envelope.Kind) error { return Abuse("malformed " + kind.String()) }
+func Malformed(kind rpc.Kind) error { return Abuse("malformed " + kind.String()) }
 
 // Demand refuses work below what the kind costs.
 func (r *Request) Demand(bits uint8) error {
@@ -48,7 +48,7 @@ func (r *Request) ExpectNothing() error {
 
 // DecodePrefixed reads a payload that is a length and that many bytes of JSON.
 func (r *Request) DecodePrefixed(v any) error {
-	fields := codec.NewReader(r.Payload)
+	fields := wire.NewReader(r.Payload)
 	if fields.Prefixed(v); fields.End() != nil {
 		return Malformed(r.Kind)
 	}

@@ -18,12 +18,7 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
-	"github.com/hv-edge/hv-edge/node/internal/compression"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
-	"github.com/hv-edge/hv-edge/node/internal/identity"
-	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
-	"github.com/hv-edge/hv-edge/node/internal/replay"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
@@ -47,14 +42,14 @@ type Handler func(context.Context, *Request) ([]byte, error)
 
 // Config is all that a Server needs.
 type Config struct {
-	Rules    network.Rules
-	Identity *identity.Identity
+	Rules    wire.Rules
+	Identity *peer.Identity
 	Self     *peer.Self
-	Replay   *replay.Set
-	Version  envelope.Version
-	Handlers map[envelope.Kind]Handler
+	Replay   *ReplaySet
+	Version  rpc.Version
+	Handlers map[rpc.Kind]Handler
 	Holds    func(location wire.Hash) bool // whether posts are stored there; may be nil
-	Served   func(envelope.Kind)           // hears of each paid request; may be nil
+	Served   func(rpc.Kind)                // hears of each paid request; may be nil
 	Logger   *slog.Logger
 }
 
@@ -84,7 +79,7 @@ func (s *Server) Serve(ctx context.Context, from netip.Addr, body io.Reader, siz
 	defer func() {
 		if cause := recover(); cause != nil {
 			s.logFault(fmt.Errorf("panic: %v\n%s", cause, debug.Stack()))
-			outcome = mishap(http.StatusInternalServerError, "internal error")
+			outcome = decline(http.StatusInternalServerError, "internal error")
 		}
 	}()
 
@@ -95,16 +90,16 @@ func (s *Server) Serve(ctx context.Context, from netip.Addr, body io.Reader, siz
 	request.From = from.Unmap()
 	if size := int64(request.Length); size > smallPayload {
 		if !s.memory.TryAcquire(size) {
-			return mishap(http.StatusServiceUnavailable, "too many uploads at once")
+			return decline(http.StatusServiceUnavailable, "too many uploads at once")
 		}
 		defer s.memory.Release(size)
 	}
 	if request.Payload, refusal = readPayload(body, request.Header); refusal != nil {
 		return refusal
 	}
-	if s.Version == envelope.V1 && s.resemblesStatement(request.Payload) {
+	if s.Version == rpc.V1 && s.resemblesStatement(request.Payload) {
 		// Very rarely, honest bytes fall into such a layout.
-		return mishap(http.StatusBadRequest, "payload cannot be signed for safely")
+		return decline(http.StatusBadRequest, "payload cannot be signed for safely")
 	}
 	if request.ServerKnown {
 		s.Self.Credit(peer.Work{Stamp: request.Stamp, Bits: request.Bits}, time.Now())
@@ -115,9 +110,9 @@ func (s *Server) Serve(ctx context.Context, from netip.Addr, body io.Reader, siz
 		s.Served(request.Kind)
 	}
 	// A preview waits on another host, and has a pool of its own.
-	if request.Kind != envelope.URLPreview {
+	if request.Kind != rpc.URLPreview {
 		if s.workers.Acquire(ctx, 1) != nil {
-			return mishap(http.StatusServiceUnavailable, "request was abandoned")
+			return decline(http.StatusServiceUnavailable, "request was abandoned")
 		}
 		defer s.workers.Release(1)
 	}
@@ -150,8 +145,8 @@ func (r *Request) expand() *Outcome {
 	if !r.Compressed {
 		return nil
 	}
-	payload, err := compression.Expand(r.Payload, r.Kind.RequestLimit())
-	if errors.Is(err, compression.ErrTooLarge) {
+	payload, err := wire.Expand(r.Payload, r.Kind.RequestLimit())
+	if errors.Is(err, wire.ErrTooLarge) {
 		return tooLarge(r.Kind)
 	}
 	if err != nil {
@@ -163,13 +158,13 @@ func (r *Request) expand() *Outcome {
 
 func (s *Server) fail(request *Request, failure *rpc.Failure) *Outcome {
 	payload, _ := json.Marshal(failure) // a number and a string always encode
-	return s.answer(request, envelope.Error, payload, nil)
+	return s.answer(request, rpc.Error, payload, nil)
 }
 
-func (s *Server) answer(request *Request, kind envelope.Kind, payload, tail []byte) *Outcome {
-	response := envelope.Response{Version: s.Version, Kind: kind, Payload: payload}
-	if kind != envelope.GetPostBundle { // whose posts are encrypted, and would not shrink
-		response.Compressed, response.Payload, tail = true, compression.Fast(append(payload, tail...)), nil
+func (s *Server) answer(request *Request, kind rpc.Kind, payload, tail []byte) *Outcome {
+	response := rpc.Response{Version: s.Version, Kind: kind, Payload: payload}
+	if kind != rpc.GetPostBundle { // whose posts are encrypted, and would not shrink
+		response.Compressed, response.Payload, tail = true, wire.Compress(append(payload, tail...)), nil
 	}
 	response.Sign(s.Identity, request.Stamp.Content)
 	return &Outcome{Status: http.StatusOK, Envelope: net.Buffers{response.Before(tail), tail}, Verdict: paid}

@@ -16,14 +16,9 @@ import (
 	"testing/iotest"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/compression"
-	"github.com/hv-edge/hv-edge/node/internal/envelope"
-	"github.com/hv-edge/hv-edge/node/internal/identity"
-	"github.com/hv-edge/hv-edge/node/internal/network"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/pow"
-	"github.com/hv-edge/hv-edge/node/internal/replay"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
@@ -43,32 +38,32 @@ func scripted(_ context.Context, request *Request) ([]byte, error) {
 	return request.Payload, nil
 }
 
-func newServer(t testing.TB, version envelope.Version) *Server {
-	own, err := identity.Mine(t.Context(), pow.Searcher{}, network.Dev.IdentityBits, time.Now())
+func newServer(t testing.TB, version rpc.Version) *Server {
+	own, err := peer.MineIdentity(t.Context(), pow.Searcher{}, wire.Dev.IdentityBits, time.Now())
 	nodetest.Must(t, err)
-	used, err := replay.Open(replay.Config{Drift: network.Dev.ClockDrift, Capacity: 1 << 16})
+	used, err := OpenReplaySet(ReplayConfig{Drift: wire.Dev.ClockDrift, Capacity: 1 << 16})
 	nodetest.Must(t, err)
 	return New(Config{
-		Rules: network.Dev, Identity: own, Replay: used, Version: version,
+		Rules: wire.Dev, Identity: own, Replay: used, Version: version,
 		Self:     peer.NewSelf(own, peer.Profile{Address: netip.MustParseAddrPort("192.0.2.1:443")}, time.Now()),
-		Handlers: map[envelope.Kind]Handler{envelope.Ping: scripted, envelope.Bootstrap: scripted},
+		Handlers: map[rpc.Kind]Handler{rpc.Ping: scripted, rpc.Bootstrap: scripted},
 		Logger:   slog.New(slog.DiscardHandler),
 	})
 }
 
 // draft describes a request. Its zero value is an honest, empty Error request.
 type draft struct {
-	kind       envelope.Kind
+	kind       rpc.Kind
 	payload    string
 	compressed bool
 	unbound    bool
 	unpaid     bool // one bit short
 	skew       time.Duration
-	alter      func(*envelope.Header) // before the work is done
+	alter      func(*rpc.Header) // before the work is done
 }
 
 func (d draft) bytes(s *Server) []byte {
-	header := envelope.Header{
+	header := rpc.Header{
 		Kind: d.kind, Compressed: d.compressed, ServerKnown: !d.unbound, Length: uint32(len(d.payload)),
 		Stamp: pow.Stamp{Time: wire.MillisOf(time.Now().Add(d.skew)), Content: wire.Sum([]byte(d.payload))},
 	}
@@ -92,7 +87,7 @@ func (d draft) bytes(s *Server) []byte {
 
 var salts = nodetest.NewRandom()
 
-func post(s *Server, body io.Reader) *httptest.ResponseRecorder {
+func postTo(s *Server, body io.Reader) *httptest.ResponseRecorder {
 	w := httptest.NewRecorder()
 	s.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/", body))
 	return w
@@ -111,25 +106,25 @@ func expect(t *testing.T, w *httptest.ResponseRecorder, status int, verdict stri
 func bad(reason string) string { return `bad; reason="` + reason + `"` }
 
 func TestVerdicts(t *testing.T) {
-	const ping = envelope.Ping
-	declare := func(n uint32) func(*envelope.Header) { return func(h *envelope.Header) { h.Length = n } }
-	otherContent := func(h *envelope.Header) { h.Stamp.Content[0]++ }
-	bomb := string(compression.Fast(make([]byte, 1000)))
-	s := newServer(t, envelope.V1)
+	const ping = rpc.Ping
+	declare := func(n uint32) func(*rpc.Header) { return func(h *rpc.Header) { h.Length = n } }
+	otherContent := func(h *rpc.Header) { h.Stamp.Content[0]++ }
+	bomb := string(wire.Compress(make([]byte, 1000)))
+	s := newServer(t, rpc.V1)
 	for name, c := range map[string]struct {
 		draft
 		status  int
 		verdict string
 	}{
 		"honest":                {draft{kind: ping}, 200, "paid"},
-		"bootstrap":             {draft{kind: envelope.Bootstrap, unbound: true}, 200, "paid"},
-		"unserved kind":         {draft{kind: envelope.GetPostBundle, payload: "{}"}, 200, "paid"},
+		"bootstrap":             {draft{kind: rpc.Bootstrap, unbound: true}, 200, "paid"},
+		"unserved kind":         {draft{kind: rpc.GetPostBundle, payload: "{}"}, 200, "paid"},
 		"slow clock":            {draft{kind: ping, skew: -time.Hour}, 400, ""},
 		"fast clock":            {draft{kind: ping, skew: time.Hour}, 400, ""},
-		"oversize upload":       {draft{kind: envelope.CachePostBundle, alter: declare(5 << 20)}, 413, ""},
+		"oversize upload":       {draft{kind: rpc.CachePostBundle, alter: declare(5 << 20)}, 413, ""},
 		"our panic":             {draft{kind: ping, payload: "panic"}, 500, ""},
 		"unpaid":                {draft{kind: ping, unpaid: true}, 400, bad("too little work")},
-		"unpaid bootstrap":      {draft{kind: envelope.Bootstrap, unbound: true, unpaid: true}, 400, bad("too little work")},
+		"unpaid bootstrap":      {draft{kind: rpc.Bootstrap, unbound: true, unpaid: true}, 400, bad("too little work")},
 		"unpaid and misdated":   {draft{kind: ping, unpaid: true, skew: time.Hour}, 400, bad("too little work")},
 		"unbound ping":          {draft{kind: ping, unbound: true}, 400, bad("work is not bound to this server")},
 		"swapped payload":       {draft{kind: ping, alter: otherContent}, 400, bad("work is for another payload")},
@@ -142,67 +137,67 @@ func TestVerdicts(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			// MultiReader hides the size, as chunked encoding does.
-			expect(t, post(s, io.MultiReader(bytes.NewReader(c.bytes(s)))), c.status, c.verdict)
+			expect(t, postTo(s, io.MultiReader(bytes.NewReader(c.bytes(s)))), c.status, c.verdict)
 		})
 	}
 	for _, garbage := range []string{"", "hello", strings.Repeat("x", 500)} {
-		expect(t, post(s, strings.NewReader(garbage)), 400, bad("not a Hashiverse request"))
+		expect(t, postTo(s, strings.NewReader(garbage)), 400, bad("not a Hashiverse request"))
 	}
 }
 
 func TestWorkPaysOnceWhateverTheKind(t *testing.T) {
-	s := newServer(t, envelope.V1)
-	request := draft{kind: envelope.Ping}.bytes(s)
-	expect(t, post(s, bytes.NewReader(request)), 200, "paid")
-	expect(t, post(s, bytes.NewReader(request)), 400, bad("replayed work"))
-	request[2] = byte(envelope.Bootstrap)
-	expect(t, post(s, bytes.NewReader(request)), 400, bad("replayed work"))
+	s := newServer(t, rpc.V1)
+	request := draft{kind: rpc.Ping}.bytes(s)
+	expect(t, postTo(s, bytes.NewReader(request)), 200, "paid")
+	expect(t, postTo(s, bytes.NewReader(request)), 400, bad("replayed work"))
+	request[2] = byte(rpc.Bootstrap)
+	expect(t, postTo(s, bytes.NewReader(request)), 400, bad("replayed work"))
 }
 
 func TestFullReplaySetBlamesNoOne(t *testing.T) {
-	s := newServer(t, envelope.V1)
+	s := newServer(t, rpc.V1)
 	var err error
-	s.Replay, err = replay.Open(replay.Config{Drift: time.Hour, Capacity: 1})
+	s.Replay, err = OpenReplaySet(ReplayConfig{Drift: time.Hour, Capacity: 1})
 	nodetest.Must(t, err)
-	expect(t, post(s, bytes.NewReader(draft{}.bytes(s))), 200, "paid")
-	expect(t, post(s, bytes.NewReader(draft{}.bytes(s))), 503, "")
+	expect(t, postTo(s, bytes.NewReader(draft{}.bytes(s))), 200, "paid")
+	expect(t, postTo(s, bytes.NewReader(draft{}.bytes(s))), 503, "")
 }
 
 func TestUnpaidPayloadIsNotRead(t *testing.T) {
-	s := newServer(t, envelope.V1)
+	s := newServer(t, rpc.V1)
 	payload := strings.Repeat("x", 1000)
-	body := bytes.NewReader(draft{kind: envelope.SubmitPostCommit, payload: payload, unpaid: true}.bytes(s))
-	expect(t, post(s, body), 400, bad("too little work"))
+	body := bytes.NewReader(draft{kind: rpc.SubmitPostCommit, payload: payload, unpaid: true}.bytes(s))
+	expect(t, postTo(s, body), 400, bad("too little work"))
 	if body.Len() != len(payload) {
 		t.Errorf("%d payload bytes were read", len(payload)-body.Len())
 	}
 }
 
 func TestFailedReadsAreLeftToTheEdge(t *testing.T) {
-	s := newServer(t, envelope.V1)
+	s := newServer(t, rpc.V1)
 	for _, cause := range []error{os.ErrDeadlineExceeded, io.ErrUnexpectedEOF} {
 		for _, cut := range []int{0, 40, 89} {
-			request := draft{kind: envelope.Ping, payload: "{}"}.bytes(s)
-			expect(t, post(s, io.MultiReader(bytes.NewReader(request[:cut]), iotest.ErrReader(cause))), 400, "")
+			request := draft{kind: rpc.Ping, payload: "{}"}.bytes(s)
+			expect(t, postTo(s, io.MultiReader(bytes.NewReader(request[:cut]), iotest.ErrReader(cause))), 400, "")
 		}
 	}
 }
 
 func TestErrorResponsesAreSigned(t *testing.T) {
-	for _, version := range []envelope.Version{envelope.V1, envelope.V2} {
+	for _, version := range []rpc.Version{rpc.V1, rpc.V2} {
 		s := newServer(t, version)
 		for message, request := range map[string]draft{
-			"Trending is not served here": {kind: envelope.Trending},
-			"declined":                    {kind: envelope.Ping, payload: "decline"},
-			"internal error":              {kind: envelope.Ping, payload: "break"},
+			"Trending is not served here": {kind: rpc.Trending},
+			"declined":                    {kind: rpc.Ping, payload: "decline"},
+			"internal error":              {kind: rpc.Ping, payload: "break"},
 		} {
-			w := post(s, bytes.NewReader(request.bytes(s)))
+			w := postTo(s, bytes.NewReader(request.bytes(s)))
 			expect(t, w, 200, "paid")
-			response, err := envelope.ParseResponse(w.Body.Bytes())
+			response, err := rpc.ParseResponse(w.Body.Bytes())
 			nodetest.Must(t, err)
-			payload, err := compression.Expand(response.Payload, 100)
+			payload, err := wire.Expand(response.Payload, 100)
 			nodetest.Must(t, err)
-			if response.Version != version || response.Kind != envelope.Error || !response.Answers(wire.Sum([]byte(request.payload))) ||
+			if response.Version != version || response.Kind != rpc.Error || !response.Answers(wire.Sum([]byte(request.payload))) ||
 				string(payload) != `{"code":0,"message":"`+message+`"}` {
 				t.Errorf("got %+v holding %s", response, payload)
 			}
@@ -212,7 +207,7 @@ func TestErrorResponsesAreSigned(t *testing.T) {
 
 func TestVersion1SignsNoStatement(t *testing.T) {
 	random := nodetest.NewRandom()
-	for version, status := range map[envelope.Version]int{envelope.V1: 400, envelope.V2: 200} {
+	for version, status := range map[rpc.Version]int{rpc.V1: 400, rpc.V2: 200} {
 		s := newServer(t, version)
 		opening := slices.Concat(wire.MillisOf(time.Now()).Bytes(), random.Bytes(32))
 		for name, statement := range map[string][]byte{
@@ -223,19 +218,19 @@ func TestVersion1SignsNoStatement(t *testing.T) {
 			"healed bundle":     slices.Concat(opening, []byte{1, 1, 3}, random.Bytes(3*40+2*32+32)),
 			"wrapped-round 256": slices.Concat(opening, []byte{0, 0, 1}, random.Bytes(257*40+32)),
 		} {
-			if w := post(s, bytes.NewReader(draft{kind: envelope.SubmitPostCommit, payload: string(statement)}.bytes(s))); w.Code != status {
+			if w := postTo(s, bytes.NewReader(draft{kind: rpc.SubmitPostCommit, payload: string(statement)}.bytes(s))); w.Code != status {
 				t.Errorf("version %d, %s: got %d, want %d", version, name, w.Code, status)
 			}
 		}
 		for size := range 200 {
 			preview := "\x00\x00\x00\x00\x00\x00\x00\x00\x7f" + `{"url":"https://example.com/` + strings.Repeat("a", size) + `"}`
-			expect(t, post(s, bytes.NewReader(draft{kind: envelope.URLPreview, payload: preview}.bytes(s))), 200, "paid")
+			expect(t, postTo(s, bytes.NewReader(draft{kind: rpc.URLPreview, payload: preview}.bytes(s))), 200, "paid")
 		}
 	}
 }
 
 func TestPlainHTTP(t *testing.T) {
-	s := newServer(t, envelope.V1)
+	s := newServer(t, rpc.V1)
 	for _, c := range []struct {
 		method, path string
 		status       int
@@ -261,13 +256,13 @@ func TestPlainHTTP(t *testing.T) {
 
 // The fuzzer's input goes in both as a whole request and as a paid payload.
 func FuzzServe(f *testing.F) {
-	s := newServer(f, envelope.V1)
-	s.Handlers[envelope.Ping] = func(context.Context, *Request) ([]byte, error) { return nil, nil }
-	delete(s.Handlers, envelope.Bootstrap)
-	f.Add(draft{kind: envelope.Ping}.bytes(s), uint8(1), false)
-	f.Add(compression.Fast(make([]byte, 64)), uint8(1), true)
+	s := newServer(f, rpc.V1)
+	s.Handlers[rpc.Ping] = func(context.Context, *Request) ([]byte, error) { return nil, nil }
+	delete(s.Handlers, rpc.Bootstrap)
+	f.Add(draft{kind: rpc.Ping}.bytes(s), uint8(1), false)
+	f.Add(wire.Compress(make([]byte, 64)), uint8(1), true)
 	f.Fuzz(func(t *testing.T, input []byte, kind uint8, compressed bool) {
-		wrapped := draft{kind: envelope.Kind(kind), payload: string(input), compressed: compressed}.bytes(s)
+		wrapped := draft{kind: rpc.Kind(kind), payload: string(input), compressed: compressed}.bytes(s)
 		for _, request := range [][]byte{input, wrapped} {
 			outcome := s.Serve(t.Context(), netip.Addr{}, bytes.NewReader(request), -1)
 			if outcome.Status == http.StatusInternalServerError || (outcome.Verdict == paid) != (outcome.Envelope != nil) {

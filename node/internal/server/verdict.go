@@ -23,8 +23,8 @@ func abuse(status int, reason string) *Outcome {
 	return &Outcome{Status: status, Reason: reason, Verdict: "bad; reason=" + strconv.Quote(reason)}
 }
 
-// mishap refuses a request without blaming its sender.
-func mishap(status int, reason string) *Outcome { return &Outcome{Status: status, Reason: reason} }
+// decline refuses a request without blaming its sender.
+func decline(status int, reason string) *Outcome { return &Outcome{Status: status, Reason: reason} }
 
 func (o *Outcome) write(w http.ResponseWriter) {
 	if o.Verdict != "" {

@@ -4,25 +4,25 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hv-edge/hv-edge/node/internal/feedback"
+	"github.com/hv-edge/hv-edge/node/internal/post"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 // Feedback returns a location's votes, ordered by post and type, and whether
 // the location is held at all. It counts as a use.
-func (s *Store) Feedback(location wire.Hash, now time.Time) (votes []feedback.Record, held bool, err error) {
+func (s *Store) Feedback(location wire.Hash, now time.Time) (votes []post.Feedback, held bool, err error) {
 	err = s.view(func(t *txn) (err error) {
-		if _, held, err = t.shelf(location); !held {
+		if _, held, err = t.bucketRow(location); !held {
 			return err
 		}
 		s.touch(location, now)
 		for key, value := range rowsOf(t.feedback, location) {
 			content, err := checked(value)
 			if err != nil {
-				return &rotError{location, err}
+				return &damageError{location, err}
 			}
-			votes = append(votes, feedback.Record{
-				Key: feedback.Key{Post: wire.Hash(key[32:]), Type: key[64]}, Salt: wire.Salt(content), Bits: content[8],
+			votes = append(votes, post.Feedback{
+				FeedbackKey: post.FeedbackKey{Post: wire.Hash(key[32:]), Type: key[64]}, Salt: wire.Salt(content), Bits: content[8],
 			})
 		}
 		return nil
@@ -31,8 +31,8 @@ func (s *Store) Feedback(location wire.Hash, now time.Time) (votes []feedback.Re
 }
 
 // Merge keeps each vote that is for a post held there and beats the one before.
-func (s *Store) Merge(location wire.Hash, votes []feedback.Record, now time.Time) error {
-	return s.change(location, now, func(t *txn, row *shelf) error {
+func (s *Store) Merge(location wire.Hash, votes []post.Feedback, now time.Time) error {
+	return s.change(location, now, func(t *txn, row *bucketRow) error {
 		ids, outcome := t.postIDs(location), errUnchanged
 		for _, vote := range votes {
 			key := slices.Concat(location[:], vote.Post[:], []byte{vote.Type})

@@ -9,7 +9,6 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/hv-edge/hv-edge/node/internal/codec"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -20,7 +19,7 @@ const (
 	overflowBytes = 3 << 20
 
 	// MaxPosts is what a bundle's header can count.
-	MaxPosts = codec.MaxList
+	MaxPosts = wire.MaxList
 	// MaxBytes keeps a location's posts well within one response.
 	MaxBytes = 8 << 20
 )
@@ -51,7 +50,7 @@ type Index struct {
 // Bundle returns a location's posts, perhaps none, and counts as a use of it.
 func (s *Store) Bundle(location wire.Hash, now time.Time) (bundle Bundle, err error) {
 	err = s.view(func(t *txn) error {
-		row, held, err := t.shelf(location)
+		row, held, err := t.bucketRow(location)
 		if !held {
 			return err
 		}
@@ -60,12 +59,12 @@ func (s *Store) Bundle(location wire.Hash, now time.Time) (bundle Bundle, err er
 		for _, value := range rowsOf(t.posts, location) {
 			post, err := unpackPost(bytes.Clone(value))
 			if err != nil {
-				return &rotError{location, err}
+				return &damageError{location, err}
 			}
 			bundle.Posts = append(bundle.Posts, post)
 		}
 		if len(bundle.Posts) != int(row.Posts) {
-			return &rotError{location, fmt.Errorf("%w: posts are missing", ErrDamaged)}
+			return &damageError{location, fmt.Errorf("%w: posts are missing", ErrDamaged)}
 		}
 		return nil
 	})
@@ -75,7 +74,7 @@ func (s *Store) Bundle(location wire.Hash, now time.Time) (bundle Bundle, err er
 // Index describes a location.
 func (s *Store) Index(location wire.Hash) (index Index, err error) {
 	err = s.view(func(t *txn) error {
-		row, held, err := t.shelf(location)
+		row, held, err := t.bucketRow(location)
 		index = Index{Held: held, IDs: t.postIDs(location), Bytes: int(row.PostBytes), Overflowed: row.Overflowed}
 		return err
 	})
@@ -85,7 +84,7 @@ func (s *Store) Index(location wire.Hash) (index Index, err error) {
 // Append adds those of the posts that are new and fit, and counts them. If some
 // are new and none fits, the error is ErrFull.
 func (s *Store) Append(location wire.Hash, posts []Post, now time.Time) (added int, err error) {
-	err = s.change(location, now, func(t *txn, row *shelf) error {
+	err = s.change(location, now, func(t *txn, row *bucketRow) error {
 		ids, outcome := t.postIDs(location), errUnchanged
 		for _, post := range posts {
 			if slices.Contains(ids, post.ID()) {
@@ -117,7 +116,7 @@ func (s *Store) Append(location wire.Hash, posts []Post, now time.Time) (added i
 
 // Overflow marks a location as overflowed, for good.
 func (s *Store) Overflow(location wire.Hash, now time.Time) error {
-	return s.change(location, now, func(_ *txn, row *shelf) error {
+	return s.change(location, now, func(_ *txn, row *bucketRow) error {
 		row.Overflowed = true
 		return nil
 	})

@@ -44,9 +44,9 @@ func (s *Store) Tidy() error {
 
 // change edits one location, and makes room for it at the cost of those that
 // have gone unused the longest.
-func (s *Store) change(location wire.Hash, now time.Time, edit func(*txn, *shelf) error) error {
+func (s *Store) change(location wire.Hash, now time.Time, edit func(*txn, *bucketRow) error) error {
 	return s.update(func(t *txn) error {
-		before, held, err := t.shelf(location)
+		before, held, err := t.bucketRow(location)
 		if err != nil {
 			return err
 		}
@@ -58,12 +58,12 @@ func (s *Store) change(location wire.Hash, now time.Time, edit func(*txn, *shelf
 			return ErrFull
 		}
 		if held {
-			if err := t.unshelve(location, before); err != nil {
+			if err := t.deleteRow(location, before); err != nil {
 				return err
 			}
 		}
 		row.Used = wire.MillisOf(now)
-		if err := t.shelve(location, row); err != nil || t.usage.Bytes <= s.quota {
+		if err := t.putRow(location, row); err != nil || t.usage.Bytes <= s.quota {
 			return err
 		}
 		if err := t.reorder(s.takeTouched()); err != nil {
@@ -89,43 +89,45 @@ func (s *Store) takeTouched() map[wire.Hash]wire.Millis {
 	return touched
 }
 
-func (t *txn) shelf(location wire.Hash) (row shelf, held bool, err error) {
-	value := t.shelves.Get(location[:])
+func (t *txn) bucketRow(location wire.Hash) (row bucketRow, held bool, err error) {
+	value := t.buckets.Get(location[:])
 	if value == nil {
 		return row, false, nil
 	}
 	if err := unpack(value, &row); err != nil {
-		return row, false, &rotError{location, err}
+		return row, false, &damageError{location, err}
 	}
 	return row, true, nil
 }
 
-func orderKey(location wire.Hash, row shelf) []byte { return append(row.Used.Bytes(), location[:]...) }
-
-func (t *txn) shelve(location wire.Hash, row shelf) error {
-	t.usage.add(row, +1)
-	return errors.Join(t.shelves.Put(location[:], pack(row)), t.order.Put(orderKey(location, row), nil))
+func orderKey(location wire.Hash, row bucketRow) []byte {
+	return append(row.Used.Bytes(), location[:]...)
 }
 
-func (t *txn) unshelve(location wire.Hash, row shelf) error {
+func (t *txn) putRow(location wire.Hash, row bucketRow) error {
+	t.usage.add(row, +1)
+	return errors.Join(t.buckets.Put(location[:], pack(row)), t.order.Put(orderKey(location, row), nil))
+}
+
+func (t *txn) deleteRow(location wire.Hash, row bucketRow) error {
 	t.usage.add(row, -1)
-	return errors.Join(t.shelves.Delete(location[:]), t.order.Delete(orderKey(location, row)))
+	return errors.Join(t.buckets.Delete(location[:]), t.order.Delete(orderKey(location, row)))
 }
 
 func (t *txn) reorder(touched map[wire.Hash]wire.Millis) error {
 	for location, used := range touched {
-		row, held, err := t.shelf(location)
+		row, held, err := t.bucketRow(location)
 		if err != nil {
 			return err
 		}
 		if !held || used <= row.Used {
 			continue
 		}
-		if err := t.unshelve(location, row); err != nil {
+		if err := t.deleteRow(location, row); err != nil {
 			return err
 		}
 		row.Used = used
-		if err := t.shelve(location, row); err != nil {
+		if err := t.putRow(location, row); err != nil {
 			return err
 		}
 	}
@@ -134,20 +136,20 @@ func (t *txn) reorder(touched map[wire.Hash]wire.Millis) error {
 
 func (t *txn) evict(quota int64, spared wire.Hash) error {
 	// Victims are listed first, since a cursor does not survive deletions.
-	victims := map[wire.Hash]shelf{}
+	victims := map[wire.Hash]bucketRow{}
 	excess, cursor := t.usage.Bytes-quota, t.order.Cursor()
 	for key, _ := cursor.First(); key != nil && excess > 0 && len(victims) < maxEvictions; key, _ = cursor.Next() {
 		if location := wire.Hash(key[8:]); location != spared {
-			row, held, err := t.shelf(location)
+			row, held, err := t.bucketRow(location)
 			if !held {
-				return cmp.Or[error](err, &rotError{location, fmt.Errorf("%w: its row is missing", ErrDamaged)})
+				return cmp.Or[error](err, &damageError{location, fmt.Errorf("%w: its row is missing", ErrDamaged)})
 			}
 			victims[location] = row
 			excess -= row.cost()
 		}
 	}
 	for location, row := range victims {
-		if err := errors.Join(t.unshelve(location, row), deleteRows(t.posts, location), deleteRows(t.feedback, location)); err != nil {
+		if err := errors.Join(t.deleteRow(location, row), deleteRows(t.posts, location), deleteRows(t.feedback, location)); err != nil {
 			return err
 		}
 	}

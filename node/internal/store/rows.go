@@ -11,7 +11,7 @@ import (
 
 // What a row costs beside its content: its key, and bbolt's 16 bytes for each.
 const (
-	shelfCost    = 126
+	rowCost      = 126
 	postOverhead = 54
 	voteCost     = 94
 )
@@ -21,8 +21,8 @@ type Usage struct {
 	Bytes, Locations, Posts, Feedback int64
 }
 
-// shelf is the one row that describes a location.
-type shelf struct {
+// bucketRow is the one row that describes a location.
+type bucketRow struct {
 	Used       wire.Millis
 	Overflowed bool
 	Posts      uint8
@@ -30,23 +30,23 @@ type shelf struct {
 	Votes      uint32
 }
 
-func (s shelf) cost() int64 {
-	return shelfCost + int64(s.PostBytes) + int64(s.Posts)*postOverhead + int64(s.Votes)*voteCost
+func (s bucketRow) cost() int64 {
+	return rowCost + int64(s.PostBytes) + int64(s.Posts)*postOverhead + int64(s.Votes)*voteCost
 }
 
-func (u *Usage) add(s shelf, sign int64) {
+func (u *Usage) add(s bucketRow, sign int64) {
 	u.Bytes += sign * s.cost()
 	u.Locations += sign
 	u.Posts += sign * int64(s.Posts)
 	u.Feedback += sign * int64(s.Votes)
 }
 
-func pack[Row shelf | Usage](row Row) []byte {
+func pack[Row bucketRow | Usage](row Row) []byte {
 	b, _ := binary.Append(nil, binary.BigEndian, row) // both types have a fixed size
 	return withChecksum(b)
 }
 
-func unpack[Row shelf | Usage](b []byte, row *Row) error {
+func unpack[Row bucketRow | Usage](b []byte, row *Row) error {
 	content, err := checked(b)
 	if err != nil {
 		return err

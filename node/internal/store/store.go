@@ -23,10 +23,10 @@ const (
 	checkBytes = 64 << 20
 )
 
-// The buckets, and what they map. Shelves, posts, votes and usage end in a checksum.
+// The buckets, and what they map. Locations, posts, votes and usage end in a checksum.
 var (
 	metaBucket     = []byte("hv-edge node") // the three keys below
-	shelfBucket    = []byte("locations")    // location: shelf
+	locationBucket = []byte("locations")    // location: row
 	postBucket     = []byte("posts")        // location, place: healed, post
 	feedbackBucket = []byte("feedback")     // location, post, type: salt, bits
 	orderBucket    = []byte("order")        // time of last use, location: nothing
@@ -101,7 +101,7 @@ func (s *Store) prepare() error {
 		return err
 	}
 	return s.db.Update(func(tx *bolt.Tx) error {
-		for _, name := range [][]byte{metaBucket, shelfBucket, postBucket, feedbackBucket, orderBucket} {
+		for _, name := range [][]byte{metaBucket, locationBucket, postBucket, feedbackBucket, orderBucket} {
 			if _, err := tx.CreateBucket(name); err != nil {
 				return err
 			}
@@ -113,20 +113,20 @@ func (s *Store) prepare() error {
 
 // txn is a transaction with its buckets at hand.
 type txn struct {
-	meta, shelves, posts, feedback, order *bolt.Bucket
+	meta, buckets, posts, feedback, order *bolt.Bucket
 	usage                                 Usage
 }
 
 func begin(tx *bolt.Tx) (*txn, error) {
 	t := &txn{
-		meta: tx.Bucket(metaBucket), shelves: tx.Bucket(shelfBucket), posts: tx.Bucket(postBucket),
+		meta: tx.Bucket(metaBucket), buckets: tx.Bucket(locationBucket), posts: tx.Bucket(postBucket),
 		feedback: tx.Bucket(feedbackBucket), order: tx.Bucket(orderBucket),
 	}
 	return t, unpack(t.meta.Get(usageKey), &t.usage)
 }
 
 func (s *Store) view(read func(*txn) error) error {
-	return s.dropRotten(s.db.View(func(tx *bolt.Tx) error {
+	return s.dropDamaged(s.db.View(func(tx *bolt.Tx) error {
 		t, err := begin(tx)
 		if err != nil {
 			return err
@@ -138,7 +138,7 @@ func (s *Store) view(read func(*txn) error) error {
 // errUnchanged ends an update that has nothing to write, and so spares the disk.
 var errUnchanged = errors.New("nothing changed")
 
-func (s *Store) update(change func(*txn) error) error { return s.dropRotten(s.write(change)) }
+func (s *Store) update(change func(*txn) error) error { return s.dropDamaged(s.write(change)) }
 
 // Revision grows with every change, before that change is reported.
 func (s *Store) Revision() uint64 { return s.revision.Load() }

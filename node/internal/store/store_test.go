@@ -13,8 +13,8 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/hv-edge/hv-edge/node/internal/feedback"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
+	"github.com/hv-edge/hv-edge/node/internal/post"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -36,10 +36,10 @@ func tempPath(t *testing.T) string { return filepath.Join(t.TempDir(), "store.db
 
 func add(t *testing.T, s *Store, location wire.Hash, size int, now time.Time) Post {
 	t.Helper()
-	post := Post{Bytes: random.Bytes(size), Healed: random.Bool()}
-	_, err := s.Append(location, []Post{post}, now)
+	p := Post{Bytes: random.Bytes(size), Healed: random.Bool()}
+	_, err := s.Append(location, []Post{p}, now)
 	nodetest.Must(t, err)
-	return post
+	return p
 }
 
 func holds(t *testing.T, s *Store, location wire.Hash) bool {
@@ -86,17 +86,17 @@ func TestUsageIsExactAndTheFileStopsGrowing(t *testing.T) {
 	s := open(t, path, quota)
 	for i := range 1500 {
 		location := wire.Hash{byte(random.IntN(200))}
-		post := add(t, s, location, 32+random.IntN(8000), at(i))
-		vote := feedback.Record{Key: feedback.Key{Post: post.ID()}, Bits: 1}
-		better, stray := vote, feedback.Record{Bits: 9}
+		p := add(t, s, location, 32+random.IntN(8000), at(i))
+		vote := post.Feedback{FeedbackKey: post.FeedbackKey{Post: p.ID()}, Bits: 1}
+		better, stray := vote, post.Feedback{Bits: 9}
 		better.Bits++
-		nodetest.Must(t, s.Merge(location, []feedback.Record{vote, better, vote, stray}, at(i)))
+		nodetest.Must(t, s.Merge(location, []post.Feedback{vote, better, vote, stray}, at(i)))
 		_, err := s.Bundle(wire.Hash{byte(random.IntN(256))}, at(i)) // often a miss
-		nodetest.Must(t, errors.Join(err, s.Merge(wire.Hash{255}, []feedback.Record{vote}, at(i))))
+		nodetest.Must(t, errors.Join(err, s.Merge(wire.Hash{255}, []post.Feedback{vote}, at(i))))
 	}
 	var counted Usage
 	nodetest.Must(t, s.view(func(tx *txn) error {
-		for bucket, rows := range map[*bolt.Bucket]*int64{tx.posts: &counted.Posts, tx.feedback: &counted.Feedback, tx.shelves: &counted.Locations, tx.order: new(int64)} {
+		for bucket, rows := range map[*bolt.Bucket]*int64{tx.posts: &counted.Posts, tx.feedback: &counted.Feedback, tx.buckets: &counted.Locations, tx.order: new(int64)} {
 			nodetest.Must(t, bucket.ForEach(func(key, value []byte) error {
 				*rows++
 				counted.Bytes += int64(16 + len(key) + len(value))
@@ -138,11 +138,11 @@ func samePost(a, b Post) bool { return a.Healed == b.Healed && bytes.Equal(a.Byt
 func written(t *testing.T, edit func(*txn) error) ([]byte, Post) {
 	path := tempPath(t)
 	s := open(t, path, 1<<20)
-	post := add(t, s, wire.Hash{}, 5000, epoch)
+	p := add(t, s, wire.Hash{}, 5000, epoch)
 	nodetest.Must(t, errors.Join(s.update(edit), s.Close()))
 	content, err := os.ReadFile(path)
 	nodetest.Must(t, err)
-	return content, post
+	return content, p
 }
 
 func unedited(*txn) error { return nil }
@@ -180,10 +180,10 @@ func TestSecondOpenerIsTold(t *testing.T) {
 	}
 }
 
-func TestRottenPostIsAnErrorAndNotAnEmptyBundle(t *testing.T) {
-	content, post := written(t, unedited)
+func TestDamagedPostIsAnErrorAndNotAnEmptyBundle(t *testing.T) {
+	content, p := written(t, unedited)
 	path := tempPath(t)
-	nodetest.Must(t, os.WriteFile(path, bytes.ReplaceAll(content, post.Bytes[100:116], make([]byte, 16)), 0o600))
+	nodetest.Must(t, os.WriteFile(path, bytes.ReplaceAll(content, p.Bytes[100:116], make([]byte, 16)), 0o600))
 	s := open(t, path, 1<<20)
 	if _, err := s.Bundle(wire.Hash{}, epoch); !errors.Is(err, ErrDamaged) {
 		t.Errorf("got %v", err)
@@ -196,11 +196,11 @@ func TestRottenPostIsAnErrorAndNotAnEmptyBundle(t *testing.T) {
 
 func TestRowsRoundTrip(t *testing.T) {
 	for range 200 {
-		want := shelf{wire.Millis(random.Uint64()), random.Bool(), uint8(random.Uint32()), random.Uint32(), random.Uint32()}
-		post := Post{random.Bytes(32 + random.IntN(100)), random.Bool()}
-		var got shelf
-		again, err := unpackPost(packPost(post))
-		if err := errors.Join(err, unpack(pack(want), &got)); err != nil || got != want || !samePost(again, post) {
+		want := bucketRow{wire.Millis(random.Uint64()), random.Bool(), uint8(random.Uint32()), random.Uint32(), random.Uint32()}
+		p := Post{random.Bytes(32 + random.IntN(100)), random.Bool()}
+		var got bucketRow
+		again, err := unpackPost(packPost(p))
+		if err := errors.Join(err, unpack(pack(want), &got)); err != nil || got != want || !samePost(again, p) {
 			t.Fatalf("got %+v and %+v, %v", got, again, err)
 		}
 	}
@@ -211,13 +211,13 @@ func FuzzRows(f *testing.F) {
 	f.Add(make([]byte, 40))
 	f.Fuzz(func(t *testing.T, content []byte) {
 		for _, row := range [][]byte{content, withChecksum(slices.Clone(content))} {
-			post, postErr := unpackPost(row)
-			for _, err := range []error{postErr, unpack(row, new(shelf)), unpack(row, new(Usage))} {
+			p, postErr := unpackPost(row)
+			for _, err := range []error{postErr, unpack(row, new(bucketRow)), unpack(row, new(Usage))} {
 				if err != nil && !errors.Is(err, ErrDamaged) {
 					t.Errorf("got %v", err)
 				}
 			}
-			if postErr == nil && post.ID() != wire.Hash(row[1:]) {
+			if postErr == nil && p.ID() != wire.Hash(row[1:]) {
 				t.Error("the id moved")
 			}
 		}

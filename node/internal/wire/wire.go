@@ -1,5 +1,5 @@
-// Package wire holds the values that every Hashiverse message is made of, with
-// their binary and JSON forms.
+// Package wire holds the values that every Hashiverse message is made of, their
+// binary, JSON and compressed forms, and the rules of each network.
 package wire
 
 import (

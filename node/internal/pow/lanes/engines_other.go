@@ -2,7 +2,7 @@
 
 package lanes
 
-import "github.com/hv-edge/hv-edge/node/internal/digest"
+import "github.com/hv-edge/hv-edge/node/internal/pow/digest"
 
 func vectorEngines() []Engine { return nil }
 

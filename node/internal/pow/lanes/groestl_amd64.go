@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/cpu"
 
-	"github.com/hv-edge/hv-edge/node/internal/digest"
+	"github.com/hv-edge/hv-edge/node/internal/pow/digest"
 )
 
 // Grøstl shares its S-box with AES. Here the lanes are the columns of one state.

@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
-	"github.com/hv-edge/hv-edge/node/internal/digest"
+	"github.com/hv-edge/hv-edge/node/internal/pow/digest"
 )
 
 func eachVectorEngine(t *testing.T, test func(*testing.T, Hasher, *rand.ChaCha8)) {

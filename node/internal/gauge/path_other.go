@@ -1,7 +1,0 @@
-//go:build !linux
-
-package gauge
-
-import "syscall"
-
-func kernelPath(syscall.Conn) Path { return Path{} }

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package rank
+
+import "syscall"
+
+func kernelPath(syscall.Conn) Path { return Path{} }
