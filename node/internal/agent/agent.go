@@ -5,7 +5,6 @@ package agent
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"log/slog"
 	"net/netip"
 	"path/filepath"
@@ -107,7 +106,7 @@ type savedKey struct {
 func loadAuthor(dir string) (author *post.Author, err error) {
 	err = ledger.New[savedKey](dir, "key", 1).Update(func(key *savedKey) {
 		if *key == (savedKey{}) {
-			rand.Read(key.Seed[:])
+			key.Seed = wire.Random()
 		}
 		author = post.NewAuthor(key.Seed, wire.Hash{})
 	})

@@ -107,12 +107,6 @@ func ask[T any](ctx context.Context, a *Agent, p *Peer, request rpc.Request, par
 	if request.Kind == rpc.GetPostBundle || request.Kind == rpc.GetFeedback {
 		request.Limit = rpc.MaxResponse
 	}
-	reply, err := a.caller.Call(ctx, p.Target(), request)
-	if err != nil {
-		return answer, err
-	}
-	if answer, err = parse(reply.Payload); err != nil {
-		return answer, fmt.Errorf("decoding the answer to %v: %w", request.Kind, err)
-	}
-	return answer, nil
+	answer, _, err = rpc.Ask(ctx, a.caller, p.Target(), request, parse)
+	return answer, err
 }

@@ -3,16 +3,15 @@ package main
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"flag"
 	"fmt"
 	"net/netip"
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/post"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
+	"github.com/hv-edge/hv-edge/node/internal/simtest"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -59,7 +58,7 @@ func fill(ctx context.Context, flags *flag.FlagSet, args []string) (any, error) 
 
 	all, now := make([]stocked, *buckets), wire.MillisOf(time.Now())
 	for i := range all {
-		author := post.NewAuthor(randomHash(), wire.Hash{})
+		author := post.NewAuthor(wire.Random(), wire.Hash{})
 		all[i].Location = bucket.At(bucket.User, author.ID, bucket.Month, now)
 		for range *posts {
 			p, err := author.Write(randomText(), []wire.Hash{author.ID}, now)
@@ -67,7 +66,7 @@ func fill(ctx context.Context, flags *flag.FlagSet, args []string) (any, error) 
 				return nil, err
 			}
 			for _, s := range servers {
-				if err := s.submit(ctx, p, all[i].Location); err != nil {
+				if err := (simtest.Visitor{Caller: s.Caller, To: s.Target}).Submit(p, all[i].Location); err != nil {
 					return nil, fmt.Errorf("posting to %v: %w", s.Address, err)
 				}
 			}
@@ -75,31 +74,6 @@ func fill(ctx context.Context, flags *flag.FlagSet, args []string) (any, error) 
 		}
 	}
 	return all, nil
-}
-
-func (s server) submit(ctx context.Context, p *post.Post, l bucket.Location) error {
-	claim := message.Claim{Location: l, Head: p.Head()}
-	reply, err := s.Call(ctx, s.Target, rpc.Request{
-		Kind: rpc.SubmitPostClaim, Payload: claim.Bytes(), Bits: p.ClaimBits(s.Rules, l.Span), Limit: rpc.MaxResponse,
-	})
-	if err != nil {
-		return err
-	}
-	answer, err := wire.ParseJSON[message.ClaimAnswer](reply.Payload)
-	if err != nil {
-		return err
-	}
-	if answer.Token == nil {
-		return errors.New("the claim was declined")
-	}
-	commit := message.Commit{Location: l, Token: *answer.Token, Post: p.Bytes()}
-	_, err = s.Call(ctx, s.Target, rpc.Request{Kind: rpc.SubmitPostCommit, Payload: commit.Bytes(), Limit: rpc.MaxResponse})
-	return err
-}
-
-func randomHash() (h wire.Hash) {
-	rand.Read(h[:])
-	return h
 }
 
 func randomText() (text string) {

@@ -42,7 +42,7 @@ func read(ctx context.Context, flags *flag.FlagSet, args []string) (any, error) 
 	headers, requests := make([]rpc.Header, *reads), make([][]byte, *reads)
 	for i := range requests {
 		// Naming a server as already heard makes each payload, and so each response's signature, a new one.
-		get := message.Get{Location: buckets[i%len(buckets)].Location, Held: wire.IDs{randomHash()}}
+		get := message.Get{Location: buckets[i%len(buckets)].Location, Held: wire.IDs{wire.Random()}}
 		headers[i], requests[i], err = s.Prepare(ctx, s.Target, rpc.Request{Kind: rpc.GetPostBundle, Payload: get.Bytes()})
 		if err != nil {
 			return nil, err
@@ -65,7 +65,7 @@ func read(ctx context.Context, flags *flag.FlagSet, args []string) (any, error) 
 func emptyBuckets(count int) []stocked {
 	buckets := make([]stocked, count)
 	for i := range buckets {
-		buckets[i].Location = bucket.At(bucket.User, randomHash(), bucket.Month, wire.MillisOf(time.Now()))
+		buckets[i].Location = bucket.At(bucket.User, wire.Random(), bucket.Month, wire.MillisOf(time.Now()))
 	}
 	return buckets
 }

@@ -70,7 +70,6 @@ type Cache struct {
 
 // New returns a cache that holds up to capacity bytes.
 func New(capacity int64) *Cache {
-
 	return &Cache{
 		interest: expiring.With(otter.Options[wire.Hash, *interest]{
 			MaximumSize:      maxWatched,

@@ -3,25 +3,28 @@ package dht
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/server"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 const (
 	// neighbours is how many of the nearest servers an announce is answered with, ties apart.
-	neighbours = 16
-	// maxHints is the most records that we read from, or put in, one message.
-	maxHints      = 32
+	neighbours    = 16
 	announceLimit = 256 << 10
 )
 
 type announcement struct {
 	Self  *peer.Record   `json:"peer_self"`
 	Proof server.Numbers `json:"proof_payload,omitempty"`
+}
+
+type announceAnswer struct {
+	Self    peer.Record `json:"peer_self"`
+	Nearest peer.List   `json:"peers_nearest"`
 }
 
 func (o *Overlay) announced(_ context.Context, request *server.Request) ([]byte, error) {
@@ -40,24 +43,17 @@ func (o *Overlay) announced(_ context.Context, request *server.Request) ([]byte,
 
 	self := o.Self.Record()
 	nearest := o.Table.Nearest(heard.Self.ID, neighbours, self)
-	return json.Marshal(struct {
-		Self    peer.Record   `json:"peer_self"`
-		Nearest []peer.Record `json:"peers_nearest"`
-	}{self, nearest[:min(len(nearest), maxHints)]})
+	return json.Marshal(announceAnswer{self, nearest[:min(len(nearest), peer.MaxListed)]})
 }
 
 // announce tells a peer about us, which also shows whether it is still there.
 func (o *Overlay) announce(ctx context.Context, to peer.Record) {
-	reply, err := o.sendAnnounce(ctx, to)
+	answer, err := o.sendAnnounce(ctx, to)
 	if rpc.IsRefusal(err) {
 		// It is alive, and the fault may lie with our certificate.
 		o.Logger.Debug("announce refused", "peer", to.Address, "error", err)
 		o.Table.Greeted(to.ID, time.Now())
 		return
-	}
-	var answer announceAnswer
-	if err == nil {
-		answer, err = parseAnnounceAnswer(reply.Payload)
 	}
 	if err != nil {
 		if ctx.Err() == nil && o.Table.Failed(to.ID, time.Now()) {
@@ -72,42 +68,24 @@ func (o *Overlay) announce(ctx context.Context, to peer.Record) {
 		o.Table.Confirm(own, time.Now())
 	}
 	for _, record := range answer.Nearest {
-		if record != nil {
-			o.Hear(*record)
-		}
+		o.Hear(record)
 	}
 }
 
 // sendAnnounce offers a proof only if it can pass, since stock servers score a refusal.
-func (o *Overlay) sendAnnounce(ctx context.Context, to peer.Record) (rpc.Reply, error) {
+func (o *Overlay) sendAnnounce(ctx context.Context, to peer.Record) (announceAnswer, error) {
 	self := o.Self.Record()
-	send := func(kind rpc.Kind, proof []byte) (rpc.Reply, error) {
-		payload, err := json.Marshal(announcement{Self: &self, Proof: proof})
-		if err != nil {
-			return rpc.Reply{}, err
-		}
-		return o.Caller.Call(ctx, rpc.TargetOf(to), rpc.Request{Kind: kind, Payload: payload, Limit: announceLimit})
+	send := func(kind rpc.Kind, proof []byte) (announceAnswer, error) {
+		request := rpc.Request{Kind: kind, Payload: wire.JSON(announcement{Self: &self, Proof: proof}), Limit: announceLimit}
+		answer, _, err := rpc.Ask(ctx, o.Caller, rpc.TargetOf(to), request, wire.ParseJSON[announceAnswer])
+		return answer, err
 	}
 	if o.Chain != nil {
 		if proof := encodeProof(o.Chain()); checkProof(proof, self.AddrPort().Addr(), o.Roots, time.Now()) == nil {
-			reply, err := send(rpc.AnnounceV2, proof)
-			if !rpc.IsRefusal(err) {
-				return reply, err
+			if answer, err := send(rpc.AnnounceV2, proof); !rpc.IsRefusal(err) {
+				return answer, err
 			}
 		}
 	}
 	return send(rpc.AnnounceV1, nil)
-}
-
-// announceAnswer holds an array, so that decoding drops any surplus without allocating for it.
-type announceAnswer struct {
-	Self    peer.Record            `json:"peer_self"`
-	Nearest [maxHints]*peer.Record `json:"peers_nearest"`
-}
-
-func parseAnnounceAnswer(payload []byte) (answer announceAnswer, err error) {
-	if err := json.Unmarshal(payload, &answer); err != nil {
-		return answer, fmt.Errorf("decoding the answer: %w", err)
-	}
-	return answer, nil
 }

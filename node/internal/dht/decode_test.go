@@ -64,8 +64,8 @@ func TestSnapshotAndAnswerRoundTrip(t *testing.T) {
 
 		payload, err := o.announced(t.Context(), &server.Request{Payload: []byte(`{"peer_self":{}}`)})
 		nodetest.Must(t, err)
-		answer, err := parseAnnounceAnswer(payload)
-		if err != nil || answer.Self != o.Self.Record() || slices.Index(answer.Nearest[:], nil) != size+1 {
+		answer, err := wire.ParseJSON[announceAnswer](payload)
+		if err != nil || answer.Self != o.Self.Record() || len(answer.Nearest) != size+1 {
 			t.Fatalf("got %+v, %v", answer, err)
 		}
 	}
@@ -97,7 +97,7 @@ func FuzzAnnounce(f *testing.F) {
 		for _, kind := range []rpc.Kind{rpc.AnnounceV1, rpc.AnnounceV2} {
 			_, _ = o.announced(t.Context(), &server.Request{Header: rpc.Header{Kind: kind}, Payload: input})
 		}
-		_, _ = parseAnnounceAnswer(input)
+		_, _ = wire.ParseJSON[announceAnswer](input)
 		_ = o.Restore(input)
 		if o.Table.Len() != 0 {
 			t.Error("a peer entered that no one called")

@@ -1,7 +1,6 @@
 package message
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
@@ -86,16 +85,8 @@ func (m Feedback) Bytes() []byte {
 func ParseFeedback(b []byte) (m Feedback, err error) {
 	r := wire.NewReader(b)
 	r.Prefixed(&m.Location)
-	encoded := r.Take(post.FeedbackSize)
-	if err := r.End(); err != nil {
-		return m, fmt.Errorf("feedback: %w", err)
-	}
-	records, err := post.ParseFeedback(encoded)
-	if err != nil {
-		return m, err
-	}
-	m.Record = records[0]
-	return m, nil
+	m.Record = post.ReadFeedback(r)
+	return m, r.End()
 }
 
 // FeedbackAnswer is Accepted by a responsible server that holds the post.

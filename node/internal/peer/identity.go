@@ -3,7 +3,6 @@ package peer
 import (
 	"context"
 	"crypto/ed25519"
-	"crypto/rand"
 	"fmt"
 	"slices"
 	"time"
@@ -53,11 +52,12 @@ type Identity struct {
 
 // MineIdentity makes a new identity worth at least bits.
 func MineIdentity(ctx context.Context, searcher pow.Searcher, bits uint8, now time.Time) (*Identity, error) {
-	private := ed25519.NewKeyFromSeed(random()[:])
+	seed := wire.Random()
+	private := ed25519.NewKeyFromSeed(seed[:])
 	public := PublicIdentity{
 		// We hold no post-quantum keys; the stock server writes zeros for that too.
 		Server: pow.Server{Key: wire.Hash(private.Public().(ed25519.PublicKey))},
-		Stamp:  pow.Stamp{Sponsor: *random(), Time: wire.MillisOf(now), Content: *random()},
+		Stamp:  pow.Stamp{Sponsor: wire.Random(), Time: wire.MillisOf(now), Content: wire.Random()},
 	}
 	salt, err := searcher.Search(ctx, public.Stamp.Subject(public.Server), bits)
 	if err != nil {
@@ -70,12 +70,6 @@ func MineIdentity(ctx context.Context, searcher pow.Searcher, bits uint8, now ti
 func assemble(private ed25519.PrivateKey, public PublicIdentity) *Identity {
 	work := public.Stamp.Work(public.Server)
 	return &Identity{PublicIdentity: public, ID: IDOf(work), Bits: pow.Bits(work), private: private}
-}
-
-func random() *wire.Hash {
-	var h wire.Hash
-	rand.Read(h[:])
-	return &h
 }
 
 // Sign signs a hash.

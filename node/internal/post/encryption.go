@@ -31,8 +31,7 @@ func encrypt(plain []byte, passwords []wire.Hash) ([]byte, error) {
 	if len(passwords) == 0 || len(passwords) > maxPasswords {
 		return nil, fmt.Errorf("%d passwords, want 1 to %d", len(passwords), maxPasswords)
 	}
-	var key wire.Hash
-	rand.Read(key[:])
+	key := wire.Random()
 	box := append(weak.header(), byte(len(passwords)))
 	for _, password := range passwords {
 		box = appendSealed(box, weak.wrapKey(password[:]), key[:])

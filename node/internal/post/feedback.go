@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"encoding/binary"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/hv-edge/hv-edge/node/internal/pow"
@@ -69,16 +70,21 @@ func EncodeFeedback(records ...Feedback) []byte {
 	return b
 }
 
+// ReadFeedback reads one record.
+func ReadFeedback(r *wire.Reader) (record Feedback) {
+	r.Version()
+	r.Fill(record.Post[:])
+	record.Type = uint8(r.Uint(1))
+	r.Fill(record.Salt[:])
+	record.Bits = uint8(r.Uint(1))
+	return record
+}
+
 // ParseFeedback decodes whole records. It does not check their work.
 func ParseFeedback(encoded []byte) (records []Feedback, err error) {
 	for chunk := range slices.Chunk(encoded, FeedbackSize) {
-		var record Feedback
 		r := wire.NewReader(chunk)
-		r.Version()
-		r.Fill(record.Post[:])
-		record.Type = uint8(r.Uint(1))
-		r.Fill(record.Salt[:])
-		record.Bits = uint8(r.Uint(1))
+		record := ReadFeedback(r)
 		if err := r.End(); err != nil {
 			return nil, fmt.Errorf("feedback record: %w", err)
 		}
@@ -100,12 +106,8 @@ func (b BestFeedback) Merge(r Feedback) (kept bool) {
 }
 
 // Sorted returns the records by post, then type.
-func (b BestFeedback) Sorted() (records []Feedback) {
-	for _, r := range b {
-		records = append(records, r)
-	}
-	slices.SortFunc(records, func(x, y Feedback) int {
+func (b BestFeedback) Sorted() []Feedback {
+	return slices.SortedFunc(maps.Values(b), func(x, y Feedback) int {
 		return cmp.Or(bytes.Compare(x.Post[:], y.Post[:]), cmp.Compare(x.Type, y.Type))
 	})
-	return records
 }

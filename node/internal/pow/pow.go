@@ -2,8 +2,6 @@
 package pow
 
 import (
-	"math/bits"
-
 	"github.com/hv-edge/hv-edge/node/internal/pow/digest"
 	"github.com/hv-edge/hv-edge/node/internal/pow/lanes"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
@@ -33,11 +31,4 @@ func choose(state *[32]byte) (algorithm digest.Algorithm, runs uint8) {
 }
 
 // Bits is the worth of a work hash: its leading zero bits, at most 255.
-func Bits(work wire.Hash) uint8 {
-	for i, b := range work {
-		if b != 0 {
-			return uint8(8*i + bits.LeadingZeros8(b))
-		}
-	}
-	return 255
-}
+func Bits(work wire.Hash) uint8 { return uint8(min(wire.Agreement(work, wire.Hash{}), 255)) }

@@ -9,6 +9,8 @@ import (
 
 	"golang.org/x/net/html"
 	"golang.org/x/net/html/atom"
+
+	"github.com/hv-edge/hv-edge/node/internal/post/markup"
 )
 
 // Limits on a preview's fields, in bytes.
@@ -37,10 +39,10 @@ func parse(body io.Reader, from *url.URL) Page {
 		}
 		switch tag := tokens.Token(); {
 		case tag.DataAtom == atom.Meta:
-			note(strings.ToLower(attribute(tag, "property")), attribute(tag, "content"))
-			note(strings.ToLower(attribute(tag, "name")), attribute(tag, "content"))
-		case tag.DataAtom == atom.Link && strings.EqualFold(attribute(tag, "rel"), "canonical"):
-			note("<canonical>", attribute(tag, "href"))
+			note(strings.ToLower(markup.Attribute(tag, "property")), markup.Attribute(tag, "content"))
+			note(strings.ToLower(markup.Attribute(tag, "name")), markup.Attribute(tag, "content"))
+		case tag.DataAtom == atom.Link && strings.EqualFold(markup.Attribute(tag, "rel"), "canonical"):
+			note("<canonical>", markup.Attribute(tag, "href"))
 		case tag.DataAtom == atom.Title && tokens.Next() == html.TextToken:
 			note("<title>", string(tokens.Text()))
 		}
@@ -51,15 +53,6 @@ func parse(body io.Reader, from *url.URL) Page {
 		Description: text(cmp.Or(found["og:description"], found["twitter:description"], found["description"]), maxDescription),
 		Image:       link(from, cmp.Or(found["og:image"], found["twitter:image"], found["twitter:image:src"])),
 	}
-}
-
-func attribute(tag html.Token, name string) string {
-	for _, a := range tag.Attr {
-		if a.Key == name {
-			return a.Val
-		}
-	}
-	return ""
 }
 
 // text makes one line of valid UTF-8, of at most limit bytes.

@@ -3,7 +3,9 @@
 package rank
 
 import (
+	"maps"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -89,26 +91,14 @@ func (b *Book) peek(id wire.Hash) *history {
 func (b *Book) touch(id wire.Hash) *history {
 	h := b.peers[id]
 	if h == nil {
-		b.makeRoom()
+		if len(b.peers) >= MaxPeers {
+			delete(b.peers, slices.MinFunc(slices.Collect(maps.Keys(b.peers)), func(x, y wire.Hash) int { return b.peers[x].Seen.Compare(b.peers[y].Seen) }))
+		}
 		h = new(history)
 		b.peers[id] = h
 	}
 	h.Seen = time.Now()
 	return h
-}
-
-func (b *Book) makeRoom() {
-	if len(b.peers) < MaxPeers {
-		return
-	}
-	var oldest wire.Hash
-	var seen *time.Time
-	for id, h := range b.peers {
-		if seen == nil || h.Seen.Before(*seen) {
-			oldest, seen = id, &h.Seen
-		}
-	}
-	delete(b.peers, oldest)
 }
 
 func (b *Book) update(id wire.Hash, change func(*history)) {

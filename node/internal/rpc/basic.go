@@ -2,17 +2,17 @@ package rpc
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/netip"
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/peer"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 // BootstrapPeers is the most records that a Bootstrap answer holds.
-const BootstrapPeers = 32
+const BootstrapPeers = peer.MaxListed
 
 const (
 	pingLimit      = 16 << 10
@@ -38,18 +38,14 @@ type PingAnswer struct {
 
 // BootstrapAnswer is the payload of a Bootstrap response.
 type BootstrapAnswer struct {
-	Peers []peer.Record `json:"peers_random"`
+	Peers peer.List `json:"peers_random"`
 }
 
 // Ping returns the server's own record, verified, and the round-trip time.
 func (c *Caller) Ping(ctx context.Context, to Target) (peer.Record, time.Duration, error) {
-	reply, err := c.Call(ctx, to, Request{Kind: Ping, Payload: []byte("{}"), Limit: pingLimit})
+	answer, reply, err := Ask(ctx, c, to, Request{Kind: Ping, Payload: []byte("{}"), Limit: pingLimit}, wire.ParseJSON[PingAnswer])
 	if err != nil {
 		return peer.Record{}, 0, err
-	}
-	var answer PingAnswer
-	if err := json.Unmarshal(reply.Payload, &answer); err != nil {
-		return peer.Record{}, 0, fmt.Errorf("decoding the answer: %w", err)
 	}
 	if err := answer.Peer.Verify(c.Rules, time.Now()); err != nil {
 		return peer.Record{}, 0, err
@@ -63,22 +59,7 @@ func (c *Caller) Ping(ctx context.Context, to Target) (peer.Record, time.Duratio
 // Bootstrap learns which server is at an address, and some records that it
 // passes on. Those are not yet verified.
 func (c *Caller) Bootstrap(ctx context.Context, address netip.AddrPort) (Target, []peer.Record, error) {
-	reply, err := c.Call(ctx, Target{Address: address}, Request{Kind: Bootstrap, Payload: []byte("{}"), Limit: bootstrapLimit})
-	if err != nil {
-		return Target{}, nil, err
-	}
-	// Decoding into an array drops any surplus without allocating for it.
-	var answer struct {
-		Peers [BootstrapPeers]*peer.Record `json:"peers_random"`
-	}
-	if err := json.Unmarshal(reply.Payload, &answer); err != nil {
-		return Target{}, nil, fmt.Errorf("decoding the answer: %w", err)
-	}
-	var records []peer.Record
-	for _, record := range answer.Peers {
-		if record != nil {
-			records = append(records, *record)
-		}
-	}
-	return reply.From, records, nil
+	request := Request{Kind: Bootstrap, Payload: []byte("{}"), Limit: bootstrapLimit}
+	answer, reply, err := Ask(ctx, c, Target{Address: address}, request, wire.ParseJSON[BootstrapAnswer])
+	return reply.From, answer.Peers, err
 }

@@ -108,6 +108,17 @@ func (c *Caller) Call(ctx context.Context, to Target, request Request) (reply Re
 	return reply, err
 }
 
+// Ask makes a call, and decodes its answer.
+func Ask[T any](ctx context.Context, c *Caller, to Target, request Request, parse func([]byte) (T, error)) (answer T, reply Reply, err error) {
+	if reply, err = c.Call(ctx, to, request); err != nil {
+		return answer, Reply{}, err
+	}
+	if answer, err = parse(reply.Payload); err != nil {
+		err = fmt.Errorf("decoding the answer to %v: %w", request.Kind, err)
+	}
+	return answer, reply, err
+}
+
 // Prepare does a request's work. It returns the envelope to send, and its header.
 func (c *Caller) Prepare(ctx context.Context, to Target, request Request) (header Header, body []byte, err error) {
 	if len(request.Payload) > MaxPayload {

@@ -3,7 +3,6 @@ package server
 import (
 	"bytes"
 	"net/netip"
-	"strconv"
 
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
@@ -60,12 +59,5 @@ type Numbers []byte
 
 // MarshalJSON writes the list. The standard decoder reads it unaided.
 func (n Numbers) MarshalJSON() ([]byte, error) {
-	text := []byte{'['}
-	for i, b := range n {
-		if i > 0 {
-			text = append(text, ',')
-		}
-		text = strconv.AppendUint(text, uint64(b), 10)
-	}
-	return append(text, ']'), nil
+	return wire.AppendList(nil, "", n, wire.AppendInt), nil
 }

@@ -1,6 +1,7 @@
 package simtest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"testing"
@@ -48,9 +49,8 @@ func (v Visitor) Claim(p *post.Post, claim message.Claim) (message.ClaimToken, e
 		return message.ClaimToken{}, err
 	}
 	answer, err := wire.ParseJSON[message.ClaimAnswer](reply)
-	nodetest.Must(v.T, err)
-	if answer.Token == nil {
-		return message.ClaimToken{}, ErrNoToken
+	if err != nil || answer.Token == nil {
+		return message.ClaimToken{}, cmp.Or(err, ErrNoToken)
 	}
 	return *answer.Token, nil
 }
@@ -62,8 +62,7 @@ func (v Visitor) Commit(p *post.Post, leave message.ClaimToken) error {
 		return err
 	}
 	answer, err := wire.ParseJSON[message.CommitAnswer](reply)
-	nodetest.Must(v.T, err)
-	return message.VerifyToken(&answer.Token, v.To.ID, v.Caller.Rules, time.Now())
+	return cmp.Or(err, message.VerifyToken(&answer.Token, v.To.ID, v.Caller.Rules, time.Now()))
 }
 
 // Submit claims and commits.

@@ -94,8 +94,7 @@ func (s *Store) prepare() error {
 		if version := binary.BigEndian.Uint32(meta.Get(versionKey)); version != formatVersion {
 			return fmt.Errorf("written by a newer hv-edge: format %d, and this one reads %d", version, formatVersion)
 		}
-		_, err := begin(tx)
-		return err
+		return unpack(meta.Get(usageKey), new(Usage))
 	})
 	if err != nil || !isNew {
 		return err
@@ -117,22 +116,19 @@ type txn struct {
 	usage                                 Usage
 }
 
-func begin(tx *bolt.Tx) (*txn, error) {
+func within(tx *bolt.Tx, use func(*txn) error) error {
 	t := &txn{
 		meta: tx.Bucket(metaBucket), buckets: tx.Bucket(locationBucket), posts: tx.Bucket(postBucket),
 		feedback: tx.Bucket(feedbackBucket), order: tx.Bucket(orderBucket),
 	}
-	return t, unpack(t.meta.Get(usageKey), &t.usage)
+	if err := unpack(t.meta.Get(usageKey), &t.usage); err != nil {
+		return err
+	}
+	return use(t)
 }
 
 func (s *Store) view(read func(*txn) error) error {
-	return s.dropDamaged(s.db.View(func(tx *bolt.Tx) error {
-		t, err := begin(tx)
-		if err != nil {
-			return err
-		}
-		return read(t)
-	}))
+	return s.dropDamaged(s.db.View(func(tx *bolt.Tx) error { return within(tx, read) }))
 }
 
 // errUnchanged ends an update that has nothing to write, and so spares the disk.
@@ -146,14 +142,12 @@ func (s *Store) Revision() uint64 { return s.revision.Load() }
 func (s *Store) write(change func(*txn) error) error {
 	defer s.revision.Add(1)
 	err := s.db.Update(func(tx *bolt.Tx) error {
-		t, err := begin(tx)
-		if err != nil {
-			return err
-		}
-		if err := change(t); err != nil {
-			return err
-		}
-		return t.meta.Put(usageKey, pack(t.usage))
+		return within(tx, func(t *txn) error {
+			if err := change(t); err != nil {
+				return err
+			}
+			return t.meta.Put(usageKey, pack(t.usage))
+		})
 	})
 	switch {
 	case errors.Is(err, errUnchanged):

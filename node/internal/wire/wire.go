@@ -3,6 +3,7 @@
 package wire
 
 import (
+	"crypto/rand"
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
@@ -31,6 +32,12 @@ func Sum(parts ...[]byte) Hash {
 		return blake3.Sum256(parts[0])
 	}
 	return blake3.Sum256(slices.Concat(parts...))
+}
+
+// Random returns 32 secret bytes.
+func Random() (h Hash) {
+	rand.Read(h[:])
+	return h
 }
 
 // MillisOf rounds t down to a millisecond.

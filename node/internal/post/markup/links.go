@@ -46,7 +46,7 @@ func Links(source string) (links []Link) {
 func Hashtags(source string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		for t := range tokens(source) {
-			if t.Type == html.StartTagToken && t.Data == "hashtag" && !yield(attribute(t, "hashtag")) {
+			if t.Type == html.StartTagToken && t.Data == "hashtag" && !yield(Attribute(t, "hashtag")) {
 				return
 			}
 		}
@@ -59,11 +59,11 @@ func linkOf(t html.Token) (link Link, ok bool) {
 	}
 	switch t.Data {
 	case "hashtag":
-		tag := attribute(t, "hashtag")
+		tag := Attribute(t, "hashtag")
 		return Link{Type: bucket.Hashtag, Base: bucket.HashtagID(tag), Hashtag: tag}, tag != ""
 	case "mention":
 		link.Type = bucket.Mention
-		err := link.Base.UnmarshalText([]byte(attribute(t, "client_id")))
+		err := link.Base.UnmarshalText([]byte(Attribute(t, "client_id")))
 		return link, err == nil
 	case "reply":
 		link.Type = bucket.Reply
@@ -72,10 +72,10 @@ func linkOf(t html.Token) (link Link, ok bool) {
 	default:
 		return link, false
 	}
-	if head, err := hex.DecodeString(attribute(t, "post_header_hex")); err == nil {
+	if head, err := hex.DecodeString(Attribute(t, "post_header_hex")); err == nil {
 		link.Parent = head
 	}
-	err := link.Base.UnmarshalText([]byte(attribute(t, "post_id")))
+	err := link.Base.UnmarshalText([]byte(Attribute(t, "post_id")))
 	return link, err == nil
 }
 
@@ -106,7 +106,8 @@ func tokens(source string) iter.Seq[html.Token] {
 	}
 }
 
-func attribute(t html.Token, name string) string {
+// Attribute returns the value of a tag's attribute, or nothing.
+func Attribute(t html.Token, name string) string {
 	for _, a := range t.Attr {
 		if a.Key == name {
 			return a.Val

@@ -73,7 +73,7 @@ func (p *page) tag(t html.Token) {
 		if target := p.link; target != "" {
 			p.text(" <" + target + ">")
 		}
-		p.link = attribute(t, "href")
+		p.link = Attribute(t, "href")
 	}
 	if !opens {
 		return
@@ -82,11 +82,11 @@ func (p *page) tag(t html.Token) {
 	case "li":
 		p.text("- ")
 	case "img":
-		p.text("[" + strings.TrimSpace("image "+attribute(t, "alt")) + "]")
+		p.text("[" + strings.TrimSpace("image "+Attribute(t, "alt")) + "]")
 	case "mention":
-		p.text("@" + attribute(t, "client_id"))
+		p.text("@" + Attribute(t, "client_id"))
 	case "reply", "repost", "sequel":
-		p.text("[" + t.Data + ": " + attribute(t, "post_id") + "]")
+		p.text("[" + t.Data + ": " + Attribute(t, "post_id") + "]")
 		p.endLine()
 	}
 }
