@@ -9,7 +9,7 @@ import (
 
 // wayIn lists the edge's packages from the innermost outward. A package may import only from earlier rows.
 var wayIn = [][]string{
-	{"cidr", "periodic"},
+	{"cidr", "periodic", "message"},
 	{"limits"},
 	{"bans", "events"},
 	{"guard", "store", "lists", "share", "certs", "upstream"},

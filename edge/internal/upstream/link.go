@@ -17,8 +17,6 @@ import (
 
 const connectTimeout = 5 * time.Second
 
-var errLongHead = fmt.Errorf("the response's headers are over %d MiB", longestHead>>20)
-
 // link is one connection to the upstream.
 type link struct {
 	conn net.Conn
@@ -27,13 +25,15 @@ type link struct {
 	in     *bufio.Reader
 	out    *bufio.Writer
 
-	// readable is how much more may be read.
-	readable int64
+	// spoke is set once the upstream has sent any byte in answer to this request.
+	spoke bool
+	// beforeRead, if set, is called before each read that may wait.
+	beforeRead func()
 	// writeTimeout, if not zero, bounds each write.
 	writeTimeout time.Duration
-	// writeErr tells the upstream's failure from that of a request's body.
-	writeErr  error
-	idleSince time.Time
+	// The link may rest from idleSince for keepFor. idleFor is how long it did before this request.
+	idleSince        time.Time
+	keepFor, idleFor time.Duration
 }
 
 type rawSocket interface {
@@ -44,7 +44,7 @@ type rawSocket interface {
 type dialFunc func(context.Context) (net.Conn, error)
 
 func dialer(cfg Config) (dialFunc, error) {
-	plain, secure := &net.Dialer{Timeout: connectTimeout}, new(tls.Config)
+	plain, secure := &net.Dialer{Timeout: connectTimeout}, &tls.Config{ServerName: cfg.ServerName}
 	if cfg.CAFile != "" {
 		text, err := os.ReadFile(cfg.CAFile)
 		if err != nil {
@@ -80,11 +80,11 @@ func (dial dialFunc) open(ctx context.Context) (*link, error) {
 func (l *link) close() { l.socket.Close() }
 
 func (l *link) Read(p []byte) (int, error) {
-	if l.readable <= 0 {
-		return 0, errLongHead
+	if l.beforeRead != nil {
+		l.beforeRead()
 	}
 	n, err := l.conn.Read(p)
-	l.readable -= int64(n)
+	l.spoke = l.spoke || n > 0
 	return n, err
 }
 
@@ -92,17 +92,11 @@ func (l *link) Write(p []byte) (int, error) {
 	if l.writeTimeout > 0 {
 		_ = l.conn.SetWriteDeadline(time.Now().Add(l.writeTimeout)) // On a closed socket, the write fails too.
 	}
-	n, err := l.conn.Write(p)
-	l.writeErr = cmp.Or(l.writeErr, err)
-	return n, err
+	return l.conn.Write(p)
 }
 
-// ReadFrom makes out pass a body on as it comes, and not wait for a full buffer.
-func (l *link) ReadFrom(body io.Reader) (int64, error) {
-	buffer := buffers{}.Get()
-	defer buffers{}.Put(buffer)
-	return io.CopyBuffer(struct{ io.Writer }{l}, body, buffer)
-}
+// CloseWrite passes on the client's half-close.
+func (l *link) CloseWrite() error { return l.conn.(interface{ CloseWrite() error }).CloseWrite() }
 
 // waitUntil sets the deadline of reads. That fails only on a closed socket, where they fail too.
 func (l *link) waitUntil(deadline time.Time) { _ = l.conn.SetReadDeadline(deadline) }

@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"slices"
+	"strings"
 	"sync"
 	"time"
 )
@@ -10,6 +11,8 @@ const (
 	pooled = 1024
 	// Below the usual servers' keep-alive timeouts, so that we are the side that closes.
 	poolIdleTimeout = 50 * time.Second
+	// No upstream is taken to close an idle link sooner than this.
+	shortestKeepAlive = 50 * time.Millisecond
 )
 
 // pool holds idle links, the oldest first.
@@ -17,17 +20,38 @@ type pool struct {
 	mu       sync.Mutex
 	idle     []*link
 	expiring bool
+	// survived is the longest rest after which the upstream still kept a link open.
+	survived time.Duration
 }
 
-// take returns the freshest link that is fit for use, or nil.
-func (p *pool) take() *link {
-	for {
-		l := p.pop()
-		if l == nil || l.silent() {
+// take returns the freshest link that is fit for use, or nil. A request that cannot be
+// repeated is lost if the upstream closes at that moment, so it gets a link only after a
+// rest well below one that this upstream has been seen to allow.
+func (p *pool) take(repeatable bool) *link {
+	for l := p.pop(); l != nil; l = p.pop() {
+		l.idleFor = time.Since(l.idleSince)
+		open := l.silent()
+		if safe := p.learn(l, open); open && l.idleFor < l.keepFor && (repeatable || l.idleFor < safe) {
 			return l
 		}
-		l.close()
+		if l.close(); open {
+			break
+		}
 	}
+	return nil
+}
+
+// learn notes whether l was open after its rest, and returns the rest that was safe until now.
+func (p *pool) learn(l *link, open bool) (safe time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	safe = max(shortestKeepAlive, p.survived*3/4)
+	if open {
+		p.survived = max(p.survived, l.idleFor)
+	} else if l.idleFor <= p.survived {
+		p.survived = 0
+	}
+	return safe
 }
 
 func (p *pool) pop() (l *link) {
@@ -39,7 +63,16 @@ func (p *pool) pop() (l *link) {
 	return l
 }
 
-func (p *pool) put(l *link) {
+// put takes the Keep-Alive header of the link's last response.
+func (p *pool) put(l *link, keepAlive string) {
+	l.keepFor = poolIdleTimeout
+	for parameter := range strings.SplitSeq(keepAlive, ",") {
+		if seconds, found := strings.CutPrefix(strings.ToLower(strings.TrimSpace(parameter)), "timeout="); found {
+			if timeout, err := time.ParseDuration(strings.Trim(seconds, `"`) + "s"); err == nil {
+				l.keepFor = max(timeout/2, timeout-time.Second)
+			}
+		}
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(p.idle) == pooled {

@@ -2,13 +2,16 @@ package upstream
 
 import (
 	"encoding/pem"
+	"errors"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 )
@@ -52,6 +55,7 @@ func TestParseURL(t *testing.T) {
 		"http://127.0.0.1:8080": true, "https://[::1]/base": true, "unix:/run/a.sock": true, "unix:///run/a.sock": true,
 		"": false, "127.0.0.1:8080": false, "localhost:80": false, "http://": false, "ftp://a": false,
 		"unix:a.sock": false, "unix://a/b": false, "http://u:p@a": false, "http://a?b": false,
+		"http://a:99999": false, "http://a:0": false, "http://a:65535": true,
 	} {
 		if _, err := ParseURL(text); (err == nil) != valid {
 			t.Errorf("%q: %v", text, err)
@@ -123,4 +127,34 @@ func TestAResponseOfKnownLengthStreamsToo(t *testing.T) {
 	defer response.Body.Close()
 	_, err = io.ReadFull(response.Body, make([]byte, 5))
 	check(t, err)
+}
+
+func TestTargetsAndTypesPassUnchanged(t *testing.T) {
+	site := serve(t, proxyTo(t, serve(t, func(w http.ResponseWriter, r *http.Request) {
+		w.Header()["Content-Type"] = nil
+		w.Header().Set("Pragma", "no-cache")
+		_, _ = io.WriteString(w, "<html>"+r.RequestURI)
+	})+"/base/", Config{}).ServeHTTP)
+	for _, target := range []string{"/pub/%2e%2e%2Fadmin/^", "//a/../b?", "/é|?a=%;b"} {
+		conn, err := net.Dial("tcp", strings.TrimPrefix(site, "http://"))
+		check(t, err)
+		say(conn, "GET "+target+" HTTP/1.0\r\n\r\n")
+		got, err := io.ReadAll(conn)
+		check(t, errors.Join(err, conn.Close()))
+		if text := string(got); !strings.HasSuffix(text, "<html>/base"+target) || strings.Contains(text, "Content-Type") || strings.Contains(text, "Cache-Control") {
+			t.Errorf("%s: %q", target, text)
+		}
+	}
+}
+
+func TestTheUpstreamIsAskedForItsServerName(t *testing.T) {
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, r.TLS.ServerName) }))
+	defer server.Close()
+	ca := filepath.Join(t.TempDir(), "ca.pem")
+	check(t, os.WriteFile(ca, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600))
+	for name, want := range map[string]string{"example.com": "example.com", "other.test": "Bad Gateway\n"} {
+		if got := ask(proxyTo(t, server.URL, Config{CAFile: ca, ServerName: name}), nil).Body.String(); got != want {
+			t.Errorf("%s: %q", name, got)
+		}
+	}
 }

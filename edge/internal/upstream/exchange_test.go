@@ -139,13 +139,14 @@ func TestBrokenExchangesGive502AndFreeTheirRoom(t *testing.T) {
 		method, reply string
 		body          io.Reader
 	}{
-		"endless headers":  {http.MethodGet, "HTTP/1.1 200 OK\r\nA: " + strings.Repeat("a", 2*longestHead), nil},
-		"a status of 099":  {http.MethodGet, "HTTP/1.1 099 Odd\r\n\r\n", nil},
-		"an unasked 101":   {http.MethodGet, "HTTP/1.1 101 Go\r\nConnection: Upgrade\r\nUpgrade: x\r\n\r\n", nil},
-		"a body that dies": {http.MethodPost, "", iotest.ErrReader(errors.New("gone"))},
+		"endless headers": {http.MethodGet, "HTTP/1.1 200 OK\r\nA: " + strings.Repeat("a", 2*longestHead), nil},
+		"a status of 099": {http.MethodGet, "HTTP/1.1 099 Odd\r\n\r\n", nil},
+		"an unasked 101":  {http.MethodGet, "HTTP/1.1 101 Go\r\nConnection: Upgrade\r\nUpgrade: x\r\n\r\n", nil},
+		"endless hints":   {http.MethodGet, strings.Repeat("HTTP/1.1 100 Go on\r\n\r\n", mostInterim), nil},
+		"two lengths":     {http.MethodGet, "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab", nil},
 	} {
 		p := scripted(t, "http", func(conn net.Conn, _, _ int) bool { return say(conn, c.reply) })
-		if got := send(p, c.method, c.body).Code; got != http.StatusBadGateway || !p.Transport.(*transport).room.TryAcquire(testConnections) {
+		if got := send(p, c.method, c.body).Code; got != http.StatusBadGateway || len(p.room) > 0 {
 			t.Errorf("%s: status %d, or its room is still taken", name, got)
 		}
 	}
@@ -176,7 +177,7 @@ func TestABare101OpensNoTunnel(t *testing.T) {
 
 func TestAnUpstreamThatStopsReadingTimesOut(t *testing.T) {
 	p := scripted(t, "http", func(net.Conn, int, int) bool { <-t.Context().Done(); return false })
-	p.Transport.(*transport).timeout = 100 * time.Millisecond
+	p.config.Timeout = 100 * time.Millisecond
 	if got := send(p, http.MethodPost, rand.Reader).Code; got != http.StatusGatewayTimeout {
 		t.Errorf("status %d", got)
 	}
@@ -259,7 +260,7 @@ func TestIdleLinksExpire(t *testing.T) {
 			socket, err := os.Open(os.DevNull)
 			check(t, err)
 			sockets = append(sockets, socket)
-			p.put(&link{socket: socket})
+			p.put(&link{socket: socket}, "")
 			time.Sleep(poolIdleTimeout * 2 / 3)
 		}
 		for _, want := range [][]bool{{false, true}, {false, false}} {
@@ -272,4 +273,64 @@ func TestIdleLinksExpire(t *testing.T) {
 			time.Sleep(poolIdleTimeout / 2)
 		}
 	})
+}
+
+func TestAnUploadThatDiesIsNotTheUpstreamsFault(t *testing.T) {
+	p := scripted(t, "http", func(net.Conn, int, int) bool { return true })
+	got := send(p, http.MethodPost, iotest.ErrReader(errors.New("gone"))).Code
+	if report := p.Report(); got != http.StatusBadRequest || report.Unanswered > 0 || report.Sockets.Used > 0 {
+		t.Errorf("status %d, %+v", got, report)
+	}
+}
+
+func TestABodyIsAskedForOnlyIfTheUpstreamWantsIt(t *testing.T) {
+	for reply, wanted := range map[string]bool{"HTTP/1.1 100 Continue\r\n\r\n": true, "HTTP/1.1 413 No\r\nContent-Length: 0\r\n\r\n": false} {
+		p := scripted(t, "http", func(conn net.Conn, _, _ int) bool {
+			if say(conn, reply); wanted {
+				_, _ = io.ReadFull(conn, make([]byte, len("body")))
+				say(conn, answer("taken"))
+			}
+			return false
+		})
+		body := strings.NewReader("body")
+		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPut, "/", body)
+		r.Header.Set("Expect", "100-continue")
+		if p.ServeHTTP(w, r); (body.Len() == 0) != wanted || (w.Code == http.StatusOK) != wanted {
+			t.Errorf("%q: status %d, %d bytes unread", reply, w.Code, body.Len())
+		}
+	}
+}
+
+// rested puts a link to a silent upstream into the pool, as if that long ago.
+func rested(t *testing.T, p *Proxy, keepAlive string, rest time.Duration) {
+	l, err := p.dial.open(t.Context())
+	check(t, err)
+	t.Cleanup(l.close)
+	p.pool.put(l, keepAlive)
+	l.idleSince = l.idleSince.Add(-rest)
+}
+
+func TestAPostKeepsClearOfTheUpstreamsIdleTimeout(t *testing.T) {
+	p := scripted(t, "http", func(net.Conn, int, int) bool { return true })
+	for i, step := range []struct {
+		keepAlive        string
+		rest             time.Duration
+		repeatable, want bool
+	}{
+		{"", 20 * time.Second, false, false}, // Nothing is known yet, but now that the link was still open.
+		{"", 10 * time.Second, false, true},
+		{"", 19 * time.Second, false, false},
+		{"", 40 * time.Second, true, true},
+		{"max=100, Timeout=20", 19 * time.Second, true, false},
+		{"timeout=20", 10 * time.Second, false, true},
+	} {
+		rested(t, p, step.keepAlive, step.rest)
+		if got := p.pool.take(step.repeatable) != nil; got != step.want {
+			t.Errorf("step %d: reused = %v", i, got)
+		}
+	}
+	p.pool.learn(&link{idleFor: 15 * time.Second}, false)
+	if rested(t, p, "", 10*time.Second); p.pool.take(false) != nil {
+		t.Error("an upstream that now closes sooner is still trusted with the old rest")
+	}
 }

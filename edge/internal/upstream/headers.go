@@ -1,0 +1,106 @@
+package upstream
+
+import (
+	"bufio"
+	"cmp"
+	"fmt"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/hv-edge/hv-edge/edge/internal/message"
+)
+
+const verdictHeader = "Hv-Verdict"
+
+// writeHead frames the request anew, whatever headers it came with.
+func (p *Proxy) writeHead(out *bufio.Writer, r *http.Request) {
+	target := message.Target(r.URL)
+	if target != "*" {
+		target = cmp.Or(p.base+target, "/")
+	}
+	fmt.Fprintf(out, "%s %s HTTP/1.1\r\n", r.Method, target)
+	message.WriteField(out, "Host", cmp.Or(r.Host, p.host))
+	for name, values := range r.Header {
+		if endToEnd(r.Header, name) && !namesTheClient(name) && name != "Content-Length" && name != "Host" {
+			message.WriteField(out, name, values...)
+		}
+	}
+	if httpguts.HeaderValuesContainsToken(r.Header["Te"], "trailers") {
+		message.WriteField(out, "Te", "trailers")
+	}
+	if protocol := upgrade(r.Header); protocol != "" {
+		message.WriteField(out, "Connection", "Upgrade")
+		message.WriteField(out, "Upgrade", protocol)
+	}
+	if client, _, err := net.SplitHostPort(r.RemoteAddr); err == nil {
+		message.WriteField(out, "X-Forwarded-For", client)
+		message.WriteField(out, "X-Real-Ip", client)
+	}
+	scheme := "https"
+	if r.TLS == nil {
+		scheme = "http"
+	}
+	message.WriteField(out, "X-Forwarded-Host", r.Host)
+	message.WriteField(out, "X-Forwarded-Proto", scheme)
+	switch {
+	case r.ContentLength < 0:
+		message.WriteField(out, "Transfer-Encoding", "chunked")
+	case r.ContentLength > 0 || r.Header["Content-Length"] != nil || r.Method == http.MethodPost || r.Method == http.MethodPut || r.Method == http.MethodPatch:
+		message.WriteField(out, "Content-Length", strconv.FormatInt(r.ContentLength, 10))
+	}
+	message.WriteFields(out, nil)
+}
+
+// copyHeader passes on the headers of a response. Only a final one can carry a verdict.
+func (p *Proxy) copyHeader(to http.Header, response *http.Response) {
+	for name, values := range response.Header {
+		switch {
+		case name == verdictHeader && (!p.config.TrustVerdicts || response.StatusCode < http.StatusOK):
+		case name == "Alt-Svc": // It would lead clients round the edge.
+		case endToEnd(response.Header, name):
+			to[name] = values
+		}
+	}
+}
+
+// endToEnd reports whether one of header's names is meant for more than the next hop.
+func endToEnd(header http.Header, name string) bool {
+	return !message.HopByHop(name) && name != "Te" && name != "Proxy-Authorization" && name != "Proxy-Authenticate" &&
+		!httpguts.HeaderValuesContainsToken(header["Connection"], name)
+}
+
+// upgrade returns the protocol that a message switches to, if we allow it.
+func upgrade(header http.Header) string {
+	if protocol := header.Get("Upgrade"); httpguts.HeaderValuesContainsToken(header["Connection"], "upgrade") && !switchesToHTTP(protocol) {
+		return protocol
+	}
+	return ""
+}
+
+// namesTheClient reports whether an upstream might take this header for
+// set by a proxy. Many read an underscore as a hyphen.
+func namesTheClient(name string) bool {
+	name = strings.ReplaceAll(strings.ToLower(name), "_", "-")
+	switch name {
+	case "forwarded", "forwarded-for", "x-forwarded", "x-real-ip", "x-originating-ip", "x-remote-ip", "x-remote-addr",
+		"x-original-forwarded-for", "cf-connecting-ip", "cf-connecting-ipv6", "x-envoy-external-address", "hv-verdict":
+		return true
+	}
+	return strings.HasPrefix(name, "x-forwarded-") || strings.HasSuffix(name, "client-ip")
+}
+
+// switchesToHTTP reports whether an Upgrade header asks for a tunnel that carries
+// requests. Those would be uncounted, and could name any client.
+func switchesToHTTP(upgrade string) bool {
+	for protocol := range strings.SplitSeq(strings.ToLower(upgrade), ",") {
+		switch name, _, _ := strings.Cut(strings.TrimSpace(protocol), "/"); name {
+		case "h2c", "h2", "http", "tls":
+			return true
+		}
+	}
+	return false
+}
