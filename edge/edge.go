@@ -129,7 +129,8 @@ func (e *Edge) Serve(ctx context.Context, handler http.Handler) {
 			e.datagrams.Sweep(now)
 		})
 	})
-	_, streams := handler.(*upstream.Proxy)
+	proxy, streams := handler.(*upstream.Proxy)
+	e.admin.Proxy.Store(proxy)
 	e.web.Serve(ctx, handler, streams)
 	tasks.Wait()
 }

@@ -13,6 +13,32 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "hv-edge on {{ $labels.instance }} has a problem: see hv-edge status."
+      - alert: HvEdgeUpstreamDown
+        expr: hv_edge_upstream_healthy == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The upstream of {{ $labels.instance }} cannot be reached, or keeps failing."
+      - alert: HvEdgeUpstreamErrors
+        expr: >-
+          (sum without (status) (rate(hv_edge_upstream_responses_total{status="5xx"}[5m])) + rate(hv_edge_upstream_unanswered_total[5m]))
+          / (sum without (status) (rate(hv_edge_upstream_responses_total[5m])) + rate(hv_edge_upstream_unanswered_total[5m])) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 5% of the requests to the upstream of {{ $labels.instance }} fail."
+      - alert: HvEdgeUpstreamSlow
+        expr: histogram_quantile(0.5, rate(hv_edge_upstream_latency_seconds_bucket[5m])) > 2.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The upstream of {{ $labels.instance }} takes over 2.5 s to begin most responses."
+      - alert: HvEdgeUnderPressure
+        expr: hv_edge_pressure > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is short of slots, sockets or memory: see hv-edge status."
       - alert: HvEdgeLayerFailing
         expr: hv_edge_layer_active == 1 and hv_edge_layer_healthy == 0
         for: 1m
@@ -31,7 +57,7 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is full, and refuses clients that did nothing wrong. Consider hv-edge mode attack."
       - alert: HvEdgeTableNearlyFull
-        expr: hv_edge_table_used{table=~"connections|bans_manual|bans_remote|body_bytes"} / hv_edge_table_limit > 0.8
+        expr: hv_edge_table_used{table=~"bans_manual|bans_remote"} / hv_edge_table_limit > 0.8
         for: 10m
         labels: {severity: warning}
         annotations:

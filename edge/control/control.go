@@ -7,6 +7,8 @@ package control
 import (
 	"net/netip"
 	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/cidr"
 )
 
 // The routes, as patterns for http.ServeMux.
@@ -95,6 +97,9 @@ type AllowRequest struct {
 	For time.Duration `json:"for_ns"`
 }
 
+// Vast reports whether a prefix is public and wider than a /8 in IPv4 or a /16 in IPv6. Allowing one is seldom meant.
+func Vast(prefix netip.Prefix) bool { return cidr.Vast(prefix) }
+
 // Why explains what would happen to a connection from an address now.
 type Why struct {
 	Address netip.Addr `json:"address"`
@@ -148,6 +153,10 @@ type Status struct {
 	// Problems say why it is not healthy. Notes are worth knowing, but no fault.
 	Problems []string `json:"problems"`
 	Notes    []string `json:"notes"`
+	// Pressure names the Tables that visitors compete for and that are nearly full now.
+	Pressure []string `json:"pressure"`
+	// Proxy is nil without an outside upstream.
+	Proxy *Upstream `json:"proxy"`
 	// EnforcedBy names the layers that drop whoever is banned: xdp, nftables, ipset, accept. None does while observing.
 	EnforcedBy  []string         `json:"enforced_by"`
 	Layers      []Layer          `json:"layers"`

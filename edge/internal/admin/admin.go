@@ -9,6 +9,7 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/enforcer"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/listener"
+	"github.com/hv-edge/hv-edge/edge/internal/upstream"
 )
 
 // Admin is safe for concurrent use.
@@ -19,6 +20,8 @@ type Admin struct {
 	Certificates *certs.Source
 	HTTP3        bool
 	Started      time.Time
+	// Proxy is set once an outside upstream is being served.
+	Proxy atomic.Pointer[upstream.Proxy]
 	// Notes are remarks for the status that are not problems.
 	Notes atomic.Pointer[[]string]
 

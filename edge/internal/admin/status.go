@@ -37,6 +37,9 @@ func (a *Admin) Status() control.Status {
 	if len(s.Watched) > 0 {
 		s.Notes = append(s.Notes, fmt.Sprintf("%d sockets open on the watched ports", a.Watcher.Len()))
 	}
+	for _, entry := range a.Allowed.Vast(now) {
+		s.Notes = append(s.Notes, fmt.Sprintf("protection is off for all of %v: it is %s", entry.Prefix, entry.Describe()))
+	}
 	if a.Scope.WholeHost {
 		s.Scope, s.Ports = "host", append([]uint16{}, a.Scope.KeepOpen...)
 	}
@@ -61,6 +64,7 @@ func (a *Admin) Status() control.Status {
 			s.Problems = append(s.Problems, fmt.Sprintf("%s: %s", l.Layer, l.Detail))
 		}
 	}
+	a.addPressure(&s, usage.Full)
 	s.Healthy = len(s.Problems) == 0
 	return s
 }

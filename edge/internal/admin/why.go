@@ -14,6 +14,10 @@ import (
 func (a *Admin) why(now time.Time, addr netip.Addr) control.Why {
 	addr = cidr.Canonical(addr)
 	st := a.Guard.Explain(now, addr)
+	sheds := st.Verdict == guard.GlobalFull && a.Listener.CanMakeRoom(now, addr)
+	if sheds {
+		st.Verdict = guard.Admit
+	}
 	why := control.Why{
 		Address: addr, Verdict: st.Verdict.String(), Reasons: []string{}, Recent: []control.Event{},
 		Banned: st.Banned, Observing: a.Guard.Observing(),
@@ -21,6 +25,9 @@ func (a *Admin) why(now time.Time, addr netip.Addr) control.Why {
 	}
 	if entry := a.Allowed.Match(now, cidr.Single(addr)); entry.Kind != bans.NotAllowed && !why.Banned {
 		why.Reasons = append(why.Reasons, "never banned: it is "+entry.Describe())
+	}
+	if sheds {
+		why.Reasons = append(why.Reasons, "the host is full, so it would take the place of an idle or stalled connection")
 	}
 	var current, past []bans.Ban
 	for _, b := range a.covering(now, cidr.Single(addr)) {

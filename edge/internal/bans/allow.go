@@ -1,6 +1,7 @@
 package bans
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -58,16 +59,28 @@ func (e *AllowEntry) Running(now time.Time) bool { return e.Expires.IsZero() || 
 // use, and readers never wait. The zero AllowList allows no one.
 type AllowList struct {
 	table atomic.Pointer[bart.Table[[]AllowEntry]]
+	vast  atomic.Pointer[[]AllowEntry]
 }
 
 // Set replaces the entries atomically.
 func (l *AllowList) Set(entries []AllowEntry) {
 	table := new(bart.Table[[]AllowEntry])
+	var vast []AllowEntry
 	for _, e := range entries {
+		if cidr.Vast(e.Prefix) {
+			vast = append(vast, e)
+		}
 		others, _ := table.Get(e.Prefix)
 		table.Insert(e.Prefix, append(others, e))
 	}
 	l.table.Store(table)
+	l.vast.Store(&vast)
+}
+
+// Vast returns the running entries that cover much of the internet.
+func (l *AllowList) Vast(now time.Time) []AllowEntry {
+	vast := cmp.Or(l.vast.Load(), new([]AllowEntry))
+	return slices.DeleteFunc(slices.Clone(*vast), func(e AllowEntry) bool { return !e.Running(now) })
 }
 
 // Match returns the strongest entry that covers the whole prefix, of a kind not

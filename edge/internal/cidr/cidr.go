@@ -55,3 +55,12 @@ func Text(prefix netip.Prefix) string {
 	}
 	return prefix.String()
 }
+
+// Vast reports whether prefix is public, and wider than a /8 in IPv4 or a /16 in IPv6.
+func Vast(prefix netip.Prefix) bool {
+	addr := prefix.Addr()
+	if addr.Is4() {
+		return prefix.Bits() < 8
+	}
+	return prefix.Bits() < 7 || prefix.Bits() < 16 && !addr.IsPrivate() && !addr.IsLinkLocalUnicast()
+}

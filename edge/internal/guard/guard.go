@@ -147,6 +147,8 @@ func (g *Guard) Source(addr netip.Addr) netip.Prefix { return g.cfg.Limits.For(a
 type Usage struct {
 	Counts
 	Connections, Sources, Subnets4, Subnets6, Known, Delayed, BodyBytes int
+	// Full is set while only reserved slots are free.
+	Full bool
 }
 
 // Usage returns the present figures.
@@ -156,6 +158,6 @@ func (g *Guard) Usage() Usage {
 	return Usage{
 		Counts: g.counts, Connections: g.live, Sources: g.sources.Len(),
 		Subnets4: g.subnets4.Len(), Subnets6: g.subnets6.Len(), Known: g.known.Len(),
-		Delayed: g.delayed, BodyBytes: g.bodyBytes,
+		Delayed: g.delayed, BodyBytes: g.bodyBytes, Full: g.full(),
 	}
 }

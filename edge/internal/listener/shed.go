@@ -55,6 +55,12 @@ func (l *Listener) makeRoom(now time.Time, addr netip.Addr) {
 	}
 }
 
+// CanMakeRoom reports whether a full host would close another connection to let addr in.
+func (l *Listener) CanMakeRoom(now time.Time, addr netip.Addr) bool {
+	held, ok := l.Guard.NeedsRoom(now, addr)
+	return ok && slices.ContainsFunc(l.Conns(), func(c *Conn) bool { return c.dispensable(now) && l.Guard.SubnetConnections(&c.Slot) > held })
+}
+
 func (l *Listener) rankIdle(now time.Time) (idle []candidate) {
 	for _, c := range l.Conns() {
 		if c.dispensable(now) {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -18,6 +19,7 @@ func (a *app) allowCommand() *cobra.Command {
 
 func (a *app) allowAddCommand() *cobra.Command {
 	var term time.Duration
+	var force bool
 	command := a.withJSON(&cobra.Command{
 		Use:     "add PREFIX...",
 		Short:   "Allow addresses, even if a ban or a block list covers them",
@@ -25,6 +27,10 @@ func (a *app) allowAddCommand() *cobra.Command {
 		Example: "  hv-edge allow add 192.0.2.0/28 --for 2h",
 		Args:    needsPrefixes,
 		RunE: func(command *cobra.Command, args []string) error {
+			prefixes, _ := parsePrefixes(args) // changeAllowed reports a mistake.
+			if i := slices.IndexFunc(prefixes, control.Vast); i >= 0 && !force {
+				return fmt.Errorf("allowing %v turns protection off for much or all of the internet; add --force if you mean it", prefixes[i])
+			}
 			err := a.changeAllowed(command, control.RouteAllowAdd, args, term, func(e control.Allowed) {
 				a.printLine("Allowed %s (%s).", units.Prefix(e.Prefix), describeLeft(e.Expires))
 			})
@@ -35,6 +41,7 @@ func (a *app) allowAddCommand() *cobra.Command {
 		},
 	})
 	addFlag(command, &term, "for", "forever", "a `duration` such as 90s, 15m, 7d or forever", units.ParseTerm)
+	command.Flags().BoolVar(&force, "force", false, "allow a public prefix wider than a /8 in IPv4 or a /16 in IPv6")
 	return command
 }
 

@@ -48,10 +48,14 @@ func (a *app) checkConfig(c *config.Config) error {
 		}
 	}
 	result := struct {
-		Valid bool   `json:"valid"`
-		File  string `json:"file"`
-	}{true, c.Path}
+		Valid    bool     `json:"valid"`
+		File     string   `json:"file"`
+		Warnings []string `json:"warnings"`
+	}{true, c.Path, c.Warnings()}
 	return a.show(result, func() {
+		for _, warning := range result.Warnings {
+			a.printLine("Warning: %s.", warning)
+		}
 		if c.Path == "" {
 			a.printLine("There is no configuration file, so the defaults apply.")
 		} else {

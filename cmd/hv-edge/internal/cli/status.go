@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -18,7 +17,8 @@ import (
 )
 
 func (a *app) statusCommand() *cobra.Command {
-	return a.withJSON(&cobra.Command{
+	var check bool
+	command := a.withJSON(&cobra.Command{
 		Use:   "status",
 		Short: "Show health, where bans are enforced, traffic and table sizes",
 		Long: `Show health, where bans are enforced, traffic and table sizes.
@@ -28,10 +28,19 @@ and accept in the daemon. REPAIRS counts the times that a layer was found change
 by something else, and was rewritten. Rates are over the last 10 seconds.`,
 		Example: "  hv-edge status --json | jq .enforced_by",
 		Args:    cobra.NoArgs,
-		RunE: showResult(a, a.printStatus, func(ctx context.Context, _ []string) (daemon.Status, error) {
-			return daemon.GetStatus(ctx, a.stateDir)
-		}),
+		RunE: func(command *cobra.Command, _ []string) error {
+			s, err := daemon.GetStatus(command.Context(), a.stateDir)
+			if err != nil {
+				return err
+			}
+			if err := a.show(s, func() { a.printStatus(s) }); err != nil || !check || s.Healthy {
+				return err
+			}
+			return fmt.Errorf("degraded: %s", strings.Join(s.Problems, "; "))
+		},
 	})
+	command.Flags().BoolVar(&check, "check", false, "exit with status 1 unless healthy")
+	return command
 }
 
 func (a *app) printStatus(s daemon.Status) {
@@ -61,6 +70,9 @@ func (a *app) printSummary(s daemon.Status) {
 	for _, problem := range s.Problems {
 		t.add("Problem", problem)
 	}
+	if len(s.Pressure) > 0 {
+		t.add("Short of", strings.ReplaceAll(joinOr(s.Pressure, ""), "_", " "))
+	}
 	if s.Mode.Name != control.Normal {
 		t.add("Mode", describeMode(s.Mode))
 	}
@@ -77,7 +89,7 @@ func (a *app) printSummary(s daemon.Status) {
 	t.add("Bans", describeBans(s))
 	t.add("Capabilities", joinOr(s.Capabilities, "none"))
 	if n := s.Node; n == nil {
-		t.add("Upstream", s.Upstream)
+		t.add("Upstream", s.Upstream+describeUpstream(s.Proxy))
 	} else if n.Ready {
 		t.add("Node", fmt.Sprintf("%.16s at %v on %s, %s", n.ID, n.Address, n.Network, plural(n.Peers, "peer")))
 	} else {
@@ -109,6 +121,21 @@ func describeCertificate(c control.Certificate) string {
 	default:
 		return text + "; next order at " + c.NextOrder.Local().Format(minute)
 	}
+}
+
+func describeUpstream(u *control.Upstream) string {
+	if u == nil {
+		return ""
+	}
+	var responses uint64
+	for _, n := range u.Responses {
+		responses += n
+	}
+	if responses+u.Unanswered == 0 {
+		return ""
+	}
+	mean := time.Duration(u.Seconds / float64(max(1, responses)) * float64(time.Second)).Round(100 * time.Microsecond)
+	return fmt.Sprintf("; %s answered, in %v on average, %s of them with 5xx; %s unanswered", commas(responses), mean, commas(u.Responses["5xx"]), commas(u.Unanswered))
 }
 
 func describeSharing(s *control.Share) string {

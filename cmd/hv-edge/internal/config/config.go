@@ -92,6 +92,8 @@ func build(path string, given []assignment) (_ *Config, err error) {
 			}
 		}
 	}
+	apply(func(a assignment) bool { return a.isTable }, c.checkHeading)
+	given = slices.DeleteFunc(given, func(a assignment) bool { return a.isTable })
 	apply(func(a assignment) bool { return len(a.path) == 1 }, c.assign)
 	if c.Upstream.URL != nil {
 		c.Profile = cmp.Or(c.Profile, "web")
@@ -122,6 +124,22 @@ func (c *Config) assign(a assignment) error {
 		}
 	}
 	return c.unknownKey(key)
+}
+
+// checkHeading refuses a misspelt section, even one that holds no key.
+func (c *Config) checkHeading(a assignment) error {
+	if len(a.path) == 2 && a.path[0] == "limits" {
+		_, err := edge.ParsePrefix(a.path[1])
+		return err
+	}
+	var names []string
+	for _, sec := range c.sections()[1:] {
+		names = append(names, sec.name)
+	}
+	if slices.Contains(names, strings.Join(a.path, ".")) {
+		return nil
+	}
+	return fmt.Errorf("unknown section; there are %s", strings.Join(names, ", "))
 }
 
 func (c *Config) assignNetwork(a assignment) error {
@@ -167,6 +185,15 @@ func (c *Config) networks() []netip.Prefix {
 	return slices.SortedFunc(maps.Keys(c.Edge.Networks), netip.Prefix.Compare)
 }
 
+// Warnings names the settings that are valid, but seldom meant.
+func (c *Config) Warnings() []string {
+	warnings := []string{}
+	if slices.ContainsFunc(c.Edge.Listen, func(addr netip.AddrPort) bool { return addr.Port() == 80 }) {
+		warnings = append(warnings, "listen: port 80 would serve TLS, where browsers send plain HTTP; that needs listen_http, which this version does not have")
+	}
+	return warnings
+}
+
 // check finds the mistakes that involve more than one key.
 func (c *Config) check() error {
 	e := &c.Edge
@@ -191,6 +218,9 @@ func (c *Config) check() error {
 	}
 	if c.Upstream.TrustVerdicts && c.Upstream.URL == nil {
 		return errors.New("trust_verdicts needs an upstream: the built-in node is always trusted")
+	}
+	if c.Upstream.ServerName != "" && (c.Upstream.URL == nil || c.Upstream.URL.Scheme != "https") {
+		return errors.New("upstream_server_name needs an upstream that begins with https://")
 	}
 	if err := errors.Join(c.checkTLS(), c.checkLists()); err != nil {
 		return err

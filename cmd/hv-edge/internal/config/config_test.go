@@ -145,3 +145,31 @@ func TestParseNamesTheKeyButNoFile(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestSectionsWithoutKeysAreCheckedToo(t *testing.T) {
+	for text, valid := range map[string]bool{
+		"[limits]": true, `[limits."192.0.2.0/24"]`: true, "host = {}": true,
+		"[limit]": false, "limit = {}": false, "[limits.office]": false, "[[site]]": false,
+	} {
+		if _, err := Parse([]byte(text)); (err == nil) != valid {
+			t.Errorf("%s: %v", text, err)
+		}
+	}
+}
+
+func TestShownURLsKeepTheirSecrets(t *testing.T) {
+	c, err := Parse([]byte(`listen = [":443", ":80"]
+		lists.block_urls = ["https://me:hunter2@a.example/l", "https://hunter2@b.example", "https://c.example/a@b?x=1&api_key=hunter2&y=2"]`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	asJSON, _ := c.MarshalJSON()
+	for _, shown := range []string{c.TOML(), string(asJSON)} {
+		if strings.Contains(shown, "hunter2") || !strings.Contains(shown, "me:xxxxx@a.example/l") || !strings.Contains(shown, "c.example/a@b") {
+			t.Error(shown)
+		}
+	}
+	if w := c.Warnings(); len(w) != 1 || !strings.Contains(w[0], "listen_http") {
+		t.Errorf("warnings: %q", w)
+	}
+}

@@ -27,6 +27,8 @@ type assignment struct {
 	// place is "FILE:LINE: ", if there is a file.
 	place  string
 	isFlag bool
+	// isTable marks a heading, which has no value.
+	isTable bool
 }
 
 // literal is a value as it was written: text, or the items of a list.
@@ -96,6 +98,7 @@ func (r *reader) read(text []byte) ([]assignment, error) {
 			r.keyValue(table, expression)
 		} else {
 			table = keyOf(expression)
+			r.found = append(r.found, assignment{path: table, place: r.placeOf(expression), isTable: true})
 		}
 	}
 	if len(r.found) > maxKeys {
@@ -122,15 +125,19 @@ func (r *reader) place(line int) string {
 func (r *reader) keyValue(table []string, n *unstable.Node) {
 	path := slices.Concat(table, keyOf(n))
 	if n.Value().Kind == unstable.InlineTable {
+		r.found = append(r.found, assignment{path: path, place: r.placeOf(n), isTable: true})
 		for inner := n.Value().Children(); inner.Next() && len(r.found) <= maxKeys; {
 			r.keyValue(path, inner.Node())
 		}
 		return
 	}
+	r.found = append(r.found, assignment{path: path, literal: r.literal(n.Value()), place: r.placeOf(n)})
+}
+
+func (r *reader) placeOf(n *unstable.Node) string {
 	key := n.Key()
 	key.Next()
-	place := r.place(r.parser.Shape(key.Node().Raw).Start.Line)
-	r.found = append(r.found, assignment{path: path, literal: r.literal(n.Value()), place: place})
+	return r.place(r.parser.Shape(key.Node().Raw).Start.Line)
 }
 
 func (r *reader) literal(n *unstable.Node) literal {

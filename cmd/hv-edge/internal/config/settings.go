@@ -53,6 +53,7 @@ func (c *Config) sections() []section {
 			{"upstream", upstream.at(&c.Upstream.URL), "an http://, https:// or unix: server to guard instead of the node"},
 			{"trust_verdicts", boolean.at(&c.Upstream.TrustVerdicts), "act on the upstream's Hv-Verdict header"},
 			{"upstream_ca_file", path.at(&c.Upstream.CAFile), "certificates to verify the upstream with, instead of the system's"},
+			{"upstream_server_name", anyString.at(&c.Upstream.ServerName), "the name to ask an https upstream for, instead of the one in its address"},
 			{"upstream_timeout", period.at(&c.Upstream.Timeout), "how long the upstream may take to begin a response"},
 			{"http3", boolean.at(&e.HTTP3), "serve QUIC on the same ports"},
 			{"proxy_protocol", boolean.at(&e.ProxyProtocol), "admit only trusted proxies, which send a PROXY header"},

@@ -4,11 +4,17 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 )
 
-// TOML writes every setting, with a comment each, as a file that Load reads back.
+// secretInURL finds a password, a token in place of a user, and a query's key or token.
+var secretInURL = regexp.MustCompile(`(?i)(://(?:[^/:@"]*:)?)[^/"]+(@)|((?:key|token|secret|password|sig|signature)=)[^"\\]+`)
+
+func masked(shown string) string { return secretInURL.ReplaceAllString(shown, "${1}${3}xxxxx${2}") }
+
+// TOML writes every setting, with a comment each, as a file that Load reads back. Secrets in URLs are masked.
 func (c *Config) TOML() string {
 	var text strings.Builder
 	write := func(sec section) {
@@ -16,7 +22,7 @@ func (c *Config) TOML() string {
 			fmt.Fprintf(&text, "\n[%s]\n", sec.name)
 		}
 		for _, s := range sec.settings {
-			fmt.Fprintf(&text, "%-35s # %s\n", s.key+" = "+s.value.show(), s.help)
+			fmt.Fprintf(&text, "%-35s # %s\n", s.key+" = "+masked(s.value.show()), s.help)
 		}
 	}
 	for _, sec := range c.sections() {
@@ -55,7 +61,7 @@ type jsonObject []string
 
 func objectOf(sec section) (o jsonObject) {
 	for _, s := range sec.settings {
-		o.add(s.key, s.value.show())
+		o.add(s.key, masked(s.value.show()))
 	}
 	return o
 }

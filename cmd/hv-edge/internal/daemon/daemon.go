@@ -12,6 +12,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -174,14 +175,19 @@ func (d *daemon) dropCapabilities() error {
 	return capabilities.KeepOnly(running...)
 }
 
+const statusTimeout = 4 * time.Second
+
 // GetStatus asks the daemon that uses stateDir.
 func GetStatus(ctx context.Context, stateDir string) (Status, error) {
+	// A daemon that is stopped or stuck still has its connections accepted.
+	ctx, cancel := context.WithTimeoutCause(ctx, statusTimeout, fmt.Errorf("it has been silent for %v, so it may be stopped or stuck", statusTimeout))
+	defer cancel()
 	return socket.Get[Status](ctx, stateDir, RouteStatus, nil)
 }
 
 func (d *daemon) status() Status {
 	s := Status{Status: d.edge.Status(), Version: d.Version, PID: os.Getpid(), Profile: d.settings.Load().Profile, Capabilities: capabilities.Held()}
-	s.Metrics, s.Notes = d.metrics, append(s.Notes, d.notes...)
+	s.Metrics, s.Notes = d.metrics, slices.Concat(s.Notes, d.notes, d.settings.Load().Warnings())
 	if d.node != nil {
 		if s.Node = new(d.node.Status()); s.Node.Store.Problem != "" {
 			s.Problems = append(s.Problems, "node: "+s.Node.Store.Problem)

@@ -80,6 +80,16 @@ func (e emitter) status(s Status) {
 	for table, fill := range s.Tables {
 		e.gauge("table_used", "How much of a bounded table is in use.", float64(fill.Used), "table", table)
 		e.gauge("table_limit", "The size of a bounded table.", float64(fill.Limit), "table", table)
+		unit := "entries"
+		if strings.HasSuffix(table, "_bytes") {
+			unit = "bytes"
+		}
+		e.gauge("table_used_"+unit, "How much is in use of a table that counts "+unit+".", float64(fill.Used), "table", table)
+		e.gauge("table_limit_"+unit, "The size of a table that counts "+unit+".", float64(fill.Limit), "table", table)
+	}
+	e.gauge("pressure", "How many of the things that visitors compete for are nearly used up.", float64(len(s.Pressure)))
+	if s.Proxy != nil {
+		e.upstream(s.Proxy)
 	}
 	for _, l := range s.Layers {
 		e.gauge("layer_active", "1 if the kernel layer is in use.", oneIf(l.Active), "layer", l.Name)
@@ -96,6 +106,23 @@ func (e emitter) status(s Status) {
 	if s.Node != nil {
 		e.node(s.Node)
 	}
+}
+
+func (e emitter) upstream(u *control.Upstream) {
+	e.gauge("upstream_healthy", "1 unless the upstream cannot be reached or keeps failing.", oneIf(u.Problem == ""))
+	e.gauge("upstream_waiting_requests", "Requests that wait for a socket to the upstream.", float64(u.Waiting))
+	e.counter("upstream_unanswered", "Requests that got 502 or 504 because the upstream gave no response.", u.Unanswered)
+	var count uint64
+	for class, n := range u.Responses {
+		e.counter("upstream_responses", "Responses of the upstream.", n, "status", class)
+		count += n
+	}
+	buckets := map[float64]uint64{}
+	for _, within := range u.Latency {
+		buckets[within.Seconds] = within.Count
+	}
+	latency := prometheus.NewDesc("hv_edge_upstream_latency_seconds", "Time until the headers of the upstream's response.", nil, nil)
+	e <- prometheus.MustNewConstHistogram(latency, count, u.Seconds, buckets)
 }
 
 var plainCounters = []struct{ counter, name, help string }{

@@ -19,8 +19,8 @@ const (
 	healthPoll = 250 * time.Millisecond
 )
 
-// externalProblems depend on other people's servers, and are retried by the daemon.
-var externalProblems = []string{"certificate", "public address"}
+// externalProblems depend on other servers or on the traffic, and not on the installed version.
+var externalProblems = []string{"certificate", "public address", "upstream", "upstream sockets", "connections"}
 
 // awaitHealth waits until one process has stayed healthy for a while.
 func (s *System) awaitHealth(ctx context.Context, version string, before *daemon.Status) error {

@@ -1,0 +1,33 @@
+package admin
+
+import (
+	"fmt"
+
+	"github.com/hv-edge/hv-edge/edge/control"
+)
+
+// scarceAbove is the fill from which a table counts as under pressure.
+const scarceAbove = 0.8
+
+// addPressure says what visitors are short of, and what keeps them from being served.
+func (a *Admin) addPressure(s *control.Status, slotsFull bool) {
+	if slotsFull {
+		s.Problems = append(s.Problems, "connections: every slot outside the reserve is taken, so a newcomer gets in only in place of an idle or stalled connection (host.connections)")
+	}
+	if proxy := a.Proxy.Load(); proxy != nil {
+		s.Proxy = new(proxy.Report())
+		s.Tables["upstream_sockets"] = s.Proxy.Sockets
+		if s.Proxy.Problem != "" {
+			s.Problems = append(s.Problems, "upstream: "+s.Proxy.Problem)
+		}
+		if s.Proxy.Sockets.Used >= s.Proxy.Sockets.Limit {
+			s.Problems = append(s.Problems, fmt.Sprintf("upstream sockets: all %d are taken, and %d requests wait for one", s.Proxy.Sockets.Limit, s.Proxy.Waiting))
+		}
+	}
+	s.Pressure = []string{}
+	for _, name := range []string{"connections", "upstream_sockets", "body_bytes", "delayed_requests"} {
+		if fill := s.Tables[name]; float64(fill.Used) > scarceAbove*float64(fill.Limit) || name == "connections" && slotsFull {
+			s.Pressure = append(s.Pressure, name)
+		}
+	}
+}
