@@ -57,6 +57,11 @@ func (f *Filter) put(p netip.Prefix, expiry tick, now instant) error {
 	}
 	f.soonest = min(f.soonest, expiry)
 	if table := f.tableFor(p); table != nil {
+		if table.shouldGrow() && !f.marking {
+			if err := table.grow(); err != nil {
+				return err
+			}
+		}
 		return table.put(p, expiry, now)
 	}
 	return f.prefixes.put(p, expiry)
@@ -72,7 +77,8 @@ func (f *Filter) Delete(p netip.Prefix) error {
 
 // Replace makes these the only bans, and undoes whatever others have written to
 // the ban maps. A ban that is there before and after never lapses, and keeps its
-// place if not all of them fit. The sequence is read more than once.
+// place if not all of them fit. The sequence is read more than once. It may
+// call the filter's other methods, if it goes on to yield every ban that they put.
 func (f *Filter) Replace(bans iter.Seq2[netip.Prefix, time.Time]) error {
 	if err := validate(bans); err != nil {
 		return err
@@ -113,6 +119,8 @@ func (f *Filter) reload() error {
 
 func (f *Filter) removeAllBut(bans iter.Seq2[netip.Prefix, time.Time]) error {
 	// Marking slots is many times quicker than a set of a million prefixes.
+	f.marking = true
+	defer func() { f.marking = false }()
 	keptSlots := map[*hostTable][]bool{}
 	for _, table := range f.tables() {
 		keptSlots[table] = make([]bool, len(table.memory.words))

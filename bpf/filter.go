@@ -37,7 +37,9 @@ type Options struct {
 	Overflow int
 	// Hosts4 and Hosts6 are how many of those are expected to be /32s and /64s, for which the flat tables make room.
 	Hosts4, Hosts6 int
-	Sizes          Sizes
+	// Spare4 is how many /32s beyond Hosts4 the flat table can grow to hold. The kernel allocates that room at once.
+	Spare4 int
+	Sizes  Sizes
 	// PinDir is a folder of a BPF file system, for [Filter.Pin]. The counters carry
 	// on from those already pinned there. Empty means no pinning.
 	PinDir string
@@ -62,6 +64,8 @@ type Filter struct {
 	// No ban expires before soonest, so until then a sweep has nothing to find.
 	soonest   tick
 	nextSweep time.Duration // of uptime
+	// marking is set while Replace refers to slots by their number, so no table may grow.
+	marking bool
 }
 
 // Load makes a filter with no bans, whose scope covers nothing.
@@ -71,6 +75,9 @@ func Load(opts Options) (*Filter, error) {
 	}
 	if min(opts.Hosts4, opts.Hosts6) < 0 || opts.Hosts4+opts.Hosts6 > opts.Overflow || opts.Overflow > maxCapacity {
 		return nil, fmt.Errorf("XDP overflow %d is not between %d and %d", opts.Overflow, max(0, opts.Hosts4+opts.Hosts6), maxCapacity)
+	}
+	if opts.Spare4 < 0 || opts.Spare4 > maxCapacity {
+		return nil, fmt.Errorf("spare room for %d XDP entries is not between 0 and %d", opts.Spare4, maxCapacity)
 	}
 	if err := opts.Sizes.Validate(); err != nil {
 		return nil, err
@@ -84,7 +91,7 @@ func Load(opts Options) (*Filter, error) {
 	if err := f.loadObjects(key, opts); err != nil {
 		return nil, err
 	}
-	if err := f.openTables(key); err != nil {
+	if err := f.openTables(key, opts); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
@@ -104,14 +111,19 @@ func checkCapabilities() error {
 	return errNotPermitted
 }
 
+// buckets returns how many each flat table starts with. An IPv6 slot is twice
+// the size, so its table gets three quarters full if every ban is IPv6.
+func (o Options) buckets() (v4, v6 uint32) {
+	return bucketsFor(o.Capacity+o.Hosts4, slotWords4), bucketsFor(o.Capacity-o.Capacity/3+o.Hosts6, slotWords6)
+}
+
 func (f *Filter) loadObjects(key hashKey, o Options) error {
 	spec, err := loadFilter()
 	if err != nil {
 		return err
 	}
-	// An IPv6 slot is twice the size, so its table gets three quarters full if every ban is IPv6.
-	buckets4, buckets6 := bucketsFor(o.Capacity+o.Hosts4, slotWords4), bucketsFor(o.Capacity-o.Capacity/3+o.Hosts6, slotWords6)
-	spec.Maps[filterMapHosts4].MaxEntries = buckets4
+	buckets4, buckets6 := o.buckets()
+	spec.Maps[filterMapHosts4].MaxEntries = max(buckets4, bucketsFor(max(1, o.Hosts4+o.Spare4), slotWords4))
 	spec.Maps[filterMapHosts6].MaxEntries = buckets6
 	// Tries take memory only for what they hold. One entry is spare, because older
 	// kernels refuse even to update a full trie.
@@ -121,7 +133,6 @@ func (f *Filter) loadObjects(key hashKey, o Options) error {
 	err = errors.Join(
 		o.Sizes.apply(spec),
 		spec.Variables[filterVarHashKey].Set(key),
-		spec.Variables[filterVarBucketMask].Set([2]uint32{buckets4 - 1, buckets6 - 1}),
 	)
 	if err != nil {
 		return fmt.Errorf("configure the XDP program: %w", err)
@@ -147,7 +158,7 @@ func (f *Filter) loadObjects(key hashKey, o Options) error {
 	return nil
 }
 
-func (f *Filter) openTables(key hashKey) (err error) {
+func (f *Filter) openTables(key hashKey, o Options) (err error) {
 	if f.settings, err = mapShared(f.objects.Settings); err != nil {
 		return err
 	}
@@ -157,10 +168,11 @@ func (f *Filter) openTables(key hashKey) (err error) {
 	f.spill = newTrie(f.objects.Spill)
 	f.prefixes = newHintedTrie(f.objects.Prefixes, f.settings, prefixesHintAt)
 	f.allowed = newHintedTrie(f.objects.Allowed, f.settings, allowedHintAt)
-	if f.hosts4, err = newHostTable(f.objects.Hosts4, slotWords4, key, f.spill); err != nil {
+	buckets4, buckets6 := o.buckets()
+	if f.hosts4, err = f.newHostTable(f.objects.Hosts4, familyV4, buckets4, key); err != nil {
 		return err
 	}
-	f.hosts6, err = newHostTable(f.objects.Hosts6, slotWords6, key, f.spill)
+	f.hosts6, err = f.newHostTable(f.objects.Hosts6, familyV6, buckets6, key)
 	return err
 }
 

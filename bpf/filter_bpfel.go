@@ -65,7 +65,12 @@ type filterSettings struct {
 	_             structs.HostLayout
 	DropPortless  uint64
 	DropFragments uint64
+	BucketMask    [2]uint64
 	Ports         struct {
+		_     structs.HostLayout
+		Words [1024]uint64
+	}
+	ClientPorts struct {
 		_     structs.HostLayout
 		Words [1024]uint64
 	}
@@ -127,7 +132,6 @@ const (
 	filterMapSyns4      = "syns4"
 	filterMapSyns6      = "syns6"
 	filterProgHvEdge    = "hv_edge"
-	filterVarBucketMask = "bucket_mask"
 	filterVarHashKey    = "hash_key"
 	filterVarTallyCount = "tally_count"
 )
@@ -202,7 +206,6 @@ type filterMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type filterVariableSpecs struct {
-	BucketMask *ebpf.VariableSpec `ebpf:"bucket_mask"`
 	HashKey    *ebpf.VariableSpec `ebpf:"hash_key"`
 	TallyCount *ebpf.VariableSpec `ebpf:"tally_count"`
 }
@@ -268,7 +271,6 @@ func (m *filterMaps) Close() error {
 //
 // It can be passed to loadFilterObjects or ebpf.CollectionSpec.LoadAndAssign.
 type filterVariables struct {
-	BucketMask *ebpf.Variable `ebpf:"bucket_mask"`
 	HashKey    *ebpf.Variable `ebpf:"hash_key"`
 	TallyCount *ebpf.Variable `ebpf:"tally_count"`
 }

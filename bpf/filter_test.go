@@ -55,7 +55,12 @@ func loadWith(tb testing.TB, opts Options) *Filter {
 
 func drops(tb testing.TB, f *Filter, frame []byte) bool {
 	tb.Helper()
-	verdict, err := f.Program().Run(&ebpf.RunOptions{Data: frame})
+	return programDrops(tb, f.Program(), frame)
+}
+
+func programDrops(tb testing.TB, program *ebpf.Program, frame []byte) bool {
+	tb.Helper()
+	verdict, err := program.Run(&ebpf.RunOptions{Data: frame})
 	must(tb, err)
 	if verdict != bpftest.Drop && verdict != bpftest.Pass {
 		tb.Fatalf("verdict %d for % x", verdict, frame)

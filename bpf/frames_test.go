@@ -20,7 +20,7 @@ const (
 	protoIC6  = unix.IPPROTO_ICMPV6
 	protoGRE  = unix.IPPROTO_GRE
 
-	flagSYN, flagACK = 0x02, 0x10
+	flagSYN, flagRST, flagACK = 0x02, 0x04, 0x10
 
 	moreFragments = 0x2000
 	dontFragment  = 0x4000
@@ -48,6 +48,11 @@ func syn(port uint16) payload { return tcp(port).flagged(flagSYN) }
 
 func (p payload) flagged(flags byte) payload {
 	p.bytes[13] = flags
+	return p
+}
+
+func (p payload) from(port uint16) payload {
+	be.PutUint16(p.bytes, port)
 	return p
 }
 

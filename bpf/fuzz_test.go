@@ -19,6 +19,7 @@ type referee struct {
 	bans, allowed   entries
 	scoped          map[droppedIn]*Filter
 	datagrams, syns *Filter
+	drops           func(testing.TB, *Filter, []byte) bool
 }
 
 func newReferee(tb testing.TB) *referee {
@@ -26,6 +27,7 @@ func newReferee(tb testing.TB) *referee {
 	r := &referee{
 		bans:      until(forever, prefix("192.0.2.1/32"), prefix("2001:db8::/64"), prefix("0.0.0.0/1"), prefix("::/3")),
 		allowed:   until(forever, prefix("32.0.0.0/3"), prefix("2001:db8::3/128")),
+		drops:     drops,
 		scoped:    map[droppedIn]*Filter{},
 		datagrams: exhausted(tb, Rates{Datagrams: 1}),
 		syns:      exhausted(tb, Rates{SYNCeiling: 1}),
@@ -66,15 +68,15 @@ func (r *referee) check(t *testing.T, frame []byte) {
 	source := modelSource(frame)
 	banned := holds(r.bans, source) && !holds(r.allowed, source)
 	for scope, f := range r.scoped {
-		if got := drops(t, f, frame); got != (banned && modelScopes(frame)&scope != 0) {
+		if got := r.drops(t, f, frame); got != (banned && modelScopes(frame)&scope != 0) {
 			t.Fatalf("scope %03b: dropped = %v for % x", scope, got, frame)
 		}
 	}
 	datagram, syn := modelCharges(frame)
-	if got := drops(t, r.datagrams, frame); got != datagram {
+	if got := r.drops(t, r.datagrams, frame); got != datagram {
 		t.Fatalf("charged as a datagram = %v for % x", got, frame)
 	}
-	if got := drops(t, r.syns, frame); got != syn {
+	if got := r.drops(t, r.syns, frame); got != syn {
 		t.Fatalf("charged as a SYN = %v for % x", got, frame)
 	}
 }

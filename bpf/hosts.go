@@ -42,9 +42,13 @@ func bucketsFor(capacity, slotWords int) uint32 {
 // hostTable holds one family's bans of single hosts: /32s or /64s.
 //
 // A ban stays where it was first written, in its bucket or else in the spill
-// trie, until it ends. So the program can never miss one that is being moved.
+// trie, until it ends or the table grows. So the program can never miss one that is being moved.
 type hostTable struct {
+	array *ebpf.Map
+	// memory is the part of array that is in use.
 	memory    *sharedMemory
+	settings  *sharedMemory
+	maskAt    int // in settings
 	slotWords int
 	key       hashKey
 	used      int // slots
@@ -60,13 +64,22 @@ type place struct {
 	bucket int
 }
 
-func newHostTable(array *ebpf.Map, slotWords int, key hashKey, spill *trie) (*hostTable, error) {
-	memory, err := mapShared(array)
+func (f *Filter) newHostTable(array *ebpf.Map, family int, buckets uint32, key hashKey) (*hostTable, error) {
+	memory, err := mapFirst(array, int(buckets))
 	if err != nil {
 		return nil, err
 	}
-	return &hostTable{memory: memory, slotWords: slotWords, key: key, spill: spill, spilled: map[int]int{}}, nil
+	t := &hostTable{
+		array: array, memory: memory, settings: f.settings, maskAt: bucketMasksAt + family,
+		slotWords: [...]int{slotWords4, slotWords6}[family], key: key, spill: f.spill, spilled: map[int]int{},
+	}
+	t.publishSize()
+	return t, nil
 }
+
+func (t *hostTable) buckets() int { return len(t.memory.words) / bucketWords }
+
+func (t *hostTable) publishSize() { t.settings.store(t.maskAt, uint64(t.buckets()-1)) }
 
 func (t *hostTable) placeOf(p netip.Prefix) place {
 	addr := p.Addr().As16()
@@ -204,6 +217,7 @@ func (t *hostTable) flagSpilled(bucket int) {
 // spilled bans, whoever else has written to it.
 func (t *hostTable) recount(spilled []netip.Prefix) {
 	t.memory.resetSums()
+	t.publishSize()
 	t.used = 0
 	for range t.slots() {
 		t.used++

@@ -24,9 +24,14 @@ type sharedMemory struct {
 	nextChunk int
 }
 
-// mapShared maps a new, zeroed array. The library's own mapping has no atomic writes.
+// mapShared maps the whole of a new, zeroed array. The library's own mapping has no atomic writes.
 func mapShared(array *ebpf.Map) (*sharedMemory, error) {
-	size := int(array.ValueSize()) * int(array.MaxEntries())
+	return mapFirst(array, int(array.MaxEntries()))
+}
+
+// mapFirst maps an array's first entries. Call resetSums unless they are all zero.
+func mapFirst(array *ebpf.Map, entries int) (*sharedMemory, error) {
+	size := int(array.ValueSize()) * entries
 	mapping, err := unix.Mmap(array.FD(), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
 		return nil, fmt.Errorf("map %v into memory: %w", array, err)

@@ -108,6 +108,10 @@ func modelTransport(protocol byte, header []byte) droppedIn {
 		return allScopes
 	case be.Uint16(header[2:]) == keptOpenPort:
 		return closedHostScope
+	case be.Uint16(header[2:]) != clientPort:
+	case protocol == protoTCP && len(header) >= 16 && header[13]&(flagACK|flagRST) != 0,
+		protocol == protoUDP && slices.Contains([]uint16{53, 123}, be.Uint16(header)):
+		return none
 	}
 	return hostScopes
 }
@@ -136,7 +140,7 @@ func holds(list entries, source netip.Addr) bool {
 
 func TestRandomOperationsMatchTheModel(t *testing.T) {
 	const capacity = 64
-	f := newFilter(t, capacity)
+	f := loadWith(t, Options{Capacity: 8, Overflow: capacity - 8, Spare4: 16})
 	random := rand.New(rand.NewPCG(3, 4))
 	bans, allowed := entries{}, entries{}
 	expiries := []time.Time{forever, time.Now().Add(time.Hour), time.Now().Add(2 * time.Hour)}

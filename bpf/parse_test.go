@@ -12,6 +12,7 @@ import (
 const (
 	keptOpenPort = 22
 	otherPort    = 8080
+	clientPort   = 50000
 )
 
 // droppedIn is a set of scopes.
@@ -28,6 +29,7 @@ const (
 )
 
 func (scope droppedIn) apply(f *Filter) {
+	f.PassReplies([]uint16{clientPort})
 	switch scope {
 	case portScope:
 		f.CoverPorts([]uint16{guardedPort})
@@ -47,6 +49,7 @@ type parseCase struct {
 func parseCases(s4, s6 netip.Addr) []parseCase {
 	const dot1Q, dot1AD = unix.ETH_P_8021Q, unix.ETH_P_8021AD
 	guarded, open := tcp(guardedPort), tcp(keptOpenPort)
+	reply := tcp(clientPort).flagged(flagACK)
 	shortHeader := ip4(s4, 0, 0, open)
 	shortHeader[14] = 0x44
 	return []parseCase{
@@ -54,6 +57,16 @@ func parseCases(s4, s6 netip.Addr) []parseCase {
 		{"4 UDP", ip4(s4, dontFragment, 0, udp(guardedPort)), allScopes},
 		{"4 other port", ip4(s4, 0, 0, tcp(otherPort)), hostScopes},
 		{"4 open port", ip4(s4, dontFragment, 0, udp(keptOpenPort)), closedHostScope},
+		{"4 reply", ip4(s4, 0, 0, reply), none},
+		{"4 reply that accepts, options", ip4(s4, 0, 8, tcp(clientPort).flagged(flagSYN|flagACK)), none},
+		{"4 reply that refuses", ip4(s4, 0, 0, tcp(clientPort).flagged(flagRST)), none},
+		{"4 reply, flags in the next fragment", append(ip4(s4, moreFragments, 0, reply.cutTo(8)), reply.bytes[8:]...), hostScopes},
+		{"4 SYN to a client port", ip4(s4, 0, 0, syn(clientPort)), hostScopes},
+		{"4 SYN from DNS's port", ip4(s4, 0, 0, syn(clientPort).from(53)), hostScopes},
+		{"4 ACK to another port", ip4(s4, 0, 0, tcp(otherPort).flagged(flagACK)), hostScopes},
+		{"4 DNS answer", ip4(s4, 0, 0, udp(clientPort).from(53)), none},
+		{"4 DNS answer to another port", ip4(s4, 0, 0, udp(otherPort).from(53)), hostScopes},
+		{"4 UDP to a client port", ip4(s4, 0, 0, udp(clientPort)), hostScopes},
 		{"4 options", ip4(s4, 0, 4, guarded), allScopes},
 		{"4 most options, open port", ip4(s4, 0, 40, open), closedHostScope},
 		{"4 header too short", shortHeader, allScopes},
@@ -80,6 +93,10 @@ func parseCases(s4, s6 netip.Addr) []parseCase {
 
 		{"6 TCP", ip6(s6, guarded), allScopes},
 		{"6 UDP", ip6(s6, udp(guardedPort)), allScopes},
+		{"6 reply", ip6(s6, reply), none},
+		{"6 reply, extension", ip6(s6, reply.behindChain(1)), none},
+		{"6 SYN to a client port", ip6(s6, syn(clientPort)), hostScopes},
+		{"6 NTP answer", ip6(s6, udp(clientPort).from(123)), none},
 		{"6 other port", ip6(s6, tcp(otherPort)), hostScopes},
 		{"6 open port", ip6(s6, open), closedHostScope},
 		{"6 every extension", ip6(s6, guarded.behind(destOpts, 16).behind(authentic, 28).behind(routing, 24).behind(hopByHop, 8)), allScopes},

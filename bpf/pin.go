@@ -9,8 +9,8 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-// layoutVersion numbers the layout of src/maps.h. The folder of pinned maps is
-// named after it, so that every version can tell what it has found.
+// layoutVersion numbers the layout of the counters, the one map that a start takes over from the last.
+// The folder of pinned maps is named after it, so that every version can tell what it has found.
 const (
 	layoutVersion = 1
 	layoutFolder  = "maps-v%d"

@@ -6,6 +6,8 @@ import "unsafe"
 const (
 	dropPortlessAt  = int(unsafe.Offsetof(filterSettings{}.DropPortless) / wordBytes)
 	dropFragmentsAt = int(unsafe.Offsetof(filterSettings{}.DropFragments) / wordBytes)
+	bucketMasksAt   = int(unsafe.Offsetof(filterSettings{}.BucketMask) / wordBytes)
+	clientPortsAt   = int(unsafe.Offsetof(filterSettings{}.ClientPorts) / wordBytes)
 	portsAt         = int(unsafe.Offsetof(filterSettings{}.Ports) / wordBytes)
 	prefixesHintAt  = int(unsafe.Offsetof(filterSettings{}.PrefixesHint) / wordBytes)
 	allowedHintAt   = int(unsafe.Offsetof(filterSettings{}.AllowedHint) / wordBytes)
@@ -44,6 +46,13 @@ func (f *Filter) CoverHost(keepOpen []uint16) {
 		covered[i] = ^covered[i]
 	}
 	f.setScope(&covered, true, len(keepOpen) == 0)
+}
+
+// PassReplies exempts from [Filter.CoverHost] what may answer the host's own requests from these ports:
+// TCP with ACK or RST set, and UDP from port 53 or 123.
+func (f *Filter) PassReplies(clientPorts []uint16) {
+	ports := bitmapOf(clientPorts)
+	ports.storeIn(f.settings, clientPortsAt)
 }
 
 func (f *Filter) setScope(ports *bitmap, dropPortless, dropFragments bool) {

@@ -6,22 +6,12 @@
 #include "scope.h"
 
 #define UDP_HEADER_BYTES 8
-#define TCP_SYN 0x02
-#define TCP_ACK 0x10
 
 // Later fragments show no port, so the first is charged for the whole datagram:
 // one packet for each of these.
 #define BYTES_PER_FRAGMENT 1280
 
-enum verdict { PASS, BANNED, EXCESS_DATAGRAM, EXCESS_SYN };
-
-// The start of a TCP or UDP header. Reassembly cuts a first fragment to a multiple
-// of 8 bytes, so TCP's flags can be believed only in one that holds all 16.
-struct transport {
-	__be16 source, destination, udp_length;
-	__u8 unused[7], tcp_flags;
-	__be16 tcp_window;
-};
+enum verdict { PASS, BANNED, EXCESS_DATAGRAM, EXCESS_SYN, CUT_SHORT };
 
 // A claim describes a packet that a budget applies to: its flow and what it is charged.
 struct claim {

@@ -13,18 +13,18 @@ struct vlan_tag {
 	__be16 ethertype;
 };
 
-// For a banned frame, also gives the length that it claims to have.
-static __always_inline enum verdict judge(struct xdp_md *ctx, const struct settings *set, const struct limits *limit,
-					  struct counters *cpu, __u32 *length)
+// Judges a frame whose start lies between data and end. For a banned one, also gives the length that it claims to have.
+static __always_inline enum verdict judge(struct xdp_md *ctx, const void *data, const void *end,
+					  const struct settings *set, const struct limits *limit, struct counters *cpu,
+					  __u32 *length)
 {
 	__u32 now = ticks_now(cpu);
-	const void *end = (void *)(long)ctx->data_end;
-	const struct ethhdr *ethernet = (void *)(long)ctx->data;
+	const struct ethhdr *ethernet = data;
 	const void *payload = ethernet + 1;
 	__u32 offset = sizeof(*ethernet);
 
 	if (payload > end)
-		return PASS;
+		return CUT_SHORT;
 
 	__be16 ethertype = ethernet->h_proto;
 
@@ -35,7 +35,7 @@ static __always_inline enum verdict judge(struct xdp_md *ctx, const struct setti
 		if (ethertype != bpf_htons(ETH_P_8021Q) && ethertype != bpf_htons(ETH_P_8021AD))
 			break;
 		if ((const void *)(tag + 1) > end)
-			return PASS;
+			return CUT_SHORT;
 		ethertype = tag->ethertype;
 		payload += sizeof(*tag);
 		offset += sizeof(*tag);
@@ -48,7 +48,7 @@ static __always_inline enum verdict judge(struct xdp_md *ctx, const struct setti
 		const struct iphdr *ip = payload;
 
 		if ((const void *)(ip + 1) > end)
-			return PASS;
+			return CUT_SHORT;
 		if (is_banned(set, FAMILY_V4, &ip->saddr, now) && covers_ip4(ctx, set, ip, offset, end) &&
 		    !is_allowed(set, FAMILY_V4, &ip->saddr, now)) {
 			*length = offset + bpf_ntohs(ip->tot_len);
@@ -60,7 +60,7 @@ static __always_inline enum verdict judge(struct xdp_md *ctx, const struct setti
 		const __be32 *source = ip->saddr.in6_u.u6_addr32;
 
 		if ((const void *)(ip + 1) > end)
-			return PASS;
+			return CUT_SHORT;
 		if (is_banned(set, FAMILY_V6, source, now) && covers_ip6(ctx, set, ip, offset, end) &&
 		    !is_allowed(set, FAMILY_V6, source, now)) {
 			*length = offset + sizeof(*ip) + bpf_ntohs(ip->payload_len);
@@ -83,22 +83,11 @@ static __always_inline __u64 frame_length(struct xdp_md *ctx, __u32 claimed)
 	return claimed <= first_buffer ? first_buffer : bpf_xdp_get_buff_len(ctx);
 }
 
-// "frags" lets drivers attach the program natively at a jumbo MTU.
-SEC("xdp.frags")
-int hv_edge(struct xdp_md *ctx)
+// Counts a frame, and turns its verdict into XDP's.
+static __always_inline int conclude(struct xdp_md *ctx, const struct limits *limit, struct counters *count,
+				    enum verdict verdict, __u32 claimed)
 {
-	const __u32 only = 0;
-	const struct settings *set = bpf_map_lookup_elem(&settings, &only);
-	const struct limits *limit = bpf_map_lookup_elem(&limits, &only);
-	struct counters *count = bpf_map_lookup_elem(&counters, &only);
-
-	if (!set || !limit || !count)
-		return XDP_PASS;
-
-	__u32 claimed = 0;
-	enum verdict verdict = judge(ctx, set, limit, count, &claimed);
-
-	if (verdict == PASS) {
+	if (verdict == PASS || verdict == CUT_SHORT) {
 		count->passed++;
 		return XDP_PASS;
 	}
@@ -115,6 +104,58 @@ int hv_edge(struct xdp_md *ctx)
 		count->dropped_syns += verdict == EXCESS_SYN;
 	}
 	return XDP_DROP;
+}
+
+// The most that judge reads in place.
+struct headers {
+	__u8 bytes[sizeof(struct ethhdr) + MAX_VLAN_TAGS * sizeof(struct vlan_tag) + sizeof(struct ipv6hdr) +
+		   sizeof(struct transport)];
+};
+
+// Filters a frame by a copy of its headers. Some drivers, such as mlx5 at a jumbo MTU, leave the first buffer empty.
+__noinline int filter_copy(struct xdp_md *ctx)
+{
+	const __u32 only = 0;
+	const struct settings *set = bpf_map_lookup_elem(&settings, &only);
+	const struct limits *limit = bpf_map_lookup_elem(&limits, &only);
+	struct counters *count = bpf_map_lookup_elem(&counters, &only);
+
+	if (!set || !limit || !count)
+		return XDP_PASS;
+
+	// The stack must be read in alignment, and the IP header starts 14 bytes in.
+	struct {
+		__u16 padding;
+		struct headers headers;
+	} __attribute__((aligned(8))) copy = {};
+	__u64 size = bpf_xdp_get_buff_len(ctx);
+	enum verdict verdict = CUT_SHORT;
+	__u32 claimed = 0;
+
+	if (size > sizeof(copy.headers))
+		size = sizeof(copy.headers);
+	OPAQUE(size);
+	if (size >= ETH_HLEN && size <= sizeof(copy.headers) && !bpf_xdp_load_bytes(ctx, 0, &copy.headers, size))
+		verdict = judge(ctx, &copy.headers, copy.headers.bytes + size, set, limit, count, &claimed);
+	return conclude(ctx, limit, count, verdict, claimed);
+}
+
+// "frags" lets drivers attach the program natively at a jumbo MTU.
+SEC("xdp.frags")
+int hv_edge(struct xdp_md *ctx)
+{
+	const __u32 only = 0;
+	const struct settings *set = bpf_map_lookup_elem(&settings, &only);
+	const struct limits *limit = bpf_map_lookup_elem(&limits, &only);
+	struct counters *count = bpf_map_lookup_elem(&counters, &only);
+
+	if (!set || !limit || !count)
+		return XDP_PASS;
+
+	__u32 claimed = 0;
+	enum verdict verdict = judge(ctx, (void *)(long)ctx->data, (void *)(long)ctx->data_end, set, limit, count, &claimed);
+
+	return verdict == CUT_SHORT ? filter_copy(ctx) : conclude(ctx, limit, count, verdict, claimed);
 }
 
 char __license[] SEC("license") = "Dual MIT/GPL";

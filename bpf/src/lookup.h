@@ -108,7 +108,7 @@ static __always_inline int is_banned(const struct settings *set, enum family fam
 {
 	__u64 host = host_of(family, addr);
 	__u64 hashed = hash(host);
-	__u32 index = hashed >> 32 & bucket_mask[family];
+	__u32 index = hashed >> 32 & LOAD(set->bucket_mask[family]);
 	const struct bucket *bucket = bpf_map_lookup_elem(family == FAMILY_V4 ? (void *)&hosts4 : (void *)&hosts6, &index);
 
 	if (!bucket)

@@ -1,5 +1,5 @@
 // The memory that the program shares with its one writer in user space.
-// Any change here needs a new layoutVersion in pin.go.
+// A change to `counters`, which one version takes over from another, needs a new layoutVersion in pin.go.
 #pragma once
 
 #include <linux/bpf.h>
@@ -48,7 +48,10 @@ struct bitmap {
 struct settings {
 	__u64 drop_portless;  // protocols other than TCP and UDP
 	__u64 drop_fragments; // later fragments of TCP and UDP
-	struct bitmap ports;  // destination ports that a ban covers
+	// One less than the number of buckets in use, which can grow.
+	__u64 bucket_mask[FAMILIES];
+	struct bitmap ports;        // destination ports that a ban covers
+	struct bitmap client_ports; // those of them on which a reply still passes
 	// Set for the first 16 bits of every address that the trie may match.
 	struct bitmap prefixes_hint[FAMILIES];
 	struct bitmap allowed_hint[FAMILIES];
@@ -99,7 +102,6 @@ struct flow {
 
 // The loader sets these, and the size of every table and trie.
 volatile const __u64 hash_key[3];
-volatile const __u32 bucket_mask[FAMILIES];
 volatile const __u32 tally_count[FAMILIES];
 
 #define SHARED_ARRAY(name, value_type)             \

@@ -12,6 +12,13 @@
 #define MAX_EXTENSION_HEADERS 8
 #define NO_LIMIT 0xffffffff
 
+#define TCP_SYN 0x02
+#define TCP_RST 0x04
+#define TCP_ACK 0x10
+
+#define DNS_PORT 53
+#define NTP_PORT 123
+
 #define IP4_MORE_FRAGMENTS 0x2000
 #define IP4_FRAGMENT_OFFSET 0x1fff
 #define IP6_FRAGMENT_OFFSET 0xfff8
@@ -37,6 +44,14 @@ union header {
 		__u8 next, length;
 		__be16 fragment;
 	} extension;
+};
+
+// The start of a TCP or UDP header. Reassembly cuts a first fragment to a multiple
+// of 8 bytes, so TCP's flags can be believed only in one that holds all 16.
+struct transport {
+	__be16 source, destination, udp_length;
+	__u8 unused[7], tcp_flags;
+	__be16 tcp_window;
 };
 
 // A position in the frame. In a first fragment, limit is where the IP packet ends:
@@ -112,9 +127,27 @@ static __always_inline int skip_extensions(struct xdp_md *ctx, const struct ipv6
 	return 1;
 }
 
-static __always_inline int covers_port(const struct settings *set, const union header *header)
+// No connection is tracked, so a reply is known by its form: a TCP segment that cannot open
+// a connection, or a datagram from a name or time server. Not static, so that the verifier walks it once.
+__noinline int is_reply(struct xdp_md *ctx, __u32 protocol, __u32 offset, __u32 limit)
 {
-	return bit_is_set(&set->ports, bpf_ntohs(header->ports.destination));
+	struct cursor at = {offset, limit};
+	struct transport header = {};
+
+	if (protocol == IPPROTO_TCP)
+		return read_bytes(ctx, at, &header, sizeof(header)) && header.tcp_flags & (TCP_ACK | TCP_RST);
+	return read_bytes(ctx, at, &header, sizeof(header.source)) &&
+	       (header.source == bpf_htons(DNS_PORT) || header.source == bpf_htons(NTP_PORT));
+}
+
+static __always_inline int covers_port(struct xdp_md *ctx, const struct settings *set, __u8 protocol, struct cursor at,
+				       const union header *header)
+{
+	__u16 port = bpf_ntohs(header->ports.destination);
+
+	return bit_is_set(&set->ports, port) &&
+	       !(LOAD(set->drop_portless) && bit_is_set(&set->client_ports, port) &&
+		 is_reply(ctx, protocol, at.offset, at.limit));
 }
 
 static __always_inline int keeps_ip4_working(const union header *header)
@@ -145,7 +178,7 @@ static __always_inline int covers_ip4(struct xdp_md *ctx, const struct settings 
 	__u8 protocol = ip->protocol;
 
 	if (ip->ihl == 5 && !fragment && has_ports(protocol) && (const void *)(next + 1) <= end)
-		return covers_port(set, next);
+		return covers_port(ctx, set, protocol, (struct cursor){ip_offset + sizeof(*ip), NO_LIMIT}, next);
 
 	struct cursor at = after_ip4(ip, ip_offset);
 	union header header = {};
@@ -155,7 +188,7 @@ static __always_inline int covers_ip4(struct xdp_md *ctx, const struct settings 
 	if (fragment & IP4_FRAGMENT_OFFSET)
 		return covers_later_fragment(set, has_ports(protocol));
 	if (has_ports(protocol))
-		return !read_header(ctx, at, &header) || covers_port(set, &header);
+		return !read_header(ctx, at, &header) || covers_port(ctx, set, protocol, at, &header);
 	if (protocol == IPPROTO_ICMP && read_header(ctx, at, &header) && keeps_ip4_working(&header))
 		return 0;
 	return LOAD(set->drop_portless);
@@ -168,7 +201,7 @@ static __always_inline int covers_ip6(struct xdp_md *ctx, const struct settings 
 	__u8 protocol = ip->nexthdr;
 
 	if (has_ports(protocol) && (const void *)(next + 1) <= end)
-		return covers_port(set, next);
+		return covers_port(ctx, set, protocol, (struct cursor){ip_offset + sizeof(*ip), NO_LIMIT}, next);
 
 	struct cursor at;
 	union header header = {};
@@ -178,7 +211,7 @@ static __always_inline int covers_ip6(struct xdp_md *ctx, const struct settings 
 	if (is_extension(protocol))
 		return 1;
 	if (has_ports(protocol))
-		return !read_header(ctx, at, &header) || covers_port(set, &header);
+		return !read_header(ctx, at, &header) || covers_port(ctx, set, protocol, at, &header);
 	if (protocol == IPPROTO_ICMPV6 && read_header(ctx, at, &header) && keeps_ip6_working(&header))
 		return 0;
 	return LOAD(set->drop_portless);
