@@ -3,6 +3,7 @@ package kernel
 import (
 	"errors"
 	"os/exec"
+	"slices"
 	"testing"
 	"time"
 )
@@ -63,6 +64,36 @@ func BenchmarkRewrite(b *testing.B) {
 			for b.Loop() {
 				r.must(r.host.Do(func() error { return r.fw.active[0].backend.Sync(r.fw.stateOf(r.fw.active[0])) }))
 			}
+		})
+	}
+}
+
+// BenchmarkBanDuringRepair bans an address every millisecond while a layer with a million
+// listed entries is repaired. It reports the median and the longest time that a ban took.
+func BenchmarkBanDuringRepair(b *testing.B) {
+	const listed = 1_000_000
+	pool := many(listed+100_000, time.Time{})
+	list := listOf(pool[:listed])
+	for _, layer := range allLayers {
+		b.Run(string(layer), func(b *testing.B) {
+			r := newRig(b, layer)
+			r.options.List = list
+			r.open()
+			r.run()
+			var waits []time.Duration
+			for b.Loop() {
+				repairs := r.status().Repairs
+				r.wreck()
+				for r.status().Repairs == repairs {
+					start := time.Now()
+					r.ban(pool[listed+len(waits)%100_000:][:1])
+					waits = append(waits, time.Since(start))
+					time.Sleep(time.Millisecond)
+				}
+			}
+			slices.Sort(waits)
+			b.ReportMetric(waits[len(waits)/2].Seconds()*1000, "ms-median")
+			b.ReportMetric(waits[len(waits)-1].Seconds()*1000, "ms-longest")
 		})
 	}
 }

@@ -27,7 +27,7 @@ var drivers = []driver{
 		open: func(o Options) (layer.Backend, error) {
 			return xdp.Open(xdp.Options{
 				PinDir: o.PinDir, Addrs: o.Addrs, Capacity: o.Capacity, Overflow: listCapacity, Hosts4: o.listed.hosts4, Hosts6: o.listed.hosts6,
-				Sizes: o.budgetSizes(), Rates: bpf.Rates(o.Budgets), Observe: o.Observe,
+				Spare4: spareListed, Sizes: o.budgetSizes(), Rates: bpf.Rates(o.Budgets), Observe: o.Observe,
 			})
 		},
 		cleanup: xdp.Cleanup,

@@ -28,21 +28,23 @@ type Firewall struct {
 	status atomic.Pointer[[]LayerStatus]
 	// budgets is nil without XDP. It is set by Open, and has a lock of its own.
 	budgets *bpf.Budgets
-	// listing lets one list be written at a time.
-	listing sync.Mutex
+	// listing lets one list, or one long rewrite, be written at a time.
+	// rewriting keeps Close away from the latter. They are taken in this order, and then mu.
+	listing, rewriting sync.Mutex
 
-	mu      sync.Mutex // guards the rest, and every call to a backend
-	table   *table
-	layers  []*layerState
-	active  []*layerState
-	claim   *claim.Claim
-	observe bool
-	closed  bool
+	mu          sync.Mutex // guards the rest, and every call to a backend
+	table       *table
+	layers      []*layerState
+	active      []*layerState
+	claim       *claim.Claim
+	observe     bool
+	clientPorts []layer.PortRange
+	closed      bool
 }
 
 // Update lifts the bans in remove, then adds those in put or gives them their
 // new expiry, earlier or later. If it returns nil, every active layer has the
-// change. After a failed write or with a full table, the change still stands
+// change, even one that is being rewritten. After a failed write or with a full table, the change still stands
 // and [Firewall.Run] retries it; an invalid prefix changes nothing.
 func (f *Firewall) Update(put []Entry, remove []netip.Prefix) error {
 	if err := validate(put, remove...); err != nil {
@@ -113,8 +115,15 @@ func (f *Firewall) allowedIn(l *layerState) []Entry {
 	return f.table.runningAllowed(time.Now())
 }
 
+// rulesOf is a layer's state without the bans.
+func (f *Firewall) rulesOf(l *layerState) layer.State {
+	return layer.State{Scope: f.table.scope, ClientPorts: f.clientPorts, Allowed: f.allowedIn(l)}
+}
+
 func (f *Firewall) stateOf(l *layerState) layer.State {
-	return layer.State{Scope: f.table.scope, Bans: f.table.dropped(time.Now()), Allowed: f.allowedIn(l)}
+	state := f.rulesOf(l)
+	state.Bans = f.table.dropped(time.Now())
+	return state
 }
 
 // Run checks and repairs the layers until ctx ends or the Firewall is closed.
@@ -128,6 +137,11 @@ func (f *Firewall) Run(ctx context.Context) {
 		case <-ticker.C:
 			if errors.Is(f.modify(f.check), errClosed) {
 				return
+			}
+			// Otherwise SetList does this when it has finished.
+			if f.listing.TryLock() {
+				f.rewriteStale()
+				f.listing.Unlock()
 			}
 		}
 	}
@@ -147,6 +161,8 @@ func (f *Firewall) Status() []LayerStatus {
 
 // Close releases the layers and leaves the kernel enforcing.
 func (f *Firewall) Close() error {
+	f.rewriting.Lock()
+	defer f.rewriting.Unlock()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	var errs []error
@@ -182,23 +198,13 @@ func (f *Firewall) write(change func(*layerState) error) error {
 	for _, l := range f.active {
 		l.note(change(l))
 	}
-	return f.repairAll()
-}
-
-func (f *Firewall) repairAll() error {
-	var errs []error
-	for _, l := range f.active {
-		if f.repair(l); l.fault != nil {
-			errs = append(errs, fmt.Errorf("%s: %w", l.name, l.fault))
-		}
-	}
-	return errors.Join(errs...)
+	return f.repairAll(change)
 }
 
 func (f *Firewall) check() error {
 	now := time.Now()
 	for _, l := range f.active {
-		if now.Before(l.nextCheck) {
+		if now.Before(l.nextCheck) || l.unfinished() != nil {
 			continue
 		}
 		l.nextCheck = now.Add(l.checkPause)
@@ -207,25 +213,6 @@ func (f *Firewall) check() error {
 	}
 	f.table.sweep(now)
 	return f.write(f.table.admitWaiting().apply)
-}
-
-// repair rewrites a faulty layer from the table, unless that has just failed.
-func (f *Firewall) repair(l *layerState) {
-	if l.fault == nil || time.Now().Before(l.nextRetry) {
-		return
-	}
-	f.publish()
-	damage := l.fault
-	if l.fault = l.backend.Sync(f.stateOf(l)); l.fault != nil {
-		l.pause = min(max(2*l.pause, firstRetry), lastRetry)
-		l.nextRetry = time.Now().Add(l.pause)
-		l.logged.Do(func() { f.log.Error("cannot repair kernel layer", "layer", l.name, "error", l.fault) })
-		return
-	}
-	l.pause = 0
-	l.repairs++
-	l.readStats()
-	l.logged.Do(func() { f.log.Warn("repaired kernel layer", "layer", l.name, "damage", damage, "repairs", l.repairs) })
 }
 
 func (f *Firewall) publish() {
@@ -243,6 +230,8 @@ func (f *Firewall) publish() {
 		switch {
 		case l.fault != nil:
 			s.Detail = l.fault.Error()
+		case l.unfinished() != nil:
+			s.Detail = fmt.Sprintf("being rewritten, and takes new bans meanwhile: %v", l.unfinished())
 		case l.stats.Detached:
 			s.Active, s.Detail = l.stats.AttachFailed, l.stats.Detail
 		case len(f.table.waiting) > 0:

@@ -44,13 +44,13 @@ func HostAddresses() (found []HostAddress, err error) {
 }
 
 func readHost() ([]HostAddress, error) {
-	links, err := netlink.LinkList()
+	links, err := net.Interfaces() // The library's listing also asks each SR-IOV function for its state, which is slow.
 	if err != nil {
 		return nil, fmt.Errorf("list interfaces: %w", err)
 	}
 	names := make(map[int]string, len(links))
 	for _, link := range links {
-		names[link.Attrs().Index] = link.Attrs().Name
+		names[link.Index] = link.Name
 	}
 	found := map[HostAddress]struct{}{}
 	add := func(ip net.IP, gateway bool, index int) {

@@ -26,7 +26,8 @@ const (
 type Entry = layer.Entry
 
 // Scope says which packets of a banned source are dropped: TCP and UDP to Ports or,
-// with WholeHost, everything but TCP and UDP to KeepOpen. Budgets apply on Ports in either case.
+// with WholeHost, everything but TCP and UDP to KeepOpen, and replies to the host's own TCP, DNS and NTP.
+// Budgets apply on Ports in either case.
 type Scope = layer.Scope
 
 // Options configures a [Firewall].

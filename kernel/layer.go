@@ -8,12 +8,6 @@ import (
 	"github.com/hv-edge/hv-edge/kernel/internal/layer"
 )
 
-// A failed repair is tried again after a pause that doubles between these bounds.
-const (
-	firstRetry = 250 * time.Millisecond
-	lastRetry  = 8 * time.Second
-)
-
 // layerState is one layer's backend and its health.
 type layerState struct {
 	driver
@@ -21,12 +15,13 @@ type layerState struct {
 	backend layer.Backend
 	unused  string
 
-	// fault is why the kernel may differ from the table.
-	fault     error
-	nextCheck time.Time
-	nextRetry time.Time
-	pause     time.Duration
-	repairs   uint64
+	// fault is why a write may not be in force. stale is the damage of a layer that has been restored, and awaits a rewrite.
+	fault, stale error
+	rewrite      *rewrite
+	nextCheck    time.Time
+	nextRetry    time.Time
+	pause        time.Duration
+	repairs      uint64
 	// logged limits the log lines when another program keeps undoing our repairs.
 	logged rate.Sometimes
 
@@ -39,6 +34,14 @@ func (l *layerState) note(fault error) {
 	if l.fault == nil {
 		l.fault = fault
 	}
+}
+
+// unfinished returns the damage that a rewrite has yet to undo, if any.
+func (l *layerState) unfinished() error {
+	if l.rewrite != nil {
+		return l.rewrite.damage
+	}
+	return l.stale
 }
 
 // counter is a running total of a kernel counter that a repair may reset.
@@ -67,6 +70,14 @@ func (l *layerState) readStats() {
 }
 
 func (c change) apply(l *layerState) error {
+	if l.rewrite != nil {
+		for _, e := range c.put {
+			l.rewrite.changed[e.Prefix] = struct{}{}
+		}
+		for _, prefix := range c.remove {
+			l.rewrite.changed[prefix] = struct{}{}
+		}
+	}
 	// Removals go first, to make room.
 	if len(c.remove) > 0 {
 		if err := l.backend.Delete(c.remove); err != nil {

@@ -16,8 +16,9 @@ const MaxListed = 4_000_000
 const (
 	// listCapacity lets an old list and its successor be in the kernel together.
 	listCapacity = 2 * MaxListed
-	// listBatch is how many entries are written at a time, which bounds how long a new ban waits.
-	listBatch = 1000
+	// spareListed is how many /32s XDP's flat table has room for beyond those that were listed at the start.
+	spareListed = 1_000_000
+	listBatch   = layer.Batch
 	// expiryLag is how long an expired ban may remain in a layer.
 	expiryLag = time.Second
 )
@@ -74,27 +75,32 @@ func (f *Firewall) SetList(next List) error {
 	var old List
 	err = f.modify(func() error {
 		old = f.table.list
-		f.table.list, f.table.previous, f.table.listed = next, old, size.entries
+		f.table.previous, f.table.previouslyListed = old, f.table.listed
+		f.table.list, f.table.listed = next, size.entries
 		return nil
 	})
 	if old == nil {
 		return err
 	}
 	// A failure stays with its layer until a repair, so the last write reports any that is left.
-	f.rewrite(next, true, func(prefix netip.Prefix, expires time.Time) bool {
+	f.writeList(next, true, func(prefix netip.Prefix, expires time.Time) bool {
 		before, found := old.Expiry(prefix)
 		return !found || outlasts(expires, before)
 	})
 	_ = f.modify(func() error { f.table.previous = emptyList{}; return nil })
-	f.rewrite(old, false, func(prefix netip.Prefix, expires time.Time) bool {
+	f.writeList(old, false, func(prefix netip.Prefix, expires time.Time) bool {
 		after, found := next.Expiry(prefix)
 		return !found || outlasts(expires, after)
 	})
-	return f.modify(f.repairAll)
+	f.rewriteStale()
+	return f.modify(func() error {
+		f.table.previouslyListed = 0
+		return f.write(change{}.apply)
+	})
 }
 
-// rewrite tells the layers what the table now says of the list's changed prefixes.
-func (f *Firewall) rewrite(list List, adding bool, changed func(netip.Prefix, time.Time) bool) {
+// writeList tells the layers what the table now says of the list's changed prefixes.
+func (f *Firewall) writeList(list List, adding bool, changed func(netip.Prefix, time.Time) bool) {
 	batch := make([]Entry, 0, listBatch)
 	var c change
 	flush := func() {
@@ -134,7 +140,7 @@ func (f *Firewall) writeTogether(c change) error {
 		layers.Go(func() { l.note(c.apply(l)) })
 	}
 	layers.Wait()
-	return f.repairAll()
+	return f.repairAll(c.apply)
 }
 
 // expiry returns the latest that a ban or a list gives exactly this prefix.

@@ -57,6 +57,11 @@ func open(drivers []driver, o Options, bans, allowed []Entry) (*Firewall, error)
 		return f, nil
 	}
 
+	if o.Scope.WholeHost {
+		if f.clientPorts, err = readClientPorts(f.table.scope.Ports); err != nil {
+			return nil, errors.Join(err, f.Close())
+		}
+	}
 	f.table.update(bans, nil, time.Now())
 	f.table.setAllowed(allowed)
 	if err := f.startLayers(o); err != nil {

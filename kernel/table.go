@@ -19,8 +19,8 @@ type table struct {
 	// bans are in the kernel; waiting ones found no room. Neither outgrows capacity.
 	bans, waiting map[netip.Prefix]time.Time
 	// list has listed entries. While it is being written, previous is the list that it replaces.
-	list, previous List
-	listed         int
+	list, previous           List
+	listed, previouslyListed int
 	// No ban expires before firstExpiry. It is zero when none expires.
 	firstExpiry, swept time.Time
 }
@@ -43,6 +43,9 @@ func newTable(scope Scope, capacity int) *table {
 		waiting:  map[netip.Prefix]time.Time{},
 	}
 }
+
+// size is at least the number of entries that a layer should hold.
+func (t *table) size() int { return len(t.bans) + t.listed + t.previouslyListed }
 
 func distinct(ports []uint16) []uint16 { return slices.Compact(slices.Sorted(slices.Values(ports))) }
 

@@ -60,11 +60,32 @@ func dial() (*Backend, error) {
 
 // Sync swaps in new sets, then rewrites the rules.
 func (b *Backend) Sync(state layer.State) error {
-	if err := errors.Join(b.SetAllowed(state.Allowed), b.replace(b.bans, state.Bans)); err != nil {
+	if err := errors.Join(b.SetAllowed(state.Allowed), b.replace(b.bans, spareBans, state)); err != nil {
 		return err
 	}
+	return b.installRules(state)
+}
+
+// Restore implements [layer.Backend].
+func (b *Backend) Restore(state layer.State) error {
+	existing, err := b.conn.sizes()
+	if err != nil {
+		return err
+	}
+	for _, s := range b.bans {
+		if _, ok := existing[s.name]; !ok {
+			err = errors.Join(err, b.conn.create(s.name, s.family.id, 0, 2*b.capacity))
+		}
+	}
+	if err := errors.Join(err, b.SetAllowed(state.Allowed)); err != nil {
+		return err
+	}
+	return b.installRules(state)
+}
+
+func (b *Backend) installRules(state layer.State) error {
 	for _, f := range b.families {
-		written, err := f.install(f.rules(state.Scope, b.allowed, b.bans))
+		written, err := f.install(f.rules(state, b.allowed, b.bans))
 		if err != nil {
 			return err
 		}
@@ -73,9 +94,9 @@ func (b *Backend) Sync(state layer.State) error {
 	return nil
 }
 
-func (b *Backend) replace(sets []*set, entries []layer.Entry) error {
+func (b *Backend) replace(sets []*set, spare string, contents layer.State) error {
 	for _, s := range sets {
-		if err := s.replace(b.conn, entries, b.capacity); err != nil {
+		if err := s.replace(b.conn, spare, contents, b.capacity); err != nil {
 			return err
 		}
 	}
@@ -83,7 +104,9 @@ func (b *Backend) replace(sets []*set, entries []layer.Entry) error {
 }
 
 // SetAllowed implements [layer.Backend].
-func (b *Backend) SetAllowed(allowed []layer.Entry) error { return b.replace(b.allowed, allowed) }
+func (b *Backend) SetAllowed(allowed []layer.Entry) error {
+	return b.replace(b.allowed, spareAllowed, layer.State{Bans: allowed})
+}
 
 // Put implements [layer.Backend].
 func (b *Backend) Put(bans []layer.Entry) (err error) {
@@ -151,7 +174,7 @@ func Cleanup() (removed []string, err error) {
 	if errors.Is(err, unix.EINVAL) {
 		return nil, nil // the kernel has no ipset
 	}
-	ours := slices.DeleteFunc(slices.Concat(b.bans, b.allowed, []*set{{name: spareSet}}), func(s *set) bool {
+	ours := slices.DeleteFunc(slices.Concat(b.bans, b.allowed, []*set{{name: spareBans}, {name: spareAllowed}}), func(s *set) bool {
 		_, ok := existing[s.name]
 		return !ok
 	})

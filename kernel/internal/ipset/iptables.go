@@ -56,7 +56,8 @@ func families() []*family {
 }
 
 // rules returns the family's rules, as iptables-restore reads them.
-func (f *family) rules(scope layer.Scope, allowed, bans []*set) (rules []string) {
+func (f *family) rules(state layer.State, allowed, bans []*set) (rules []string) {
+	scope := state.Scope
 	add := func(chain, format string, args ...any) {
 		rules = append(rules, "-A "+chain+" "+fmt.Sprintf(format, args...))
 	}
@@ -104,6 +105,12 @@ func (f *family) rules(scope layer.Scope, allowed, bans []*set) (rules []string)
 			const fragment = "-m frag --fragid 0:4294967295"
 			add(scopeChain, "%s --fragfirst %s", fragment, checkSource)
 			add(scopeChain, "%s %s", fragment, pass)
+		}
+	}
+	for _, r := range state.ClientPorts {
+		add(scopeChain, "-p tcp --dport %d:%d ! --tcp-flags ACK,RST NONE %s", r.First, r.Last, pass)
+		for _, port := range layer.ReplySourcePorts() {
+			add(scopeChain, "-p udp --sport %d --dport %d:%d %s", port, r.First, r.Last, pass)
 		}
 	}
 	add(scopeChain, checkSource)

@@ -17,8 +17,8 @@ const (
 	slack = 5 * time.Second
 	// auditPause, per entry, spaces out full comparisons: 20 s for 200,000.
 	auditPause = 100 * time.Microsecond
-	// spareSet is filled, then swapped with the set that it replaces.
-	spareSet = "hv_edge_spare"
+	// A spare set is filled, then swapped with the set that it replaces.
+	spareBans, spareAllowed = "hv_edge_spare", "hv_edge_spare_allowed"
 )
 
 // set is one kernel set and what was written to it.
@@ -65,34 +65,47 @@ func elements(members []layer.Entry) []element {
 	return out
 }
 
-// replace gives the set new contents in one step.
-func (s *set) replace(c conn, entries []layer.Entry, capacity int) error {
+// replace gives the set new contents, the state's Bans, in one step.
+func (s *set) replace(c conn, spareName string, contents layer.State, capacity int) error {
 	existing, err := c.sizes()
 	if err != nil {
 		return err
 	}
-	if _, ok := existing[spareSet]; ok {
-		if err := c.destroy(spareSet); err != nil {
+	if _, ok := existing[spareName]; ok {
+		if err := c.destroy(spareName); err != nil {
 			return err
 		}
 	}
-	members := s.members(entries)
+	size := 0
+	for batch := range contents.Batches() {
+		size += len(s.members(batch))
+	}
 	// The margin is for bans that have expired, but whose last second is running.
-	if err := c.create(spareSet, s.family.id, len(members), 2*max(capacity, len(members))); err != nil {
+	if err := c.create(spareName, s.family.id, size, 2*max(capacity, size)); err != nil {
 		return err
 	}
-	if err := c.add(spareSet, elements(members)); err != nil {
-		return errors.Join(err, c.destroy(spareSet))
+	spare := &set{name: spareName, family: s.family, everyone: s.everyone, held: map[netip.Prefix]time.Time{}}
+	if err := spare.fill(c, contents); err != nil {
+		return errors.Join(err, c.destroy(spareName))
 	}
 	if _, ok := existing[s.name]; ok {
-		err = errors.Join(c.swap(spareSet, s.name), c.destroy(spareSet))
+		err = errors.Join(c.swap(spareName, s.name), c.destroy(spareName))
 	} else {
-		err = c.rename(spareSet, s.name)
+		err = c.rename(spareName, s.name)
 	}
-	s.held = make(map[netip.Prefix]time.Time, len(members))
-	s.hold(members)
+	s.held = spare.held
 	s.postponeAudit()
 	return err
+}
+
+func (s *set) fill(c conn, contents layer.State) error {
+	for batch := range contents.Batches() {
+		if err := s.put(c, batch); err != nil {
+			return err
+		}
+	}
+	put, remove := contents.Changes()
+	return errors.Join(s.remove(c, layer.Entries(remove)), s.put(c, put))
 }
 
 func (s *set) hold(members []layer.Entry) {

@@ -2,7 +2,9 @@
 package layer
 
 import (
+	"iter"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/hv-edge/hv-edge/bpf"
@@ -41,6 +43,43 @@ type State struct {
 	Bans []Entry
 	// Allowed wins over every ban.
 	Allowed []Entry
+	// ClientPorts are those on which a whole-host ban passes replies.
+	ClientPorts []PortRange
+	// Meanwhile is nil unless other calls may run during Sync.
+	Meanwhile *Meanwhile
+}
+
+// Meanwhile lets a long Sync share its layer.
+type Meanwhile struct {
+	// Yield lets other calls run: any but Sync, Check and Close.
+	Yield func()
+	// Changes returns what those calls have done to the bans, which overrides State.Bans.
+	Changes func() (put []Entry, remove []netip.Prefix)
+}
+
+// Batch is how many entries are written at a time, which bounds how long a new ban waits.
+const Batch = 1000
+
+// Batches yields the bans, and lets other calls run before each batch.
+func (s State) Batches() iter.Seq[[]Entry] {
+	return func(yield func([]Entry) bool) {
+		for batch := range slices.Chunk(s.Bans, Batch) {
+			if s.Meanwhile != nil {
+				s.Meanwhile.Yield()
+			}
+			if !yield(batch) {
+				return
+			}
+		}
+	}
+}
+
+// Changes returns what must be written after the last of [State.Batches].
+func (s State) Changes() (put []Entry, remove []netip.Prefix) {
+	if s.Meanwhile == nil {
+		return nil, nil
+	}
+	return s.Meanwhile.Changes()
 }
 
 // Stats are a layer's counters and state.
@@ -64,6 +103,9 @@ type Backend interface {
 	// Sync makes the kernel hold exactly this state, whatever it held before.
 	// A ban that is in both the old and the new state never lapses meanwhile.
 	Sync(State) error
+	// Restore quickly makes a damaged layer, which has been synced before, take
+	// writes and enforce them. It ignores State.Bans, and keeps those that survive.
+	Restore(State) error
 	// Put adds bans, or gives existing ones a new expiry, earlier or later.
 	Put([]Entry) error
 	// Delete removes bans. A missing one is no error.

@@ -19,3 +19,15 @@ func NamedPorts(s Scope) []uint16 {
 	}
 	return s.Ports
 }
+
+// PortRange is the ports from First to Last.
+type PortRange struct {
+	First, Last uint16
+}
+
+// No layer tracks connections, so a reply to the host's own request is known by its form. It goes to a
+// client port, and is TCP with one of ReplyFlags, which cannot open a connection, or UDP from one of ReplySourcePorts.
+const ReplyFlags = 0x14 // ACK and RST
+
+// ReplySourcePorts returns those of DNS and NTP.
+func ReplySourcePorts() []uint16 { return []uint16{53, 123} }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"net/netip"
 	"slices"
@@ -85,10 +86,9 @@ func newSet(name string, generation int, key nftables.SetDatatype) *nftables.Set
 func generationSuffix(generation int) string { return fmt.Sprintf("_g%d", generation) }
 
 // load fills new sets, which no rule uses yet.
-func (l *list) load(entries []layer.Entry) error {
+func (l *list) load(parts iter.Seq[[]layer.Entry]) error {
 	l.sets = map[shape]*nftables.Set{}
-	// In parts, to save memory.
-	for part := range slices.Chunk(entries, 16*chunk) {
+	for part := range parts {
 		for s, elements := range batch(part) {
 			if l.sets[s] == nil {
 				l.sets[s] = l.newSet(s)

@@ -46,7 +46,7 @@ func newMonitor(own uint32) (*monitor, error) {
 	}
 	if err != nil {
 		events.Close()
-		return nil, fmt.Errorf("watch the ruleset: %mon", err)
+		return nil, fmt.Errorf("watch the ruleset: %w", err)
 	}
 	return &monitor{events: events}, nil
 }
@@ -66,7 +66,7 @@ func (mon *monitor) readEvents() {
 	case touched:
 		mon.damage = fmt.Errorf("another program changed %s", description)
 	case err != nil:
-		mon.damage = fmt.Errorf("lost track of changes to the ruleset: %mon", err)
+		mon.damage = fmt.Errorf("lost track of changes to the ruleset: %w", err)
 	}
 }
 

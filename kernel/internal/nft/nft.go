@@ -4,6 +4,7 @@ package nft
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -22,6 +23,10 @@ type Backend struct {
 	bans, allowed *list
 	// allowedNow holds every prefix that may be in the allowed sets.
 	allowedNow map[netip.Prefix]bool
+	// allowList is the latest, which may be newer than the state of a long Sync.
+	allowList []layer.Entry
+	// generation is the latest that sets were named after.
+	generation int
 }
 
 // Open connects to nftables in the caller's network namespace, and changes nothing.
@@ -43,30 +48,62 @@ func Open() (*Backend, error) {
 // Sync fills a new generation of sets beside the old, points the rules at them
 // in one transaction, and then deletes the old.
 func (b *Backend) Sync(state layer.State) error {
+	return b.renew(state, func(generation int, _ []*nftables.Set) (*list, error) {
+		bans := &list{conn: b.conn, monitor: b.monitor, name: "banned", generation: generation, verdict: drop, addRule: b.conn.AddRule}
+		if err := bans.load(state.Batches()); err != nil {
+			return nil, err
+		}
+		put, remove := state.Changes()
+		if err := errors.Join(bans.remove(remove), bans.put(put)); err != nil {
+			return nil, err
+		}
+		return bans, nil
+	})
+}
+
+// Restore implements [layer.Backend].
+func (b *Backend) Restore(state layer.State) error {
+	return b.renew(state, func(_ int, existing []*nftables.Set) (*list, error) {
+		maps.DeleteFunc(b.bans.sets, func(_ shape, set *nftables.Set) bool { return !hasSet(existing, set.Name) })
+		return b.bans, nil
+	})
+}
+
+// renew writes the table afresh around the sets of bans that its argument provides.
+func (b *Backend) renew(state layer.State, provide func(generation int, existing []*nftables.Set) (*list, error)) error {
 	_ = b.monitor.changes() // all of them are about to be undone
 	b.conn.AddTable(table)
 	b.conn.AddObj(dropCounter)
 	if err := b.conn.commit(); err != nil {
 		return fmt.Errorf("create %s: %w", description, err)
 	}
-	old, err := b.conn.GetSets(table)
+	existing, err := b.conn.GetSets(table)
 	if err != nil {
 		return fmt.Errorf("list sets: %w", err)
 	}
-	generation := 1
+	generation := b.generation + 1
 	inGeneration := func(set *nftables.Set) bool { return strings.HasSuffix(set.Name, generationSuffix(generation)) }
-	for slices.ContainsFunc(old, inGeneration) {
+	for slices.ContainsFunc(existing, inGeneration) {
 		generation++
 	}
-	if err := b.install(state, generation); err != nil {
+	b.generation, b.allowList = generation, state.Allowed
+	bans, err := provide(generation, existing)
+	if err == nil {
+		err = b.install(state, bans, generation)
+	}
+	if err != nil {
 		return errors.Join(err, b.deleteSets(inGeneration))
 	}
-	return b.deleteSets(func(set *nftables.Set) bool { return !inGeneration(set) })
+	kept := slices.Collect(maps.Values(bans.sets))
+	return b.deleteSets(func(set *nftables.Set) bool { return !inGeneration(set) && !hasSet(kept, set.Name) })
 }
 
-func (b *Backend) install(state layer.State, generation int) error {
+func hasSet(sets []*nftables.Set, name string) bool {
+	return slices.ContainsFunc(sets, func(set *nftables.Set) bool { return set.Name == name })
+}
+
+func (b *Backend) install(state layer.State, bans *list, generation int) error {
 	allowed := &list{conn: b.conn, monitor: b.monitor, name: "allowed", generation: generation, verdict: accept, addRule: b.conn.InsertRule}
-	bans := &list{conn: b.conn, monitor: b.monitor, name: "banned", generation: generation, verdict: drop, addRule: b.conn.AddRule}
 	ports := newSet("ports", generation, nftables.TypeInetService)
 	var portElements []nftables.SetElement
 	for _, port := range layer.NamedPorts(state.Scope) {
@@ -75,16 +112,13 @@ func (b *Backend) install(state layer.State, generation int) error {
 	if err := b.conn.createSet(ports, portElements); err != nil {
 		return err
 	}
-	if err := allowed.load(state.Allowed); err != nil {
+	if err := allowed.load(slices.Chunk(b.allowList, chunk)); err != nil {
 		return err
 	}
-	if err := bans.load(state.Bans); err != nil {
+	if err := b.replaceRules(slices.Concat(allowed.rules(), bans.rules(), scopeRules(state, ports))); err != nil {
 		return err
 	}
-	if err := b.replaceRules(slices.Concat(allowed.rules(), bans.rules(), scopeRules(state.Scope, ports))); err != nil {
-		return err
-	}
-	b.bans, b.allowed, b.allowedNow = bans, allowed, prefixesOf(state.Allowed)
+	b.bans, b.allowed, b.allowedNow = bans, allowed, prefixesOf(b.allowList)
 	return nil
 }
 
@@ -153,7 +187,7 @@ func (b *Backend) SetAllowed(allowed []layer.Entry) error {
 			unwanted = append(unwanted, prefix)
 		}
 	}
-	b.allowedNow = wanted
+	b.allowedNow, b.allowList = wanted, allowed
 	return errors.Join(b.allowed.put(allowed), b.allowed.remove(unwanted))
 }
 

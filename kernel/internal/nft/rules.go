@@ -43,7 +43,8 @@ var (
 	drop        = clause{&expr.Objref{Type: int(nftables.ObjTypeCounter), Name: dropCounter.Name}, &expr.Verdict{Kind: expr.VerdictDrop}}
 )
 
-func scopeRules(scope layer.Scope, ports *nftables.Set) (rules []*nftables.Rule) {
+func scopeRules(state layer.State, ports *nftables.Set) (rules []*nftables.Rule) {
+	scope := state.Scope
 	add := func(clauses ...clause) { rules = append(rules, rule(scopeChain, clauses...)) }
 	onPort := checkSource
 	if scope.WholeHost {
@@ -66,6 +67,14 @@ func scopeRules(scope layer.Scope, ports *nftables.Set) (rules []*nftables.Rule)
 		offset6 := clause{&expr.Exthdr{DestRegister: register, Op: expr.ExthdrOpIpv6, Type: unix.IPPROTO_FRAGMENT, Offset: 2, Len: 2}}
 		add(family(unix.NFPROTO_IPV4), networkBytes(6, 2), masked(0x1f, 0xff), differs(0, 0), accept)
 		add(family(unix.NFPROTO_IPV6), offset6, masked(0xff, 0xf8), differs(0, 0), accept)
+	}
+	for _, r := range state.ClientPorts {
+		toClient := slices.Concat(transportBytes(2, 2), between(r.First, r.Last))
+		// Reassembly cuts a first fragment to a multiple of 8 bytes, so the flags count only if it holds 16.
+		add(protocol(unix.IPPROTO_TCP), toClient, transportBytes(12, 4), masked(0, layer.ReplyFlags, 0, 0), differs(0, 0, 0, 0), accept)
+		for _, port := range layer.ReplySourcePorts() {
+			add(protocol(unix.IPPROTO_UDP), toClient, transportBytes(0, 2), equals(binaryutil.BigEndian.PutUint16(port)...), accept)
+		}
 	}
 	add(checkSource)
 	return rules
@@ -109,6 +118,10 @@ func equals(value ...byte) clause {
 
 func differs(value ...byte) clause {
 	return clause{&expr.Cmp{Op: expr.CmpOpNeq, Register: register, Data: value}}
+}
+
+func between(first, last uint16) clause {
+	return clause{&expr.Range{Op: expr.CmpOpEq, Register: register, FromData: binaryutil.BigEndian.PutUint16(first), ToData: binaryutil.BigEndian.PutUint16(last)}}
 }
 
 func in(set *nftables.Set) clause {

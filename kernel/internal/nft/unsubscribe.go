@@ -61,7 +61,7 @@ func (c *conn) revision() (uint32, error) {
 		Subsystem: unix.NFNL_SUBSYS_NFTABLES, Command: unix.NFT_MSG_GETGEN, Attributes: func(*netlink.AttributeEncoder) {},
 	}.Do(c.socket)
 	if err != nil {
-		return 0, fmt.Errorf("read the ruleset's revision: %mon", err)
+		return 0, fmt.Errorf("read the ruleset's revision: %w", err)
 	}
 	for _, reply := range replies {
 		attributes, err := nfnetlink.Attributes(reply)

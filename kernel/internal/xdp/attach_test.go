@@ -59,7 +59,10 @@ func TestGenericModeDrops(t *testing.T) {
 		return errors.Join(err, netlink.LinkSetMaster(port, bridge), netlink.LinkSetUp(bridge))
 	})
 	must(t, l.server.AddAddrs("br0", prefix("10.0.0.1/24"), prefix("fd00:0:0:1::1/48")))
-	l.expectDetail(l.start(everywhere), "br0 (generic)")
+	m := l.start(everywhere)
+	l.expectDetail(m, "br0 (generic); generic mode turns GRO off on br0: native mode failed (operation not supported)")
+	must(t, m.Close())
+	l.expectDetail(l.start(everywhere), "GRO off on br0: native mode failed before the last restart")
 	l.expectDropping(0, true)
 }
 
@@ -122,7 +125,7 @@ func TestAnotherProgramIsLeftAlone(t *testing.T) {
 			m := l.start(everywhere)
 			l.expectDetached(m, false, "eth0 (skipped: it has another XDP program")
 			l.plug(1)
-			l.repair(m, "eth1 carries")
+			l.do(m.Check)
 			l.expectDetail(m, "eth0 (skipped: it has another XDP program", "eth1 (native)")
 			// Even if it had arrived after we looked.
 			if l.server.Do(func() error { return m.attachments.attach(eth0.Attrs().Index) }) == nil {
@@ -133,40 +136,36 @@ func TestAnotherProgramIsLeftAlone(t *testing.T) {
 			}
 
 			l.do(func() error { return netlink.LinkSetXdpFdWithFlags(eth0, -1, flags) })
-			l.repair(m, "eth0 carries a guarded address but no XDP program")
+			l.do(m.Check)
 			l.expectDropping(0, true)
 		})
 	}
 }
 
+// No check reports damage, so none of this counts as a repair.
 func TestInterfacesComeAndGo(t *testing.T) {
 	l := newLab(t)
 	m := l.start([]netip.Addr{addr("10.0.0.1"), addr("10.0.1.1")})
 
 	l.plug(1)
-	l.repair(m, "eth1 carries a guarded address but no XDP program")
+	l.do(m.Check)
 	l.expectDropping(1, true)
 
 	l.unplug("eth1")
 	l.plug(1)
-	l.repair(m, "eth1 carries")
+	l.do(m.Check)
 	l.expectDropping(1, true)
 
-	eth1 := l.link("eth1")
-	l.do(func() error {
-		guarded, err := netlink.ParseAddr("10.0.1.1/24")
-		return errors.Join(err, netlink.AddrDel(eth1, guarded))
-	})
-	l.repair(m, "no longer carries a guarded address")
-	if l.link("eth1").Attrs().Xdp.Attached || !m.pins.lacks(eth1.Attrs().Index) {
-		t.Error("eth1 keeps its program or its pin")
-	}
-
+	eth1 := l.link("eth1").Attrs().Index
+	l.unplug("eth1")
 	l.unplug("eth0")
-	l.repair(m, "is gone")
+	l.do(m.Check)
+	if !m.pins.lacks(eth1) {
+		t.Error("eth1 keeps its pin")
+	}
 	l.expectDetached(m, false, "no interface carries")
 	l.plug(0)
-	l.repair(m, "eth0 carries")
+	l.do(m.Check)
 	l.expectDropping(0, true)
 }
 

@@ -1,5 +1,5 @@
 // Package xdp writes the ban table to the XDP program, on every interface
-// that carries a guarded address.
+// that receives for a guarded address.
 //
 // Each Open loads a new program with new maps. The links of an earlier run keep
 // their old program until the first Sync has filled the maps, and then change
@@ -7,6 +7,7 @@
 package xdp
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"iter"
@@ -29,9 +30,9 @@ type Options struct {
 	Addrs []netip.Addr
 	// Capacity is the number of bans that fit. Zero means 262,144.
 	Capacity int
-	// Overflow, Hosts4 and Hosts6 are as in [bpf.Options].
-	Overflow, Hosts4, Hosts6 int
-	Sizes                    bpf.Sizes
+	// Overflow, Hosts4, Hosts6 and Spare4 are as in [bpf.Options].
+	Overflow, Hosts4, Hosts6, Spare4 int
+	Sizes                            bpf.Sizes
 	// Rates and Observe are in force from the first Sync.
 	Rates   bpf.Rates
 	Observe bool
@@ -46,8 +47,8 @@ type Backend struct {
 	synced      bool
 }
 
-// Open loads the program and attaches it in the caller's network namespace.
-// That no interface takes it is no error: Stats says so. Call Sync next.
+// Open loads the program, for the caller's network namespace. Call Sync next, which attaches it.
+// That no interface takes it is no error: Stats says so.
 func Open(opts Options) (*Backend, error) {
 	namespace, err := namespaceCookie()
 	if err != nil {
@@ -55,7 +56,8 @@ func Open(opts Options) (*Backend, error) {
 	}
 	b := &Backend{pins: makePinFolder(opts.PinDir, namespace)}
 	b.Filter, err = bpf.Load(bpf.Options{
-		Capacity: opts.Capacity, Overflow: opts.Overflow, Hosts4: opts.Hosts4, Hosts6: opts.Hosts6, Sizes: opts.Sizes, PinDir: b.pins.path,
+		Capacity: opts.Capacity, Overflow: opts.Overflow, Hosts4: opts.Hosts4, Hosts6: opts.Hosts6, Spare4: opts.Spare4,
+		Sizes: opts.Sizes, PinDir: b.pins.path,
 	})
 	if err != nil {
 		b.pins.removeIfEmpty()
@@ -73,28 +75,66 @@ func Open(opts Options) (*Backend, error) {
 
 // Sync writes the state, and then puts the program on the right interfaces.
 func (b *Backend) Sync(state layer.State) error {
+	if err := b.writeRules(state); err != nil {
+		return err
+	}
+	// A full table still goes into force: the earlier one can take no new ban.
+	full := b.Filter.Replace(bansOf(state))
+	if full != nil && !errors.Is(full, layer.ErrFull) {
+		return full
+	}
+	err := errors.Join(b.Filter.Pin(), b.attachments.repair())
+	if !b.synced && err == nil {
+		err = b.attachments.leaveUnguarded()
+	}
+	b.synced = true
+	// A failure to attach is reported first, so that it is not mistaken for a full table.
+	return cmp.Or(err, full)
+}
+
+// Restore implements [layer.Backend].
+func (b *Backend) Restore(state layer.State) error {
+	return errors.Join(b.writeRules(state), b.attachments.repair())
+}
+
+func (b *Backend) writeRules(state layer.State) error {
 	if err := b.Filter.SetAllowed(pairs(state.Allowed)); err != nil {
 		return err
 	}
 	if err := errors.Join(b.Filter.Budgets().SetPorts(state.Scope.Ports), b.Filter.Budgets().Repair()); err != nil {
 		return err
 	}
+	var clientPorts []uint16
+	for _, r := range state.ClientPorts {
+		for port := int(r.First); port <= int(r.Last); port++ {
+			clientPorts = append(clientPorts, uint16(port))
+		}
+	}
+	b.Filter.PassReplies(clientPorts)
 	if state.Scope.WholeHost {
 		b.Filter.CoverHost(state.Scope.KeepOpen)
 	} else {
 		b.Filter.CoverPorts(state.Scope.Ports)
 	}
-	// A full table still goes into force: the earlier one can take no new ban.
-	err := b.Filter.Replace(pairs(state.Bans))
-	if err != nil && !errors.Is(err, layer.ErrFull) {
-		return err
+	return nil
+}
+
+// bansOf ends with what has changed meanwhile. A lifted ban is one that has expired.
+func bansOf(state layer.State) iter.Seq2[netip.Prefix, time.Time] {
+	return func(yield func(netip.Prefix, time.Time) bool) {
+		for batch := range state.Batches() {
+			for _, e := range batch {
+				if !yield(e.Prefix, e.Expires) {
+					return
+				}
+			}
+		}
+		changed, lifted := state.Changes()
+		for _, prefix := range lifted {
+			changed = append(changed, layer.Entry{Prefix: prefix, Expires: time.Unix(0, 0)})
+		}
+		pairs(changed)(yield)
 	}
-	b.synced = true
-	// A failure to attach is reported first, so that it is not mistaken for a full table.
-	if err := errors.Join(b.Filter.Pin(), b.attachments.reconcile()); err != nil {
-		return err
-	}
-	return err
 }
 
 // Put adds bans, or gives existing ones a new expiry.
@@ -126,8 +166,8 @@ func (b *Backend) SetAllowed(allowed []layer.Entry) error {
 	return b.Filter.SetAllowed(pairs(allowed))
 }
 
-// Check frees the room of expired bans, and retries failed attachments. It reports
-// maps that were changed from outside, lost pins, and interfaces that should gain or lose the program.
+// Check frees the room of expired bans, follows the interfaces and retries failed
+// attachments. It reports maps and links that were changed from outside, and lost pins.
 func (b *Backend) Check() error {
 	if !b.synced {
 		return errNotSynced
@@ -141,14 +181,15 @@ func (b *Backend) Stats() (layer.Stats, error) {
 	if err != nil {
 		return layer.Stats{}, err
 	}
-	detail, detached := b.attachments.describe(), !b.attachments.isAttachedAnywhere()
+	attached, failed := b.attachments.coverage()
+	detail, detached := b.attachments.describe(), !attached
 	if detached {
 		detail = "waiting for an interface: " + detail
 	} else if b.pins.whyNot != nil {
 		detail += fmt.Sprintf("; not pinned, so it stops with the daemon: %v", b.pins.whyNot)
 	}
 	return layer.Stats{
-		Detail: detail, Detached: detached, AttachFailed: detached && len(b.attachments.failures) > 0,
+		Detail: detail, Detached: detached, AttachFailed: detached && failed,
 		DroppedPackets: counters.Dropped, DroppedBytes: counters.DroppedBytes,
 		DroppedDatagrams: counters.DroppedDatagrams, DroppedSYNs: counters.DroppedSYNs, WouldDrop: counters.WouldDrop,
 	}, nil

@@ -126,7 +126,7 @@ func TestWritesWaitForSync(t *testing.T) {
 func TestFullTableStillGoesIntoForce(t *testing.T) {
 	l := newLab(t)
 	m := l.open(Options{PinDir: l.pinDir, Addrs: everywhere, Capacity: 3})
-	for _, err := range []error{m.Sync(state), m.Put(state.Bans)} {
+	for _, err := range []error{l.server.Do(func() error { return m.Sync(state) }), m.Put(state.Bans)} {
 		if !errors.Is(err, layer.ErrFull) {
 			t.Errorf("four bans in three places: %v", err)
 		}
@@ -160,7 +160,7 @@ func TestNetAdminIsEnoughAfterStartUp(t *testing.T) {
 		l.plug(1)
 		wide := []layer.Entry{{Prefix: prefix("172.16.0.0/12")}}
 		must(t, l.holding([]int{unix.CAP_NET_ADMIN}, func() error {
-			expectError(t, m.Check(), "eth1")
+			must(t, m.Check())
 			must(t, errors.Join(m.Sync(state), m.Put(wide), m.SetAllowed(wide), m.Check()))
 			bans := 0
 			if err := m.Filter.Bans(func(netip.Prefix, time.Time) { bans++ }); err != nil || bans != len(state.Bans)+1 {
