@@ -134,8 +134,9 @@ __noinline int filter_copy(struct xdp_md *ctx)
 
 	if (size > sizeof(copy.headers))
 		size = sizeof(copy.headers);
+	// Linux 6.1 loses track of the bounds if clang merges the two tests.
 	OPAQUE(size);
-	if (size >= ETH_HLEN && size <= sizeof(copy.headers) && !bpf_xdp_load_bytes(ctx, 0, &copy.headers, size))
+	if (size >= ETH_HLEN && !bpf_xdp_load_bytes(ctx, 0, &copy.headers, size))
 		verdict = judge(ctx, &copy.headers, copy.headers.bytes + size, set, limit, count, &claimed);
 	return conclude(ctx, limit, count, verdict, claimed);
 }
