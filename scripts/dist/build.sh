@@ -1,6 +1,7 @@
 #!/bin/sh
 # Builds static binaries, .deb and .rpm packages, and their checksums.
 # VERSION, ARCHES and OUT override the version, "amd64 arm64" and dist/.
+# MAINTAINER, as "Name <address>", and HOMEPAGE go into the packages.
 set -eu
 cd "$(dirname "$0")/../.."
 go=${GO:-go}
@@ -26,6 +27,15 @@ export VERSION="${VERSION#v}"
 # The same commit gives the same bytes.
 SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
 export SOURCE_DATE_EPOCH
+
+if [ -z "${MAINTAINER:-}" ] && [ -n "${DEBFULLNAME:-}" ] && [ -n "${DEBEMAIL:-}" ]; then
+	MAINTAINER="$DEBFULLNAME <$DEBEMAIL>"
+fi
+MAINTAINER=${MAINTAINER:-$(git log -1 --format='%cn <%ce>' 2>/dev/null || true)}
+case $MAINTAINER in
+?*' <'*@*'>') export MAINTAINER ;;
+*) echo 'A package needs a maintainer: set MAINTAINER="Name <address>".' >&2 && exit 1 ;;
+esac
 
 STAGE=$(mktemp -d)
 export STAGE

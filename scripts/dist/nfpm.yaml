@@ -4,8 +4,8 @@ arch: ${ARCH}
 version: ${VERSION}
 section: net
 priority: optional
-maintainer: hv-edge contributors <hv-edge@users.noreply.github.com>
-homepage: https://github.com/hv-edge/hv-edge
+maintainer: ${MAINTAINER}
+homepage: ${HOMEPAGE}
 license: MIT
 description: |
   Edge firewall and Hashiverse node

@@ -1,6 +1,7 @@
 #!/bin/sh
 # "apt purge" does what "hv-edge uninstall --purge" would, now that the binary is gone.
 set -e
-if [ "$1" = purge ] && [ ! -e /etc/systemd/system/hv-edge.service ]; then
-	rm -rf /etc/hv-edge /var/lib/hv-edge /etc/systemd/system/hv-edge.service.d
+root=${DPKG_ROOT:-}
+if [ "$1" = purge ] && [ ! -e "$root"/etc/systemd/system/hv-edge.service ]; then
+	rm -rf "$root"/etc/hv-edge "$root"/var/lib/hv-edge "$root"/etc/systemd/system/hv-edge.service.d
 fi
