@@ -51,6 +51,18 @@ func TestASuitableHostPassesEveryCheck(t *testing.T) {
 	}
 }
 
+func TestAVLANIsJudgedByTheDeviceBeneathIt(t *testing.T) {
+	idle, serving := suitableHost(t), suitableHost(t)
+	serving.serve("native", "eth0 (native)")
+	for _, f := range []Facts{idle, serving} {
+		f.interfaces = []iface{{name: "eth0.7", driver: "802.1Q VLAN Support", ethernet: true, lower: &f.interfaces[0]}}
+		findings := f.Check()
+		if !slices.ContainsFunc(findings, func(f Finding) bool { return strings.Contains(f.Detail, "by way of eth0") }) || len(notOK(findings)) > 0 {
+			t.Errorf("%+v", findings)
+		}
+	}
+}
+
 func TestEachFaultIsOneFindingWithARemedy(t *testing.T) {
 	for _, c := range []struct {
 		check  string
@@ -67,6 +79,9 @@ func TestEachFaultIsOneFindingWithARemedy(t *testing.T) {
 		{"bpffs", Warn, "denied", func(f *Facts) { f.serve("native", "eth0 (native); not pinned: denied") }},
 		{"interface eth0", Warn, "probably attach in generic mode", func(f *Facts) { f.interfaces[0].driver = "e1000" }},
 		{"interface eth0", Warn, "generic mode", func(f *Facts) { f.serve("generic", "eth0 (generic)") }},
+		{"interface eth0", Warn, "GRO off for all of its traffic; native mode failed (no queues)", func(f *Facts) {
+			f.serve("generic", "eth0 (generic); generic mode turns GRO off on eth1: other; generic mode turns GRO off on br0 and eth0: native mode failed (no queues)")
+		}},
 		{"interface eth0", Warn, "bpftool", func(f *Facts) { f.serve("native", "veth0 (native)") }},
 		{"interface eth0", Warn, "not attached", func(f *Facts) { f.serve("", "") }},
 		{"firewalls", Warn, "ufw allow 443", func(f *Facts) { f.filters = []string{"filter", "ufw-user-input"} }},
@@ -80,6 +95,10 @@ func TestEachFaultIsOneFindingWithARemedy(t *testing.T) {
 		{"port", Fail, "disable --now", func(f *Facts) { f.listeners[0] = listener("TCP", "0.0.0.0:443", "hashiverse-serv") }},
 		{"port", Fail, "NAT", func(f *Facts) { f.Config.Edge.Listen[0] = netip.MustParseAddrPort("192.0.2.1:443") }},
 		{"ssh", Warn, "add 2222", func(f *Facts) { f.Config.Edge.WholeHost = true }},
+		{"ssh", Warn, "in watch.ports", func(f *Facts) { f.Config.Edge.Watch.Ports = []uint16{25, 2222} }},
+		{"ssh", Warn, "in listen", func(f *Facts) { f.sshPorts = []uint16{443} }},
+		{"ssh", Warn, "running daemon", func(f *Facts) { f.serve("native", "eth0 (native)"); f.Daemon.Ports = []uint16{443, 2222} }},
+		{"ssh", Warn, "running daemon", func(f *Facts) { f.serve("native", "eth0 (native)"); f.Daemon.Scope = "host" }},
 		{"clock", Warn, "set-ntp", func(f *Facts) { f.clockSynced = false }},
 		{"daemon", Fail, "disk", func(f *Facts) { f.serve("native", "eth0 (native)"); f.Daemon.Problems = []string{"disk"} }},
 	} {

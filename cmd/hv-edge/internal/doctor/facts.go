@@ -55,6 +55,8 @@ type iface struct {
 	// mode is native or generic if any program is attached.
 	mode    string
 	program uint32
+	// lower is the device beneath a VLAN, macvlan or ipvlan.
+	lower *iface
 }
 
 // Gather looks at this host. It loads the XDP program, but attaches and changes nothing.
@@ -132,9 +134,16 @@ func otherFilters() (found []string, err error) {
 // interfaces lists those with an address that others can reach, and all of the host's addresses.
 func interfaces() (found []iface, all []netip.Addr) {
 	links, _ := netlink.LinkList() // An interrupted listing still gives most of them.
+	byIndex := map[int]*iface{}
+	for _, link := range links {
+		byIndex[link.Attrs().Index] = new(iface)
+	}
 	for _, link := range links {
 		attrs := link.Attrs()
 		i := iface{name: attrs.Name, driver: driverOf(link), ethernet: attrs.EncapType == "ether"}
+		if slices.Contains([]string{"vlan", "macvlan", "ipvlan"}, link.Type()) && attrs.NetNsID < 0 {
+			i.lower = byIndex[attrs.ParentIndex]
+		}
 		addrs, _ := netlink.AddrList(link, netlink.FAMILY_ALL)
 		for _, a := range addrs {
 			addr, _ := netip.AddrFromSlice(a.IP)
@@ -148,7 +157,7 @@ func interfaces() (found []iface, all []netip.Addr) {
 				i.mode = "generic"
 			}
 		}
-		if len(i.addrs) > 0 {
+		if *byIndex[attrs.Index] = i; len(i.addrs) > 0 {
 			found = append(found, i)
 		}
 	}

@@ -101,8 +101,13 @@ func (c *checker) checkPins() {
 func (c *checker) checkInterfaces() {
 	const fallback = "nftables enforces on this interface meanwhile; "
 	xdp, _ := c.layer("xdp")
-	for _, i := range c.interfaces {
-		check, driver := "interface "+i.name, i.driver+": "
+	for _, upper := range c.interfaces {
+		i, check, driver := upper, "interface "+upper.name, upper.driver+": "
+		// The program goes on the lowest device that is free, or that has it already.
+		for i.mode == "" && i.lower != nil && (i.lower.mode == "" || c.Daemon == nil || strings.Contains(xdp.Detail, i.lower.name+" (")) {
+			i = *i.lower
+			driver = fmt.Sprintf("%s, by way of %s: ", i.driver, i.name)
+		}
 		ours := slices.Contains(strings.Split(strings.ReplaceAll(xdp.Detail, ";", ","), ", "), fmt.Sprintf("%s (%s)", i.name, i.mode))
 		switch {
 		case !i.ethernet:
@@ -110,19 +115,30 @@ func (c *checker) checkInterfaces() {
 		case ours && i.mode == "native":
 			c.ok(check, driver+"XDP is attached in native mode")
 		case ours:
-			c.report(Warn, check, driver+"XDP is attached in generic mode, which is slower",
+			c.report(Warn, check, driver+"XDP is attached in generic mode, which is slower, and turns GRO off for all of its traffic"+whyGeneric(xdp.Detail, i.name),
 				"native mode needs a driver with XDP, and often an MTU of 1500 and spare queues (ethtool -l "+i.name+")")
 		case i.mode != "":
 			c.report(Warn, check, fmt.Sprintf("%sXDP program %d is attached in %s mode, and does not belong to a running hv-edge", driver, i.program, i.mode),
 				fallback+`hv-edge reuses its own program when it starts, and "bpftool net" names any other`)
-		case c.Daemon != nil && c.guards(i):
+		case c.Daemon != nil && c.guards(upper):
 			c.report(Warn, check, driver+"XDP is not attached: "+xdp.Detail, fallback+"see the findings on capabilities and xdp, and the backend setting")
 		case slices.Contains(nativeDrivers, i.driver):
 			c.ok(check, driver+"XDP should attach in native mode")
 		default:
-			c.report(Warn, check, driver+"XDP will probably attach in generic mode, which is slower", "for the highest rates, use a card whose driver has XDP, such as virtio_net")
+			c.report(Warn, check, driver+"XDP will probably attach in generic mode, which is slower, and turns GRO off for all of its traffic",
+				"for the highest rates, use a card whose driver has XDP, such as virtio_net")
 		}
 	}
+}
+
+// whyGeneric picks the cause out of the layer's note on an interface.
+func whyGeneric(detail, name string) string {
+	for note := range strings.SplitSeq(detail, "; ") {
+		if names, why, _ := strings.Cut(note, ": "); strings.HasPrefix(note, "generic mode") && slices.Contains(strings.Fields(names), name) {
+			return "; " + why
+		}
+	}
+	return ""
 }
 
 func (c *checker) guards(i iface) bool {

@@ -89,10 +89,22 @@ func freePortRemedy(program string) string {
 
 func (c *checker) checkSSH() {
 	settings := c.Config.Edge
+	const cutsOff = ", so a ban on your own address would end your session"
+	const allow = `"sudo hv-edge allow add ADDRESS" for each address that you log in from`
 	for _, port := range c.sshPorts {
-		if settings.WholeHost && !slices.Contains(settings.KeepOpen, port) {
-			c.report(Warn, "ssh", fmt.Sprintf("bans cover the whole host, including sshd's port %d", port), fmt.Sprintf("add %d to keep_open", port))
-		} else {
+		// The daemon's ports stay as they were until it is restarted.
+		watched, wholeHost := slices.Contains(settings.Watch.Ports, port), settings.WholeHost && !slices.Contains(settings.KeepOpen, port)
+		running := c.Daemon != nil && slices.Contains(c.Daemon.Ports, port) != (c.Daemon.Scope == "host")
+		switch {
+		case watched:
+			c.report(Warn, "ssh", fmt.Sprintf("bans cover sshd's port %d, which is in watch.ports"+cutsOff, port), allow)
+		case wholeHost:
+			c.report(Warn, "ssh", fmt.Sprintf("bans cover the whole host, including sshd's port %d"+cutsOff, port), fmt.Sprintf("add %d to keep_open; or %s", port, allow))
+		case slices.ContainsFunc(settings.Listen, func(l netip.AddrPort) bool { return l.Port() == port && !l.Addr().IsLoopback() }):
+			c.report(Warn, "ssh", fmt.Sprintf("bans cover sshd's port %d on every address, since it is in listen"+cutsOff, port), "give sshd another port; or "+allow)
+		case running:
+			c.report(Warn, "ssh", fmt.Sprintf("the running daemon's bans cover sshd's port %d"+cutsOff, port), "restart hv-edge with this configuration; or "+allow)
+		default:
 			c.ok("ssh", fmt.Sprintf("bans never block port %d", port))
 		}
 	}
