@@ -44,8 +44,8 @@ type Firewall struct {
 
 // Update lifts the bans in remove, then adds those in put or gives them their
 // new expiry, earlier or later. If it returns nil, every active layer has the
-// change, even one that is being rewritten. After a failed write or with a full table, the change still stands
-// and [Firewall.Run] retries it; an invalid prefix changes nothing.
+// change, even one that is being rewritten. After a failed write or with a full table,
+// the change still stands and [Firewall.Run] retries it; an invalid prefix changes nothing.
 func (f *Firewall) Update(put []Entry, remove []netip.Prefix) error {
 	if err := validate(put, remove...); err != nil {
 		return err
@@ -131,17 +131,17 @@ func (f *Firewall) Run(ctx context.Context) {
 	ticker := time.NewTicker(checkInterval)
 	defer ticker.Stop()
 	for {
+		// Otherwise SetList does this when it has finished.
+		if f.listing.TryLock() {
+			f.rewriteStale()
+			f.listing.Unlock()
+		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
 			if errors.Is(f.modify(f.check), errClosed) {
 				return
-			}
-			// Otherwise SetList does this when it has finished.
-			if f.listing.TryLock() {
-				f.rewriteStale()
-				f.listing.Unlock()
 			}
 		}
 	}
@@ -230,6 +230,8 @@ func (f *Firewall) publish() {
 		switch {
 		case l.fault != nil:
 			s.Detail = l.fault.Error()
+		case errors.Is(l.unfinished(), errLoading):
+			s.Detail = errLoading.Error()
 		case l.unfinished() != nil:
 			s.Detail = fmt.Sprintf("being rewritten, and takes new bans meanwhile: %v", l.unfinished())
 		case l.stats.Detached:

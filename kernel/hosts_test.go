@@ -5,6 +5,9 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -12,6 +15,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
 
 func (p packet) flagged(flags byte) packet {
@@ -110,4 +115,29 @@ func TestBridgesThatComeAndGoAreNoRepair(t *testing.T) {
 		}
 	}
 	r.expect(dropped, abusers)
+}
+
+func TestLegacyIptablesWithoutItsLock(t *testing.T) {
+	r := newRig(t, Ipset)
+	nettest.Require(t, "xtables-legacy-multi")
+	legacy, err := exec.LookPath("xtables-legacy-multi")
+	r.must(err)
+	dir := t.TempDir()
+	for _, name := range []string{"iptables-save", "iptables-restore", "ip6tables-save", "ip6tables-restore"} {
+		r.must(os.Symlink(legacy, filepath.Join(dir, name)))
+	}
+	lock := filepath.Join(dir, "xtables.lock")
+	r.must(errors.Join(os.WriteFile(lock, nil, 0o600), os.Chmod(dir, 0o755), os.Chmod(filepath.Dir(dir), 0o755)))
+	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
+	t.Setenv("XTABLES_LOCKFILE", lock)
+	// As root, which can load the tables' modules.
+	r.exec("sh", "-c", "iptables-legacy -t raw -A OUTPUT -p sctp && ip6tables-legacy -t raw -S")
+	r.asService([]int{unix.CAP_NET_ADMIN, unix.CAP_NET_RAW}, func() { r.fw, err = Open(r.options, abusers.forever(), gateways.forever()) })
+	r.must(err)
+	defer r.fw.Close()
+	r.expect(dropped, abusers)
+	r.expect(passed, neighbours)
+	if rules := r.exec("iptables-legacy", "-t", "raw", "-S"); !strings.Contains(rules, "HV-EDGE") || !strings.Contains(rules, "sctp") {
+		t.Errorf("the legacy table holds %s", rules)
+	}
 }

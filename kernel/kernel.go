@@ -43,8 +43,11 @@ type Options struct {
 	// Capacity is the most bans that the kernel holds. Zero means 262,144.
 	Capacity int
 	// List, if set, is in force from the start, as after [Firewall.SetList].
-	List    List
-	Budgets Budgets
+	List List
+	// DeferList lets [Open] return before a long List is written, which [Firewall.Run] then does.
+	// Meanwhile the bans are in force, and so is what an earlier run listed.
+	DeferList bool
+	Budgets   Budgets
 	// Observe starts the firewall as after [Firewall.SetObserve].
 	Observe bool
 	// BudgetSources4 and BudgetSources6 are how many strangers the budgets tell

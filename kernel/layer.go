@@ -14,6 +14,8 @@ type layerState struct {
 	// backend is nil, and unused says why, when the layer is not in use.
 	backend layer.Backend
 	unused  string
+	// keptList means that it started with an earlier run's entries.
+	keptList bool
 
 	// fault is why a write may not be in force. stale is the damage of a layer that has been restored, and awaits a rewrite.
 	fault, stale error

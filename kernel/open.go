@@ -12,8 +12,15 @@ import (
 
 	"github.com/hv-edge/hv-edge/bpf"
 	"github.com/hv-edge/hv-edge/kernel/internal/claim"
+	"github.com/hv-edge/hv-edge/kernel/internal/layer"
 	"github.com/hv-edge/hv-edge/kernel/internal/xdp"
 )
+
+// longList is the most entries that are written in Open even with DeferList, which takes about a tenth of a second.
+const longList = 50_000
+
+// errLoading takes the place of damage in a layer that has yet to be given the list.
+var errLoading = errors.New("loading the lists, and takes new bans meanwhile")
 
 // Open puts the bans and the allow list in force, in place of whatever an
 // earlier run left, without a gap. Layers that are no longer used are cleared.
@@ -88,8 +95,13 @@ func (o Options) validate() error {
 }
 
 func (f *Firewall) startLayers(o Options) error {
-	auto := o.Layers == nil
-	for _, l := range f.layers {
+	auto, order := o.Layers == nil, f.layers
+	o.DeferList = o.DeferList && f.table.listed > longList
+	if o.DeferList {
+		// XDP comes last, since it must know whether another layer has kept the list.
+		order = slices.Concat(order[1:], order[:1])
+	}
+	for _, l := range order {
 		if !auto && !slices.Contains(o.Layers, l.name) {
 			continue
 		}
@@ -104,6 +116,7 @@ func (f *Firewall) startLayers(o Options) error {
 			l.unused = err.Error()
 		}
 	}
+	f.active = slices.DeleteFunc(slices.Clone(f.layers), func(l *layerState) bool { return l.backend == nil })
 	return nil
 }
 
@@ -112,7 +125,9 @@ func (f *Firewall) start(l *layerState, o Options) error {
 	if err != nil {
 		return err
 	}
-	if err := m.Sync(f.stateOf(l)); err != nil {
+	if o.DeferList && f.resume(l, m) {
+		l.stale = errLoading
+	} else if err := m.Sync(f.stateOf(l)); err != nil {
 		return errors.Join(err, m.Close())
 	}
 	l.backend = m
@@ -122,6 +137,27 @@ func (f *Firewall) start(l *layerState, o Options) error {
 	l.readStats()
 	f.active = append(f.active, l)
 	return nil
+}
+
+// resume starts a layer with the bans alone, unless that would leave a gap. A failure is left for Sync to meet.
+func (f *Firewall) resume(l *layerState, m layer.Backend) (resumed bool) {
+	covered := slices.ContainsFunc(f.active, func(other *layerState) bool { return other.keptList })
+	state, now := f.rulesOf(l), time.Now()
+	var bans change
+	for prefix := range f.table.bans {
+		f.table.include(&bans, prefix, now)
+	}
+	if x, ok := m.(*xdp.Backend); ok {
+		state.Bans = bans.put
+		return (covered || !x.Inherited()) && m.Sync(state) == nil
+	}
+	resumer, ok := m.(layer.Resumer)
+	if !ok {
+		return false
+	}
+	kept, err := resumer.Resume(state)
+	l.keptList = kept
+	return err == nil && m.Put(bans.put) == nil
 }
 
 // clearUnused removes state that nobody would keep up to date.

@@ -104,8 +104,11 @@ func (f *Firewall) conclude(l *layerState, damage, failure error) {
 		return
 	}
 	l.pause = 0
+	if l.readStats(); errors.Is(damage, errLoading) {
+		f.log.Info("loaded the lists", "layer", l.name, "entries", f.table.listed)
+		return
+	}
 	l.repairs++
-	l.readStats()
 	l.logged.Do(func() { f.log.Warn("repaired kernel layer", "layer", l.name, "damage", damage, "repairs", l.repairs) })
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -14,7 +15,7 @@ import (
 	"github.com/hv-edge/hv-edge/kernel/internal/nfnetlink"
 )
 
-// Backend is the ipset layer. Sync must be its first call.
+// Backend is the ipset layer. Sync or Resume must be its first call.
 type Backend struct {
 	conn          conn
 	capacity      int
@@ -64,6 +65,18 @@ func (b *Backend) Sync(state layer.State) error {
 		return err
 	}
 	return b.installRules(state)
+}
+
+// Resume implements [layer.Resumer].
+func (b *Backend) Resume(state layer.State) (kept bool, err error) {
+	existing, err := b.conn.sizes()
+	if err != nil {
+		return false, err
+	}
+	for _, s := range b.bans {
+		s.held, kept = map[netip.Prefix]time.Time{}, kept || existing[s.name] > 0
+	}
+	return kept, b.Restore(state)
 }
 
 // Restore implements [layer.Backend].

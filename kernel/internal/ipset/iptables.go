@@ -2,11 +2,14 @@ package ipset
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -28,6 +31,9 @@ const (
 	// lockWait is how many seconds iptables waits for another program's change.
 	lockWait       = "5"
 	commandTimeout = 10 * time.Second
+
+	// privateLock is a file that any process can open, and no other has reason to lock.
+	sharedLock, privateLock = "/run/xtables.lock", "/proc/self/stat"
 )
 
 // family is an IP version.
@@ -191,6 +197,9 @@ func run(program, input string, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, program, args...)
 	var stderr bytes.Buffer
 	cmd.Stdin, cmd.Stderr = strings.NewReader(input), &stderr
+	if !canShareLock() {
+		cmd.Env = append(os.Environ(), "XTABLES_LOCKFILE="+privateLock)
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{AmbientCaps: capabilitiesToPass()}
 	out, err := cmd.Output()
 	if err != nil {
@@ -200,6 +209,17 @@ func run(program, input string, args ...string) (string, error) {
 		return "", fmt.Errorf("%s: %w", program, err)
 	}
 	return string(out), nil
+}
+
+// canShareLock reports whether iptables-legacy can open its lock, which belongs to root. Without it, the
+// kernel still refuses a table that has gained or lost a rule since it was read, and the write is retried.
+func canShareLock() bool {
+	path := cmp.Or(os.Getenv("XTABLES_LOCKFILE"), sharedLock)
+	err := unix.Faccessat(unix.AT_FDCWD, path, unix.R_OK, unix.AT_EACCESS)
+	if errors.Is(err, unix.ENOENT) {
+		err = unix.Faccessat(unix.AT_FDCWD, filepath.Dir(path), unix.W_OK, unix.AT_EACCESS)
+	}
+	return err == nil
 }
 
 // capabilitiesToPass lists those that iptables needs and that this process

@@ -119,3 +119,9 @@ type Backend interface {
 	// Close releases descriptors and leaves the kernel enforcing.
 	Close() error
 }
+
+// Resumer is a Backend that can take over the bans that an earlier run left in force.
+type Resumer interface {
+	// Resume is Restore, as the first call. It reports whether there were such bans.
+	Resume(State) (kept bool, err error)
+}

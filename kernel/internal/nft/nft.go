@@ -49,7 +49,7 @@ func Open() (*Backend, error) {
 // in one transaction, and then deletes the old.
 func (b *Backend) Sync(state layer.State) error {
 	return b.renew(state, func(generation int, _ []*nftables.Set) (*list, error) {
-		bans := &list{conn: b.conn, monitor: b.monitor, name: "banned", generation: generation, verdict: drop, addRule: b.conn.AddRule}
+		bans := b.newBans(generation)
 		if err := bans.load(state.Batches()); err != nil {
 			return nil, err
 		}
@@ -59,6 +59,13 @@ func (b *Backend) Sync(state layer.State) error {
 		}
 		return bans, nil
 	})
+}
+
+func (b *Backend) newBans(generation int) *list {
+	return &list{
+		conn: b.conn, monitor: b.monitor, name: "banned", generation: generation, verdict: drop, addRule: b.conn.AddRule,
+		sets: map[shape]*nftables.Set{},
+	}
 }
 
 // Restore implements [layer.Backend].

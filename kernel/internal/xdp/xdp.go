@@ -92,6 +92,9 @@ func (b *Backend) Sync(state layer.State) error {
 	return cmp.Or(err, full)
 }
 
+// Inherited reports that an earlier run's program is still dropping.
+func (b *Backend) Inherited() bool { return !b.synced && len(b.attachments.links) > 0 }
+
 // Restore implements [layer.Backend].
 func (b *Backend) Restore(state layer.State) error {
 	return errors.Join(b.writeRules(state), b.attachments.repair())
