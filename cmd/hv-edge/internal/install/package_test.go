@@ -12,7 +12,7 @@ import (
 
 // TestPackageScripts runs each script with its paths moved into a folder, beside programs that note their arguments.
 func TestPackageScripts(t *testing.T) {
-	systemPath := regexp.MustCompile(`([ "])(/(?:etc|usr|run|var)/)`)
+	systemPath := regexp.MustCompile(`([\s"])(/(?:etc|usr|run|var)/)`)
 	for _, c := range []struct {
 		command, policy, env string
 		stopped, noUnit      bool
