@@ -48,7 +48,7 @@ func (s *Source) plan(now time.Time) (task func(context.Context), wait time.Dura
 	if !ready || !s.config.ordersCertificate() {
 		return nil, longestSleep
 	}
-	if s.unsaved != nil {
+	if s.unsaved != nil || s.stateDeleted() {
 		s.save()
 	}
 	tried := &s.account.Attempts

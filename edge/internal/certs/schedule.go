@@ -29,13 +29,14 @@ type attempts struct {
 	RetryAfter time.Time `json:"retry_after,omitzero"`
 }
 
-// setRequest forgets the failures that have nothing to do with r.
+// setRequest forgets the failures that have nothing to do with r. Most of an authority's
+// limits are on a name, so its Retry-After goes too; ordersPerHour still holds.
 func (a *attempts) setRequest(r request) {
 	if a.Request.Directory != r.Directory {
 		*a = attempts{}
 	}
 	if !a.Request.equal(r) {
-		a.Request, a.Failure = r, ""
+		a.Request, a.Failure, a.RetryAfter = r, "", time.Time{}
 		a.resetBackoff()
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"net/http"
+	"slices"
 	"testing"
 	"time"
 )
@@ -27,13 +28,22 @@ func TestFailedOrdersStayUnderTheHourlyLimit(t *testing.T) {
 	}
 }
 
-func TestOnlyAnotherAuthorityEndsARetryAfter(t *testing.T) {
-	a := attempts{Request: request{Directory: "one"}, RetryAfter: epoch}
-	if a.setRequest(request{Directory: "one", Names: []string{"new.example"}}); !a.earliest().Equal(epoch) {
-		t.Errorf("new names may be ordered at %v", a.earliest())
-	}
-	if a.setRequest(request{Directory: "two"}); !a.earliest().IsZero() {
-		t.Errorf("another authority must wait until %v", a.earliest())
+func TestARetryAfterEndsWithTheRequestThatEarnedIt(t *testing.T) {
+	refused := request{Directory: "one", Names: []string{"old.example"}}
+	for _, c := range []struct {
+		next   request
+		orders int
+		want   time.Time
+	}{
+		{refused, 1, epoch.Add(day)},
+		{request{Directory: "one", Names: []string{"new.example"}}, 1, time.Time{}},
+		{request{Directory: "one", Names: []string{"new.example"}}, ordersPerHour, epoch.Add(time.Hour)},
+		{request{Directory: "two", Names: refused.Names}, ordersPerHour, time.Time{}},
+	} {
+		a := attempts{Request: refused, RetryAfter: epoch.Add(day), Orders: slices.Repeat([]time.Time{epoch}, c.orders)}
+		if a.setRequest(c.next); !a.earliest().Equal(c.want) {
+			t.Errorf("%+v may be ordered at %v", c, a.earliest())
+		}
 	}
 }
 

@@ -121,3 +121,18 @@ func TestACertificateObtainedUnderAClockAYearAheadIsRenewed(t *testing.T) {
 		t.Errorf("the next order is at %v", s.nextOrder)
 	}
 }
+
+func TestDeletedStateIsWrittenAgain(t *testing.T) {
+	dir := t.TempDir()
+	must(t, os.CopyFS(dir, os.DirFS("testdata/v1")))
+	config := Config{ACME: ACME{For: []string{"a.example"}, AgreeTerms: true}}
+	s, err := Open(config, dir, nil)
+	must(t, err)
+	must(t, os.RemoveAll(filepath.Join(dir, "acme")))
+	s.plan(time.Now())
+	restarted, err := Open(config, dir, nil)
+	must(t, err)
+	if !restarted.Current().Leaf.Equal(s.Current().Leaf) || !restarted.account.signer.Equal(s.account.signer) {
+		t.Error("the certificate or the account was lost")
+	}
+}

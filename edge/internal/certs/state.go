@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/mholt/acmez/v3/acme"
@@ -108,6 +109,14 @@ func readState(path string, into interface{ parse() error }) (found bool, err er
 		return true, nil
 	}
 	return false, os.Rename(path, path+".damaged-"+time.Now().UTC().Format("20060102T150405"))
+}
+
+// stateDeleted reports that a restart would have to order a certificate that we already hold.
+func (s *Source) stateDeleted() bool {
+	return s.issued != nil && slices.ContainsFunc([]string{accountFile, certificateFile}, func(name string) bool {
+		_, err := os.Stat(s.statePath(name))
+		return errors.Is(err, fs.ErrNotExist)
+	})
 }
 
 // save stores the account and the certificate. If it cannot, we work from memory and say so.

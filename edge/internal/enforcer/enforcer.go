@@ -81,6 +81,7 @@ func Open(now time.Time, config Config) (*Enforcer, error) {
 		Config: config, Table: bans.NewTable(*config.Limits.Host(), stored.Bans), Allowed: new(bans.AllowList),
 		store: db, storedShares: stored.Shared,
 	}
+	db.OnRewrite = func(cause string) { e.Logger.Warn("wrote the ban store again", "cause", cause) }
 	e.Problems.Set("damage", stored.Damage)
 	e.saver = &saver{store: db, table: e.Table, feed: e.Table.Follow(), problems: e.Problems}
 	e.Table.Sweep(now)

@@ -58,6 +58,7 @@ func (s *saver) save(prefixes ...netip.Prefix) error {
 
 func (s *saver) saveAll() (err error) {
 	left := s.feed.Take()
+	err = unsaved(s.store.Keep())
 	for len(left) > 0 && err == nil {
 		n := len(left)
 		if !s.failedAt.IsZero() {

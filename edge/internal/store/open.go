@@ -6,10 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"math"
 	"os"
-	"path/filepath"
 	"strconv"
 	"time"
 
@@ -36,8 +34,11 @@ type Contents struct {
 // Open reads the store at path, creating it if needed. A damaged file gives way to
 // one with its intact records, since a firewall without its history beats no firewall.
 func Open(path string, now time.Time, boot Boot) (*Store, Contents, error) {
-	s := new(Store)
+	s := &Store{path: path}
 	contents, err := s.open(path, now, boot)
+	if err == nil {
+		s.identity, err = os.Stat(path)
+	}
 	if err == nil {
 		return s, contents, nil
 	}
@@ -77,7 +78,7 @@ func (s *Store) open(path string, now time.Time, boot Boot) (contents Contents, 
 		aside := path + ".damaged-" + now.UTC().Format("20060102T150405.000")
 		contents.Damage = fmt.Errorf("the ban store could not be read whole (%w): %d bans and %d allow entries were recovered, and the file was moved to %s",
 			found.damage, len(contents.Bans), len(contents.Allowed), aside)
-		return contents, s.replace(path, aside, writeAll)
+		return contents, s.replace(aside, writeAll)
 	case found.version != formatVersion:
 		return contents, s.file.Update(writeAll)
 	}
@@ -160,38 +161,24 @@ func (r *reading) contents(clock clockRecord) (c Contents) {
 	return c
 }
 
-// replace puts a new file at path in one step, and keeps the old one aside.
-func (s *Store) replace(path, aside string, fill func(*bolt.Tx) error) (err error) {
-	// Its lock keeps other daemons out meanwhile.
-	if s.file != nil {
-		defer s.file.Close()
-		s.file = nil
-	}
-	draft := path + ".new"
-	if err := os.Remove(draft); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	defer os.Remove(draft)
-	if s.file, err = diskfile.OpenBolt(draft, options); err != nil {
-		return err
-	}
-	if err := s.file.Update(fill); err != nil {
-		return err
-	}
-	if err := os.Link(path, aside); err != nil {
-		return err
-	}
-	return errors.Join(os.Rename(draft, path), diskfile.SyncDir(filepath.Dir(path)))
-}
-
 func (r *reading) writeAll(tx *bolt.Tx, clock clockRecord) error {
+	if err := createBuckets(tx); err != nil {
+		return err
+	}
 	for _, name := range buckets {
-		if _, err := tx.CreateBucketIfNotExists([]byte(name)); err != nil {
-			return err
-		}
 		if err := put(tx, name, r.rows[name]); err != nil {
 			return err
 		}
 	}
-	return errors.Join(putClock(tx, clock), tx.Bucket([]byte(metaBucket)).Put([]byte(versionKey), []byte(strconv.Itoa(formatVersion))))
+	return putClock(tx, clock)
+}
+
+// createBuckets also marks the file with the current format.
+func createBuckets(tx *bolt.Tx) error {
+	for _, name := range buckets {
+		if _, err := tx.CreateBucketIfNotExists([]byte(name)); err != nil {
+			return err
+		}
+	}
+	return tx.Bucket([]byte(metaBucket)).Put([]byte(versionKey), []byte(strconv.Itoa(formatVersion)))
 }

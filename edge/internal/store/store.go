@@ -5,8 +5,10 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"io/fs"
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -27,7 +29,14 @@ const (
 
 // Store is safe for concurrent use.
 type Store struct {
+	path string
+	// OnRewrite, if set, hears that the file was taken away and has been written again.
+	OnRewrite func(cause string)
+
+	mu   sync.Mutex // guards file and identity
 	file *diskfile.Bolt
+	// identity tells file from another at its path.
+	identity fs.FileInfo
 	// opened is the moment of Open.
 	opened clockRecord
 	// notedSkew is the skew as of the last step that NoteStep has seen.
@@ -83,7 +92,7 @@ func (s *Store) NoteStep(now time.Time) (step time.Duration, err error) {
 	if step = clock.Skew - s.notedSkew; step.Abs() < leastStep {
 		return 0, nil
 	}
-	if err := s.file.Update(func(tx *bolt.Tx) error { return putClock(tx, clock) }); err != nil {
+	if err := s.update(func(tx *bolt.Tx) error { return putClock(tx, clock) }); err != nil {
 		return 0, err
 	}
 	s.notedSkew = clock.Skew
@@ -94,7 +103,7 @@ func (s *Store) write(clock clockRecord, bucket string, rows []row) error {
 	if len(rows) == 0 {
 		return nil
 	}
-	return s.file.Update(func(tx *bolt.Tx) error { return errors.Join(put(tx, bucket, rows), putClock(tx, clock)) })
+	return s.update(func(tx *bolt.Tx) error { return errors.Join(put(tx, bucket, rows), putClock(tx, clock)) })
 }
 
 func putClock(tx *bolt.Tx, clock clockRecord) error {
@@ -123,4 +132,8 @@ func put(tx *bolt.Tx, bucket string, rows []row) (err error) {
 }
 
 // Close releases the file.
-func (s *Store) Close() error { return s.file.Close() }
+func (s *Store) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.file.Close()
+}
