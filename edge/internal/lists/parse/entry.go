@@ -20,16 +20,10 @@ const (
 	shortestLoose4, shortestLoose6 = 8, 16
 )
 
-// entryError is a piece of text that should have been an entry.
-type entryError struct {
-	error
-	text string
-}
-
 // parseEntry appends the prefixes of an address, a prefix or a range.
 func parseEntry(prefixes []netip.Prefix, text string) (_ []netip.Prefix, err error) {
 	if len(text) > maxEntryBytes {
-		return nil, entryError{fmt.Errorf("%.40q... is too long to be an address", text), text}
+		return nil, fmt.Errorf("%.40q... is too long to be an address", text)
 	}
 	var prefix netip.Prefix
 	if first, last, isRange := strings.Cut(text, "-"); isRange {
@@ -38,7 +32,7 @@ func parseEntry(prefixes []netip.Prefix, text string) (_ []netip.Prefix, err err
 		prefixes = append(prefixes, prefix)
 	}
 	if err != nil {
-		return nil, entryError{err, text}
+		return nil, err
 	}
 	return prefixes, nil
 }

@@ -81,6 +81,9 @@ func (p *parser) readIpset(format string, members func(visit func(member) error)
 func (p *parser) ipsetSaveMembers(visit func(member) error) error {
 	sets := map[string]*ipset{}
 	for line := range p.lines() {
+		if len(line) > maxLineBytes {
+			return errLongLine
+		}
 		words := ipsetWords(line)
 		if len(words) == 2 && words[0] == "flush" || line == "commit" {
 			continue
@@ -89,7 +92,9 @@ func (p *parser) ipsetSaveMembers(visit func(member) error) error {
 			return fmt.Errorf("%.60q is not a whole create or add line of \"ipset save\"", line)
 		}
 		if sets[words[1]] == nil {
-			sets[words[1]] = &ipset{name: words[1]}
+			if sets[words[1]] = (&ipset{name: words[1]}); len(sets) > maxSets {
+				return errManySets
+			}
 		}
 		var err error
 		if set := sets[words[1]]; words[0] == "create" {
@@ -112,6 +117,8 @@ func (p *parser) ipsetListMembers(visit func(member) error) error {
 	for line := range p.lines() {
 		var err error
 		switch title, value, _ := strings.Cut(line, ": "); {
+		case len(line) > maxLineBytes:
+			return errLongLine
 		case title == "name" && awaited > 0:
 			return errCutShort
 		case title == "name":

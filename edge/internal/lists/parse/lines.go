@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
 )
 
 // lineFormat is a format whose every line has one shape.
@@ -53,6 +55,9 @@ func (p *parser) readLines(f lineFormat) error {
 		f.shape = anyLabelledRange
 	}
 	for line := range p.lines() {
+		if len(line) > maxLineBytes {
+			return errLongLine
+		}
 		fields := f.shape.FindStringSubmatch(line)
 		if fields == nil {
 			return fmt.Errorf("%.60q is not a line of the %s format, such as %q", line, f.name, f.example)
@@ -95,26 +100,30 @@ func (p *parser) addFail2banTimed(fields []string) error {
 	return p.add(fields[0], expires)
 }
 
-// pythonToken is a quoted string, which a colon makes a jail's name, or any other character.
-var pythonToken = regexp.MustCompile(`^[\s,]*(?:u?'([^']*)'\s*(:?)|(\S))`)
-
 // readFail2banBanned reads the Python lists that "fail2ban-client banned" prints.
 func (p *parser) readFail2banBanned() error {
 	p.Format = "fail2ban-banned"
 	depth := 0
 	for line := range p.lines() {
-		for token := pythonToken.FindStringSubmatch(line); token != nil; token = pythonToken.FindStringSubmatch(line) {
-			line = line[len(token[0]):]
-			switch quoted, colon, other := token[1], token[2], token[3]; {
-			case other == "[" || other == "{":
+		for line != "" {
+			c, size := utf8.DecodeRuneInString(line)
+			switch line = line[size:]; {
+			case c == '[' || c == '{':
 				depth++
-			case other == "]" || other == "}":
+			case c == ']' || c == '}':
 				depth--
-			case other == "'":
-				return errCutShort
-			case other != "" && other != ",":
-				return fmt.Errorf("unexpected %q in fail2ban's list", other)
-			case other == "" && colon == "":
+			case c == ',' || unicode.IsSpace(c) || c == 'u' && strings.HasPrefix(line, "'"):
+			case c != '\'':
+				return fmt.Errorf("unexpected %q in fail2ban's list", string(c))
+			default:
+				quoted, rest, closed := strings.Cut(line, "'")
+				if !closed {
+					return errCutShort
+				}
+				var isJail bool
+				if line, isJail = strings.CutPrefix(strings.TrimSpace(rest), ":"); isJail {
+					continue
+				}
 				if err := p.add(quoted, time.Time{}); err != nil {
 					return err
 				}

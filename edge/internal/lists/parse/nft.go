@@ -1,7 +1,6 @@
 package parse
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
@@ -10,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/tidwall/gjson"
 )
 
 var (
@@ -19,71 +20,79 @@ var (
 
 func isAddressType(name string) bool { return name == "ipv4_addr" || name == "ipv6_addr" }
 
-type nftSet struct {
-	Name string
-	// Type is a list in a set of concatenations.
-	Type json.RawMessage
-	Elem []json.RawMessage
-}
-
-// nftElement is any element that is not a bare address.
-type nftElement struct {
-	Prefix *struct {
-		Addr string
-		Len  json.Number
-	}
-	Range []string
-	Elem  *struct {
-		Val              json.RawMessage
-		Timeout, Expires *uint64
-	}
-}
-
-func (p *parser) readNftJSON(d *document) error {
-	for _, item := range d.Nftables {
-		if item.Set == nil || !isAddressType(strings.Trim(string(item.Set.Type), `"`)) {
+func (p *parser) readNftJSON(items gjson.Result) error {
+	for _, item := range p.members(items) {
+		// The type is a list in a set of concatenations.
+		set := field(item, "set")
+		if !isAddressType(field(set, "type").Str) {
 			continue
 		}
-		p.enterSet(item.Set.Name)
-		for _, element := range item.Set.Elem {
-			if err := p.addNftElement(element, time.Time{}, true); err != nil {
+		p.enterSet(field(set, "name").Str)
+		for _, element := range p.members(field(set, "elem")) {
+			if err := p.addNftElement(element); err != nil {
 				return err
 			}
 		}
 	}
 	if p.Format = "nft-json"; p.sets == nil {
+		p.offset = items.Index
 		return errNoAddressSet
 	}
 	return nil
 }
 
-func (p *parser) addNftElement(value json.RawMessage, expires time.Time, outermost bool) error {
-	var addr string
-	if json.Unmarshal(value, &addr) == nil {
-		return p.add(addr, expires)
+func (p *parser) addNftElement(value gjson.Result) error {
+	var expires time.Time
+	if len(value.Raw) > maxLineBytes {
+		return errLongLine
 	}
-	var e nftElement
-	switch err := json.Unmarshal(value, &e); {
-	case err != nil:
-	case e.Prefix != nil:
-		return p.add(e.Prefix.Addr+"/"+e.Prefix.Len.String(), expires)
-	case len(e.Range) == 2:
-		return p.add(e.Range[0]+"-"+e.Range[1], expires)
-	case e.Elem != nil && outermost:
-		if e.Elem.Expires != nil {
-			expires = p.after(*e.Elem.Expires)
-		} else if e.Elem.Timeout != nil && *e.Elem.Timeout > 0 {
-			expires = p.after(*e.Elem.Timeout)
+	if wrapper := field(value, "elem"); wrapper.Exists() {
+		left, timeout := field(wrapper, "expires"), field(wrapper, "timeout")
+		if left.Type == gjson.Number {
+			expires = p.after(left.Uint())
+		} else if timeout.Uint() > 0 {
+			expires = p.after(timeout.Uint())
 		}
-		return p.addNftElement(e.Elem.Val, expires, false)
+		value = field(wrapper, "val")
 	}
-	return fmt.Errorf("the element %.60q is not an address, a prefix or a range", value)
+	if value.Type == gjson.String {
+		return p.add(value.Str, expires)
+	}
+	if prefix := field(value, "prefix"); prefix.Exists() {
+		return p.add(field(prefix, "addr").Str+"/"+field(prefix, "len").Raw, expires)
+	}
+	if ends := field(value, "range").Array(); len(ends) == 2 {
+		return p.add(ends[0].Str+"-"+ends[1].Str, expires)
+	}
+	return fmt.Errorf("the element %.60q is not an address, a prefix or a range", value.Raw)
 }
 
-var (
-	nftComment  = regexp.MustCompile(`"[^"]*"|#.*`)
-	nftTimeLeft = regexp.MustCompile(`.*\b(?:timeout|expires) (?:(\d{1,6})d)?((?:\d+[hms]+)*)`)
-)
+var nftTimeLeft = regexp.MustCompile(`.*\b(?:timeout|expires) (?:(\d{1,6})d)?((?:\d+[hms]+)*)`)
+
+// withoutNftComments leaves out what is quoted, and what follows a #.
+func withoutNftComments(line string) string {
+	if !strings.ContainsAny(line, `"#`) {
+		return line
+	}
+	var kept strings.Builder
+	kept.Grow(len(line))
+	for {
+		i := strings.IndexAny(line, `"#`)
+		if i < 0 {
+			kept.WriteString(line)
+			return kept.String()
+		}
+		if kept.WriteString(line[:i]); line[i] == '#' {
+			return kept.String()
+		}
+		if _, after, closed := strings.Cut(line[i+1:], `"`); closed {
+			line = after
+		} else {
+			line = line[i+1:]
+			kept.WriteByte('"')
+		}
+	}
+}
 
 // readNftText reads what "nft list set" and "nft list ruleset" print, and files for "nft -f".
 func (p *parser) readNftText() error {
@@ -102,6 +111,8 @@ func (p *parser) readNftText() error {
 			inElements = end != "}"
 			continue
 		}
+		// Only a rule's own set of addresses makes so long a statement, and that is no part of the list.
+		statement = statement[:min(len(statement), maxLineBytes)]
 		words := strings.Fields(strings.Replace(statement, "=", " ", 1))
 		if len(words) > 1 && (words[0] == "add" || words[0] == "create") {
 			words = words[1:]
@@ -115,7 +126,9 @@ func (p *parser) readNftText() error {
 			set = ""
 		case "set", "map":
 			set = words[len(words)-1]
-			holdsAddresses[set] = false
+			if holdsAddresses[set] = false; len(holdsAddresses) > maxSets {
+				return errManySets
+			}
 		case "type", "typeof":
 			kind := strings.Join(words[1:], " ")
 			if holdsAddresses[set] = isAddressType(kind) || kind == "ip saddr" || kind == "ip6 saddr"; holdsAddresses[set] {
@@ -148,7 +161,7 @@ func (p *parser) readNftText() error {
 func (p *parser) nftStatements() iter.Seq2[string, string] {
 	return func(yield func(statement, end string) bool) {
 		for line := range p.lines() {
-			line = nftComment.ReplaceAllString(line, "")
+			line = withoutNftComments(line)
 			for i := strings.IndexAny(line, "{};"); i >= 0; i = strings.IndexAny(line, "{};") {
 				if !yield(line[:i], line[i:i+1]) {
 					return
@@ -166,6 +179,9 @@ func (p *parser) addNftText(element string) error {
 	entry, options, _ := strings.Cut(element, " ")
 	if entry == "" {
 		return nil
+	}
+	if len(options) > maxLineBytes {
+		return errLongLine
 	}
 	var expires time.Time
 	if left := nftTimeLeft.FindStringSubmatch(options); left != nil && left[1]+left[2] != "" {

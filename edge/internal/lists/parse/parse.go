@@ -8,14 +8,23 @@ import (
 	"iter"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/hv-edge/hv-edge/edge/internal/cidr"
+)
+
+const (
+	// maxLineBytes bounds a line or a row in the formats that have one entry to each.
+	maxLineBytes = 64 << 10
+	// maxSets bounds the sets that an export may declare.
+	maxSets = 10_000
+)
+
+var (
+	errLongLine = fmt.Errorf("longer than %d KiB", maxLineBytes>>10)
+	errManySets = fmt.Errorf("more than %d sets", maxSets)
 )
 
 // Parsed is what a list means.
@@ -34,47 +43,36 @@ type parser struct {
 	// text is in lower case, with lines that end in \n.
 	text string
 	now  time.Time
-	// line is where an error would be. Zero leaves that to be found from its text.
-	line    int
-	entries cidr.SetBuilder
-	added   int
-	most    int
-	// sets names the sets of an export that gave entries.
-	sets []string
+	// line is where an error would be. In JSON, offset says so instead.
+	line, offset int
+	entries      cidr.SetBuilder
+	added        int
+	most         int
+	// sets names the first few sets of an export that gave entries.
+	sets     []string
+	setCount int
+	lastSet  string
 	// oddType is a type of decision that CrowdSec does not have of its own.
 	oddType string
-}
-
-// normalise gives UTF-8 in lower case, with plain spaces and line ends. Most lists need only the one copy.
-func normalise(data []byte) (_ string, err error) {
-	if len(data) > 0 && data[0] >= utf8.RuneSelf {
-		if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
-			return "", err
-		}
-	}
-	text := string(data)
-	for _, pair := range [][2]string{{"\r\n", "\n"}, {"\r", "\n"}, {"\u00a0", " "}} {
-		text = strings.ReplaceAll(text, pair[0], pair[1])
-	}
-	return strings.ToLower(text), nil
 }
 
 // List reads a whole list of at most maxEntries, or says which line is wrong
 // and why. Timeouts count from now.
 func List(data []byte, now time.Time, maxEntries int) (Parsed, error) {
+	data, err := unpack(data)
+	if err != nil {
+		return Parsed{}, fmt.Errorf("line 1: %w", err)
+	}
 	text, err := normalise(data)
 	if err != nil {
 		return Parsed{}, fmt.Errorf("line 1: %w", err)
 	}
 	p := &parser{text: text, now: now, most: maxEntries}
 	if err := p.read(); err != nil {
-		if bad, ok := errors.AsType[entryError](err); ok && p.line == 0 {
-			p.line = p.lineAt(strings.Index(p.text, `"`+bad.text+`"`))
-		}
 		return Parsed{}, fmt.Errorf("line %d: %w", max(p.line, 1), err)
 	}
-	if len(p.sets) > 1 {
-		p.Warnings = append(p.Warnings, fmt.Sprintf("it joins %d sets into one list: %.200q", len(p.sets), strings.Join(p.sets, ", ")))
+	if p.setCount > 1 {
+		p.Warnings = append(p.Warnings, fmt.Sprintf("it joins %d sets into one list: %.200q", p.setCount, strings.Join(p.sets, ", ")))
 	}
 	if p.oddType != "" {
 		p.Warnings = append(p.Warnings, fmt.Sprintf("decisions of the type %.40q are left out", p.oddType))
@@ -94,12 +92,15 @@ var (
 func (p *parser) read() error {
 	if at := strings.IndexByte(p.text, 0); at >= 0 {
 		p.line = p.lineAt(at)
-		return errors.New("this is not text; unpack a compressed list first")
+		return errors.New("this is not text; unpack it first, unless it is one file in gzip, bzip2 or zip")
 	}
 	first := ""
 	for first = range p.lines() {
 		break
 	}
+	// No format shows itself later than this, and patterns are slow.
+	overlong := len(first) > maxLineBytes
+	first = first[:min(len(first), maxLineBytes)]
 	switch {
 	case strings.HasPrefix(first, "<"):
 		return errors.New("this is a web page, not a list; it may be a server's error page")
@@ -115,6 +116,8 @@ func (p *parser) read() error {
 		return p.readIpset("ipset-list", p.ipsetListMembers)
 	case strings.HasPrefix(first, "status for the jail"):
 		return p.readFail2banStatus()
+	case overlong:
+		return p.readPlain()
 	}
 	// An entry's comment may end in a range, and is no label for it.
 	_, comment := cutComment(first)
@@ -181,7 +184,19 @@ func (p *parser) after(seconds uint64) time.Time {
 }
 
 func (p *parser) enterSet(name string) {
-	if name = cmp.Or(name, "?"); len(p.sets) == 0 || p.sets[len(p.sets)-1] != name {
-		p.sets = append(p.sets, name)
+	const named = 100
+	if name = cmp.Or(name, "?"); name == p.lastSet {
+		return
+	}
+	p.lastSet = name
+	if p.setCount++; p.setCount <= named {
+		p.sets = append(p.sets, name[:min(len(name), maxEntryBytes)])
+	}
+}
+
+// warn says each thing once.
+func (p *parser) warn(text string) {
+	if !slices.Contains(p.Warnings, text) {
+		p.Warnings = append(p.Warnings, text)
 	}
 }

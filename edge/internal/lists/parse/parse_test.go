@@ -174,6 +174,9 @@ func FuzzParse(f *testing.F) {
 	}
 	f.Add([]byte("table ip t {\nset s {\ntype ipv4_addr\nelements = { 192.0.2.1 expires 1d2h }\n}\n}"))
 	f.Add([]byte("Name: a\nType: hash:ip\nHeader: timeout 5\nNumber of entries: 1\nMembers:\n192.0.2.1"))
+	f.Add([]byte(`{"a":[{"ipv4Prefix":"192.0.2.0/27","expires":null}],"b":{"ips":["::2"]}}`))
+	f.Add([]byte(gzipped("::2")))
+	f.Add([]byte(zipped("::2", "a")))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		parsed, err := List(data, now, 1000)
 		if err != nil {

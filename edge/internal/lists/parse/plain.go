@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/hv-edge/hv-edge/edge/internal/cidr"
 )
@@ -15,7 +16,6 @@ import (
 var (
 	fireholHeader = regexp.MustCompile(`(?m)^#\s*ipv4 hash:(ip|net) ipset`)
 	fireholCount  = regexp.MustCompile(`(?m)^#\s*entries\s*:.*?(\d+) unique ips`)
-	spacedDash    = regexp.MustCompile(`\s*[-–]\s*`)
 )
 
 // headerBytes is how far into a file its header is looked for.
@@ -42,7 +42,7 @@ func (p *parser) readPlain() error {
 			doubtful = p.line
 		}
 		if strings.ContainsAny(entries, "-–") {
-			entries = spacedDash.ReplaceAllString(entries, "-")
+			entries = closeUpDashes(entries)
 			ranges++
 		}
 		n, err := p.addWords(entries)
@@ -73,6 +73,23 @@ func (p *parser) readPlain() error {
 		p.Format = "plain"
 	}
 	return nil
+}
+
+// closeUpDashes makes one word of each range.
+func closeUpDashes(text string) string {
+	var closed strings.Builder
+	closed.Grow(len(text))
+	for {
+		i := strings.IndexAny(text, "-–")
+		if i < 0 {
+			closed.WriteString(text)
+			return closed.String()
+		}
+		closed.WriteString(strings.TrimSpace(text[:i]))
+		closed.WriteByte('-')
+		_, size := utf8.DecodeRuneInString(text[i:])
+		text = strings.TrimSpace(text[i+size:])
+	}
 }
 
 // loneIPv4 is a short cut for the line that long lists are made of.

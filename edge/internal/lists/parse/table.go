@@ -15,7 +15,7 @@ import (
 const titleLines = 5
 
 // addressTitles name the column of addresses, best first, without spaces or punctuation.
-var addressTitles = []string{"ip", "ipaddress", "prefix", "cidr", "ips", "ipaddresses", "sourceip", "srcip", "address", "addresses", "network", "subnet", "range"}
+var addressTitles = []string{"ip", "ipaddress", "prefix", "ipprefix", "cidr", "ips", "ipaddresses", "sourceip", "srcip", "address", "addresses", "network", "subnet", "range", "iprange", "ipaddr"}
 
 // widthTitles name a column that would make each address a wider entry.
 var widthTitles = []string{"mask", "netmask", "subnetmask", "prefixlength", "prefixlen", "prefix", "cidr"}
@@ -80,12 +80,20 @@ func (p *parser) readTable(t table) error {
 		p.Format = "abuseipdb-bulk-csv"
 		body = strings.NewReplacer(`\\`, `\`, `\"`, `""`).Replace(body)
 	}
-	rows := csv.NewReader(strings.NewReader(body))
+	// A row takes forty bytes for each of its cells, and quotes let it span lines.
+	allowance := &io.LimitedReader{R: strings.NewReader(body)}
+	rows := csv.NewReader(allowance)
 	rows.Comma, rows.Comment, rows.FieldsPerRecord, rows.ReuseRecord = t.comma, '#', -1, true
 	rows.TrimLeadingSpace = t.comma != '\t'
 	short := false
 	for {
+		start := rows.InputOffset()
+		allowance.N = maxLineBytes
 		row, err := rows.Read()
+		if allowance.N == 0 {
+			p.line = t.line + 1 + strings.Count(body[:start], "\n")
+			return errLongLine
+		}
 		if bad, ok := errors.AsType[*csv.ParseError](err); ok {
 			p.line = t.line + bad.StartLine
 			return fmt.Errorf("malformed CSV: %w", bad.Err)
@@ -114,14 +122,22 @@ func (p *parser) readTable(t table) error {
 }
 
 // addRow honours the expires column that "hv-edge bans --csv" writes.
-func (p *parser) addRow(t *table, row []string) (err error) {
-	var expires time.Time
-	if text := t.cell(row, "expires"); text != "" {
-		if expires, err = time.Parse(time.RFC3339, strings.ToUpper(text)); err != nil {
-			return fmt.Errorf("the expiry %.40q is not a time such as 2030-01-05T08:00:00Z", text)
-		}
+func (p *parser) addRow(t *table, row []string) error {
+	expires, err := parseExpiry(t.cell(row, "expires"))
+	if err != nil {
+		return err
 	}
 	return p.add(row[t.address], expires)
+}
+
+func parseExpiry(text string) (expires time.Time, err error) {
+	if text == "" {
+		return expires, nil
+	}
+	if expires, err = time.Parse(time.RFC3339, strings.ToUpper(text[:min(len(text), maxEntryBytes)])); err != nil {
+		return expires, fmt.Errorf("the expiry %.40q is not a time such as 2030-01-05T08:00:00Z", text)
+	}
+	return expires, nil
 }
 
 func (p *parser) addDecisionRow(t *table, row []string) error {
