@@ -79,6 +79,9 @@ func (a *Admin) listRow(now time.Time, l *lists.List) control.List {
 	if problem := a.Catalog.Problem(l.Name); problem != nil {
 		row.Problem = problem.Error()
 	}
+	if l.Awaits != nil {
+		row.Warnings = append(row.Warnings, "it has left the configuration, and stays only until this has been fetched: "+strings.Join(l.Awaits, ", "))
+	}
 	if l.Set.Len() == 0 && !l.Updated.IsZero() {
 		row.Warnings = append(row.Warnings, "it has no entries")
 	}

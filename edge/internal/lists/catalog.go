@@ -101,6 +101,7 @@ func (c *Catalog) set(name string, l *List, problem error) {
 	if c.lists[name], c.problems[name] = l, problem; l == nil {
 		delete(c.lists, name)
 		delete(c.problems, name)
+		c.cfg.OnProblem("copy of "+name, nil)
 	}
 	switch {
 	case problem == nil:
@@ -182,7 +183,8 @@ func findCopy(path string, data []byte) (stamp, error) {
 
 // admit checks a list against the one that it replaces and the limits, stores it, and enters it.
 func (c *Catalog) admit(next *List) error {
-	others := slices.DeleteFunc(c.Lists(), func(l *List) bool { return l.Name == next.Name })
+	// Lists that are on their way out must not take the room of their successors.
+	others := slices.DeleteFunc(c.Lists(), func(l *List) bool { return l.Name == next.Name || slices.Contains(l.Awaits, next.Name) })
 	if err := errors.Join(checkEmptied(c.get(next.Name), next), c.checkRoom(append(others, next))); err != nil {
 		return Refusal{err}
 	}
@@ -190,6 +192,7 @@ func (c *Catalog) admit(next *List) error {
 		return fmt.Errorf("the list cannot be stored: %w", err)
 	}
 	c.set(next.Name, next, nil)
+	c.cfg.OnProblem("copy of "+next.Name, nil)
 	return nil
 }
 
@@ -211,6 +214,10 @@ func (c *Catalog) checkRoom(lists []*List) error {
 	if len(lists) > MaxLists {
 		return fmt.Errorf("there would be more than %d lists", MaxLists)
 	}
+	return c.checkEntries(lists)
+}
+
+func (c *Catalog) checkEntries(lists []*List) error {
 	entries := map[Kind]int{}
 	for _, l := range lists {
 		if entries[l.Kind] += l.Set.Len(); entries[l.Kind] > c.most(l.Kind) {

@@ -43,7 +43,7 @@ func (c *Catalog) readOne(now time.Time, wanted *List, keepLastGood bool) (*List
 	l := &List{Spec: wanted.Spec, Set: cidr.SetOf()}
 	if old := c.get(l.Name); old != nil && old.File == l.File && old.URL == l.URL {
 		*l = *old
-		l.Spec = wanted.Spec
+		l.Spec, l.Awaits = wanted.Spec, nil
 	}
 	if l.File == "" {
 		return l, nil
@@ -68,6 +68,7 @@ func (c *Catalog) readOne(now time.Time, wanted *List, keepLastGood bool) (*List
 // setConfigured holds even if the store fails, since the configuration can be read again.
 func (c *Catalog) setConfigured(next []*List) {
 	var failures error
+	next = append(next, c.outgoing(next)...)
 	for _, old := range c.Lists() {
 		if old.Configured && !slices.ContainsFunc(next, func(l *List) bool { return l.Name == old.Name }) {
 			failures = errors.Join(failures, c.store.remove(old.Name))
@@ -76,16 +77,55 @@ func (c *Catalog) setConfigured(next []*List) {
 	}
 	for _, l := range next {
 		old := c.get(l.Name)
-		if old != nil && old.Spec == l.Spec && old.Set == l.Set {
+		if old != nil && old.Spec == l.Spec && old.Set == l.Set && slices.Equal(old.Awaits, l.Awaits) {
 			continue
 		}
-		if !l.Inline() && !l.Updated.IsZero() {
+		if l.stored() {
 			failures = errors.Join(failures, c.store.save(l))
 		}
 		c.set(l.Name, l, nil)
 	}
-	if failures != nil {
+	if failures = errors.Join(failures, c.removeRelieved()); failures != nil {
 		failures = fmt.Errorf("the configured lists are in force, but their copies are not stored: %w", failures)
 	}
 	c.cfg.OnProblem("storing lists", failures)
+}
+
+// outgoing returns the lists that next leaves out but that must stay for now, because
+// a new URL of their kind has yet to answer. Otherwise changing a URL would leave a gap.
+func (c *Catalog) outgoing(next []*List) (staying []*List) {
+	for _, old := range c.Lists() {
+		if !old.Configured || !old.stored() || slices.ContainsFunc(next, func(l *List) bool { return l.Name == old.Name }) {
+			continue
+		}
+		kept := *old
+		kept.Awaits = nil
+		for _, l := range next {
+			if l.Kind == old.Kind && l.Updated.IsZero() && (c.get(l.Name) == nil || slices.Contains(old.Awaits, l.Name)) {
+				kept.Awaits = append(kept.Awaits, l.Name)
+			}
+		}
+		if kept.Awaits != nil {
+			staying = append(staying, &kept)
+		}
+	}
+	return staying
+}
+
+// removeRelieved removes the outgoing lists whose successors have all arrived, or need their room.
+func (c *Catalog) removeRelieved() (failures error) {
+	for _, l := range c.Lists() {
+		if l.Awaits == nil {
+			continue
+		}
+		waiting := slices.ContainsFunc(l.Awaits, func(name string) bool {
+			successor := c.get(name)
+			return successor != nil && successor.Updated.IsZero()
+		})
+		if !waiting || c.checkEntries(c.Lists()) != nil {
+			failures = errors.Join(failures, c.store.remove(l.Name))
+			c.set(l.Name, nil, nil)
+		}
+	}
+	return failures
 }

@@ -40,11 +40,17 @@ type List struct {
 	// Updated is zero until a configured URL has first answered.
 	Updated time.Time `json:"updated"`
 	// Stamp tells this version of the source from the next.
-	Stamp    stamp     `json:"stamp"`
-	Warnings []string  `json:"warnings,omitzero"`
-	Skipped  int       `json:"skipped,omitzero"`
-	Set      *cidr.Set `json:"-"`
+	Stamp    stamp    `json:"stamp"`
+	Warnings []string `json:"warnings,omitzero"`
+	Skipped  int      `json:"skipped,omitzero"`
+	// Awaits is set in a list that has left the configuration. It names those that came
+	// in its place and have no copy yet. Until they have, it stays in force as it is.
+	Awaits []string  `json:"awaits,omitzero"`
+	Set    *cidr.Set `json:"-"`
 }
+
+// stored reports whether the store should have a copy.
+func (l *List) stored() bool { return !l.Inline() && !l.Updated.IsZero() }
 
 // Source names the file or the URL, without the parts of a URL that can hold a key.
 func (s *Spec) Source() string {

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -144,13 +145,39 @@ func fetch(ctx context.Context, from string, have stamp) (data []byte, version s
 		return nil, version, errUnchanged
 	}
 	if response.StatusCode != http.StatusOK {
-		return nil, version, fmt.Errorf("the server answered %d %s", response.StatusCode, http.StatusText(response.StatusCode))
+		return nil, version, answerError{response.StatusCode, askedWait(response, time.Now())}
 	}
 	data, err = ReadAll(response.Body, response.ContentLength)
 	if version.ETag = response.Header.Get("ETag"); version.ETag == "" {
 		version.LastModified = settledDate(response.Header)
 	}
 	return data, version, err
+}
+
+// answerError is a server's refusal, and how long it asks to be left alone.
+type answerError struct {
+	status int
+	wait   time.Duration
+}
+
+func (e answerError) Error() string {
+	return fmt.Sprintf("the server answered %d %s", e.status, http.StatusText(e.status))
+}
+
+// askedWait reads Retry-After. A date counts from the server's own clock, if it gives that.
+func askedWait(refusal *http.Response, now time.Time) time.Duration {
+	text := refusal.Header.Get("Retry-After")
+	if seconds, err := strconv.ParseUint(text, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
+		return time.Duration(seconds) * time.Second
+	}
+	until, err := http.ParseTime(text)
+	if err != nil {
+		return 0
+	}
+	if sent, err := http.ParseTime(refusal.Header.Get("Date")); err == nil {
+		now = sent
+	}
+	return until.Sub(now)
 }
 
 // settledDate distrusts a date of this very second, within which the list can change again.
