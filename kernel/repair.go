@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"runtime"
+	"runtime/debug"
 	"time"
 
 	"github.com/hv-edge/hv-edge/kernel/internal/layer"
@@ -54,14 +55,20 @@ func (f *Firewall) repair(l *layerState) (restored bool) {
 func (f *Firewall) rewriteStale() {
 	f.rewriting.Lock()
 	defer f.rewriting.Unlock()
+	long := false
 	_ = f.modify(func() error {
 		for _, l := range f.active {
 			if l.stale != nil && l.fault == nil {
 				f.rewriteLayer(l)
+				long = f.table.listed > longList
 			}
 		}
 		return nil
 	})
+	// An idle daemon would hold the rewrite's garbage for minutes.
+	if long {
+		debug.FreeOSMemory()
+	}
 }
 
 // rewriteLayer lets go of f.mu between batches.

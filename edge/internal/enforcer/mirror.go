@@ -54,25 +54,35 @@ func (e *Enforcer) openFirewall(now time.Time) (err error) {
 		return nil
 	}
 
+	host := e.Limits.Host()
+	e.mirror.firewall, err = kernel.Open(kernel.Options{
+		Layers: e.Layers, Addrs: guarded, Scope: e.Scope, PinDir: e.PinDir, Logger: e.Logger,
+		Capacity: e.capacity(), List: e.listed(), DeferList: true,
+Budgets: budgets(host, e.Guard.Mode()), Observe: e.Guard.Observing(),
+		BudgetSources4: host.DatagramSources4, BudgetSources6: host.DatagramSources6,
+		KnownSources: host.KnownSources, Flows: host.Connections,
+	}, e.runningBans(now), e.allowedEntries(now))
+	e.releaseListGarbage(now)
+	return err
+}
+
+func (e *Enforcer) capacity() int {
+	host := e.Limits.Host()
+	capacity := host.AutoBans + host.ManualBans + host.RemoteBans
+	if e.Watch.FollowIpset {
+		capacity += host.ListEntries
+	}
+	return capacity
+}
+
+func (e *Enforcer) runningBans(now time.Time) []kernel.Entry {
 	running := latest{}
 	for _, b := range e.Table.All() {
 		if b.Running(now) {
 			running.add(b.Prefix, b.Expires)
 		}
 	}
-	host := e.Limits.Host()
-	capacity := host.AutoBans + host.ManualBans + host.RemoteBans
-	if e.Watch.FollowIpset {
-		capacity += host.ListEntries
-	}
-	e.mirror.firewall, err = kernel.Open(kernel.Options{
-		Layers: e.Layers, Addrs: guarded, Scope: e.Scope, PinDir: e.PinDir, Logger: e.Logger,
-		Capacity: capacity, List: e.listed(), Budgets: budgets(host, e.Guard.Mode()), Observe: e.Guard.Observing(),
-		BudgetSources4: host.DatagramSources4, BudgetSources6: host.DatagramSources6,
-		KnownSources: host.KnownSources, Flows: host.Connections,
-	}, running.entries(), e.allowedEntries(now))
-	e.releaseListGarbage(now)
-	return err
+	return running.entries()
 }
 
 // latest merges entries that share a prefix: the kernel holds one, with the latest expiry.
