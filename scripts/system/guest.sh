@@ -154,12 +154,29 @@ before_reboot() {
 	banned
 
 	step "reboot"
+	printf '\n[watch]\nports = [2223]\n' >>$config
+	cat >/etc/systemd/system/before-network.service <<-UNIT
+		[Unit]
+		DefaultDependencies=no
+		After=network-pre.target
+		Before=hv-edge.service
+		[Service]
+		Type=oneshot
+		ExecStart=/bin/sh -c 'nft list ruleset >/run/ruleset-before-network'
+	UNIT
+	ln -s ../before-network.service /etc/systemd/system/multi-user.target.wants/
 	touch rebooted
 	systemctl reboot
 	exit
 }
 
 after_reboot() {
+	step "the ban covered the watched port before the network came up"
+	grep -q "$abuser" /run/ruleset-before-network
+	grep -q 2223 /run/ruleset-before-network
+	refused journalctl -qb --grep 'ordering cycle'
+	rm /etc/systemd/system/{,multi-user.target.wants/}before-network.service
+
 	step "the ban is back after the reboot"
 	for _ in {1..30}; do if status_is '.enforced_by[0] == "xdp"'; then break; fi; sleep 1; done
 	banned
@@ -183,7 +200,20 @@ after_reboot() {
 	systemctl restart hv-edge
 	status_is '.healthy and .enforced_by == ["ipset", "accept"]'
 	dropped
+
+	step "so does iptables-legacy"
+	systemctl stop hv-edge
+	hv-edge cleanup
+	local tool
+	for tool in iptables ip6tables; do update-alternatives --quiet --set $tool /usr/sbin/$tool-legacy; done
+	systemctl start hv-edge
+	status_is '.healthy and .enforced_by == ["ipset", "accept"]'
+	dropped
+	systemctl stop hv-edge
+	hv-edge cleanup
+	for tool in iptables ip6tables; do update-alternatives --quiet --auto $tool; done
 	cp edited.toml $config
+	systemctl start hv-edge
 
 	step "remove the package: the ban leaves the kernel, and the data stays"
 	local identity code=0
@@ -214,6 +244,8 @@ conformance() {
 	# Under emulation, starting iptables alone can outlast that test's two seconds.
 	CI=1 HV_TEST_CAPABILITIES=$mask ./kernel.test -test.v -test.parallel 2 -test.timeout 20m \
 		-test.skip RepairedInTwoSeconds/ipset | grep -v '^ *=== \|^ \+--- PASS'
+	step "XDP on stacked devices, and on frames in fragments"
+	CI=1 ./xdp.test -test.v -test.parallel 2 -test.run 'Beneath|Fragments' | grep -v '^ *=== '
 }
 
 if [[ $* == *service* ]]; then

@@ -44,6 +44,7 @@ for version in 1.0.0 1.0.1; do
 	VERSION=$version ARCHES=amd64 OUT=$stage/$version scripts/dist/build.sh >/dev/null
 done
 GOARCH=amd64 "$go" test -c -o "$stage/kernel.test" ./kernel
+GOARCH=amd64 "$go" test -c -o "$stage/xdp.test" ./kernel/internal/xdp
 cp scripts/system/guest.sh "$stage"
 cat >"$work/root/etc/systemd/system/system-test.service" <<UNIT
 [Unit]

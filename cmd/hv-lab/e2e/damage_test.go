@@ -129,3 +129,18 @@ func TestStoresCutWhileInUseLeaveTheHostGuarded(t *testing.T) {
 		t.Errorf("stopping: %v", err)
 	}
 }
+
+func TestBansOutliveTheDeletionOfTheirStore(t *testing.T) {
+	r := started(t, "")
+	path := filepath.Join(r.StateDir(), "bans.db")
+	r.do("ban 198.51.100.66")
+	check(t, os.Remove(path))
+	r.eventually("it is written again", func() bool { _, err := os.Stat(path); return err == nil })
+	check(t, os.Remove(path))
+	r.do("ban 198.51.100.67")
+	r.Kill()
+	r.do("cleanup")
+	check(t, r.Start())
+	r.dropped(r.visitor("198.51.100.66"))
+	r.dropped(r.visitor("198.51.100.67"))
+}

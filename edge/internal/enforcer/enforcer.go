@@ -26,6 +26,9 @@ import (
 	"github.com/hv-edge/hv-edge/kernel"
 )
 
+// The enforcer's places in the state directory.
+const storeFile, listsDir = "bans.db", "lists"
+
 // Config is what an Enforcer works from.
 type Config struct {
 	StateDir string
@@ -73,7 +76,7 @@ type Enforcer struct {
 
 // Open loads the stored bans and the lists. It leaves the kernel alone.
 func Open(now time.Time, config Config) (*Enforcer, error) {
-	db, stored, err := store.Open(filepath.Join(config.StateDir, "bans.db"), now, thisBoot(now))
+	db, stored, err := store.Open(filepath.Join(config.StateDir, storeFile), now, thisBoot(now))
 	if err != nil {
 		return nil, err
 	}

@@ -15,7 +15,7 @@ import (
 
 func (e *Enforcer) openLists(now time.Time, allowed []bans.AllowEntry) (err error) {
 	e.Catalog = lists.New(lists.Config{
-		Dir: filepath.Join(e.StateDir, "lists"), MostBlocked: bans.MaxListed, MostAllowed: e.Limits.Host().ListEntries,
+		Dir: filepath.Join(e.StateDir, listsDir), MostBlocked: bans.MaxListed, MostAllowed: e.Limits.Host().ListEntries,
 		OnChange: e.enforceLists, OnProblem: e.Problems.Set, Logger: e.Logger,
 	})
 	if err := e.Catalog.Open(now, e.Lists); err != nil {

@@ -58,7 +58,7 @@ func (e *Enforcer) openFirewall(now time.Time) (err error) {
 	e.mirror.firewall, err = kernel.Open(kernel.Options{
 		Layers: e.Layers, Addrs: guarded, Scope: e.Scope, PinDir: e.PinDir, Logger: e.Logger,
 		Capacity: e.capacity(), List: e.listed(), DeferList: true,
-Budgets: budgets(host, e.Guard.Mode()), Observe: e.Guard.Observing(),
+		Budgets: budgets(host, e.Guard.Mode()), Observe: e.Guard.Observing(),
 		BudgetSources4: host.DatagramSources4, BudgetSources6: host.DatagramSources6,
 		KnownSources: host.KnownSources, Flows: host.Connections,
 	}, e.runningBans(now), e.allowedEntries(now))

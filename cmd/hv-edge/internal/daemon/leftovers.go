@@ -28,17 +28,21 @@ func thisKernel() (string, error) {
 func (d *daemon) markKernel() error {
 	status := d.edge.Status()
 	if usesKernel(status) {
-		identity, err := thisKernel()
-		if err != nil {
-			return err
-		}
-		return os.WriteFile(filepath.Join(d.StateDir, markerName), []byte(identity), 0o600)
+		return d.writeMarker()
 	}
 	// With ports to guard and the privilege, opening has cleared the unused layers.
 	if (len(status.Ports) > 0 || status.Scope == "host") && slices.Contains(capabilities.Held(), "CAP_NET_ADMIN") {
 		return ForgetKernel(d.StateDir)
 	}
 	return nil
+}
+
+func (d *daemon) writeMarker() error {
+	identity, err := thisKernel()
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(d.StateDir, markerName), []byte(identity), 0o600)
 }
 
 func (d *daemon) hasLeftovers() bool {

@@ -80,6 +80,7 @@ func (i *installer) planFiles() {
 	}
 	i.putUnlessEdited(accountPath, render("sysusers.conf", Account))
 	i.putUnlessEdited(mountPath, render("bpf.mount", Account))
+	i.putUnlessEdited(preloadPath, render("hv-edge-preload.service", binary))
 	i.putUnlessEdited(unitPath, render("hv-edge.service", binary))
 	if !i.upgrade && !t.Has(wantedPath) {
 		i.makeParents(wantedPath)

@@ -14,6 +14,7 @@ const (
 
 	unitDir      = "/etc/systemd/system/"
 	unitPath     = unitDir + unit
+	preloadPath  = unitDir + "hv-edge-preload.service"
 	mountPath    = unitDir + mountUnit
 	wantedPath   = unitDir + "multi-user.target.wants/" + unit
 	dropInDir    = unitPath + ".d"

@@ -23,7 +23,7 @@ func (t Target) Uninstall(purge bool) (*Plan, error) {
 	for _, path := range []string{wantedPath, rollbackPath, rollbackBinary} {
 		p.planRemoval(path, os.Remove)
 	}
-	for _, path := range []string{unitPath, mountPath, accountPath} {
+	for _, path := range []string{unitPath, preloadPath, mountPath, accountPath} {
 		if purge || !t.Has(path) || t.hasChecksum(path, receipt.Files[path]) {
 			p.planRemoval(path, os.Remove)
 			continue

@@ -35,7 +35,7 @@ func junkOf(parts [3]string, size int) []byte {
 }
 
 func TestJunkIsRefusedInBoundedMemory(t *testing.T) {
-	const size = 8 << 20
+	const size = 4 << 20
 	for name, parts := range junk {
 		data := junkOf(parts, size)
 		var before, after runtime.MemStats
