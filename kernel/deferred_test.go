@@ -8,7 +8,7 @@ import (
 )
 
 func (r *rig) deferList(listed ...group) {
-	r.options.DeferList, r.options.List = true, listOf(many(longList, time.Time{}), group(slices.Concat(listed...)).forever())
+	r.options.DeferList, r.options.List = true, listOf(many(longList, time.Time{}), slices.Concat(listed...).forever())
 }
 
 func (r *rig) loading() (layers []Layer) {

@@ -2,6 +2,7 @@ package lists
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -15,9 +16,7 @@ import (
 func server(t *testing.T) string {
 	t.Helper()
 	s := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		for name, values := range r.URL.Query() {
-			w.Header()[name] = values
-		}
+		maps.Copy(w.Header(), http.Header(r.URL.Query()))
 		var status int
 		if _, err := fmt.Sscanf(r.URL.Path, "/%d", &status); err == nil {
 			w.WriteHeader(status)
@@ -49,7 +48,7 @@ func TestAFailingURLIsAskedLessAndLessOften(t *testing.T) {
 		c := open(t, t.TempDir(), atURL("lists.a", url))
 		var a attempt
 		var waits []time.Duration
-		for range strings.Fields(want) {
+		for range strings.FieldsSeq(want) {
 			a.due = time.Time{}
 			c.pollURL(t.Context(), c.get("lists.a"), &a)
 			waits = append(waits, (time.Until(a.due) + 2*time.Second).Round(5*time.Second))

@@ -25,8 +25,8 @@ type PortRange struct {
 	First, Last uint16
 }
 
-// No layer tracks connections, so a reply to the host's own request is known by its form. It goes to a
-// client port, and is TCP with one of ReplyFlags, which cannot open a connection, or UDP from one of ReplySourcePorts.
+// ReplyFlags mark TCP that cannot open a connection. No layer tracks connections, so a reply to the host's own
+// request is known by its form: it goes to a client port, and is such TCP, or UDP from one of ReplySourcePorts.
 const ReplyFlags = 0x14 // ACK and RST
 
 // ReplySourcePorts returns those of DNS and NTP.

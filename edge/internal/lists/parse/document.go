@@ -97,7 +97,7 @@ func (p *parser) readArray(array gjson.Result, key string, depth int) (found boo
 	}
 	entries := false
 	for _, element := range p.members(array) {
-		isEntry := false
+		var isEntry bool
 		if element.Type == gjson.JSON {
 			isEntry, err = p.readRecord(element)
 		} else if isEntry = promised || entries || isAddress(element.Str); isEntry {

@@ -19,19 +19,11 @@ import (
 
 // unpack gives the contents of a gzip, bzip2 or zip file, and any other data as it is.
 func unpack(data []byte) ([]byte, error) {
-	var open func() (io.Reader, error)
-	switch {
-	case bytes.HasPrefix(data, []byte("\x1f\x8b")):
-		open = func() (io.Reader, error) { return gzip.NewReader(bytes.NewReader(data)) }
-	case bytes.HasPrefix(data, []byte("BZh")):
-		open = func() (io.Reader, error) { return bzip2.NewReader(bytes.NewReader(data)), nil }
-	case bytes.HasPrefix(data, []byte("PK\x03\x04")):
-		open = func() (io.Reader, error) { return openOnlyFile(data) }
-	default:
+	if r, err := openPacked(data); r == nil && err == nil {
 		return data, nil
 	}
 	copyTo := func(w io.Writer) (int64, error) {
-		r, err := open()
+		r, err := openPacked(data)
 		if err != nil {
 			return 0, err
 		}
@@ -48,6 +40,19 @@ func unpack(data []byte) ([]byte, error) {
 	unpacked := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
 	_, err = copyTo(unpacked)
 	return unpacked.Bytes(), err
+}
+
+// openPacked returns nil for data that is not packed.
+func openPacked(data []byte) (io.Reader, error) {
+	switch {
+	case bytes.HasPrefix(data, []byte("\x1f\x8b")):
+		return gzip.NewReader(bytes.NewReader(data))
+	case bytes.HasPrefix(data, []byte("BZh")):
+		return bzip2.NewReader(bytes.NewReader(data)), nil
+	case bytes.HasPrefix(data, []byte("PK\x03\x04")):
+		return openOnlyFile(data)
+	}
+	return nil, nil
 }
 
 func openOnlyFile(data []byte) (io.Reader, error) {
