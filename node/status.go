@@ -69,7 +69,7 @@ func (n *Node) Status() Status {
 	status := Status{Network: n.config.Network, Address: n.address()}
 	usage, err := n.state.Store.Usage()
 	status.Store = StoreStatus{
-		Bytes: usage.Bytes, QuotaBytes: n.state.Quota, Buckets: usage.Locations, Posts: usage.Posts, Feedback: usage.Feedback,
+		Bytes: usage.Bytes, QuotaBytes: n.state.Store.Quota(), Buckets: usage.Locations, Posts: usage.Posts, Feedback: usage.Feedback,
 	}
 	if m := n.member.Load(); m != nil {
 		status.ID, status.Ready, status.Peers = m.Server.Identity.ID.String(), true, m.Overlay.Table.Len()

@@ -60,21 +60,7 @@ func TestSixNodesPostKillHealRead(t *testing.T) {
 		t.Fatalf("%d nodes hold the post, want 3", len(first))
 	}
 	kill(first[:2]...)
-	// Survivors take over a bucket once they have evicted the dead. On starting they call
-	// every peer, which spares the test a wait of minutes.
-	for _, r := range nodes {
-		check(t, r.Stop())
-		check(t, r.Start())
-	}
-	for _, r := range nodes {
-		r.eventually("the dead are evicted", func() bool { return query[nodeStatus](r, "status").Node.Peers == 3 })
-	}
-	if left := len(holders()); left != 1 {
-		t.Fatalf("%d nodes hold the post before any read, want 1", left)
-	}
-	if !reads() || len(holders()) != 3 {
-		t.Fatalf("%d nodes hold the post after a read, want 3", len(holders()))
-	}
+	nodes[0].eventually("the post has three copies again, unread", func() bool { return len(holders()) == 3 })
 	kill(first[2])
 	if !reads() {
 		t.Error("the healed copies are not served")

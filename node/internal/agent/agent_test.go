@@ -63,7 +63,7 @@ func TestReadingHealsPostsThenFeedback(t *testing.T) {
 
 		best := must(reader.Feedback(r.Context(), l))
 		nodetest.Must(r, reader.Wait(r.Context()))
-		votes, _, err := r.hosts[2].Keeper.Store.Feedback(l.ID, time.Now())
+		votes, _, err := r.hosts[2].Keeper.Store.Feedback(l.ID)
 		if err != nil || len(votes) != 1 || votes[0] != best[key] {
 			r.Errorf("the late server has %v, %v", votes, err)
 		}

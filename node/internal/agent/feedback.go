@@ -80,11 +80,7 @@ func (a *Agent) verifyFeedback(encoded []byte, l bucket.Location, best post.Best
 // healFeedback sends each server that sent its own bundle the records that beat it.
 func (a *Agent) healFeedback(ctx context.Context, l bucket.Location, best post.BestFeedback, replicas []*replica[*post.FeedbackBundle]) {
 	for _, target := range bestFirst(a, replicas) {
-		has := map[post.FeedbackKey]uint8{}
-		for _, record := range target.bundle.Records {
-			has[record.FeedbackKey] = record.Bits
-		}
-		better := slices.DeleteFunc(best.Sorted(), func(r post.Feedback) bool { return r.Bits <= has[r.FeedbackKey] })
+		better := post.Beating(best.Sorted(), target.bundle.Records)
 		if target.holder == nil || len(better) == 0 {
 			continue
 		}

@@ -64,20 +64,12 @@ func (a *Agent) heal(ctx context.Context, l bucket.Location, donor *post.Bundle,
 	if err != nil || answer.Token == nil {
 		return nil, err
 	}
-	t := answer.Token
-	if err := message.VerifyToken(t, target.Record.ID, a.rules, time.Now()); err != nil {
+	commit, err := answer.Token.Commit(l, donor, target.Record.ID, a.rules, time.Now())
+	if err != nil {
 		return nil, err
 	}
-	if t.Location != l || t.Donor != donor.Signature {
-		return nil, errors.New("token is for another heal")
-	}
-	commit := message.HealCommit{Token: *t, Donor: donor.BundleHeader}
-	for _, id := range t.Needed {
-		i := slices.Index(donor.IDs, id)
-		if i < 0 || slices.Contains(has, id) || slices.Contains(sent, id) {
-			return nil, errors.New("server asked for a post that it has, or that was not offered")
-		}
-		commit.Posts, sent = append(commit.Posts, donor.Posts[i]...), append(sent, id)
+	if sent = commit.Token.Needed; slices.ContainsFunc(sent, func(id wire.Hash) bool { return slices.Contains(has, id) }) {
+		return nil, errors.New("server asked for a post that it has")
 	}
 	if _, err := ask(ctx, a, target, rpc.Request{Kind: rpc.HealPostCommit, Payload: commit.Bytes(), Item: l.ID}, wire.ParseJSON[message.Accepted]); err != nil {
 		return nil, err

@@ -51,7 +51,7 @@ func TestEveryKeeperIsAsked(t *testing.T) {
 		l := tagged("x")
 		for len(r.hosts) < 4 {
 			if own := simtest.NewIdentity(r); wire.Agreement(own.ID, l.ID) == 0 {
-				r.hosts = append(r.hosts, r.net.Start(simtest.Options{Config: member.Config{Seeds: r.seeds(), Identity: own}}))
+				r.hosts = append(r.hosts, r.net.Start(simtest.Options{Config: member.Config{Seeds: r.seeds(), Identity: own, NoRepair: true}}))
 			}
 		}
 		time.Sleep(3 * time.Minute)

@@ -43,7 +43,7 @@ func simulate(t *testing.T, servers int, test func(*rig)) {
 
 func (r *rig) grow(servers int) {
 	for range servers {
-		r.hosts = append(r.hosts, r.net.Start(simtest.Options{Config: member.Config{Seeds: r.seeds()}}))
+		r.hosts = append(r.hosts, r.net.Start(simtest.Options{Config: member.Config{Seeds: r.seeds(), NoRepair: true}}))
 		time.Sleep(time.Second)
 	}
 	time.Sleep(3 * time.Minute)

@@ -1,8 +1,6 @@
 package agent
 
 import (
-	"bytes"
-	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -125,16 +123,13 @@ func (r *Roster) Peers() []*Peer {
 // responsible for it, as far as the roster knows.
 func (r *Roster) Frontier(location wire.Hash) int { return frontier(r.Peers(), location) }
 
-// Keepers returns the servers that a location's posts are written to: the
-// nearest bucket.Copies, and among ties the highest ids, as stock clients choose.
+// Keepers returns the servers that a location's posts are written to.
 func (r *Roster) Keepers(location wire.Hash) []wire.Hash {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	keepers := make([]wire.Hash, 0, bucket.Copies+1)
 	for id := range r.peers {
-		i, _ := slices.BinarySearchFunc(keepers, id, func(a, b wire.Hash) int {
-			return cmp.Or(cmp.Compare(wire.Agreement(b, location), wire.Agreement(a, location)), bytes.Compare(b[:], a[:]))
-		})
+		i, _ := slices.BinarySearchFunc(keepers, id, func(a, b wire.Hash) int { return bucket.Nearer(location, a, b) })
 		keepers = slices.Insert(keepers, i, id)
 		keepers = keepers[:min(len(keepers), bucket.Copies)]
 	}

@@ -3,6 +3,8 @@
 package bucket
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -139,6 +141,21 @@ func (l Location) Children() (children []Location) {
 		children = append(children, At(l.Type, l.Base, finer, start))
 	}
 	return children
+}
+
+// Parent returns the bucket that overflows into this one, unless this is the widest.
+func (l Location) Parent() (parent Location, ok bool) {
+	levels := l.Type.Spans()
+	if level := slices.Index(levels, l.Span); level > 0 {
+		return At(l.Type, l.Base, levels[level-1], l.Start), true
+	}
+	return parent, false
+}
+
+// Nearer orders servers as the keepers of a location: the nearest first, and
+// among ties the highest ids, as stock clients choose.
+func Nearer(location, a, b wire.Hash) int {
+	return cmp.Or(cmp.Compare(wire.Agreement(b, location), wire.Agreement(a, location)), bytes.Compare(b[:], a[:]))
 }
 
 // Lower applies Unicode's full lower-casing, which strings.ToLower does not.

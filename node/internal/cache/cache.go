@@ -200,6 +200,19 @@ func (c Copy) outlasts(other Copy) bool {
 	return c.stale.After(other.stale)
 }
 
+// Wanted reports whether anyone has asked for the location within the last minute.
+func (c *Cache) Wanted(location wire.Hash) bool {
+	_, wanted := c.interest.GetEntryQuietly(location)
+	return wanted
+}
+
+// Clear drops every copy. Demand brings back those that may still be held.
+func (c *Cache) Clear() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.copies.InvalidateAll()
+}
+
 // Tidy frees what has been idle. Call it now and then.
 func (c *Cache) Tidy() {
 	c.mu.Lock()

@@ -2,9 +2,11 @@ package content
 
 import (
 	"slices"
+	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/post"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/server"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
@@ -19,7 +21,7 @@ func (k *Keeper) submitFeedback(c *call, asked message.Feedback) (answer message
 	if !asked.Record.Valid() {
 		return answer, server.Abuse("feedback claims work that was not done")
 	}
-	if err := checkLocation(asked.Location); err != nil {
+	if err := k.checkLocation(asked.Location); err != nil {
 		return answer, err
 	}
 	var responsible bool
@@ -45,7 +47,7 @@ func (k *Keeper) merge(c *call, location wire.Hash, records []post.Feedback) (ac
 	if err != nil {
 		return 0, err
 	}
-	stored, _, err := k.Store.Feedback(location, c.now)
+	stored, _, err := k.Store.Feedback(location)
 	if err != nil {
 		return 0, err
 	}
@@ -70,8 +72,15 @@ func (k *Keeper) merge(c *call, location wire.Hash, records []post.Feedback) (ac
 		return accepted, nil
 	}
 	// The store compares again, inside its transaction.
-	if err = k.Store.Merge(location, winners.Sorted(), c.now); k.noRoom(err) {
+	used := c.now
+	if c.Kind == rpc.HealFeedback {
+		used = time.UnixMilli(0)
+	}
+	if err = k.Store.Merge(location, winners.Sorted(), used); k.noRoom(err) {
 		return 0, nil
+	}
+	if c.Kind == rpc.HealFeedback && err == nil {
+		k.Healed.Votes.Add(int64(len(winners)))
 	}
 	return accepted, err
 }

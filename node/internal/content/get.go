@@ -1,11 +1,15 @@
 package content
 
 import (
+	"time"
+
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/cache"
 	"github.com/hv-edge/hv-edge/node/internal/message"
+	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/post"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
+	"github.com/hv-edge/hv-edge/node/internal/store"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -32,7 +36,7 @@ func (k *Keeper) getFeedback(c *call, asked message.Get) (answerHead, error) {
 func (k *Keeper) get(
 	c *call, asked message.Get, cache *cache.Cache, own func(*call, bucket.Location) ([]byte, error),
 ) (answer answerHead, err error) {
-	if err := checkLocation(asked.Location); err != nil {
+	if err := k.checkLocation(asked.Location); err != nil {
 		return answer, err
 	}
 	for _, record := range asked.Visited[:min(len(asked.Visited), maxVisited)] {
@@ -46,6 +50,11 @@ func (k *Keeper) get(
 			return answer, err
 		}
 		c.Tail = answer.Own
+	} else if c.Kind == rpc.GetFeedback && c.Stamp.Sponsor != (wire.Hash{}) {
+		// A server's repair takes us for a keeper, so it may have seen one of these go.
+		for _, nearer := range answer.Nearer[:bucket.Copies] {
+			k.Doubt(nearer.ID)
+		}
 	}
 
 	cached, invite := cache.Get(asked.Location.ID, asked.Held)
@@ -75,18 +84,23 @@ func (k *Keeper) ownPosts(c *call, location bucket.Location) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	own := post.Bundle{BundleHeader: post.BundleHeader{
-		Location: location.ID, Overflowed: stored.Overflowed, Sealed: stored.Overflowed || location.Elapsed(wire.MillisOf(c.now)),
+	return Sign(location, stored, k.Identity, c.self, c.now).Bytes(), nil
+}
+
+// Sign makes stored posts into the signer's bundle.
+func Sign(l bucket.Location, stored store.Bundle, signer *peer.Identity, self peer.Record, now time.Time) *post.Bundle {
+	own := &post.Bundle{BundleHeader: post.BundleHeader{
+		Location: l.ID, Overflowed: stored.Overflowed, Sealed: stored.Overflowed || l.Elapsed(wire.MillisOf(now)),
 	}}
 	for _, p := range stored.Posts {
 		own.Add(p.Bytes, p.Healed)
 	}
-	own.Sign(k.Identity, c.self, c.now)
-	return own.Bytes(), nil
+	own.Sign(signer, self, now)
+	return own
 }
 
 func (k *Keeper) ownFeedback(c *call, location bucket.Location) ([]byte, error) {
-	records, held, err := k.Store.Feedback(location.ID, c.now)
+	records, held, err := k.Store.Feedback(location.ID)
 	if err != nil || !held {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package content
 
 import (
+	"math/bits"
 	"slices"
 	"time"
 
@@ -16,45 +17,52 @@ import (
 const (
 	healLifetime = time.Minute
 	healsAtOnce  = 4
-
-	// healRoom leaves the rest of a commit for its token and the donor's header.
-	healRoom = rpc.MaxRequestPayload - 128<<10
 )
+
+// HealRoom is what one commit holds of posts, beside its token and a header that lists that many.
+func HealRoom(listed int) int { return rpc.MaxPayload - 6<<10 - 256*listed }
+
+// FarHealBits is the work on a claim for that many posts by a donor that is far from the bucket.
+// It is what posting them would cost, so distance is no way to post for free.
+func FarHealBits(rules wire.Rules, posts int) uint8 {
+	return new(post.Header).ClaimBits(rules, bucket.Month) + uint8(bits.Len(uint(posts-1)))
+}
 
 // healClaim declines a bad donor without blame: stock clients check less than we do.
 func (k *Keeper) healClaim(c *call, asked message.HealClaim) (answer message.HealClaimAnswer, err error) {
-	if err := checkLocation(asked.Location); err != nil {
+	if err := k.checkLocation(asked.Location); err != nil {
 		return answer, err
 	}
 	location := asked.Location.ID
-	if _, responsible := k.nearest(c, location); !responsible || k.DiskFull() || !k.trusts(c, asked.Location, &asked.Donor) {
+	if _, responsible := k.nearest(c, location); !responsible || asked.Donor.Verify(k.Rules, asked.Location, c.now) != nil {
+		return answer, nil
+	}
+	// A network that has grown leaves buckets on servers that are now far from them.
+	paid := c.Stamp.Sponsor == asked.Donor.Peer.ID && c.Bits >= FarHealBits(k.Rules, len(asked.Donor.IDs))
+	if !paid && !k.couldHold(c, location, asked.Donor.Peer.ID) {
 		return answer, nil
 	}
 	index, err := k.Store.Index(location)
 	if err != nil {
 		return answer, err
 	}
-	grant := message.HealToken{Grant: message.Grant{Location: asked.Location}, Donor: asked.Donor.Signature, Needed: needed(index, &asked.Donor)}
-	if len(grant.Needed) == 0 || !k.healRate.allow(c.From, c.now) {
-		return answer, nil
+	grant := message.HealToken{Grant: message.Grant{Location: asked.Location}, Donor: asked.Donor.Signature, Needed: k.needed(index, &asked.Donor)}
+	if len(grant.Needed) == 0 || k.DiskFull() || !k.healRate.allow(c.From, c.now) {
+		// A list with no token tells a donor to come back.
+		return message.HealClaimAnswer{Needed: grant.Needed}, nil
 	}
 	message.SignToken(&grant, k.Identity, c.self)
 	k.heals.put(location, wire.Sum(grant.Preimage()), c.now, nil)
 	return message.HealClaimAnswer{Needed: grant.Needed, Token: &grant}, nil
 }
 
-// trusts reports whether a header is sound, and from a server near its location.
-func (k *Keeper) trusts(c *call, location bucket.Location, header *post.BundleHeader) bool {
-	return k.couldHold(c, location.ID, header.Peer.ID) && header.Verify(k.Rules, location, c.now) == nil
-}
-
 // needed picks the donor's posts that we lack, as far as they fit one commit
 // and the location. The next reader brings the rest.
-func needed(index store.Index, donor *post.BundleHeader) (ids []wire.Hash) {
-	room := int64(min(healRoom, store.MaxBytes-index.Bytes))
+func (k *Keeper) needed(index store.Index, donor *post.BundleHeader) (ids []wire.Hash) {
+	room := int64(min(HealRoom(len(donor.IDs)), store.MaxBytes-index.Bytes))
 	for i, id := range donor.IDs {
 		length := int64(donor.Lengths[i])
-		if !slices.Contains(index.IDs, id) && length <= room && len(index.IDs)+len(ids) < store.MaxPosts {
+		if !slices.Contains(index.IDs, id) && !k.Store.Barred(id) && length <= room && len(index.IDs)+len(ids) < store.MaxPosts {
 			ids, room = append(ids, id), room-length
 		}
 	}
@@ -70,33 +78,40 @@ func (k *Keeper) healCommit(c *call, asked message.HealCommit) (answer message.A
 	if err != nil || asked.Donor.Signature != asked.Token.Donor {
 		return answer, server.Abuse("heal is not what was claimed")
 	}
-	if !k.heals.end(location.ID, wire.Sum(asked.Token.Preimage()), c.now) || !k.trusts(c, location, &asked.Donor) {
+	if !k.heals.end(location.ID, wire.Sum(asked.Token.Preimage()), c.now) || asked.Donor.Verify(k.Rules, location, c.now) != nil {
 		return answer, nil
 	}
 
 	// One bad post, which a laxer server let in, does not hold up the others.
 	latest := min(asked.Donor.Time, wire.MillisOf(c.now)).Add(k.Rules.FutureLimit)
 	var sound []store.Post
+	var newest wire.Millis
 	for i, encoded := range posts {
-		if isSound(encoded, ids[i], location, latest) {
-			sound = append(sound, store.Post{Bytes: encoded, Healed: true})
+		if p, ok := Open(encoded, location, latest); ok && p.ID == ids[i] {
+			sound, newest = append(sound, store.Post{Bytes: encoded, Healed: true, Author: p.Author(), Time: p.Time}), max(newest, p.Time)
 		}
 	}
-	added, err := k.Store.Append(location.ID, sound, c.now)
+	// Repair is no sign of interest, and must not bring back what the quota evicted at the cost of newer posts.
+	used := time.UnixMilli(int64(min(newest, wire.MillisOf(c.now))))
+	if k.PostCache.Wanted(location.ID) {
+		used = c.now
+	}
+	added, err := k.Store.Append(location, sound, used)
 	if k.noRoom(err) {
 		return answer, nil
 	}
+	k.Healed.Posts.Add(int64(added))
 	return message.Accepted{Accepted: added > 0}, err
 }
 
-func isSound(encoded []byte, id wire.Hash, location bucket.Location, latest wire.Millis) bool {
+// Open opens a post, if all of it is sound and it belongs in the location.
+func Open(encoded []byte, location bucket.Location, latest wire.Millis) (p *post.Post, sound bool) {
 	sealed, err := post.Parse(encoded)
-	if err != nil || sealed.ID != id {
-		return false
+	if err == nil {
+		p, err = sealed.OpenIn(location, latest)
 	}
-	p, err := sealed.OpenIn(location, latest)
 	if err == nil {
 		_, err = p.HTML()
 	}
-	return err == nil
+	return p, err == nil
 }

@@ -34,7 +34,9 @@ type Config struct {
 	Identity      *peer.Identity
 	Self          *peer.Self
 	Table         *dht.Table
-	Hear          func(peer.Record) // takes records that callers pass on
+	Hear          func(peer.Record)     // takes records that callers pass on
+	Doubt         func(wire.Hash)       // takes peers that may have gone
+	Named         func(bucket.Location) // takes the valid locations that callers name
 	Store         *store.Store
 	PostCache     *cache.Cache
 	FeedbackCache *cache.Cache
@@ -50,6 +52,9 @@ type Keeper struct {
 	healRate  *healRate
 	recent    recent
 	fullUntil atomic.Int64 // wire.Millis
+
+	// Healed counts the posts and votes that heals have brought.
+	Healed struct{ Posts, Votes atomic.Int64 }
 }
 
 // New returns a keeper.
@@ -102,10 +107,11 @@ func handle[Asked any, Answer interface{ Bytes() []byte }](
 }
 
 // checkLocation blames no one, since a link can hand an honest client any location.
-func checkLocation(location bucket.Location) error {
+func (k *Keeper) checkLocation(location bucket.Location) error {
 	if err := location.Validate(); err != nil {
 		return &rpc.Failure{Message: err.Error()}
 	}
+	k.Named(location)
 	return nil
 }
 
@@ -137,7 +143,7 @@ func (k *Keeper) DiskFull() bool { return time.Now().UnixMilli() < k.fullUntil.L
 // noRoom reports whether a write failed for lack of room, which is not an internal error.
 func (k *Keeper) noRoom(err error) bool {
 	if !errors.Is(err, store.ErrDiskFull) {
-		return errors.Is(err, store.ErrFull)
+		return errors.Is(err, store.ErrFull) || errors.Is(err, store.ErrBusy)
 	}
 	if !k.DiskFull() {
 		k.Logger.Warn("refusing writes, and still serving reads", "error", err)

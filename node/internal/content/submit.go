@@ -33,7 +33,7 @@ func (k *Keeper) claim(c *call, asked message.Claim) (answer message.ClaimAnswer
 		return answer, err
 	}
 	var responsible bool
-	if answer.Nearer, responsible = k.nearest(c, asked.Location.ID); !responsible || k.DiskFull() {
+	if answer.Nearer, responsible = k.nearest(c, asked.Location.ID); !responsible || k.DiskFull() || k.Store.Barred(p.ID, p.Author()) {
 		return answer, nil
 	}
 	granted, err := k.grant(c, asked.Location, p.ID)
@@ -45,7 +45,7 @@ func (k *Keeper) claim(c *call, asked message.Claim) (answer message.ClaimAnswer
 }
 
 func (k *Keeper) checkClaim(c *call, asked message.Claim) (*post.Post, error) {
-	if err := checkLocation(asked.Location); err != nil {
+	if err := k.checkLocation(asked.Location); err != nil {
 		return nil, err
 	}
 	// The cheapest claim must be paid for before any key is derived.
@@ -121,7 +121,7 @@ func (k *Keeper) grant(c *call, location bucket.Location, id wire.Hash) (bool, e
 		return taken < maxGrants
 	})
 	if taken >= maxGrants {
-		if err := k.Store.Overflow(location.ID, c.now); !k.noRoom(err) {
+		if err := k.Store.Overflow(location, c.now); !k.noRoom(err) {
 			return false, err
 		}
 	}
@@ -162,7 +162,10 @@ func (k *Keeper) storeGranted(c *call, location bucket.Location, sealed *post.Se
 	if err != nil {
 		return server.Abuse("post's body is not what its header declares")
 	}
-	_, err = k.Store.Append(location.ID, []store.Post{{Bytes: sealed.Bytes()}}, c.now)
+	added, err := k.Store.Append(location, []store.Post{{Bytes: sealed.Bytes(), Author: p.Author(), Time: p.Time}}, c.now)
+	if added == 0 && k.Store.Barred(p.ID, p.Author()) {
+		return &rpc.Failure{Message: "this server does not carry the post"}
+	}
 	if k.noRoom(err) {
 		return &rpc.Failure{Message: "no room for the post"}
 	}

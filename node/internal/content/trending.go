@@ -12,6 +12,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/server"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
@@ -31,10 +32,7 @@ const (
 var fillers = []string{"hashiverse", "news"}
 
 // Trend is a hashtag and its authors, each of whom counts half as much every day.
-type Trend struct {
-	Hashtag string `json:"hashtag"`
-	Count   uint64 `json:"count"`
-}
+type Trend = message.Trend
 
 type tally struct {
 	authors map[[8]byte]wire.Millis // when each last used the tag
@@ -110,7 +108,7 @@ func (c *Trending) Top(limit int) []Trend {
 	maps.DeleteFunc(c.tags, func(_ string, t *tally) bool { return t.at.Add(tagLifetime) < now })
 	top := make([]Trend, 0, len(c.tags)+len(fillers))
 	for tag, t := range c.tags {
-		top = append(top, Trend{tag, uint64(max(1, math.Round(t.weightAt(now))))})
+		top = append(top, Trend{Hashtag: tag, Count: uint64(max(1, math.Round(t.weightAt(now))))})
 	}
 	slices.SortFunc(top, func(a, b Trend) int { return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Hashtag, b.Hashtag)) })
 	for _, tag := range fillers {
@@ -123,11 +121,9 @@ func (c *Trending) Top(limit int) []Trend {
 
 // Handle answers a Trending request.
 func (c *Trending) Handle(_ context.Context, request *server.Request) ([]byte, error) {
-	var asked struct {
-		Limit uint16 `json:"limit"`
-	}
+	var asked message.Trending
 	if err := request.DecodePrefixed(&asked); err != nil {
 		return nil, err
 	}
-	return json.Marshal(map[string][]Trend{"trending_hashtags": c.Top(int(asked.Limit))})
+	return json.Marshal(message.TrendingAnswer{Hashtags: c.Top(int(asked.Limit))})
 }

@@ -22,12 +22,25 @@ func (k *Keeper) cachePosts(c *call, asked message.CachePosts) (answer message.A
 	}
 	for _, encoded := range asked.Bundles[:min(len(asked.Bundles), maxOffered)] {
 		b, err := post.ParseBundle(encoded)
-		if err == nil && len(b.Posts) > 0 && k.worthCaching(c, location.ID, b.Peer.ID) && b.Verify(k.Rules, location, c.now) == nil {
+		if err == nil && len(b.Posts) > 0 && k.worthCaching(c, location.ID, b.Peer.ID) && k.mayCarry(c, location, b) {
 			offered := cache.Copy{Originator: b.Peer.ID, Signed: b.Time, Sealed: isSealed(b, location), Bytes: b.Bytes()}
 			answer.Accepted = k.PostCache.Put(location.ID, offered) || answer.Accepted
 		}
 	}
 	return answer, nil
+}
+
+// mayCarry verifies a bundle. It is signed as a whole, so one post that is taken down bars it.
+func (k *Keeper) mayCarry(c *call, location bucket.Location, b *post.Bundle) bool {
+	if b.BundleHeader.Verify(k.Rules, location, c.now) != nil {
+		return false
+	}
+	for i := range b.Posts {
+		if p, err := b.Open(i, k.Rules, location); err != nil || k.Store.Barred(p.ID, p.Author()) {
+			return false
+		}
+	}
+	return true
 }
 
 // isSealed believes the flag only where the bundle itself shows the cause.

@@ -3,6 +3,7 @@ package dht
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/peer"
@@ -15,7 +16,16 @@ const (
 	// neighbours is how many of the nearest servers an announce is answered with, ties apart.
 	neighbours    = 16
 	announceLimit = 256 << 10
+
+	// Stock servers score what they refuse, so it is not sent again for this long.
+	refusalLife = 24 * time.Hour
+	maxRefusals = 8192
 )
+
+type refusal struct {
+	peer wire.Hash
+	kind rpc.Kind
+}
 
 type announcement struct {
 	Self  *peer.Record   `json:"peer_self"`
@@ -39,6 +49,9 @@ func (o *Overlay) announced(_ context.Context, request *server.Request) ([]byte,
 		}
 	}
 	// Anyone can copy a chain, so even a proven address is called before it is believed.
+	if request.Stamp.Sponsor == heard.Self.ID {
+		o.probes.forgive(heard.Self)
+	}
 	o.Hear(*heard.Self)
 
 	self := o.Self.Record()
@@ -48,8 +61,9 @@ func (o *Overlay) announced(_ context.Context, request *server.Request) ([]byte,
 
 // announce tells a peer about us, which also shows whether it is still there.
 func (o *Overlay) announce(ctx context.Context, to peer.Record) {
+	defer o.Changed()
 	answer, err := o.sendAnnounce(ctx, to)
-	if rpc.IsRefusal(err) {
+	if rpc.IsRefusal(err) || errors.Is(err, rpc.ErrHeldBack) {
 		// It is alive, and the fault may lie with our certificate.
 		o.Logger.Debug("announce refused", "peer", to.Address, "error", err)
 		o.Table.Greeted(to.ID, time.Now())
@@ -72,20 +86,46 @@ func (o *Overlay) announce(ctx context.Context, to peer.Record) {
 	}
 }
 
-// sendAnnounce offers a proof only if it can pass, since stock servers score a refusal.
-func (o *Overlay) sendAnnounce(ctx context.Context, to peer.Record) (announceAnswer, error) {
-	self := o.Self.Record()
-	send := func(kind rpc.Kind, proof []byte) (announceAnswer, error) {
-		request := rpc.Request{Kind: kind, Payload: wire.JSON(announcement{Self: &self, Proof: proof}), Limit: announceLimit}
-		answer, _, err := rpc.Ask(ctx, o.Caller, rpc.TargetOf(to), request, wire.ParseJSON[announceAnswer])
-		return answer, err
-	}
-	if o.Chain != nil {
-		if proof := encodeProof(o.Chain()); checkProof(proof, self.AddrPort().Addr(), o.Roots, time.Now()) == nil {
-			if answer, err := send(rpc.AnnounceV2, proof); !rpc.IsRefusal(err) {
-				return answer, err
-			}
+// sendAnnounce sends only what can pass, since stock servers score a refusal. If nothing can, it pings.
+func (o *Overlay) sendAnnounce(ctx context.Context, to peer.Record) (answer announceAnswer, err error) {
+	self, target := o.Self.Record(), rpc.TargetOf(to)
+	if o.Caller.Dialects.Of(to.ID).Version == 0 {
+		if _, _, err := o.Caller.Ping(ctx, target); err != nil && !rpc.IsRefusal(err) {
+			return answer, err
 		}
 	}
-	return send(rpc.AnnounceV1, nil)
+	for _, kind := range []rpc.Kind{rpc.AnnounceV2, rpc.AnnounceV1} {
+		said := announcement{Self: &self}
+		if refused, _ := o.refused.GetIfPresent(refusal{to.ID, kind}); refused || o.Leaving() {
+			continue
+		}
+		if kind == rpc.AnnounceV2 {
+			if said.Proof = o.Proof(); said.Proof == nil {
+				continue
+			}
+		} else if o.Caller.Dialects.Of(to.ID).NewerStock() {
+			continue
+		}
+		request := rpc.Request{Kind: kind, Payload: wire.JSON(said), Limit: announceLimit}
+		if answer, _, err = rpc.Ask(ctx, o.Caller, target, request, wire.ParseJSON[announceAnswer]); !rpc.IsRefusal(err) {
+			return answer, err
+		}
+		o.refused.Set(refusal{to.ID, kind}, true)
+	}
+	if err == nil {
+		answer.Self, _, err = o.Caller.Ping(ctx, target)
+	}
+	return answer, err
+}
+
+// Proof returns what an AnnounceV2 needs, or nil unless our certificate is trusted for our address.
+func (o *Overlay) Proof() []byte {
+	if o.Chain == nil {
+		return nil
+	}
+	self, proof := o.Self.Record(), encodeProof(o.Chain())
+	if checkProof(proof, self.AddrPort().Addr(), o.Roots, time.Now()) != nil {
+		return nil
+	}
+	return proof
 }

@@ -1,7 +1,10 @@
 package dht
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"math"
 	"net/netip"
 	"slices"
@@ -42,12 +45,19 @@ func (o *Overlay) runSeeds(ctx context.Context) {
 	needed := func() bool { return o.Table.Len() < enoughPeers || time.Since(asked) >= reseed }
 	for wait := firstRetry; len(o.Seeds) > 0 || o.FindSeeds != nil; wait = min(2*wait, lastRetry) {
 		if needed() {
-			for _, seed := range o.seeds(ctx) {
+			seeds, failure := o.seeds(ctx)
+			answered := false
+			for _, seed := range seeds {
 				if needed() {
 					asked = time.Now()
-					o.learnFrom(ctx, seed)
+					failure = o.learnFrom(ctx, seed)
+					answered = answered || failure == nil
 				}
 			}
+			if answered {
+				failure = nil
+			}
+			o.seedFailure.Store(&failure)
 		}
 		if o.Table.Len() > 0 {
 			wait = lastRetry
@@ -60,22 +70,25 @@ func (o *Overlay) runSeeds(ctx context.Context) {
 	}
 }
 
-func (o *Overlay) seeds(ctx context.Context) []netip.AddrPort {
+func (o *Overlay) seeds(ctx context.Context) ([]netip.AddrPort, error) {
 	seeds, err := rpc.Seeds(ctx, o.Seeds, o.FindSeeds)
 	if err != nil && ctx.Err() == nil {
 		o.Logger.Warn("bootstrap failed", "error", err)
 	}
 	o.found.Store(&seeds)
-	return seeds
+	if len(seeds) == 0 {
+		return nil, cmp.Or(err, errors.New("none was found"))
+	}
+	return seeds, nil
 }
 
-func (o *Overlay) learnFrom(ctx context.Context, seed netip.AddrPort) {
+func (o *Overlay) learnFrom(ctx context.Context, seed netip.AddrPort) error {
 	from, records, err := o.Caller.Bootstrap(ctx, seed)
 	if err != nil {
 		if ctx.Err() == nil {
 			o.Logger.Warn("bootstrap failed", "seed", seed, "error", err)
 		}
-		return
+		return fmt.Errorf("%v: %w", seed, err)
 	}
 	for _, record := range records {
 		if record.ID == from.ID && record.AddrPort() == seed && o.Table.Check(&record, time.Now()) == nil {
@@ -84,6 +97,7 @@ func (o *Overlay) learnFrom(ctx context.Context, seed netip.AddrPort) {
 			o.Hear(record)
 		}
 	}
+	return nil
 }
 
 func (o *Overlay) runAnnounces(ctx context.Context) {
@@ -132,7 +146,7 @@ func (o *Overlay) mostUrgent() (Entry, bool) {
 	return entry, true
 }
 
-// isUrgent picks peers that missed a call, and seeds and neighbours that may not
+// isUrgent picks peers that missed a call or are doubted, and seeds and neighbours that may not
 // know us. Each names nearer ones, so greeting them is the search for our own id.
 func (o *Overlay) isUrgent() func(*Entry, int) bool {
 	now, seeds := time.Now(), o.Seeds
@@ -143,7 +157,7 @@ func (o *Overlay) isUrgent() func(*Entry, int) bool {
 		if e.Failures > 0 {
 			return now.Sub(e.Tried) >= recheck
 		}
-		if nearer < neighbours && e.Tried.Before(o.neighbourLost) {
+		if e.Doubted || nearer < neighbours && e.Tried.Before(o.neighbourLost) {
 			return true
 		}
 		return !e.Greeted && (nearer < neighbours || slices.Contains(seeds, e.AddrPort()))

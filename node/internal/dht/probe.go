@@ -54,10 +54,8 @@ func (o *Overlay) probe(ctx context.Context, hint peer.Record) {
 func (o *Overlay) confirm(record peer.Record) {
 	o.Table.Confirm(record, time.Now())
 	o.lost.remove(record.ID)
-	select {
-	case o.changed <- struct{}{}:
-	default:
-	}
+	o.wake()
+	o.Changed()
 }
 
 // probes is the queue of hints to call. Past its bounds, hints are dropped.
@@ -118,6 +116,15 @@ func (p *probes) done(hint *peer.Record) {
 		r := p.backoffs[key]
 		r.queued = false
 		p.backoffs[key] = r
+	}
+}
+
+// forgive ends an id's long wait, for a server that says it is back. Its address still has the first wait.
+func (p *probes) forgive(record *peer.Record) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if key := backoffKeys(record)[0]; !p.backoffs[key].queued {
+		delete(p.backoffs, key)
 	}
 }
 

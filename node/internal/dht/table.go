@@ -28,6 +28,7 @@ type Entry struct {
 	Tried    time.Time // when we last called it
 	Failures int       // since it last answered
 	Greeted  bool      // whether we have announced ourselves to it
+	Doubted  bool      // something suggests that it has gone, so it is called next
 }
 
 // Table holds other servers in Kademlia buckets. Each has a verified record,
@@ -118,13 +119,22 @@ func (t *Table) Failed(id wire.Hash, now time.Time) (evicted bool) {
 	if entry == nil {
 		return false
 	}
-	entry.Tried = now
+	entry.Tried, entry.Doubted = now, false
 	if entry.Failures++; entry.Failures < MaxFailures {
 		return false
 	}
 	bucket := t.bucketOf(id)
 	*bucket = slices.DeleteFunc(*bucket, func(e Entry) bool { return e.ID == id })
 	return true
+}
+
+// doubt marks a peer, unless it was called just now or is being called again anyway.
+func (t *Table) doubt(id wire.Hash, allow func() bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if e := t.find(id); e != nil && !e.Doubted && e.Failures == 0 && time.Since(e.Tried) >= firstRetry {
+		e.Doubted = allow()
+	}
 }
 
 func (t *Table) bucketOf(id wire.Hash) *[]Entry { return &t.buckets[wire.Agreement(t.own, id)] }
@@ -158,6 +168,21 @@ func (t *Table) each(yield func(*Entry) bool) {
 			}
 		}
 	}
+}
+
+// answering is each, without the peers that missed their last call.
+func (t *Table) answering(yield func(*Entry) bool) {
+	t.each(func(e *Entry) bool { return e.Failures > 0 || yield(e) })
+}
+
+// Answering returns the ids of the peers that answered their last call.
+func (t *Table) Answering() (ids []wire.Hash) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	for entry := range t.answering {
+		ids = append(ids, entry.ID)
+	}
+	return ids
 }
 
 // Len counts the peers.
@@ -218,12 +243,13 @@ func (t *Table) Sample(n int) (sample []peer.Record) {
 
 // Nearest returns the n servers that share most leading bits with key, and all
 // that tie with the last, nearest first. This node, given as self, competes too.
+// A peer that missed its last call does not, so that its buckets pass on without delay.
 func (t *Table) Nearest(key wire.Hash, n int, self peer.Record) []peer.Record {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	var counts [257]int
 	counts[wire.Agreement(key, t.own)]++
-	for entry := range t.each {
+	for entry := range t.answering {
 		counts[wire.Agreement(key, entry.ID)]++
 	}
 	least, found := len(counts), 0
@@ -236,7 +262,7 @@ func (t *Table) Nearest(key wire.Hash, n int, self peer.Record) []peer.Record {
 	if wire.Agreement(key, t.own) >= least {
 		nearest = append(nearest, self)
 	}
-	for entry := range t.each {
+	for entry := range t.answering {
 		if wire.Agreement(key, entry.ID) >= least {
 			nearest = append(nearest, entry.Record)
 		}

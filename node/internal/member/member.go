@@ -20,8 +20,10 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/preview"
 	"github.com/hv-edge/hv-edge/node/internal/rank"
+	"github.com/hv-edge/hv-edge/node/internal/repair"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/server"
+	"github.com/hv-edge/hv-edge/node/internal/store"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -34,6 +36,8 @@ const (
 
 const (
 	defaultRound = time.Minute
+	// Where calls cost next to no work, repair looks more often.
+	mainTick, devTick = time.Minute, 5 * time.Second
 
 	tidyEvery = time.Minute
 	saveEvery = 15 * time.Minute
@@ -57,6 +61,8 @@ type Config struct {
 	Chain              func() [][]byte // our TLS certificates, leaf first
 	Roots              *x509.CertPool  // for peers' certificates; nil for the system's
 	Round              time.Duration   // between routine announces
+	Tick               time.Duration   // between repair's routine calls
+	NoRepair           bool            // leaves healing to readers, as a stock server does
 	PostCacheBytes     int64
 	FeedbackCacheBytes int64
 	DisablePreviews    bool
@@ -70,9 +76,12 @@ type Member struct {
 	Overlay *dht.Overlay
 	Keeper  *content.Keeper
 	Stats   *content.Stats
+	Repair  *repair.Repairer
 	Ranks   *rank.Book
 
 	ranksDir string
+	noRepair bool
+	evicted  store.Usage // as last logged
 }
 
 // New returns a member that serves at once, and calls no one before Run.
@@ -81,18 +90,23 @@ func New(config Config) *Member {
 	self := peer.NewSelf(own, config.Profile, time.Now())
 	table := dht.NewTable(own.ID, config.Rules)
 
-	m := &Member{Ranks: config.Ranks, ranksDir: config.RanksDir}
+	m := &Member{Ranks: config.Ranks, ranksDir: config.RanksDir, noRepair: config.NoRepair}
 	if m.Ranks == nil {
 		m.Ranks = rank.New(rank.Settings{})
 	}
 	m.Overlay = dht.New(dht.Config{
 		Self: self, Table: table, Seeds: config.Seeds, FindSeeds: config.FindSeeds, Chain: config.Chain, Roots: config.Roots,
-		Caller: &rpc.Caller{Rules: config.Rules, Transport: config.Transport, Sponsor: own.ID, Ranks: m.Ranks},
-		Round:  cmp.Or(config.Round, defaultRound), Logger: config.Logger,
+		Caller: &rpc.Caller{
+			Rules: config.Rules, Transport: config.Transport, Sponsor: own.ID, Ranks: m.Ranks,
+			Pacer: rpc.NewStockPacer(""), Dialects: rpc.NewDialects(),
+		},
+		Changed: func() { m.Repair.Changed() }, Leaving: func() bool { return m.Server.Leaving.Load() },
+		Round: cmp.Or(config.Round, defaultRound), Logger: config.Logger,
 	})
 	m.Keeper = content.New(content.Config{
 		Rules: config.Rules, Identity: own, Self: self, Logger: config.Logger,
-		Table: table, Hear: m.Overlay.Hear, Store: config.State.Store, Trending: content.NewTrending(),
+		Table: table, Hear: m.Overlay.Hear, Doubt: m.Overlay.Doubt, Named: config.State.Locator.Named,
+		Store: config.State.Store, Trending: content.NewTrending(),
 		PostCache:     cache.New(cmp.Or(config.PostCacheBytes, DefaultPostCache)),
 		FeedbackCache: cache.New(cmp.Or(config.FeedbackCacheBytes, DefaultFeedbackCache)),
 	})
@@ -113,9 +127,18 @@ func New(config Config) *Member {
 	maps.Copy(handlers, m.Keeper.Handlers())
 	m.Server = server.New(server.Config{
 		Rules: config.Rules, Identity: own, Self: self, Logger: config.Logger,
-		Replay: config.State.replay, Version: cmp.Or(config.Version, rpc.V1),
+		Replay: config.State.replay, Version: cmp.Or(config.Version, rpc.V1), Dialects: m.Overlay.Caller.Dialects,
 		Handlers: handlers, Holds: m.holds, Served: m.Stats.Count,
 	})
+	tick := mainTick
+	if config.Rules == wire.Dev {
+		tick = devTick
+	}
+	m.Repair = repair.New(repair.Config{
+		Identity: own, Overlay: m.Overlay, Store: config.State.Store, Locator: config.State.Locator,
+		Leaving: &m.Server.Leaving, Tick: cmp.Or(config.Tick, tick), Logger: config.Logger,
+	})
+	config.State.Locator.OnFound(m.Repair.Offer)
 	m.restorePeers()
 	return m
 }
@@ -129,6 +152,10 @@ func (m *Member) holds(location wire.Hash) bool {
 func (m *Member) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	group.Go(func() { m.Overlay.Run(ctx) })
+	group.Go(func() { m.Repair.Locator.Run(ctx) })
+	if !m.noRepair {
+		group.Go(func() { m.Repair.Run(ctx) })
+	}
 	m.maintain(ctx)
 	group.Wait()
 	m.savePeers()
@@ -141,6 +168,7 @@ func (m *Member) maintain(ctx context.Context) {
 		if err := m.Keeper.Tidy(); err != nil {
 			m.Server.Logger.Error("cannot tidy the store", "error", err)
 		}
+		m.logEvictions()
 		select {
 		case <-ctx.Done():
 			return
@@ -151,6 +179,14 @@ func (m *Member) maintain(ctx context.Context) {
 			saved = now
 		}
 	}
+}
+
+func (m *Member) logEvictions() {
+	evicted := m.Keeper.Store.Evicted()
+	if lost := evicted.Minus(m.evicted); lost.Locations > 0 {
+		m.Server.Logger.Info("the quota evicted the buckets read longest ago", "buckets", lost.Locations, "posts", lost.Posts, "bytes", lost.Bytes)
+	}
+	m.evicted = evicted
 }
 
 func (m *Member) savePeers() {

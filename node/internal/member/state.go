@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"path/filepath"
 
+	"github.com/hv-edge/hv-edge/node/internal/repair"
 	"github.com/hv-edge/hv-edge/node/internal/server"
 	"github.com/hv-edge/hv-edge/node/internal/store"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
@@ -27,18 +28,19 @@ type StateConfig struct {
 // State is a node's files. It needs no identity, so that a fault in it shows at
 // start-up and not after mining.
 type State struct {
-	Store  *store.Store
-	Quota  int64
-	replay *server.ReplaySet
+	Store   *store.Store
+	Locator *repair.Locator
+	replay  *server.ReplaySet
 }
 
 // OpenState opens the files. The store's lock guards the others.
 func OpenState(config StateConfig) (_ *State, err error) {
-	s := &State{Quota: cmp.Or(config.Quota, DefaultQuota)}
-	s.Store, err = store.Open(store.Config{Path: filepath.Join(config.Dir, "store.db"), Quota: s.Quota, NoSync: config.Volatile})
+	s := new(State)
+	s.Store, err = store.Open(store.Config{Path: filepath.Join(config.Dir, "store.db"), Quota: cmp.Or(config.Quota, DefaultQuota), NoSync: config.Volatile})
 	if err != nil {
 		return nil, fmt.Errorf("post store: %w", err)
 	}
+	s.Locator = repair.NewLocator(s.Store, config.Logger)
 	spent := server.ReplayConfig{Drift: config.Rules.ClockDrift, Capacity: replayCapacity, Logger: config.Logger}
 	if !config.Volatile {
 		spent.Path = filepath.Join(config.Dir, "replay")

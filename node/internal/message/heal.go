@@ -1,7 +1,9 @@
 package message
 
 import (
+	"errors"
 	"slices"
+	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/post"
@@ -46,6 +48,22 @@ type HealCommit struct {
 // Bytes returns the payload.
 func (m HealCommit) Bytes() []byte {
 	return slices.Concat(wire.Prefixed(m.Token), wire.Prefixed(m.Donor), m.Posts)
+}
+
+// Commit answers a token with the posts that it asks for, if it is that server's for this very claim.
+func (t *HealToken) Commit(l bucket.Location, donor *post.Bundle, issuer wire.Hash, rules wire.Rules, now time.Time) (HealCommit, error) {
+	commit := HealCommit{Token: *t, Donor: donor.BundleHeader}
+	if t.Location != l || t.Donor != donor.Signature {
+		return commit, errors.New("token is for another heal")
+	}
+	for n, id := range t.Needed {
+		i := slices.Index(donor.IDs, id)
+		if i < 0 || slices.Contains(t.Needed[:n], id) {
+			return commit, errors.New("server asked for a post twice, or for one that was not offered")
+		}
+		commit.Posts = append(commit.Posts, donor.Posts[i]...)
+	}
+	return commit, VerifyToken(t, issuer, rules, now)
 }
 
 // ParseHealCommit decodes the payload.

@@ -111,3 +111,15 @@ func (b BestFeedback) Sorted() []Feedback {
 		return cmp.Or(bytes.Compare(x.Post[:], y.Post[:]), cmp.Compare(x.Type, y.Type))
 	})
 }
+
+// Beating returns those of the records that a server would take, if it holds the others.
+func Beating(records, held []Feedback) []Feedback {
+	bits := map[FeedbackKey]uint8{}
+	for _, r := range held {
+		bits[r.FeedbackKey] = r.Bits
+	}
+	return slices.DeleteFunc(slices.Clone(records), func(r Feedback) bool {
+		has, known := bits[r.FeedbackKey]
+		return known && r.Bits <= has
+	})
+}

@@ -34,6 +34,7 @@ type Caller struct {
 	Sponsor   wire.Hash  // the caller's own id, if it has one
 	Pacer     Pacer      // may be nil
 	Ranks     *rank.Book // told of every exchange; may be nil
+	Dialects  *Dialects  // likewise
 }
 
 // Pacer holds a request back, once its work is done, until its server will take it.
@@ -69,6 +70,7 @@ type Request struct {
 // Reply is a verified answer.
 type Reply struct {
 	From    Target
+	Version Version
 	Payload []byte
 	RTT     time.Duration // of the exchange alone, without the work
 	Lenient bool          // the server sent PaceHeader
@@ -105,6 +107,7 @@ func (c *Caller) Call(ctx context.Context, to Target, request Request) (reply Re
 
 	reply, err = c.Verify(answer, to, header, request.Limit)
 	reply.RTT, reply.Lenient = rtt, lenient
+	c.Dialects.note(reply)
 	return reply, err
 }
 
@@ -169,7 +172,7 @@ func (c *Caller) Verify(answer []byte, to Target, asked Header, limit int) (Repl
 		}
 		return Reply{}, failure
 	case asked.Kind:
-		return Reply{From: Target{Address: to.Address, ID: id, Server: response.From.Server}, Payload: payload}, nil
+		return Reply{From: Target{Address: to.Address, ID: id, Server: response.From.Server}, Version: response.Version, Payload: payload}, nil
 	}
 	return Reply{}, fmt.Errorf("asked for %v and got %v", asked.Kind, response.Kind)
 }

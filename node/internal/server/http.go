@@ -21,14 +21,12 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case looking && r.URL.Path == "/":
 		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 		_, _ = io.WriteString(w, "Hashiverse!") // a failed write is the edge's to judge
-	case looking:
-		// Browsers and crawlers try many paths unasked, and any link can add one.
-		decline(http.StatusNotFound, "not found").write(w)
 	case r.URL.Path != "/":
-		abuse(http.StatusNotFound, "unknown path").write(w)
+		// Browsers, crawlers and apps try many paths and methods unasked, and any page can add one.
+		decline(http.StatusNotFound, "not found").write(w)
 	case r.Method != http.MethodPost:
 		w.Header().Set("Allow", "GET, HEAD, POST, OPTIONS")
-		abuse(http.StatusMethodNotAllowed, "unknown method").write(w)
+		decline(http.StatusMethodNotAllowed, "unknown method").write(w)
 	default:
 		w.Header().Set(rpc.PaceHeader, rpc.PaceFree)
 		from, _ := netip.ParseAddrPort(r.RemoteAddr) // not every listener has addresses

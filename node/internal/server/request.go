@@ -15,6 +15,8 @@ type Request struct {
 	Bits    uint8      // what the work is worth, for kinds that demand more
 	Payload []byte     // expanded by the time that a handler sees it
 
+	version rpc.Version // of the response
+
 	// Tail, which a handler may set, ends its answer. It is sent without a copy.
 	Tail []byte
 }

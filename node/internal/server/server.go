@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"net/netip"
 	"runtime/debug"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -46,7 +47,8 @@ type Config struct {
 	Identity *peer.Identity
 	Self     *peer.Self
 	Replay   *ReplaySet
-	Version  rpc.Version
+	Version  rpc.Version   // for callers that have not shown which they read
+	Dialects *rpc.Dialects // may be nil
 	Handlers map[rpc.Kind]Handler
 	Holds    func(location wire.Hash) bool // whether posts are stored there; may be nil
 	Served   func(rpc.Kind)                // hears of each paid request; may be nil
@@ -56,6 +58,9 @@ type Config struct {
 // Server is safe for concurrent use.
 type Server struct {
 	Config
+	// Leaving refuses all but reads, so that peers count this server out.
+	Leaving atomic.Bool
+
 	faultLog rate.Sometimes
 	unbound  *rate.Limiter
 	memory   *semaphore.Weighted
@@ -87,7 +92,10 @@ func (s *Server) Serve(ctx context.Context, from netip.Addr, body io.Reader, siz
 	if refusal != nil {
 		return refusal
 	}
-	request.From = from.Unmap()
+	if s.Leaving.Load() && request.Kind != rpc.GetPostBundle && request.Kind != rpc.GetFeedback {
+		return decline(http.StatusServiceUnavailable, "this node is leaving the network")
+	}
+	request.From, request.version = from.Unmap(), s.versionFor(request.Header)
 	if size := int64(request.Length); size > smallPayload {
 		if !s.memory.TryAcquire(size) {
 			return decline(http.StatusServiceUnavailable, "too many uploads at once")
@@ -97,7 +105,7 @@ func (s *Server) Serve(ctx context.Context, from netip.Addr, body io.Reader, siz
 	if request.Payload, refusal = readPayload(body, request.Header); refusal != nil {
 		return refusal
 	}
-	if s.Version == rpc.V1 && s.resemblesStatement(request.Payload) {
+	if request.version == rpc.V1 && s.resemblesStatement(request.Payload) {
 		// Very rarely, honest bytes fall into such a layout.
 		return decline(http.StatusBadRequest, "payload cannot be signed for safely")
 	}
@@ -117,6 +125,18 @@ func (s *Server) Serve(ctx context.Context, from netip.Addr, body io.Reader, siz
 		defer s.workers.Release(1)
 	}
 	return s.dispatch(ctx, request)
+}
+
+// versionFor picks the response that a caller can read, where its request shows that. Servers
+// name themselves as their work's sponsor, and a false name spoils only the liar's own answer.
+func (s *Server) versionFor(request rpc.Header) rpc.Version {
+	if known := s.Dialects.Of(request.Stamp.Sponsor); known.Version != 0 && !known.Lenient {
+		return known.Version
+	}
+	if request.Kind == rpc.AnnounceV1 {
+		return rpc.V1 // no stock server that reads V2 sends it
+	}
+	return s.Version
 }
 
 func (s *Server) dispatch(ctx context.Context, request *Request) *Outcome {
@@ -162,7 +182,7 @@ func (s *Server) fail(request *Request, failure *rpc.Failure) *Outcome {
 }
 
 func (s *Server) answer(request *Request, kind rpc.Kind, payload, tail []byte) *Outcome {
-	response := rpc.Response{Version: s.Version, Kind: kind, Payload: payload}
+	response := rpc.Response{Version: request.version, Kind: kind, Payload: payload}
 	if kind != rpc.GetPostBundle { // whose posts are encrypted, and would not shrink
 		response.Compressed, response.Payload, tail = true, wire.Compress(append(payload, tail...)), nil
 	}

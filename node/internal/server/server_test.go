@@ -242,8 +242,8 @@ func TestPlainHTTP(t *testing.T) {
 		{"OPTIONS", "/", 204, "", ""},
 		{"GET", "/favicon.ico", 404, "", ""},
 		{"GET", "/robots.txt", 404, "", ""},
-		{"POST", "/xmlrpc.php", 404, bad("unknown path"), ""},
-		{"DELETE", "/", 405, bad("unknown method"), ""},
+		{"POST", "/xmlrpc.php", 404, "", ""},
+		{"DELETE", "/", 405, "", ""},
 	} {
 		w := httptest.NewRecorder()
 		s.ServeHTTP(w, httptest.NewRequest(c.method, c.path, nil))

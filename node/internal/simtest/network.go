@@ -5,12 +5,13 @@ package simtest
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/netip"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -42,6 +43,8 @@ type Options struct {
 	member.Config
 	Dir   string
 	Quota int64
+	// Stock makes callers take the host for a stock server.
+	Stock bool
 }
 
 // Host is a running server. To restart it, Stop it and Start its Options.
@@ -152,15 +155,16 @@ func (l link) Exchange(ctx context.Context, to netip.AddrPort, request []byte, l
 	if watch != nil {
 		watch(l.from, to, request, outcome)
 	}
+	lenient := host != nil && !host.Options.Stock
 	switch {
 	case outcome == nil:
-		return nil, false, errors.New("connection refused")
+		return nil, false, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
 	case outcome.Status != http.StatusOK:
-		return nil, true, fmt.Errorf("%w: verdict %q", rpc.StatusError(outcome.Status), outcome.Verdict)
+		return nil, lenient, fmt.Errorf("%w: verdict %q", rpc.StatusError(outcome.Status), outcome.Verdict)
 	}
 	response := bytes.Join(outcome.Envelope, nil)
 	if len(response) > limit {
-		return nil, true, fmt.Errorf("response is over the limit of %d bytes", limit)
+		return nil, lenient, fmt.Errorf("response is over the limit of %d bytes", limit)
 	}
-	return response, true, nil
+	return response, lenient, nil
 }

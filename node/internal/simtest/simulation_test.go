@@ -8,11 +8,11 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/agent"
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
+	"github.com/hv-edge/hv-edge/node/internal/member"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/post"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
@@ -23,13 +23,9 @@ func TestNetworkOf200(t *testing.T) {
 	if testing.Short() {
 		t.Skip("too slow under the race detector")
 	}
-	synctest.Test(t, func(t *testing.T) {
-		time.Sleep(time.Until(time.UnixMilli(int64(bucket.Month) * 400))) // so that no month ends early
+	// With repair off, this shows what readers do by themselves.
+	simulate(t, size, Options{Config: member.Config{Round: round, NoRepair: true}, Quota: quota}, func(w *world) {
 		began := time.Now()
-		w := &world{T: t, net: New(t), dice: nodetest.NewRandom()}
-		w.grow(size)
-		time.Sleep(time.Minute)
-
 		w.eachPostHasThreeCopies()
 		w.feedbackConvergesOnTheMaximum()
 		w.hotBucketSpreadsAndContracts()
@@ -37,7 +33,7 @@ func TestNetworkOf200(t *testing.T) {
 		w.oldContentLeaves()
 		w.replacementHeals()
 		w.partitionHeals()
-		t.Logf("virtual time: %v", time.Since(began).Round(time.Minute))
+		w.Logf("virtual time: %v", time.Since(began).Round(time.Minute))
 	})
 }
 
@@ -69,7 +65,7 @@ func (w *world) feedbackConvergesOnTheMaximum() {
 	}
 	agreeing := func() (count int) {
 		for _, h := range responsible {
-			votes, _, err := h.Keeper.Store.Feedback(l.ID, time.Now())
+			votes, _, err := h.Keeper.Store.Feedback(l.ID)
 			if nodetest.Must(w, err); slices.Equal(votes, best.Sorted()) {
 				count++
 			}
@@ -206,10 +202,7 @@ func (w *world) replacementHeals() {
 		posts = append(posts, w.post(w.anyClient(), string(text))[1:]...)
 	}
 	const replaced = (size + 2) / 3
-	for _, h := range w.hosts[:replaced] {
-		h.Stop()
-	}
-	w.hosts = w.hosts[replaced:]
+	w.kill(w.hosts[:replaced]...)
 	w.grow(replaced)
 	posts = settle(w, "the replacement", posts, len(posts)*3/4, func(p published) bool { return routed(w.hosts, p.location) })
 

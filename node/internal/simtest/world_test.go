@@ -1,18 +1,18 @@
 package simtest
 
 import (
-	"bytes"
-	"cmp"
 	"crypto/ed25519"
+	"flag"
 	"fmt"
+	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/agent"
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
-	"github.com/hv-edge/hv-edge/node/internal/member"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/post/markup"
@@ -38,18 +38,47 @@ type world struct {
 	dice  nodetest.Random
 	hosts []host
 	tags  int
+	// options are those of the next host.
+	options Options
 }
+
+// simulate runs a test on a network of that many hosts.
+func simulate(t *testing.T, hosts int, options Options, test func(*world)) {
+	synctest.Test(t, func(t *testing.T) {
+		time.Sleep(time.Until(time.UnixMilli(int64(bucket.Month) * 400))) // so that no month ends early
+		w := &world{T: t, net: New(t), dice: nodetest.Random{Rand: rand.New(rand.NewPCG(*seed, 2))}, options: options}
+		w.grow(hosts)
+		time.Sleep(time.Minute)
+		test(w)
+	})
+}
+
+var seed = flag.Uint64("seed", 1, "draws the servers' identities, and which of them leave")
 
 // grow starts hosts, each with a running one as its seed.
 func (w *world) grow(count int) {
 	for range count {
-		config := member.Config{Round: round, Identity: w.identity()}
-		if len(w.hosts) > 0 {
-			config.Seeds = []netip.AddrPort{w.hosts[w.dice.IntN(len(w.hosts))].Target.Address}
-		}
-		w.hosts = append(w.hosts, w.net.Start(Options{Config: config, Quota: quota}))
+		w.start(w.identity())
 		time.Sleep(time.Second)
 	}
+}
+
+func (w *world) start(own *peer.Identity) host {
+	options := w.options
+	if options.Identity = own; len(w.hosts) > 0 {
+		options.Seeds = []netip.AddrPort{w.hosts[w.dice.IntN(len(w.hosts))].Target.Address}
+	}
+	w.hosts = append(w.hosts, w.net.Start(options))
+	return w.hosts[len(w.hosts)-1]
+}
+
+// kill stops hosts without a word to the others.
+func (w *world) kill(victims ...host) {
+	victims = slices.Clone(victims)
+	for _, h := range victims {
+		h.Stop()
+	}
+	w.hosts = slices.DeleteFunc(w.hosts, func(h host) bool { return slices.Contains(victims, h) })
 }
 
 // identity draws the next server's, so that every run has the same network.
@@ -120,9 +149,7 @@ func (w *world) responsible(l bucket.Location) []host { return nearest(w.hosts, 
 
 func nearest(among []host, l bucket.Location) []host {
 	nearness := func(h host) int { return wire.Agreement(h.Target.ID, l.ID) }
-	ranked := slices.SortedFunc(slices.Values(among), func(a, b host) int {
-		return cmp.Or(cmp.Compare(nearness(b), nearness(a)), bytes.Compare(b.Target.ID[:], a.Target.ID[:]))
-	})
+	ranked := slices.SortedFunc(slices.Values(among), func(a, b host) int { return bucket.Nearer(l.ID, a.Target.ID, b.Target.ID) })
 	least := nearness(ranked[copies-1])
 	return slices.DeleteFunc(ranked, func(h host) bool { return nearness(h) < least })
 }

@@ -17,8 +17,8 @@ type damageError struct {
 func (e *damageError) Error() string { return fmt.Sprintf("bucket %v: %v", e.location, e.cause) }
 func (e *damageError) Unwrap() error { return e.cause }
 
-// dropDamaged removes the location that err blames, if any, so that readers heal
-// it from other servers. The call that found it still fails, and is logged.
+// dropDamaged removes the location that err blames, if any, so that other
+// servers heal it. The call that found it still fails, and is logged.
 func (s *Store) dropDamaged(err error) error {
 	damage, ok := errors.AsType[*damageError](err)
 	if !ok {
@@ -27,11 +27,11 @@ func (s *Store) dropDamaged(err error) error {
 	if dropErr := s.write(func(t *txn) error { return t.drop(damage.location) }); dropErr != nil {
 		return errors.Join(err, dropErr)
 	}
-	return fmt.Errorf("%w; it was dropped, and readers will heal it", err)
+	return fmt.Errorf("%w; it was dropped, and other servers will heal it", err)
 }
 
 func (t *txn) drop(location wire.Hash) error {
-	if err := errors.Join(deleteRows(t.posts, location), deleteRows(t.feedback, location)); err != nil {
+	if err := errors.Join(deleteRows(t.posts, location), deleteRows(t.feedback, location), t.fields.Delete(location[:])); err != nil {
 		return err
 	}
 	if row, held, _ := t.bucketRow(location); held {

@@ -6,6 +6,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/post"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
@@ -36,7 +37,7 @@ func TestDamagedLocationFailsOnceAndCanBeHealed(t *testing.T) {
 
 			read := func() (Bundle, error) {
 				bundle, postsErr := s.Bundle(damaged, epoch)
-				_, _, votesErr := s.Feedback(damaged, epoch)
+				_, _, votesErr := s.Feedback(damaged)
 				return bundle, errors.Join(postsErr, votesErr)
 			}
 			if _, err := read(); !errors.Is(err, ErrDamaged) {
@@ -45,7 +46,7 @@ func TestDamagedLocationFailsOnceAndCanBeHealed(t *testing.T) {
 			if after := usage(t, s); after != before || holds(t, s, damaged) || !holds(t, s, sound) {
 				t.Errorf("usage is %+v, want only the sound location's %+v", after, before)
 			}
-			_, err := s.Append(damaged, []Post{p}, epoch)
+			_, err := s.Append(bucket.Location{ID: damaged}, []Post{p}, epoch)
 			nodetest.Must(t, err)
 			if bundle, err := read(); err != nil || len(bundle.Posts) != 1 {
 				t.Errorf("after healing, got %d posts and %v", len(bundle.Posts), err)
@@ -59,7 +60,7 @@ func TestDamagedLocationDoesNotBlockEviction(t *testing.T) {
 	add(t, s, wire.Hash{1}, 10_000, at(1))
 	add(t, s, wire.Hash{2}, 10_000, at(2))
 	spoil(t, s, wire.Hash{1}, buckets)
-	if _, err := s.Append(wire.Hash{3}, []Post{{Bytes: random.Bytes(10_000)}}, at(3)); !errors.Is(err, ErrDamaged) {
+	if _, err := s.Append(bucket.Location{ID: wire.Hash{3}}, []Post{{Bytes: random.Bytes(10_000)}}, at(3)); !errors.Is(err, ErrDamaged) {
 		t.Fatalf("got %v", err)
 	}
 	add(t, s, wire.Hash{3}, 10_000, at(3))

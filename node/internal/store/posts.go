@@ -9,6 +9,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -28,7 +29,13 @@ const (
 type Post struct {
 	Bytes  []byte
 	Healed bool
+	// Author and Time are known once the post has been opened, which takes its location's fields.
+	Author wire.Hash
+	Time   wire.Millis
 }
+
+// Opened reports whether the post's author and time are known.
+func (p Post) Opened() bool { return p.Author != wire.Hash{} }
 
 // ID returns the post's id.
 func (p Post) ID() wire.Hash { return wire.Hash(p.Bytes) }
@@ -42,6 +49,7 @@ type Bundle struct {
 // Index describes a location without its posts' content.
 type Index struct {
 	Held       bool // false for a location that was never written to
+	Located    bool // whether its fields are known
 	IDs        []wire.Hash
 	Bytes      int
 	Overflowed bool
@@ -56,38 +64,46 @@ func (s *Store) Bundle(location wire.Hash, now time.Time) (bundle Bundle, err er
 		}
 		s.touch(location, now)
 		bundle.Overflowed = row.Overflowed
-		for _, value := range rowsOf(t.posts, location) {
-			post, err := unpackPost(bytes.Clone(value))
-			if err != nil {
-				return &damageError{location, err}
-			}
-			bundle.Posts = append(bundle.Posts, post)
-		}
-		if len(bundle.Posts) != int(row.Posts) {
-			return &damageError{location, fmt.Errorf("%w: posts are missing", ErrDamaged)}
-		}
-		return nil
+		bundle.Posts, err = t.postsOf(location, row, bytes.Clone)
+		return err
 	})
 	return bundle, err
+}
+
+// postsOf returns a location's posts, in the memory that keep gives them.
+func (t *txn) postsOf(location wire.Hash, row bucketRow, keep func([]byte) []byte) (posts []Post, err error) {
+	for _, value := range rowsOf(t.posts, location) {
+		post, err := unpackPost(keep(value))
+		if err != nil {
+			return nil, &damageError{location, err}
+		}
+		posts = append(posts, post)
+	}
+	if len(posts) != int(row.Posts) {
+		return nil, &damageError{location, fmt.Errorf("%w: posts are missing", ErrDamaged)}
+	}
+	return posts, nil
 }
 
 // Index describes a location.
 func (s *Store) Index(location wire.Hash) (index Index, err error) {
 	err = s.view(func(t *txn) error {
 		row, held, err := t.bucketRow(location)
-		index = Index{Held: held, IDs: t.postIDs(location), Bytes: int(row.PostBytes), Overflowed: row.Overflowed}
+		index = Index{Held: held, Located: t.located(location), IDs: t.postIDs(location), Bytes: int(row.PostBytes), Overflowed: row.Overflowed}
 		return err
 	})
 	return index, err
 }
 
-// Append adds those of the posts that are new and fit, and counts them. If some
-// are new and none fits, the error is ErrFull.
-func (s *Store) Append(location wire.Hash, posts []Post, now time.Time) (added int, err error) {
-	err = s.change(location, now, func(t *txn, row *bucketRow) error {
+// Append adds those of the posts that are new, fit and are not taken down, and
+// counts them. If some are new and none fits, the error is ErrFull. The location
+// may have only its ID. The quota takes it as last used at that time, or later.
+func (s *Store) Append(l bucket.Location, posts []Post, used time.Time) (added int, err error) {
+	location := l.ID
+	err = s.change(l, used, func(t *txn, row *bucketRow) error {
 		ids, outcome := t.postIDs(location), errUnchanged
 		for _, post := range posts {
-			if slices.Contains(ids, post.ID()) {
+			if slices.Contains(ids, post.ID()) || s.takedowns.Load().covers(post) {
 				continue
 			}
 			if row.Posts == MaxPosts || int(row.PostBytes)+len(post.Bytes) > MaxBytes {
@@ -115,7 +131,7 @@ func (s *Store) Append(location wire.Hash, posts []Post, now time.Time) (added i
 }
 
 // Overflow marks a location as overflowed, for good.
-func (s *Store) Overflow(location wire.Hash, now time.Time) error {
+func (s *Store) Overflow(location bucket.Location, now time.Time) error {
 	return s.change(location, now, func(_ *txn, row *bucketRow) error {
 		row.Overflowed = true
 		return nil
@@ -130,9 +146,9 @@ func (t *txn) postIDs(location wire.Hash) (ids []wire.Hash) {
 }
 
 // rowsOf yields a location's rows in order, in memory that lasts as long as the transaction.
-func rowsOf(bucket *bolt.Bucket, location wire.Hash) iter.Seq2[[]byte, []byte] {
+func rowsOf(rows *bolt.Bucket, location wire.Hash) iter.Seq2[[]byte, []byte] {
 	return func(yield func(key, value []byte) bool) {
-		cursor := bucket.Cursor()
+		cursor := rows.Cursor()
 		for key, value := cursor.Seek(location[:]); bytes.HasPrefix(key, location[:]); key, value = cursor.Next() {
 			if !yield(key, value) {
 				return

@@ -6,6 +6,7 @@ import (
 	"hash/crc32"
 	"slices"
 
+	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -35,18 +36,22 @@ func (s bucketRow) cost() int64 {
 }
 
 func (u *Usage) add(s bucketRow, sign int64) {
-	u.Bytes += sign * s.cost()
-	u.Locations += sign
-	u.Posts += sign * int64(s.Posts)
-	u.Feedback += sign * int64(s.Votes)
+	*u = u.plus(Usage{s.cost(), 1, int64(s.Posts), int64(s.Votes)}, sign)
 }
 
-func pack[Row bucketRow | Usage](row Row) []byte {
-	b, _ := binary.Append(nil, binary.BigEndian, row) // both types have a fixed size
+func (u Usage) plus(v Usage, sign int64) Usage {
+	return Usage{u.Bytes + sign*v.Bytes, u.Locations + sign*v.Locations, u.Posts + sign*v.Posts, u.Feedback + sign*v.Feedback}
+}
+
+// Minus returns how much u exceeds v.
+func (u Usage) Minus(v Usage) Usage { return u.plus(v, -1) }
+
+func pack[Row bucketRow | Usage | bucket.Location](row Row) []byte {
+	b, _ := binary.Append(nil, binary.BigEndian, row) // these types have a fixed size
 	return withChecksum(b)
 }
 
-func unpack[Row bucketRow | Usage](b []byte, row *Row) error {
+func unpack[Row bucketRow | Usage | bucket.Location](b []byte, row *Row) error {
 	content, err := checked(b)
 	if err != nil {
 		return err
@@ -57,12 +62,24 @@ func unpack[Row bucketRow | Usage](b []byte, row *Row) error {
 	return nil
 }
 
+// The flags that open a post's row.
+const (
+	healedFlag = 1 << iota
+	openedFlag // the author and time follow the post
+
+	openedSize = len(wire.Hash{}) + 8
+)
+
 func packPost(post Post) []byte {
-	healed := byte(0)
+	row := slices.Concat([]byte{0}, post.Bytes)
 	if post.Healed {
-		healed = 1
+		row[0] |= healedFlag
 	}
-	return withChecksum(slices.Concat([]byte{healed}, post.Bytes))
+	if post.Opened() {
+		row[0] |= openedFlag
+		row = append(append(row, post.Author[:]...), post.Time.Bytes()...)
+	}
+	return withChecksum(row)
 }
 
 // unpackPost returns a post that shares b's memory.
@@ -71,10 +88,18 @@ func unpackPost(b []byte) (Post, error) {
 	if err != nil {
 		return Post{}, err
 	}
-	if len(content) < 1+len(wire.Hash{}) {
+	end := len(content)
+	if end > 0 && content[0]&openedFlag != 0 {
+		end -= openedSize
+	}
+	if end < 1+len(wire.Hash{}) {
 		return Post{}, fmt.Errorf("%w: a post is cut short", ErrDamaged)
 	}
-	return Post{Bytes: content[1:], Healed: content[0] == 1}, nil
+	post := Post{Bytes: content[1:end], Healed: content[0]&healedFlag != 0}
+	if rest := content[end:]; len(rest) > 0 {
+		post.Author, post.Time = wire.Hash(rest), wire.ReadMillis(rest[len(post.Author):])
+	}
+	return post, nil
 }
 
 // bbolt checks only its two meta pages, and readers drop a server that signs

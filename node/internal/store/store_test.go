@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -13,6 +14,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/post"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
@@ -37,7 +39,7 @@ func tempPath(t *testing.T) string { return filepath.Join(t.TempDir(), "store.db
 func add(t *testing.T, s *Store, location wire.Hash, size int, now time.Time) Post {
 	t.Helper()
 	p := Post{Bytes: random.Bytes(size), Healed: random.Bool()}
-	_, err := s.Append(location, []Post{p}, now)
+	_, err := s.Append(bucket.Location{ID: location}, []Post{p}, now)
 	nodetest.Must(t, err)
 	return p
 }
@@ -66,11 +68,11 @@ func TestQuotaEvictsWhatWasUsedLongestAgo(t *testing.T) {
 	if !holds(t, s, wire.Hash{0xf0}) || holds(t, s, wire.Hash{0xef}) || !holds(t, s, wire.Hash{0xee}) {
 		t.Error("want the oldest location that was not read evicted")
 	}
-	if _, err := s.Append(wire.Hash{2}, []Post{{Bytes: random.Bytes(40_000)}}, at(5)); !errors.Is(err, ErrFull) || usage(t, s).Locations != 3 {
+	if _, err := s.Append(bucket.Location{ID: wire.Hash{2}}, []Post{{Bytes: random.Bytes(40_000)}}, at(5)); !errors.Is(err, ErrFull) || usage(t, s).Locations != 3 {
 		t.Errorf("a post over the whole quota got %v, and left %+v", err, usage(t, s))
 	}
 
-	_, _, err = s.Feedback(wire.Hash{0xee}, at(6))
+	_, err = s.Bundle(wire.Hash{0xee}, at(6))
 	nodetest.Must(t, errors.Join(err, s.Tidy(), s.Close()))
 	s = open(t, path, 15_000)
 	nodetest.Must(t, s.Tidy())
@@ -96,8 +98,8 @@ func TestUsageIsExactAndTheFileStopsGrowing(t *testing.T) {
 	}
 	var counted Usage
 	nodetest.Must(t, s.view(func(tx *txn) error {
-		for bucket, rows := range map[*bolt.Bucket]*int64{tx.posts: &counted.Posts, tx.feedback: &counted.Feedback, tx.buckets: &counted.Locations, tx.order: new(int64)} {
-			nodetest.Must(t, bucket.ForEach(func(key, value []byte) error {
+		for table, rows := range map[*bolt.Bucket]*int64{tx.posts: &counted.Posts, tx.feedback: &counted.Feedback, tx.buckets: &counted.Locations, tx.order: new(int64)} {
+			nodetest.Must(t, table.ForEach(func(key, value []byte) error {
 				*rows++
 				counted.Bytes += int64(16 + len(key) + len(value))
 				return nil
@@ -121,10 +123,10 @@ func TestLocationOverflowsAndThenFills(t *testing.T) {
 			t.Fatalf("post %d: got %+v, %v", i+1, index, err)
 		}
 	}
-	if _, err := s.Append(wire.Hash{}, []Post{{Bytes: random.Bytes(40)}}, epoch); !errors.Is(err, ErrFull) {
+	if _, err := s.Append(bucket.Location{ID: wire.Hash{}}, []Post{{Bytes: random.Bytes(40)}}, epoch); !errors.Is(err, ErrFull) {
 		t.Errorf("post 256 got %v", err)
 	}
-	if added, err := s.Append(wire.Hash{}, want[:1], epoch); added != 0 || err != nil {
+	if added, err := s.Append(bucket.Location{ID: wire.Hash{}}, want[:1], epoch); added != 0 || err != nil {
 		t.Errorf("a repeat got %d, %v", added, err)
 	}
 	if got, err := s.Bundle(wire.Hash{}, epoch); err != nil || !slices.EqualFunc(got.Posts, want, samePost) {
@@ -132,7 +134,7 @@ func TestLocationOverflowsAndThenFills(t *testing.T) {
 	}
 }
 
-func samePost(a, b Post) bool { return a.Healed == b.Healed && bytes.Equal(a.Bytes, b.Bytes) }
+func samePost(a, b Post) bool { return reflect.DeepEqual(a, b) }
 
 // written returns the bytes of a store that holds one post.
 func written(t *testing.T, edit func(*txn) error) ([]byte, Post) {
@@ -197,7 +199,10 @@ func TestDamagedPostIsAnErrorAndNotAnEmptyBundle(t *testing.T) {
 func TestRowsRoundTrip(t *testing.T) {
 	for range 200 {
 		want := bucketRow{wire.Millis(random.Uint64()), random.Bool(), uint8(random.Uint32()), random.Uint32(), random.Uint32()}
-		p := Post{random.Bytes(32 + random.IntN(100)), random.Bool()}
+		p := Post{Bytes: random.Bytes(32 + random.IntN(100)), Healed: random.Bool()}
+		if random.Bool() {
+			p.Author, p.Time = wire.Hash(random.Bytes(32)), want.Used
+		}
 		var got bucketRow
 		again, err := unpackPost(packPost(p))
 		if err := errors.Join(err, unpack(pack(want), &got)); err != nil || got != want || !samePost(again, p) {
