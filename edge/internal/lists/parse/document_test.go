@@ -56,6 +56,8 @@ func TestDoubtfulJSONIsRefused(t *testing.T) {
 		{"{\"prefixes\":[\n{\"ipv4Prefix\":\"192.0.2.0/27\"},\n{\"ipv4Prefix\":\"192.0.2\"}]}", `line 3: "192.0.2"`},
 		{`{"prefixes":[{"ipv4Prefix":"192.0.2.0/27"}`, "line 1: the list is cut short"},
 		{`[{"ip":"::2","new":tr`, "line 1: the list is cut short"},
+		{`{"nftables":[{"set":{"type":"ipv6_addr","elem":[{"elem":{"val":"::2","expires":"soon"}}]}}]}`, `line 1: expires is "soon"`},
+		{`[{"scope":"Ip","value":"::2","type":"ban","duration":"2h","simulated":"yes"}]`, `line 1: simulated is "yes"`},
 		{`["::2"] oops ["::3"]`, "line 1: malformed JSON"},
 		{`{"ips":[3221225985]}`, `line 1: "3221225985" is not an address`},
 	} {

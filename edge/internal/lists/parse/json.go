@@ -150,6 +150,9 @@ func (p *parser) readAlerts(alerts gjson.Result) error {
 			return errUnknownJSON
 		}
 		add := func(d gjson.Result, simulated bool) error {
+			if flag := field(d, "simulated").String(); flag != "" && flag != "true" && flag != "false" {
+				return fmt.Errorf("simulated is %.20q, not true or false", flag)
+			}
 			return p.addDecision(decision{
 				Scope: field(d, "scope").Str, Value: field(d, "value").Str, Type: field(d, "type").Str,
 				Duration: field(d, "duration").Str, Simulated: simulated || field(d, "simulated").Bool(),
@@ -171,8 +174,12 @@ func (p *parser) readAlerts(alerts gjson.Result) error {
 }
 
 func (p *parser) addDecision(d decision) error {
+	d.Scope, d.Type = strings.TrimSpace(d.Scope), strings.TrimSpace(d.Type)
 	if d.Type != "ban" && d.Type != "captcha" {
 		p.oddType = d.Type
+	}
+	if d.Scope != "ip" && d.Scope != "range" && d.Scope != "country" && d.Scope != "as" {
+		p.oddScope = d.Scope
 	}
 	// The library's error copies the text, several times over.
 	left, err := time.ParseDuration(d.Duration[:min(len(d.Duration), maxEntryBytes)])

@@ -47,11 +47,17 @@ func (p *parser) addNftElement(value gjson.Result) error {
 		return errLongLine
 	}
 	if wrapper := field(value, "elem"); wrapper.Exists() {
-		left, timeout := field(wrapper, "expires"), field(wrapper, "timeout")
-		if left.Type == gjson.Number {
-			expires = p.after(left.Uint())
-		} else if timeout.Uint() > 0 {
-			expires = p.after(timeout.Uint())
+		// The time that is left overrides the whole timeout.
+		for _, key := range [...]string{"timeout", "expires"} {
+			text := field(wrapper, key).String()
+			if text == "" || key == "timeout" && text == "0" {
+				continue
+			}
+			seconds, err := strconv.ParseUint(text, 10, 64)
+			if err != nil {
+				return fmt.Errorf("%s is %.40q, not a number of seconds", key, text)
+			}
+			expires = p.after(seconds)
 		}
 		value = field(wrapper, "val")
 	}
@@ -59,7 +65,7 @@ func (p *parser) addNftElement(value gjson.Result) error {
 		return p.add(value.Str, expires)
 	}
 	if prefix := field(value, "prefix"); prefix.Exists() {
-		return p.add(field(prefix, "addr").Str+"/"+field(prefix, "len").Raw, expires)
+		return p.add(field(prefix, "addr").Str+"/"+field(prefix, "len").String(), expires)
 	}
 	if ends := field(value, "range").Array(); len(ends) == 2 {
 		return p.add(ends[0].Str+"-"+ends[1].Str, expires)

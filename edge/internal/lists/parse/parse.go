@@ -52,8 +52,8 @@ type parser struct {
 	sets     []string
 	setCount int
 	lastSet  string
-	// oddType is a type of decision that CrowdSec does not have of its own.
-	oddType string
+	// oddType and oddScope are those of a decision that CrowdSec does not have of its own.
+	oddType, oddScope string
 }
 
 // List reads a whole list of at most maxEntries, or says which line is wrong
@@ -76,6 +76,9 @@ func List(data []byte, now time.Time, maxEntries int) (Parsed, error) {
 	}
 	if p.oddType != "" {
 		p.Warnings = append(p.Warnings, fmt.Sprintf("decisions of the type %.40q are left out", p.oddType))
+	}
+	if p.oddScope != "" {
+		p.warn(fmt.Sprintf("decisions with the scope %.40q are left out", p.oddScope))
 	}
 	p.Set = p.entries.Set()
 	return p.Parsed, nil

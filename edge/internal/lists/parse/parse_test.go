@@ -151,6 +151,7 @@ func TestWhatIsLeftOutOrJoinedIsSaid(t *testing.T) {
 	for text, want := range map[string]string{
 		"add foes ::2\nadd friends ::3":                                `2 sets into one list: "foes, friends"`,
 		`[{"scope":"Ip","value":"::2","type":"bann","duration":"2h"}]`: `"bann" are left out`,
+		`[{"scope":"Ip.","value":"::2","type":"ban","duration":"2h"}]`: `scope "ip." are left out`,
 	} {
 		if got := must(List([]byte(text), now, 9)).Warnings; len(got) != 1 || !strings.Contains(got[0], want) {
 			t.Errorf("%q: %q, want %q", text, got, want)
