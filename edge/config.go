@@ -37,6 +37,9 @@ func Profile(name string) (Limits, HostLimits, error) { return limits.Profile(na
 // keeps it: without host bits, and with IPv4-mapped addresses as IPv4.
 func ParsePrefix(text string) (netip.Prefix, error) { return cidr.Parse(text) }
 
+// ParseDuration reads 90s, 15m, 7d or 1d12h, up to 100 years, as in a verdict's "for".
+func ParseDuration(text string) (time.Duration, error) { return limits.ParseDuration(text) }
+
 // Config describes an edge.
 type Config struct {
 	Listen []netip.AddrPort

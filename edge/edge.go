@@ -7,6 +7,7 @@
 //	paid                 the request carried fresh, valid work
 //	bad; reason="..."    the request was abuse, and adds to its source's score
 //	ban; reason="..."    ban the source now, on the next rung of its ladder
+//	ban; for=1d          ban it for that long
 package edge
 
 import (
@@ -98,7 +99,7 @@ func (e *Edge) listen(now time.Time, config *Config) (err error) {
 		return err
 	}
 	if e.web, err = web.New(web.Config{
-		Listener: l, Ports: ports, Datagrams: e.datagrams, Certificates: e.certificates,
+		Listener: l, Ports: ports, Datagrams: e.datagrams, Certificates: e.certificates, StateDir: config.StateDir,
 		ProxyProtocol: config.ProxyProtocol, ForwardedFor: config.ForwardedFor, OnFlow: en.SetFlow,
 	}); err != nil {
 		return err

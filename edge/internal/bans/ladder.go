@@ -1,6 +1,7 @@
 package bans
 
 import (
+	"cmp"
 	"errors"
 	"net/netip"
 	"time"
@@ -22,7 +23,17 @@ type Request struct {
 	LeastRung int
 	// Soft asks for a short ban that leaves the ladder alone.
 	Soft bool
+	// Lengthens makes a soft ban that recurs longer.
+	Lengthens bool
+	// For, if set, replaces the rung's length.
+	For time.Duration
 }
+
+// A soft ban that lengthens is five times the one before, up to 15 times the first, if that one ended within softMemory.
+const (
+	softGrowth, longestSoft = 5, 15
+	softMemory              = time.Hour
+)
 
 // AutoBan bans a source on the next rung of its ladder. It returns that ban,
 // followed by its subnet's if this was one banned neighbour too many.
@@ -40,6 +51,8 @@ func (t *Table) AutoBan(now time.Time, r Request, l *limits.Limits) ([]Ban, erro
 	return made, nil
 }
 
+func (b *Ban) recentlySoft(now time.Time) bool { return b.Soft && now.Sub(b.Expires) < softMemory }
+
 func (t *Table) banOnLadder(now time.Time, r Request, l *limits.Limits) (Ban, error) {
 	if t.blocks(now, Auto, r.Source) {
 		return Ban{}, ErrAlreadyBanned
@@ -47,16 +60,20 @@ func (t *Table) banOnLadder(now time.Time, r Request, l *limits.Limits) (Ban, er
 	s := &t.origins[Auto]
 	t.retire(now, s)
 	ban := Ban{Prefix: r.Source, Origin: Auto, Reason: r.Cause.Reason(), Since: now, Soft: r.Soft}
+	softFor := l.SoftBan
 	if old := s.get(r.Source); old != nil {
+		if r.Lengthens && old.recentlySoft(now) {
+			softFor = min(old.Expires.Sub(old.Since)*softGrowth, l.SoftBan*longestSoft)
+		}
 		ban.Count, ban.LastOffence = old.Count, old.LastOffence
 	} else if s.held() >= s.quota && !t.evictEnded(now, s) {
 		return Ban{}, ErrFull
 	}
 	if r.Soft {
-		ban.Expires = now.Add(l.SoftBan)
+		ban.Expires = now.Add(softFor)
 	} else {
 		ban.Count, ban.LastOffence = max(t.Count(now, &ban)+1, r.LeastRung), now
-		ban.Expires = now.Add(l.Ladder[min(ban.Count, len(l.Ladder))-1])
+		ban.Expires = now.Add(cmp.Or(r.For, l.Ladder[min(ban.Count, len(l.Ladder))-1]))
 	}
 	t.put(ban)
 	t.emit(Event{Kind: Banned, Ban: ban, Cause: r.Cause})

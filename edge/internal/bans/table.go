@@ -106,7 +106,7 @@ func (t *Table) Sweep(now time.Time) {
 	for _, origin := range []Origin{Auto, Manual, Remote} {
 		t.retire(now, &t.origins[origin])
 		for r := range t.origins[origin].all {
-			if !r.Running(now) && t.Count(now, &r.Ban) == 0 {
+			if !r.Running(now) && t.Count(now, &r.Ban) == 0 && !r.recentlySoft(now) {
 				forgotten = append(forgotten, r)
 			}
 		}

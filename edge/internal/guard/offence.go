@@ -33,6 +33,17 @@ type Offence struct {
 	Rule     Rule
 	Weight   Weight
 	Evidence string
+	Harm     Harm
+	// Order is set if the operator's own rule asks for the ban.
+	Order *Order
+}
+
+// Order is a ban that holds whatever its source has done before.
+type Order struct {
+	// For is zero for the ladder's next rung.
+	For time.Duration
+	// FromPage means that another site's page may have made a browser ask for it, so that it is soft.
+	FromPage bool
 }
 
 // Cause returns the offence as the ban table records it.
@@ -42,42 +53,53 @@ func (o Offence) Cause() bans.Cause {
 
 // Offence describes an offence by the slot's client.
 func (s *Slot) Offence(rule Rule, weight Weight, evidence string) Offence {
-	return Offence{Addr: s.addr, Proxied: s.proxied, Service: s.service, Rule: rule, Weight: weight, Evidence: evidence}
+	return Offence{Addr: s.addr, Proxied: s.proxied, Service: s.service, Rule: rule, Weight: weight, Evidence: evidence, Harm: Abusive}
 }
 
 // Report scores an offence, and bans its source if that is one too many. It needs no connection.
-func (g *Guard) Report(now time.Time, o Offence) {
+// It reports whether the source's good traffic paid for the offence instead.
+func (g *Guard) Report(now time.Time, o Offence) (paid bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.report(now, o)
+	return g.report(now, o)
 }
 
-func (g *Guard) report(now time.Time, o Offence) {
+func (g *Guard) report(now time.Time, o Offence) (paid bool) {
 	id, at := g.identify(now, o.Addr, o.Proxied), g.instant(now)
 	// What is still in flight when a ban starts must not count toward the next one.
 	if id.class != ordinary || id.blocked != Admit {
-		return
+		return false
 	}
 	entry := g.sources.Obtain(id.key(), at)
 	if entry == nil {
-		return
+		return false
 	}
 	src, l := &entry.Value, id.limits
+	if l.Lenient && o.Order == nil && src.goodwill.add(at, -harms[o.Harm].cost) {
+		if o.Harm < Odd {
+			src.shrink(at, l)
+		}
+		return true
+	}
 	request := bans.Request{Source: entry.Key, Cause: o.Cause(), LeastRung: 1}
 	if o.Weight != BanNow {
 		src.drain(at, l)
 		if src.score += float64(o.Weight); src.score < l.ScoreLimit {
-			return
+			return false
 		}
 		request.LeastRung = l.ScoreRung
 	}
 	request.Soft = l.SoftBan > 0 && (at < src.browserUntil || g.isKnown(at, entry.Key, l))
+	if o.Order != nil {
+		request.Soft, request.Lengthens, request.For = l.SoftBan > 0 && o.Order.FromPage, true, o.Order.For
+	}
 	made, err := g.cfg.Bans.AutoBan(now, request, l)
 	if errors.Is(err, bans.ErrFull) {
 		// Its attempts stay counted, so a flood goes on being refused.
 		g.counts.Unrecorded++
-		return
+		return false
 	}
 	src.forgive()
 	g.counts.Bans += uint64(len(made))
+	return false
 }

@@ -1,9 +1,13 @@
 package guard
 
-import "time"
+import (
+	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/limits"
+)
 
 const (
-	// Each waived timeout costs its source one connection, and they are worked off one per period.
+	// Each offence that is waived or paid for costs its source one connection, and they are worked off one per period.
 	waiverPeriod = 10 * time.Second
 	// However many there are, a source keeps this fraction of its connections.
 	waiverFloorDivisor = 8
@@ -16,9 +20,12 @@ func (g *Guard) Waive(now time.Time, s *Slot) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if s.counted() {
-		r := &s.source.Value.reputation
-		r.shrunkUntil = min(max(at, r.shrunkUntil)+waiverPeriod, at+time.Duration(s.limits.ConnectionsPerSource)*waiverPeriod)
+		s.source.Value.shrink(at, s.limits)
 	}
+}
+
+func (r *reputation) shrink(at time.Duration, l *limits.Limits) {
+	r.shrunkUntil = min(max(at, r.shrunkUntil)+waiverPeriod, at+time.Duration(l.ConnectionsPerSource)*waiverPeriod)
 }
 
 func (r *reputation) lessWaivers(at time.Duration, limit int) int {

@@ -13,10 +13,11 @@ const browserMemory = time.Minute
 type reputation struct {
 	score     float64
 	drainedAt time.Duration
-	// stalls counts connections that keep us waiting. The score does not drain meanwhile.
+	// stalls counts connections that keep us waiting. Unless limits are lenient, the score does not drain meanwhile.
 	stalls       int
 	browserUntil time.Duration
 	credits      int
+	goodwill     goodwill
 
 	holdingRun int
 	// shrunkUntil is when the last waived timeout will have been worked off.
@@ -24,7 +25,7 @@ type reputation struct {
 }
 
 func (r *reputation) drain(at time.Duration, l *limits.Limits) {
-	if r.stalls > 0 {
+	if r.stalls > 0 && !l.Lenient {
 		return
 	}
 	seconds := max(0, at-r.drainedAt).Truncate(time.Second)
@@ -63,8 +64,9 @@ func (g *Guard) Unstall(now time.Time, s *Slot) {
 
 func (g *Guard) unstall(at time.Duration, s *Slot) {
 	if s.stalled {
-		s.source.Value.stalls--
-		s.source.Value.drainedAt = at
+		if s.source.Value.stalls--; !s.limits.Lenient {
+			s.source.Value.drainedAt = at
+		}
 		s.stalled = false
 	}
 }
@@ -84,20 +86,23 @@ func (g *Guard) MaybeBrowser(now time.Time, s *Slot) {
 func (g *Guard) Paid(now time.Time, s *Slot) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if !s.counted() {
-		return
+	if s.counted() {
+		s.refund()
+		g.credit(g.instant(now), s)
 	}
+}
+
+func (s *Slot) refund() {
 	if s.limits.Refunds && !s.refunded {
 		s.source.Value.attempts.takeBack(s.sourceStamp)
 		s.subnet.Value.admissions.takeBack(s.subnetStamp)
 		s.refunded, s.useful = true, true
 	}
-	g.credit(g.instant(now), s)
 }
 
 // Served notes a request that the upstream answered, where the limits say that
 // this counts. Its connection was useful whatever the answer, but only success
-// makes the source known.
+// makes the source known, and with lenient limits earns what a paid request does.
 func (g *Guard) Served(now time.Time, s *Slot, success bool) {
 	if !s.limits.ServedCounts {
 		return
@@ -105,6 +110,9 @@ func (g *Guard) Served(now time.Time, s *Slot, success bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if s.useful = true; success && s.counted() {
+		if s.limits.Lenient {
+			s.refund()
+		}
 		g.credit(g.instant(now), s)
 	}
 }
@@ -112,6 +120,7 @@ func (g *Guard) Served(now time.Time, s *Slot, success bool) {
 func (g *Guard) credit(at time.Duration, s *Slot) {
 	src, l := &s.source.Value, s.limits
 	src.credits++
+	src.goodwill.add(at, 1)
 	if l.KnownAfter > 0 && (src.credits >= l.KnownAfter || g.isKnown(at, s.source.Key, l)) {
 		src.credits = 0
 		if known := &g.known.Obtain(s.source.Key, at).Value; at >= known.announceAt {

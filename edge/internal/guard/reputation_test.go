@@ -127,7 +127,7 @@ func TestSoftBansLastAMinuteAndDoNotClimb(t *testing.T) {
 		slot := s.try(client, 0, Admit)
 		offend := func(ms int) {
 			for range 3 {
-				s.Report(at(ms), slot.Offence("junk", 5, ""))
+				s.Report(at(ms), Offence{Addr: slot.Addr(), Rule: "junk", Weight: 5, Harm: Flood})
 			}
 		}
 		for ms := 0; ms < 180_000; ms += 60_000 {

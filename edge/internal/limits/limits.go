@@ -21,6 +21,9 @@ type Limits struct {
 	BurstRun, BurstDivisor int
 	ShortLived             time.Duration
 
+	// Lenient weighs offences by their harm and against good traffic, and waits longer while nothing is scarce.
+	Lenient bool
+
 	Tighten                     bool
 	TightenAbove, TightenFactor float64
 

@@ -17,19 +17,20 @@ func Profile(name string) (Limits, Host, error) {
 	case "hashiverse":
 		l.ConnectionsPerSource, l.ConnectionsPerSubnet = 64, 512
 		l.AttemptsPerSource, l.AttemptsPerSubnet = 200, 1600
-		l.Requests = 3000
+		l.Requests, l.RequestSlack = 3000, 0.1
 	case "web":
 		l.ConnectionsPerSource, l.ConnectionsPerSubnet = 128, 1024
 		l.AttemptsPerSource, l.AttemptsPerSubnet = 500, 4000
-		l.Requests = 6000
+		// The slack lets 100 streams be slowed for a whole window without a refusal.
+		l.Requests, l.RequestSlack = 6000, 0.25
 		l.MinBytesPerSecond, l.MaxBodyBytes = 1024, 0
 		l.ServedCounts = true
 	default:
 		return Limits{}, Host{}, fmt.Errorf("unknown profile %q: use hashiverse, web or strict", name)
 	}
-	l.Tighten, l.Refunds = true, true
+	l.Lenient, l.Tighten, l.Refunds = true, true, true
+	l.ResetsPerConnection = 3000
 	l.KnownAfter, l.SoftBan = 3, time.Minute
-	l.RequestSlack = 0.1
 	h.Connections, h.Reserve = 10_000, 0.1
 	// Full-sized packets at this rate fill a 2 Gbit/s link.
 	h.ProvenDatagrams, h.SYNs = 200_000, 1024

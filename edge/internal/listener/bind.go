@@ -104,4 +104,13 @@ func (s kernelSocket) Reset() {
 	s.Close()
 }
 
+func (s kernelSocket) WriteNow(p []byte) (n int, err error) {
+	raw, err := s.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	closed := raw.Control(func(fd uintptr) { n, err = syscall.SendmsgN(int(fd), p, nil, nil, syscall.MSG_NOSIGNAL) })
+	return n, errors.Join(closed, err)
+}
+
 func (s kernelSocket) Info() (tcpinfo.Info, error) { return tcpinfo.Read(s.TCPConn) }

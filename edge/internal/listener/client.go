@@ -20,33 +20,38 @@ type Client struct {
 	ended  atomic.Bool
 
 	// These belong to the watchdog.
-	stalled    bool
-	reportedAt time.Time
+	stalled, probed bool
+	reportedAt      time.Time
 }
 
-// Offend reports an offence of the usual weight.
-func (c *Client) Offend(now time.Time, rule guard.Rule, evidence string) {
-	c.Report(now, c.Slot.Offence(rule, guard.Weight(c.Slot.Limits().OffenceScore), evidence))
+// Offend reports an offence, and whether the source's good traffic paid for it.
+func (c *Client) Offend(now time.Time, rule guard.Rule, harm guard.Harm, evidence string) (paid bool) {
+	l := c.Slot.Limits()
+	if l.Lenient && harm == guard.Harmless {
+		c.Record(now, events.Refused, string(rule))
+		return false
+	}
+	o := c.Slot.Offence(rule, harm.Weight(l), evidence)
+	o.Harm = harm
+	return c.Report(now, o)
 }
 
 // Report records an offence and scores it, unless we have closed the connection ourselves.
-func (c *Client) Report(now time.Time, o guard.Offence) {
+func (c *Client) Report(now time.Time, o guard.Offence) (paid bool) {
 	if c.Ended() {
-		return
+		return false
 	}
 	if journal := c.listener.Journal; o.Weight != guard.BanNow {
 		journal.Totals.Offences.Add(1)
 		journal.Record(now, c.Slot.Source(), events.Scored, o.Cause().Reason(), slog.String("service", o.Service))
 	}
-	if c.scores {
-		c.listener.Guard.Report(now, o)
-	}
+	return c.scores && c.listener.Guard.Report(now, o)
 }
 
 // TimedOut scores a timeout, or waives it if there is an excuse, such as "on a lossy path".
-func (c *Client) TimedOut(now time.Time, rule guard.Rule, excuse string) {
+func (c *Client) TimedOut(now time.Time, rule guard.Rule, harm guard.Harm, excuse string) {
 	if excuse == "" {
-		c.Offend(now, rule, "")
+		c.Offend(now, rule, harm, "")
 	} else if !c.Ended() {
 		c.listener.Journal.Totals.Waived.Add(1)
 		c.Record(now, events.Waived, string(rule)+" "+excuse)

@@ -57,6 +57,10 @@ type Wait struct {
 	Limit time.Duration
 	// Head means that no request has come of it yet.
 	Head bool
+	// Grace is added to Limit while nothing is scarce.
+	Grace time.Duration
+	// Request, if set, is all that ends when the wait runs out.
+	Request Request
 }
 
 // Conn is an admitted connection. Its service fills it in, and calls Track.
@@ -127,7 +131,7 @@ func (c *Conn) JudgeAbandonment(now time.Time) {
 		// While observing, a wait that ran out has been scored already.
 		scored := l.Guard.Observing() && waited >= w.Limit
 		if w.Head && waited >= max(w.Limit/2, StallAfter) && !scored && !l.pauses.pausedSince(w.Since, now) && !c.abandoned.Swap(true) {
-			c.TimedOut(now, leftStalled, c.Link.Sample().Excuse())
+			c.TimedOut(now, leftStalled, guard.Wasteful, c.Link.Sample().Excuse())
 		}
 	}
 }

@@ -45,6 +45,9 @@ type Service struct {
 type Listener struct {
 	Config
 
+	// OtherFill, if set, says how full something is that requests hold besides slots, from 0 to 1.
+	OtherFill atomic.Pointer[func() float64]
+
 	tasks        sync.WaitGroup
 	stopping     atomic.Bool
 	pauses       pauseDetector

@@ -14,7 +14,7 @@ import (
 )
 
 // LongestProxyHeader is in bytes.
-const LongestProxyHeader = 232
+const LongestProxyHeader = 16 + 4096
 
 // acceptFromProxy takes a connection that must begin with a PROXY protocol header.
 func (l *Listener) acceptFromProxy(service *Service, sock Socket, peer netip.AddrPort) {

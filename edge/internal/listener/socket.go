@@ -23,6 +23,8 @@ type Socket interface {
 	// Reset closes without the FIN exchange, which leaves no TIME_WAIT behind and
 	// works when the kernel already drops the peer's answers.
 	Reset()
+	// WriteNow writes what the kernel takes without waiting, whatever the deadline.
+	WriteNow([]byte) (int, error)
 	SetKeepAliveConfig(net.KeepAliveConfig) error
 	Info() (tcpinfo.Info, error)
 }

@@ -18,6 +18,8 @@ const (
 	observedTimeouts = 10
 	// A stalled connection's path is sampled every so many rounds.
 	roundsPerSample = 5
+	// A connection that stalls this many requests is as bad as a flood.
+	manyStalls = 5
 )
 
 // watchdog enforces every timeout. Most connections keep us waiting for nothing, so it
@@ -28,7 +30,11 @@ type watchdog struct {
 	round                   int
 	now, resumedAt, sweptAt time.Time
 	busy                    []*Conn
+	otherFill               float64
 	waits                   []Wait
+	// These describe the client that was looked at last.
+	stalls   int
+	patience float64
 }
 
 // Watch enforces the timeouts until ctx ends.
@@ -48,6 +54,9 @@ func (l *Listener) Watch(ctx context.Context) {
 func (l *Listener) watchRound(w *watchdog, now time.Time) {
 	l.noticePause(now)
 	w.now, w.resumedAt = now, l.pauses.noteRound(now)
+	if fill := l.OtherFill.Load(); fill != nil {
+		w.otherFill = (*fill)()
+	}
 	lim := l.Limits.For(netip.Addr{})
 	soonest := min(StallAfter, lim.HandshakeTimeout, lim.HeaderTimeout, lim.BodyTimeout, lim.WriteTimeout, lim.IdleTimeout)
 	if now.Sub(w.sweptAt) > soonest-watchEvery/2 {
@@ -63,22 +72,14 @@ func (w *watchdog) inspect(c *Conn) (busy bool) {
 	}
 	for _, r := range c.Session.Requests() {
 		w.waits = r.AppendWaits(w.waits[:0])
-		if overdue := w.overdue(r.Client(), nil); overdue != nil && w.timeOut(r.Client(), *overdue, "") {
+		if overdue := w.overdue(r.Client(), nil); len(overdue) > 0 && w.timeOut(r.Client(), overdue[0], "") {
 			r.Abort(w.now, "timed out")
 		}
 	}
 
 	w.waits = c.Session.AppendWaits(w.waits[:0])
-	if overdue := w.overdue(c.Client, c.Link); overdue != nil {
-		sample := c.Link.Sample()
-		// Only observing lets a wait run out twice. A peer that is still sending slowly
-		// would have come back and done so, but not one that has fallen silent.
-		if c.reportedAt.After(overdue.Since) && sample.Silent >= overdue.Limit {
-			c.reportedAt = w.now
-		}
-		if w.timeOut(c.Client, *overdue, sample.Excuse()) {
-			c.Cut(w.now, "timed out")
-		}
+	if overdue := w.overdue(c.Client, c.Link); len(overdue) > 0 {
+		w.endWaits(c, overdue)
 		return true
 	}
 	l, idle := c.Slot.Limits(), min(c.Session.IdleFor(w.now), w.now.Sub(w.resumedAt))
@@ -90,33 +91,62 @@ func (w *watchdog) inspect(c *Conn) (busy bool) {
 	return len(w.waits) > 0 || idle <= 0
 }
 
-// overdue tells the guard whether the client is stalling, probes its link meanwhile
-// if it has one, and returns a wait that has run out.
-func (w *watchdog) overdue(c *Client, link Link) (overdue *Wait) {
-	var oldest *Wait
-	for i := range w.waits {
-		wait := &w.waits[i]
-		// What the client sent during a pause of ours is still to be read.
-		waited := min(w.now.Sub(wait.Since), w.now.Sub(w.resumedAt))
-		if waited >= min(StallAfter, wait.Limit) && (oldest == nil || wait.Since.Before(oldest.Since)) {
-			oldest = wait
+// endWaits ends each overdue request on its own where that can be done, and else the connection.
+func (w *watchdog) endWaits(c *Conn, overdue []Wait) {
+	sample := c.Link.Sample()
+	for _, wait := range slices.Backward(overdue) {
+		// One stream that stalls beside others is no attack on the slots.
+		lone := wait.Request != nil && w.patience > 0 && w.stalls < manyStalls
+		// Only observing lets a wait run out twice. A peer that is still sending slowly
+		// would have come back and done so, but not one that has fallen silent.
+		if lone || c.reportedAt.After(wait.Since) && sample.Silent >= wait.Limit {
+			c.reportedAt = w.now
 		}
-		if waited >= wait.Limit {
-			overdue = wait
+		switch {
+		case !w.timeOut(c.Client, wait, sample.Excuse()):
+		case wait.Request != nil:
+			wait.Request.Abort(w.now, "a request timed out")
+		default:
+			c.Cut(w.now, "timed out")
+			return
 		}
 	}
-	if stalled := oldest != nil; stalled != c.stalled {
-		if c.stalled = stalled; stalled {
-			w.guard.Stall(oldest.Since, &c.Slot)
-		} else {
-			w.guard.Unstall(w.now, &c.Slot)
+}
+
+// overdue tells the guard whether the client is stalling, probes its link meanwhile
+// if it has one, and returns the waits that have run out.
+func (w *watchdog) overdue(c *Client, link Link) (overdue []Wait) {
+	var oldest time.Time
+	probe := false
+	w.stalls = 0
+	for _, wait := range w.waits {
+		// What the client sent during a pause of ours is still to be read.
+		waited, stallAfter := min(w.now.Sub(wait.Since), w.now.Sub(w.resumedAt)), min(StallAfter, wait.Limit)
+		if waited < stallAfter {
+			continue
 		}
-		if link != nil {
-			link.Probe(stalled)
+		if w.stalls++; w.stalls == 1 {
+			w.patience = w.guard.Patience(&c.Slot, w.otherFill)
 		}
-	} else if stalled && link != nil && w.round%roundsPerSample == 0 {
+		if w.stalls == 1 || wait.Since.Before(oldest) {
+			oldest = wait.Since
+		}
+		waited -= time.Duration(w.patience * float64(wait.Grace))
+		if probe = probe || waited >= stallAfter; waited >= wait.Limit {
+			overdue = append(overdue, wait)
+		}
+	}
+	if stalled := w.stalls > 0; stalled && !c.stalled {
+		w.guard.Stall(oldest, &c.Slot)
+	} else if !stalled && c.stalled {
+		w.guard.Unstall(w.now, &c.Slot)
+	}
+	if link != nil && probe != c.probed {
+		link.Probe(probe)
+	} else if link != nil && probe && w.round%roundsPerSample == 0 {
 		link.Sample()
 	}
+	c.stalled, c.probed = w.stalls > 0, probe
 	return overdue
 }
 
@@ -125,7 +155,11 @@ func (w *watchdog) overdue(c *Client, link Link) (overdue *Wait) {
 func (w *watchdog) timeOut(c *Client, overdue Wait, excuse string) (closes bool) {
 	if w.now.Sub(c.reportedAt) >= overdue.Limit && overdue.Since.After(w.resumedAt) {
 		c.reportedAt = w.now
-		c.TimedOut(w.now, overdue.Rule, excuse)
+		harm := guard.Wasteful
+		if w.stalls >= manyStalls {
+			harm = guard.Flood
+		}
+		c.TimedOut(w.now, overdue.Rule, harm, excuse)
 	}
 	return !w.guard.Observing() || w.now.Sub(overdue.Since) >= observedTimeouts*overdue.Limit
 }

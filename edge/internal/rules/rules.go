@@ -55,7 +55,7 @@ func (r Rules) Decide(now time.Time, head *RequestHead) Action {
 }
 
 func (r Rules) decide(now time.Time, head *RequestHead) Action {
-	if head.crossSite() {
+	if head.CrossSite() {
 		r.Guard.MaybeBrowser(now, head.Slot)
 	}
 	pace := r.Guard.Request(now, head.Slot)
@@ -78,8 +78,8 @@ func (r Rules) decide(now time.Time, head *RequestHead) Action {
 // EndDelay frees a delayed request's place in the queue.
 func (r Rules) EndDelay() { r.Guard.EndDelay() }
 
-// crossSite reports whether a browser sent the request on behalf of another site's page.
-func (h *RequestHead) crossSite() bool {
+// CrossSite reports whether a browser sent the request on behalf of another site's page.
+func (h *RequestHead) CrossSite() bool {
 	if h.FetchSite != "" {
 		return h.FetchSite == "cross-site" || h.FetchSite == "same-site"
 	}

@@ -13,7 +13,7 @@ type recordBatch struct {
 	held *bytes.Buffer
 }
 
-// Each has room for a piece, what net/http had buffered, and the records' overhead.
+// Each has room for a piece, a head, and the records' overhead.
 var spareBuffers = sync.Pool{New: func() any { return bytes.NewBuffer(make([]byte, 0, writePiece+8<<10)) }}
 
 func (b *recordBatch) write(to io.Writer, p []byte) (int, error) {
@@ -39,21 +39,4 @@ func (b *recordBatch) release(to io.Writer) error {
 	spareBuffers.Put(b.held)
 	b.held = nil
 	return err
-}
-
-// batchWriter is a response, each of whose writes reaches the socket in one piece.
-type batchWriter struct {
-	response io.Writer
-	socket   *socket
-}
-
-func (b batchWriter) Write(p []byte) (int, error) {
-	b.socket.hold()
-	n, err := b.response.Write(p)
-	if failure := b.socket.release(b.socket.Socket); failure != nil {
-		// TLS believes that these records went out, so nothing may follow them.
-		b.socket.Socket.Close()
-		return 0, failure
-	}
-	return n, err
 }

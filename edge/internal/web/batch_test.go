@@ -1,11 +1,7 @@
 package web
 
 import (
-	"errors"
-	"io"
-	"net"
 	"slices"
-	"syscall"
 	"testing"
 )
 
@@ -31,17 +27,5 @@ func TestHeldRecordsLeaveTogetherAndInOrder(t *testing.T) {
 	write("d")
 	if !slices.Equal(sent, []string{"a", "bc", "d"}) {
 		t.Errorf("sent %q", sent)
-	}
-}
-
-func TestNothingFollowsRecordsThatWereLost(t *testing.T) {
-	near, far := newTCPPair(serverAddr, serverAddr)
-	far.in.close(nil, syscall.EPIPE)
-	s := &socket{Socket: near}
-	if n, err := io.WriteString(batchWriter{s, s}, "lost"); n != 0 || err == nil {
-		t.Errorf("wrote %d bytes: %v", n, err)
-	}
-	if !errors.Is(near.in.readErr, net.ErrClosed) {
-		t.Error("the socket is still open")
 	}
 }

@@ -15,11 +15,8 @@ var errOverBudget = errors.New("too many request bodies in flight")
 type requestBody exchange
 
 func (b *requestBody) Read(p []byte) (int, error) {
-	x, s, l := (*exchange)(b), b.conn.server, b.client.Slot.Limits()
-	n, err := x.timed(&x.upload, l.BodyTimeout, func() (int, error) { return x.request.Body.Read(p) })
-	if errors.Is(err, io.EOF) {
-		delete(x.request.Trailer, verdictHeader)
-	}
+	x, s := (*exchange)(b), b.conn.server
+	n, err := x.readBody(p)
 	// Bytes are charged as they arrive, so declaring a large body reserves nothing.
 	held := n
 	if s.upstreamStreams {
@@ -37,7 +34,7 @@ func (b *requestBody) Read(p []byte) (int, error) {
 		x.refusal = http.StatusServiceUnavailable
 		return 0, errOverBudget
 	}
-	x.bodyBytes, x.heldBytes, x.bodyDone = x.bodyBytes+n, x.heldBytes+held, err != nil
+	x.bodyBytes, x.heldBytes = x.bodyBytes+n, x.heldBytes+held
 	if x.maxBodyBytes > 0 && x.bodyBytes > x.maxBodyBytes {
 		x.refusal = http.StatusRequestEntityTooLarge
 		return 0, &http.MaxBytesError{Limit: int64(x.maxBodyBytes)}
@@ -45,5 +42,43 @@ func (b *requestBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// Close leaves the rest of the body to net/http, which drains it under the watchdog.
+// Close leaves the rest of the body to the protocol.
 func (b *requestBody) Close() error { return nil }
+
+func (x *exchange) readBody(p []byte) (n int, err error) {
+	x.reading <- struct{}{}
+	defer func() { <-x.reading }()
+	if x.bodyErr != nil {
+		return 0, x.bodyErr
+	}
+	if x.expects {
+		x.expects = false
+		_ = x.send(part{status: http.StatusContinue}) // The read fails too.
+	}
+	n, x.bodyErr = x.timed(&x.upload, x.client.Slot.Limits().BodyTimeout, func() (int, error) { return x.stream.Read(p) })
+	if errors.Is(x.bodyErr, io.EOF) {
+		delete(x.request.Trailer, verdictHeader)
+		x.conn.mu.Lock()
+		defer x.conn.mu.Unlock()
+		x.bodyDone = true
+	}
+	return n, x.bodyErr
+}
+
+func (x *exchange) uploading() bool {
+	x.conn.mu.Lock()
+	defer x.conn.mu.Unlock()
+	return !x.bodyDone
+}
+
+// discardBody reads what the upstream has left of the body, and reports whether that ended in order.
+func (x *exchange) discardBody() bool {
+	if !x.uploading() {
+		return true
+	}
+	for buffer := make([]byte, heldBack); ; {
+		if _, err := x.readBody(buffer); err != nil {
+			return errors.Is(err, io.EOF)
+		}
+	}
+}

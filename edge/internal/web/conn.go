@@ -1,9 +1,13 @@
 package web
 
 import (
+	"context"
 	"crypto/tls"
+	"net"
+	"net/http"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
@@ -23,30 +27,47 @@ type conn struct {
 	server *Server
 	// socket is nil over QUIC.
 	socket *socket
+	// ctx ends with the connection.
+	ctx        context.Context
+	cancel     context.CancelFunc
+	remoteText string
+	// multiplexed is set once HTTP/2 or 3 has begun.
+	multiplexed atomic.Pointer[multiplexer]
+	// retiring is set once the connection is to take no further request.
+	retiring atomic.Bool
 
 	mu sync.Mutex
 	// tls and protocol are set once, before the first request.
 	tls      tls.ConnectionState
 	protocol string
 	// Each is when that wait began, or zero.
-	handshakeSince, recordSince, headSince time.Time
-	exchanges                              []*exchange
-	idleSince                              time.Time
-
-	// openStreams is set for HTTP/2, where a response can wait unsent after its
-	// handler has returned. unsentSince is when one was first seen to.
-	openStreams map[uint32]struct{}
-	unsentSince time.Time
+	handshakeSince, recordSince, headSince, blockedSince time.Time
+	exchanges                                            []*exchange
+	idleSince                                            time.Time
 
 	resets      int
 	resetsSince time.Time
 }
 
-type connKey struct{}
+// multiplexer is a connection that carries many requests at once.
+type multiplexer interface {
+	// goAway tells the client to send further requests elsewhere. It waits for the client to take that.
+	goAway()
+}
+
+// retire lets the requests in flight finish, and takes no more.
+func (c *conn) retire() {
+	if m := c.multiplexed.Load(); !c.retiring.Swap(true) && m != nil {
+		go (*m).goAway()
+	}
+}
 
 // track hands the connection to the watchdog, and reports whether to go on.
 func (c *conn) track(now time.Time, link listener.Link, remote, local netip.AddrPort) bool {
 	c.Link, c.Session, c.Remote, c.Local, c.handshakeSince = link, c, remote, local, now
+	ctx := context.WithValue(c.server.base, http.LocalAddrContextKey, net.TCPAddrFromAddrPort(local))
+	c.ctx, c.cancel = context.WithCancel(ctx)
+	c.remoteText = remote.String()
 	return c.Track(now)
 }
 
@@ -101,18 +122,15 @@ func (c *conn) AppendWaits(waits []listener.Wait) []listener.Wait {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.handshakeSince.IsZero() {
-		return appendWait(waits, slowHandshake, c.handshakeSince, l.HandshakeTimeout)
+		return appendHeadWait(waits, slowHandshake, c.handshakeSince, l.HandshakeTimeout)
 	}
-	waits = appendWait(waits, slowHeaders, c.headSince, l.HeaderTimeout)
+	waits = appendHeadWait(waits, slowHeaders, c.headSince, l.HeaderTimeout)
 	if len(c.exchanges) == 0 {
-		waits = appendWait(waits, slowHeaders, c.recordSince, l.HeaderTimeout)
+		waits = appendHeadWait(waits, slowHeaders, c.recordSince, l.HeaderTimeout)
 	}
-	if len(c.openStreams) <= len(c.exchanges) {
-		c.unsentSince = time.Time{}
-	} else if c.unsentSince.IsZero() {
-		c.unsentSince = time.Now()
+	if !c.blockedSince.IsZero() {
+		waits = append(waits, listener.Wait{Rule: slowReader, Since: c.blockedSince, Limit: l.WriteTimeout, Grace: time.Duration(min(1, len(c.exchanges))) * pausedTimeouts * l.WriteTimeout})
 	}
-	waits = appendWait(waits, slowReader, c.unsentSince, l.WriteTimeout)
 	for _, x := range c.exchanges {
 		if !x.isForwarded() {
 			waits = x.appendTransferWaits(waits)
@@ -133,9 +151,9 @@ func (c *conn) Requests() (found []listener.Request) {
 	return found
 }
 
-func appendWait(waits []listener.Wait, rule guard.Rule, since time.Time, limit time.Duration) []listener.Wait {
+func appendHeadWait(waits []listener.Wait, rule guard.Rule, since time.Time, limit time.Duration) []listener.Wait {
 	if since.IsZero() {
 		return waits
 	}
-	return append(waits, listener.Wait{Rule: rule, Since: since, Limit: limit, Head: rule == slowHandshake || rule == slowHeaders})
+	return append(waits, listener.Wait{Rule: rule, Since: since, Limit: limit, Head: true})
 }

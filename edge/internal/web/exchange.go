@@ -2,36 +2,60 @@ package web
 
 import (
 	"context"
+	"io"
+	"net"
 	"net/http"
 	"slices"
-	"sync"
+	"strings"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/events"
 	"github.com/hv-edge/hv-edge/edge/internal/listener"
 )
 
+// stream carries one request and its response in one version of HTTP.
+type stream interface {
+	// Read reads the request's body.
+	io.Reader
+	// send returns once the part has left, or is in the transport's hands.
+	send(part) error
+	// reset ends the request as failed. It never waits.
+	reset()
+}
+
+// part is a piece of a response. One that has a status begins with a head.
+type part struct {
+	status  int
+	header  http.Header
+	data    []byte
+	last    bool
+	trailer http.Header
+}
+
 // exchange is one request and its response, as the upstream sees them.
 type exchange struct {
 	conn *conn
 	// client is the connection's own, unless a proxy forwarded the request.
-	client   *listener.Client
-	request  *http.Request
-	response http.ResponseWriter
-	answered bool
+	client  *listener.Client
+	request *http.Request
+	stream  stream
+	cancel  context.CancelFunc
 	// maxBodyBytes is zero if there is no limit.
 	maxBodyBytes int
+	// fromPage means that another site's page made a browser send the request.
+	fromPage bool
+	response
+	// reading is held during a read of the body, which an upstream may do on another goroutine.
+	reading chan struct{}
+	// These are under reading. expects is set until the client has been asked for the body.
+	expects bool
+	bodyErr error
 
-	// aborting keeps finish from returning the response to net/http while Abort uses it.
-	aborting sync.Mutex
-	// cancel is set while a forwarded request is being served.
-	cancel context.CancelFunc
-
-	// The rest is under the connection's lock, as an upstream may read and write at once.
+	// The rest is under the connection's lock.
 	upload, download     transfer
 	bodyBytes, heldBytes int
 	bodyDone, finished   bool
-	// refusal is the status that replaces the upstream's answer when we cut the body short.
+	// refusal is the status that replaces the upstream's answer.
 	refusal int
 	// badVerdictAt is when the upstream's verdict went against this request.
 	badVerdictAt time.Time
@@ -39,63 +63,40 @@ type exchange struct {
 
 func (x *exchange) isForwarded() bool { return x.client != x.conn.Client }
 
-func (x *exchange) begin() {
-	c := x.conn
+// begin puts a request under the watchdog. Call serve, and then finish.
+func (c *conn) begin(r *http.Request, s stream) *exchange {
+	ctx, cancel := context.WithCancel(c.ctx)
+	r = r.WithContext(ctx)
+	// After a QUIC migration, the first address is still the one that is charged.
+	r.TLS, r.RemoteAddr = &c.tls, c.remoteText
+	x := &exchange{conn: c, client: c.Client, request: r, stream: s, cancel: cancel, bodyDone: r.ContentLength == 0}
+	if x.header = (http.Header{}); !x.bodyDone {
+		x.reading, r.Body = make(chan struct{}, 1), (*requestBody)(x)
+		x.mayContinue = r.ProtoAtLeast(1, 1) && strings.EqualFold(r.Header.Get("Expect"), "100-continue")
+		x.expects = x.mayContinue
+	}
+	c.server.Journal.Totals.Requests.Add(1)
+	x.refusal = c.server.findClient(time.Now(), x)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.exchanges = append(c.exchanges, x)
-	switch c.protocol {
-	case http1:
-		c.headSince = time.Time{}
-	case h3:
-		c.Link.(*quicLink).headersArrived(x)
-	}
+	return x
 }
 
-// finish runs when the upstream returns.
 func (x *exchange) finish() {
 	c, now := x.conn, time.Now()
+	x.cancel()
 	c.mu.Lock()
 	held := x.heldBytes
-	x.finished = true
-	switch {
-	case c.protocol == http2:
-		c.forget(now, x)
-	// The others still have to drain the body or flush the response, and are forgotten after that.
-	case x.bodyDone || c.protocol == h3:
-		x.download.begin(now)
-	default:
-		x.upload.begin(now)
-	}
+	x.finished, c.idleSince = true, now
+	c.exchanges = slices.DeleteFunc(c.exchanges, func(other *exchange) bool { return other == x })
 	c.mu.Unlock()
 	if held > 0 {
 		c.server.Guard.FreeBody(&x.client.Slot, held)
 	}
 	if x.isForwarded() {
-		x.aborting.Lock()
-		defer x.aborting.Unlock()
-		if c.protocol == http2 && !x.client.Ended() {
-			// An unread end of the response must cost its stream before the watchdog cuts the proxy's connection.
-			_ = http.NewResponseController(x.response).SetWriteDeadline(now.Add(c.Slot.Limits().WriteTimeout * 3 / 4)) // HTTP/2 has deadlines.
-		}
-		x.cancel()
-		x.cancel = nil
 		x.client.Release(now)
 	}
-}
-
-// forget needs the connection's lock.
-func (c *conn) forget(now time.Time, x *exchange) {
-	c.exchanges = slices.DeleteFunc(c.exchanges, func(other *exchange) bool { return other == x })
-	c.idleSince = now
-}
-
-// responseSent ends the exchange of an HTTP/1 connection.
-func (c *conn) responseSent() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	clear(c.exchanges)
-	c.exchanges, c.idleSince = c.exchanges[:0], time.Now()
 }
 
 // Ending reports whether the request is over, or is being told of the verdict that
@@ -106,23 +107,19 @@ func (x *exchange) Ending(now time.Time) bool {
 	return x.finished || now.Sub(x.badVerdictAt) < listener.StallAfter
 }
 
-// Abort ends a forwarded request, and leaves the proxy's other requests alone.
+// Abort ends the request, and leaves its connection's other requests alone.
 func (x *exchange) Abort(now time.Time, why string) {
-	if x.conn.protocol == http1 {
-		if x.conn.Drop(true) {
-			x.client.Record(now, events.Closed, why)
-		}
+	x.conn.mu.Lock()
+	finished := x.finished
+	x.finished = true
+	x.conn.mu.Unlock()
+	if finished {
 		return
 	}
-	x.aborting.Lock()
-	defer x.aborting.Unlock()
-	if x.cancel == nil || !x.client.Release(now) {
-		return
+	if x.client.Record(now, events.Closed, why); x.isForwarded() {
+		x.client.Release(now)
 	}
-	x.client.Record(now, events.Closed, why)
-	// Both protocols have deadlines, and one in the past resets the stream.
-	controller, past := http.NewResponseController(x.response), now.Add(-time.Hour)
-	_, _ = controller.SetReadDeadline(past), controller.SetWriteDeadline(past)
+	x.stream.reset()
 	x.cancel()
 }
 
@@ -131,20 +128,15 @@ func (x *exchange) timed(t *transfer, timeout time.Duration, move func() (int, e
 	c := x.conn
 	c.mu.Lock()
 	finished := x.finished
-	if !finished {
-		t.begin(time.Now())
-	}
+	t.begin(time.Now())
 	c.mu.Unlock()
-	// A proxy's transport may go on reading after the handler has returned.
 	if finished {
-		return 0, http.ErrBodyReadAfterClose
+		return 0, net.ErrClosed
 	}
 	n, err := move()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !x.finished {
-		t.end(time.Now(), n, x.client.Slot.Limits().MinBytesPerSecond, timeout)
-	}
+	t.end(time.Now(), n, x.client.Slot.Limits().MinBytesPerSecond, timeout)
 	return n, err
 }
 
@@ -160,7 +152,17 @@ func (x *exchange) AppendWaits(waits []listener.Wait) []listener.Wait {
 
 // appendTransferWaits needs the connection's lock.
 func (x *exchange) appendTransferWaits(waits []listener.Wait) []listener.Wait {
-	l := x.client.Slot.Limits()
-	waits = appendWait(waits, slowBody, x.upload.waitStart(), l.BodyTimeout)
-	return appendWait(waits, slowReader, x.download.waitStart(), l.WriteTimeout)
+	if x.finished {
+		return waits
+	}
+	l, first := x.client.Slot.Limits(), len(waits)
+	// On an idle host an upload may be as slow as it likes, but not silent.
+	waits = x.upload.appendWait(waits, slowBody, l.BodyTimeout, max(0, x.upload.debt))
+	waits = x.download.appendWait(waits, slowReader, l.WriteTimeout, pausedTimeouts*l.WriteTimeout)
+	if l.Lenient && x.conn.protocol != http1 {
+		for i := range waits[first:] {
+			waits[first+i].Request = x
+		}
+	}
+	return waits
 }

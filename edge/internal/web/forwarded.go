@@ -1,7 +1,6 @@
 package web
 
 import (
-	"context"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -16,12 +15,12 @@ const mostForwardingHops = 32
 
 // findClient charges the request to the client behind a trusted proxy. It
 // returns the status to refuse with, if the guard does not admit that client.
-func (s *Server) findClient(now time.Time, x *exchange, inner *http.Request) (refusal int) {
+func (s *Server) findClient(now time.Time, x *exchange) (refusal int) {
 	trusted := func(addr netip.Addr) bool { return s.Guard.Trusts(now, addr) }
 	if !s.ForwardedFor || !trusted(x.conn.Slot.Addr()) {
 		return 0
 	}
-	addr := forwardedClient(inner.Header, trusted)
+	addr := forwardedClient(x.request.Header, trusted)
 	if !addr.IsValid() {
 		return 0
 	}
@@ -31,12 +30,10 @@ func (s *Server) findClient(now time.Time, x *exchange, inner *http.Request) (re
 	case verdict == guard.Invalid || verdict == guard.Blacklisted || verdict == guard.Banned:
 		return http.StatusForbidden
 	default:
-		x.response.Header().Set("Retry-After", "1")
+		x.header.Set("Retry-After", "1")
 		return http.StatusTooManyRequests
 	}
-	ctx, cancel := context.WithCancel(inner.Context())
-	*inner = *inner.WithContext(ctx)
-	x.client, x.cancel, inner.RemoteAddr = client, cancel, netip.AddrPortFrom(addr, 0).String()
+	x.client, x.request.RemoteAddr = client, netip.AddrPortFrom(addr, 0).String()
 	return 0
 }
 

@@ -16,12 +16,12 @@ func FuzzVerdict(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		verdict, reason := parseVerdict(text)
+		verdict, params := parseVerdict(text)
 		first, _, _ := strings.Cut(text[:min(len(text), longestVerdict)], ";")
 		if verdict != "" && verdict != strings.ToLower(strings.TrimSpace(first)) {
 			t.Errorf("the verdict is %q", verdict)
 		}
-		shown := bans.Cause{Rule: "bad request", Evidence: reason}.Reason()
+		shown := bans.Cause{Rule: "bad request", Evidence: params["reason"]}.Reason()
 		if !utf8.ValidString(shown) || utf8.RuneCountInString(shown) > bans.MaxReason || strings.ContainsFunc(shown, func(r rune) bool { return !unicode.IsPrint(r) }) {
 			t.Errorf("the reason is %q", shown)
 		}
@@ -32,23 +32,20 @@ func FuzzVerdict(f *testing.F) {
 	})
 }
 
-// However a stream is cut into reads, the same frames are found.
-func FuzzFrames(f *testing.F) {
-	f.Add([]byte("\x00\x00\x02\x01\x04\x00\x00\x00\x01ab\x00\x00\x00\x04\x01\x00\x00\x00\x00\x00"), uint8(2))
+// However a stream is cut into reads, the same records are found.
+func FuzzRecords(f *testing.F) {
+	f.Add([]byte("\x17\x03\x03\x00\x02ab\x17\x03\x03\x00\x00\x17"), uint8(2))
 	f.Fuzz(func(t *testing.T, stream []byte, piece uint8) {
-		for _, scanner := range []frameScanner{tlsRecords(), http2Frames()} {
-			var want, got []string
-			rest := stream
-			for len(rest) >= scanner.headerSize && len(rest) >= scanner.headerSize+scanner.payloadSize(rest) {
-				size := scanner.headerSize + scanner.payloadSize(rest)
-				want, rest = append(want, string(rest[:min(size, len(scanner.start))])), rest[size:]
-			}
-			for read := range slices.Chunk(stream, 1+int(piece)) {
-				scanner.feed(read, func(start []byte) { got = append(got, string(start)) })
-			}
-			if !slices.Equal(got, want) || scanner.midFrame() != (len(rest) > 0) {
-				t.Errorf("got %q, want %q", got, want)
-			}
+		var scanner recordScanner
+		want, got, rest := 0, 0, stream
+		for ; len(rest) >= 5 && len(rest) >= 5+int(rest[3])<<8+int(rest[4]); want++ {
+			rest = rest[5+int(rest[3])<<8+int(rest[4]):]
+		}
+		for read := range slices.Chunk(stream, 1+int(piece)) {
+			got += scanner.feed(read)
+		}
+		if got != want || scanner.got != len(rest) {
+			t.Errorf("%d records and %d bytes, want %d and %d", got, scanner.got, want, len(rest))
 		}
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/events"
+	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/listener"
 	"github.com/hv-edge/hv-edge/edge/internal/listener/path"
 )
@@ -41,40 +42,45 @@ func (s *Server) noteHello(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 // serveTCP is [listener.Service.Serve].
 func (s *Server) serveTCP(client *listener.Client, link *listener.TCPLink) {
 	c := &conn{Conn: listener.Conn{Client: client}, server: s}
-	c.socket = &socket{Socket: link.Socket, link: link, conn: c, records: tlsRecords(), handshake: new(handshakeRecord)}
-	if c.track(time.Now(), link, link.Remote, listener.Endpoint(link.Socket.LocalAddr())) {
-		c.socket.runTLS()
+	c.socket = &socket{Socket: link.Socket, TCPLink: link, conn: c, handshake: new(handshakeRecord), sending: make(chan struct{}, 1)}
+	c.socket.sending <- struct{}{}
+	if c.track(time.Now(), c.socket, link.Remote, listener.Endpoint(link.Socket.LocalAddr())) {
+		// The handshake grows its stack, which an idle connection should not keep. Nor does a handler hold up the shutdown.
+		if serve := c.socket.runTLS(); serve != nil {
+			go func() {
+				defer c.Close()
+				serve()
+			}()
+		}
 	}
 }
 
-// runTLS makes the handshake, and passes the session on to the HTTP server that it asked for.
-func (s *socket) runTLS() {
+// runTLS makes the handshake, and returns the protocol that it agreed on, or nil.
+func (s *socket) runTLS() (serve func()) {
 	c := s.conn
-	session := tls.Server(s, c.server.tls)
-	if err := session.Handshake(); err != nil {
+	s.session = tls.Server(s, c.server.tls)
+	if err := s.session.Handshake(); err != nil {
 		s.judgeFailedHandshake(err)
 		c.Close()
-		return
+		return nil
 	}
 	s.measure()
 	s.handshake = nil
-	if len(c.server.quic) > 0 && !s.link.Proxied {
+	<-s.sending
+	if len(c.server.quic) > 0 && !s.Proxied {
 		s.altSvc = []string{fmt.Sprintf(`h3=":%d"; ma=86400`, c.Local.Port())}
 	}
-
-	st, state := &stream{Conn: session, conn: c}, session.ConnectionState()
-	if state.NegotiatedProtocol == acmeProtocol {
+	switch state := s.session.ConnectionState(); state.NegotiatedProtocol {
+	case acmeProtocol:
 		c.Drop(false)
-		return
-	}
-	if state.NegotiatedProtocol != http2 {
+		return nil
+	case http2:
+		c.established(state, http2)
+		return c.serveHTTP2
+	default:
 		c.established(state, http1)
-		c.server.http1.give(st)
-		return
+		return c.serveHTTP1
 	}
-	c.established(state, http2)
-	st.frames = newFrameWatch(st)
-	c.server.http2.give(st)
 }
 
 // measure takes the application's round trip from the handshake, and sets it against the kernel's.
@@ -83,8 +89,8 @@ func (s *socket) measure() {
 	if h.askedAt.IsZero() || c.server.RanLateSince(h.askedAt, h.answeredAt) {
 		return
 	}
-	s.link.SetAppRTT(h.answeredAt.Sub(h.askedAt))
-	verdict := s.link.Sample().Judge(c.Slot.Limits())
+	s.SetAppRTT(h.answeredAt.Sub(h.askedAt))
+	verdict := s.Sample().Judge(c.Slot.Limits())
 	if verdict != path.Unknown && c.server.Guard.NoteDelayedReply(h.answeredAt, &c.Slot, verdict == path.Holding) {
 		c.Record(h.answeredAt, events.Scored, "delays TLS replies although its network is fast")
 	}
@@ -105,18 +111,27 @@ func (s *socket) judgeFailedHandshake(err error) {
 		// that we cannot decrypt, or by leaving. None can be told from a fault.
 	case badRecord && looksLikeHTTP(header.RecordHeader):
 		_, _ = io.WriteString(s, useHTTPS) // A courtesy: the socket closes either way.
-		c.Offend(now, plainHTTP, "")
+		c.Offend(now, plainHTTP, guard.Harmless, "")
+	case badRecord && looksLikeOldTLS(header.RecordHeader):
+		c.Offend(now, notTLS, guard.Odd, "")
 	case badRecord:
-		c.Offend(now, notTLS, "")
+		c.Offend(now, notTLS, guard.Wasteful, "")
 	default:
-		c.Offend(now, failedHandshake, "")
+		c.Offend(now, failedHandshake, guard.Odd, "")
 	}
 }
 
 func looksLikeHTTP(start [5]byte) bool {
 	switch string(start[:]) {
-	case "GET /", "HEAD ", "POST ", "OPTIO":
+	case "GET /", "HEAD ", "POST ", "OPTIO", "PUT /", "PATCH", "DELET", "PROPF", "PRI *", "GET h", "CONNE":
 		return true
 	}
 	return false
+}
+
+// looksLikeOldTLS reports a hello in the form of SSL 2, which old Java and OpenSSL send,
+// or STUN, which a page can make a browser send.
+func looksLikeOldTLS(start [5]byte) bool {
+	const clientHello = 1
+	return start[0]&0x80 != 0 && start[2] == clientHello && start[3] <= 3 || start[0] == 0 && start[1] <= 3
 }

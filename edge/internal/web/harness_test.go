@@ -53,12 +53,12 @@ func drain(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// newRig has the hashiverse profile, with scores that do not drain.
+// newRig has the hashiverse profile, but is not lenient, and its scores do not drain.
 func newRig(t *testing.T, upstream http.HandlerFunc, change func(*limits.Limits, *limits.Host), options ...func(*Config)) *rig {
 	t.Helper()
 	l, host, err := limits.Profile("hashiverse")
 	check(t, err)
-	l.ScoreDrain = 0
+	l.ScoreDrain, l.Lenient = 0, false
 	if change != nil {
 		change(&l, &host)
 	}
@@ -75,7 +75,7 @@ func newRig(t *testing.T, upstream http.HandlerFunc, change func(*limits.Limits,
 	config := Config{
 		Listener:  listener.New(listener.Config{Limits: live, Guard: g, Journal: journal, Logger: slog.New(slog.DiscardHandler)}),
 		Ports:     []listener.Port{{Addr: serverAddr, TCP: network, UDP: network.listenUDP(serverAddr)}},
-		Datagrams: guard.NewDatagrams(g), Certificates: certificates, OnFlow: func(guard.Flow, bool) {},
+		Datagrams: guard.NewDatagrams(g), Certificates: certificates, StateDir: t.TempDir(), OnFlow: func(guard.Flow, bool) {},
 	}
 	for _, option := range options {
 		option(&config)

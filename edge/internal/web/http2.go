@@ -1,142 +1,242 @@
 package web
 
 import (
+	"bufio"
+	"bytes"
+	"cmp"
 	"encoding/binary"
+	"errors"
+	"math"
+	"sync"
 	"time"
+
+	h2 "golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
+
+	"github.com/hv-edge/hv-edge/edge/internal/message"
 )
 
-// From RFC 9113.
 const (
-	http2PrefaceSize = 24
-	http2HeaderSize  = 9
-	typeOffset       = 3
-	flagsOffset      = 4
-	streamOffset     = 5
-
-	frameData         = 0x0
-	frameHeaders      = 0x1
-	frameResetStream  = 0x3
-	frameGoAway       = 0x7
-	frameWindowUpdate = 0x8
-	frameContinuation = 0x9
-
-	flagEndStream  = 0x1
-	flagEndHeaders = 0x4
-
-	codeNoError       = 0x0
-	codeInternal      = 0x2
-	codeStreamClosed  = 0x5
-	codeRefusedStream = 0x7
-	codeCancel        = 0x8
+	// What a client may send ahead of the upstream's reading.
+	receiveWindow = 256 << 10
+	// Credit goes back to the client in steps of this size.
+	creditStep = receiveWindow / 8
+	// These are the protocol's initial values.
+	firstWindow, largestFrame, headerTableBytes = 1<<16 - 1, 16 << 10, 4 << 10
+	// This many pings, settings or empty frames cost us as much as a cancelled stream.
+	controlFramesPerReset = 10
 )
 
-// This many pings, settings or empty frames cost us as much as a cancelled stream.
-const controlFramesPerReset = 10
+// http2Conn reads an HTTP/2 connection's frames, and starts a handler for each request.
+type http2Conn struct {
+	*conn
+	// handlers bounds those that run. A cancelled stream is replaced at once, while its handler may still be running.
+	handlers chan struct{}
 
-// frameWatch learns from an HTTP/2 connection's frames what net/http does not
-// tell: that headers are incomplete, that a response is stuck, and that this
-// client floods us or broke the protocol.
-type frameWatch struct {
-	stream *stream
-	out    frameScanner
-
-	// The rest belongs to the reader.
-	in            frameScanner
-	prefaceLeft   int
-	inHeaderBlock bool
-	newestStream  uint32
+	// These belong to the reader.
+	framer        *h2.Framer
+	decoder       *hpack.Decoder
+	block         headerBlock
+	settled       bool
 	controlFrames int
+
+	// These belong to whoever is sending.
+	encoder *hpack.Encoder
+	encoded bytes.Buffer
+
+	// state guards the rest, and the streams' fields. The conn's lock may be taken under it.
+	state   sync.Mutex
+	streams map[uint32]*http2Stream
+	// newest is the highest stream that the client has opened. After a GOAWAY, lastServed is the highest that we serve.
+	newest, lastServed uint32
+	// sendWindow is the connection's, and each stream begins with streamWindow.
+	sendWindow, streamWindow int64
+	inflow
+	// buffered is what the streams hold of bodies. The guard's budget pays for charged of it.
+	buffered, charged int
 }
 
-func newFrameWatch(s *stream) *frameWatch {
-	s.conn.mu.Lock()
-	defer s.conn.mu.Unlock()
-	s.conn.openStreams = map[uint32]struct{}{}
-	return &frameWatch{stream: s, prefaceLeft: http2PrefaceSize, in: http2Frames(), out: http2Frames()}
-}
+// serveHTTP2 returns when the connection must close.
+func (c *conn) serveHTTP2() {
+	host := c.server.Limits.Host()
+	h := &http2Conn{
+		conn: c, handlers: make(chan struct{}, host.Streams), streams: map[uint32]*http2Stream{}, lastServed: math.MaxInt32,
+		sendWindow: firstWindow, streamWindow: firstWindow, inflow: inflow{left: 2 * receiveWindow},
+	}
+	in := bufio.NewReader(c.socket.session)
+	h.framer, h.decoder, h.encoder = h2.NewFramer(nil, in), hpack.NewDecoder(headerTableBytes, h.addField), hpack.NewEncoder(&h.encoded)
+	h.framer.SetMaxReadFrameSize(largestFrame)
+	h.framer.SetReuseFrames()
+	h.decoder.SetMaxStringLength(2 * host.HeaderBytes)
+	defer h.closeStreams()
 
-func (w *frameWatch) received(data []byte) {
-	c, n := w.stream.conn, min(len(data), w.prefaceLeft)
-	w.prefaceLeft -= n
-	progressed, resets := false, 0
-	w.in.feed(data[n:], func(start []byte) {
-		switch kind, empty := start[typeOffset], len(start) == http2HeaderSize; {
-		case kind == frameHeaders, kind == frameContinuation && !empty:
-			w.inHeaderBlock = start[flagsOffset]&flagEndHeaders == 0
-			if id := streamOf(start); id > w.newestStream {
-				w.newestStream = id
-				c.setStreamOpen(id, true)
-			}
-		case kind == frameResetStream:
-			c.setStreamOpen(streamOf(start), false)
-			resets++
-		case kind == frameWindowUpdate, kind == frameData && (!empty || start[flagsOffset]&flagEndStream != 0):
-		default:
-			w.inHeaderBlock = w.inHeaderBlock && (kind != frameContinuation || start[flagsOffset]&flagEndHeaders == 0)
-			if w.controlFrames++; w.controlFrames%controlFramesPerReset == 0 {
-				resets++
-			}
+	err := h.write(func(out *bufio.Writer) {
+		var settings []byte
+		for _, s := range []h2.Setting{
+			{ID: h2.SettingMaxConcurrentStreams, Val: uint32(host.Streams)}, {ID: h2.SettingInitialWindowSize, Val: receiveWindow},
+			{ID: h2.SettingMaxHeaderListSize, Val: uint32(host.HeaderBytes)},
+		} {
+			settings = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint16(settings, uint16(s.ID)), s.Val)
 		}
-		progressed = progressed || !w.inHeaderBlock
+		writeFrame(out, h2.FrameSettings, 0, 0, settings)
+		writeFrame(out, h2.FrameWindowUpdate, 0, 0, numbers(uint32(h.left-firstWindow)))
 	})
+	c.multiplexed.Store(new(multiplexer(h)))
+	if err == nil {
+		err = h.readPreface(in)
+	}
+	for err == nil {
+		err = h.readFrame(in)
+		if broken, ok := errors.AsType[h2.StreamError](err); ok {
+			err = h.refuse(broken.StreamID, broken.Code)
+		}
+	}
+	if errors.Is(err, h2.ErrFrameTooLarge) {
+		err = h2.ConnectionError(h2.ErrCodeFrameSize)
+	}
+	if code, broken := errors.AsType[h2.ConnectionError](err); broken {
+		c.updateWait(&c.headSince, true, false)
+		_ = h.write(func(out *bufio.Writer) { h.writeGoAway(out, h2.ErrCode(code)) }) // A courtesy.
+		if c.socket.broken.Store(true); h.block.open && h.block.bytes > host.HeaderBytes {
+			err = message.ErrLongHead
+		}
+		c.malformed(time.Now(), err)
+	}
+}
+
+var errProtocol = h2.ConnectionError(h2.ErrCodeProtocol)
+
+func (h *http2Conn) readPreface(in *bufio.Reader) error {
+	for i := range len(h2.ClientPreface) {
+		if next, err := in.ReadByte(); err != nil {
+			return err
+		} else if next != h2.ClientPreface[i] {
+			return errProtocol
+		}
+		h.updateWait(&h.headSince, false, i < len(h2.ClientPreface)-1)
+	}
+	return nil
+}
+
+func (h *http2Conn) readFrame(in *bufio.Reader) error {
+	if _, err := in.Peek(1); err != nil {
+		return err
+	}
+	h.updateWait(&h.headSince, false, true)
+	header, err := h.framer.ReadFrameHeader()
+	if err != nil {
+		return err
+	}
 	// A slow DATA frame is the body timeout's business.
-	inData := w.in.got > typeOffset && w.in.start[typeOffset] == frameData
-	c.updateWait(&c.headSince, progressed, w.prefaceLeft > 0 || w.inHeaderBlock || w.in.midFrame() && !inData)
-	if resets > 0 {
-		c.countResets(time.Now(), resets)
+	if header.Type == h2.FrameData {
+		h.updateWait(&h.headSince, true, false)
+	}
+	frame, err := h.framer.ReadFrameForHeader(header)
+	if _, onlyStream := errors.AsType[h2.StreamError](err); onlyStream && header.Type == h2.FrameHeaders {
+		// Its fields have not reached the decoder, whose table is now out of step.
+		return errProtocol
+	} else if err != nil && !onlyStream {
+		return err
+	}
+	if block, ok := frame.(interface{ HeadersEnded() bool }); !ok || block.HeadersEnded() {
+		h.updateWait(&h.headSince, true, false)
+	}
+	if h.settled = h.settled || header.Type == h2.FrameSettings; !h.settled {
+		return errProtocol
+	}
+	if err != nil {
+		return err
+	}
+	return h.handle(frame)
+}
+
+func (h *http2Conn) handle(frame h2.Frame) error {
+	switch f := frame.(type) {
+	case *h2.HeadersFrame:
+		h.block = headerBlock{open: true, stream: f.StreamID, ends: f.StreamEnded(), malformed: f.HasPriority() && f.Priority.StreamDep == f.StreamID, fields: h.block.fields[:0]}
+		return h.readBlock(f.HeaderBlockFragment(), f.HeadersEnded())
+	case *h2.ContinuationFrame:
+		h.countControlFrame()
+		return h.readBlock(f.HeaderBlockFragment(), f.HeadersEnded())
+	case *h2.DataFrame:
+		return h.receive(f)
+	case *h2.WindowUpdateFrame:
+		return h.widen(f.StreamID, int64(f.Increment))
+	case *h2.RSTStreamFrame:
+		h.countResets(time.Now(), 1)
+		return h.cancelStream(f.StreamID)
+	}
+	h.countControlFrame()
+	switch f := frame.(type) {
+	case *h2.SettingsFrame:
+		if !f.IsAck() {
+			return h.applySettings(f)
+		}
+	case *h2.PingFrame:
+		if !f.IsAck() {
+			return h.write(func(out *bufio.Writer) { writeFrame(out, h2.FramePing, h2.FlagPingAck, 0, f.Data[:]) })
+		}
+	case *h2.PriorityFrame:
+		if f.StreamDep == f.StreamID {
+			return h2.StreamError{StreamID: f.StreamID, Code: h2.ErrCodeProtocol}
+		}
+	case *h2.PushPromiseFrame:
+		return errProtocol
+	}
+	return nil
+}
+
+func (h *http2Conn) countControlFrame() {
+	if h.controlFrames++; h.controlFrames%controlFramesPerReset == 0 {
+		h.countResets(time.Now(), 1)
 	}
 }
 
-func (w *frameWatch) sent(data []byte) {
-	c := w.stream.conn
-	w.out.feed(data, func(start []byte) {
-		switch payload := start[http2HeaderSize:]; start[typeOffset] {
-		case frameData, frameHeaders:
-			if start[flagsOffset]&flagEndStream != 0 {
-				c.setStreamOpen(streamOf(start), false)
-			}
-		case frameResetStream:
-			c.setStreamOpen(streamOf(start), false)
-			if fault := clientsFault(payload); binary.BigEndian.Uint32(payload) == codeRefusedStream || fault && c.atStreamLimit() {
-				c.countResets(time.Now(), 1)
-			} else if fault {
-				c.protocolError(time.Now())
-			}
-		case frameGoAway:
-			if clientsFault(payload[4:]) {
-				w.stream.scoreMalformed()
-			}
+func (h *http2Conn) applySettings(f *h2.SettingsFrame) error {
+	const mostSettings = 32
+	if f.NumSettings() > mostSettings {
+		return h2.ConnectionError(h2.ErrCodeEnhanceYourCalm)
+	}
+	var err error
+	// Nothing that follows the new settings may leave before their acknowledgement.
+	failure := h.write(func(out *bufio.Writer) {
+		if err = f.ForeachSetting(h.applySetting); err == nil {
+			writeFrame(out, h2.FrameSettings, h2.FlagSettingsAck, 0, nil)
 		}
 	})
+	return cmp.Or(err, failure)
 }
 
-func streamOf(frame []byte) uint32 { return binary.BigEndian.Uint32(frame[streamOffset:]) &^ (1 << 31) }
-
-func (c *conn) setStreamOpen(id uint32, open bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if open {
-		c.openStreams[id] = struct{}{}
-	} else {
-		delete(c.openStreams, id)
-		c.unsentSince = time.Time{}
+func (h *http2Conn) applySetting(s h2.Setting) error {
+	switch err := s.Valid(); {
+	case err != nil:
+		return err
+	case s.ID == h2.SettingHeaderTableSize:
+		h.encoder.SetMaxDynamicTableSize(s.Val)
+	case s.ID == h2.SettingInitialWindowSize:
+		return h.resizeWindows(int64(s.Val))
 	}
+	return nil
 }
 
-// atStreamLimit goes by frames, since handlers start too late to keep up with a flood.
-func (c *conn) atStreamLimit() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return len(c.openStreams) >= c.server.Limits.Host().Streams
-}
-
-func clientsFault(code []byte) bool {
-	switch binary.BigEndian.Uint32(code) {
-	case codeNoError, codeInternal, codeCancel:
-		return false
-	case codeStreamClosed, codeRefusedStream:
-		// Frames that cross on the wire cause these.
-		return false
+// refuse resets a stream for what its client did.
+func (h *http2Conn) refuse(id uint32, code h2.ErrCode) error {
+	_ = h.cancelStream(id) // It need not have been opened.
+	switch code {
+	case h2.ErrCodeRefusedStream:
+		h.countResets(time.Now(), 1)
+	// Frames that cross on the wire cause this.
+	case h2.ErrCodeStreamClosed:
+		h.countControlFrame()
+	default:
+		h.protocolError(time.Now())
 	}
-	return true
+	return h.writeReset(id, code)
 }
+
+// goAway implements [multiplexer].
+func (h *http2Conn) goAway() {
+	_ = h.write(h.farewell) // The reader fails too.
+}
+
+func (h *http2Conn) farewell(out *bufio.Writer) { h.writeGoAway(out, h2.ErrCodeNo) }

@@ -127,6 +127,8 @@ func (s *tcpSocket) Close() error {
 	return nil
 }
 
+func (s *tcpSocket) WriteNow(p []byte) (int, error) { return s.Write(p) }
+
 func (s *tcpSocket) Reset() {
 	s.out.close(syscall.ECONNRESET, net.ErrClosed)
 	s.Close()

@@ -1,7 +1,10 @@
 package web
 
 import (
+	"errors"
 	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/message"
 
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 )
@@ -34,6 +37,23 @@ func (c *conn) cutForAbuse(now time.Time, why string) {
 	}
 }
 
+// malformed scores a request that could not be read.
+func (c *conn) malformed(now time.Time, cause error) {
+	harm := guard.Odd
+	// Any page can make a browser send an overlong URL, and we never see the headers that would say so.
+	if errors.Is(cause, message.ErrLongHead) {
+		harm = guard.Harmless
+		c.server.Guard.MaybeBrowser(now, &c.Slot)
+	}
+	c.Offend(now, malformedHTTP, harm, "")
+}
+
+// refusedLongHead notes a stream that was answered with 431.
+func (c *conn) refusedLongHead(now time.Time) {
+	c.server.Guard.MaybeBrowser(now, &c.Slot)
+	c.countResets(now, 1)
+}
+
 func (c *conn) protocolError(now time.Time) {
 	if !c.server.Guard.ProtocolError(now, &c.Slot) {
 		return
@@ -42,7 +62,7 @@ func (c *conn) protocolError(now time.Time) {
 	saturated := len(c.exchanges) >= c.server.Limits.Host().Streams
 	c.mu.Unlock()
 	if saturated {
-		c.Offend(now, streamFlood, "")
+		c.Offend(now, streamFlood, guard.Flood, "")
 	}
 	c.cutForAbuse(now, "too many protocol errors")
 }
@@ -59,7 +79,7 @@ func (c *conn) countResets(now time.Time, n int) {
 	c.resets += n
 	c.mu.Unlock()
 	if crossed {
-		c.Offend(now, resetFlood, "")
+		c.Offend(now, resetFlood, guard.Flood, "")
 		c.cutForAbuse(now, "too many cancelled streams or control frames")
 	}
 }

@@ -5,13 +5,11 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
-	"net/http"
 	"net/netip"
 	"sync"
 	"time"
 
 	"github.com/quic-go/quic-go"
-	"github.com/quic-go/quic-go/http3"
 	"golang.org/x/time/rate"
 
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
@@ -49,19 +47,11 @@ type quicListener struct {
 	port      uint16
 	transport *quic.Transport
 	listener  *quic.Listener
-	http      *http3.Server
 }
 
 func (s *Server) listenQUIC(port listener.Port) (*quicListener, error) {
 	l := &quicListener{server: s, port: port.Addr.Port()}
-	l.transport = &quic.Transport{Conn: port.UDP, VerifySourceAddress: l.demandsRetry, ConnContext: l.beginHandshake, MaxTokenAge: tokenLife}
-	l.http = &http3.Server{
-		Handler: http.HandlerFunc(s.serveHTTP), MaxHeaderBytes: s.Limits.Host().HeaderBytes, Logger: s.Logger,
-		ConnContext: func(ctx context.Context, _ *quic.Conn) context.Context {
-			// Only under an http.Server does a reverse proxy abort a response that was cut short.
-			return context.WithValue(ctx, http.ServerContextKey, s.http1Server)
-		},
-	}
+	l.transport = &quic.Transport{Conn: port.UDP, VerifySourceAddress: l.demandsRetry, ConnContext: l.beginHandshake, MaxTokenAge: tokenLife, StatelessResetKey: s.resetKey()}
 	config := s.tls.Clone()
 	config.MinVersion, config.NextProtos, config.GetConfigForClient = tls.VersionTLS13, []string{h3}, nil
 	var err error
@@ -85,8 +75,8 @@ func (l *quicListener) configFor(client *quic.ClientInfo) (*quic.Config, error) 
 		KeepAlivePeriod:            silence / 2,
 		MaxIncomingStreams:         int64(l.server.Limits.Host().Streams),
 		MaxIncomingUniStreams:      controlStreams,
-		InitialStreamReceiveWindow: receiveWindow, InitialConnectionReceiveWindow: receiveWindow,
-		MaxStreamReceiveWindow: largestQUICWindow, MaxConnectionReceiveWindow: largestQUICWindow,
+		InitialStreamReceiveWindow: receiveWindow, InitialConnectionReceiveWindow: largestQUICWindow,
+		MaxStreamReceiveWindow: largestQUICWindow, MaxConnectionReceiveWindow: 2 * largestQUICWindow,
 	}, nil
 }
 
@@ -128,7 +118,7 @@ func (l *quicListener) beginHandshake(ctx context.Context, client *quic.ClientIn
 			q.judgeFailedHandshake(context.Cause(ctx), s.Datagrams.Usage().Dropped-dropped >= floodDrops)
 		}
 	})
-	return context.WithValue(context.WithValue(ctx, connKey{}, q.conn), quicLinkKey{}, q), nil
+	return context.WithValue(ctx, quicLinkKey{}, q), nil
 }
 
 type quicLinkKey struct{}
@@ -165,9 +155,9 @@ func (q *quicLink) judgeFailedHandshake(cause error, flooded bool) {
 	switch timeout, ok := errors.AsType[net.Error](cause); {
 	case !ok || !timeout.Timeout() || s.RanLateSince(now.Add(-time.Second), now):
 	case flooded:
-		c.TimedOut(now, slowQUIC, "during a flood")
+		c.TimedOut(now, slowQUIC, guard.Odd, "during a flood")
 	default:
-		c.TimedOut(now, slowQUIC, "")
+		c.TimedOut(now, slowQUIC, guard.Odd, "")
 	}
 	c.Release(now)
 	q.setFlow(guard.Flow{})

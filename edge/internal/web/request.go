@@ -1,8 +1,10 @@
 package web
 
 import (
+	"errors"
 	"math"
 	"net/http"
+	"runtime/debug"
 	"strconv"
 	"time"
 
@@ -10,76 +12,56 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/rules"
 )
 
-// serveHTTP applies the per-request limits, then lets the upstream answer.
-func (s *Server) serveHTTP(w http.ResponseWriter, r *http.Request) {
-	c, now := r.Context().Value(connKey{}).(*conn), time.Now()
-	s.Journal.Totals.Requests.Add(1)
-	x := &exchange{conn: c, client: c.Client, request: r, response: w, bodyDone: r.ContentLength == 0}
-	// net/http goes on using the original, and decides by the type of its body.
-	inner := *r
-	inner.TLS = &c.tls
-	if r.ProtoMajor == 3 {
-		// After a migration, the first address is still the one that is charged.
-		inner.RemoteAddr = c.Remote.String()
-		// HTTP/3 does not say that there is no body, and only a request without one can be retried upstream.
-		if r.ContentLength < 0 && (r.Method == http.MethodGet || r.Method == http.MethodHead) {
-			inner.ContentLength = 0
+// serve applies the per-request limits, then lets the upstream answer.
+func (x *exchange) serve() {
+	c, s, now := x.conn, x.conn.server, time.Now()
+	defer func() {
+		if failure := recover(); failure != nil {
+			if err, _ := failure.(error); !errors.Is(err, http.ErrAbortHandler) {
+				s.panics.Do(func() {
+					s.Logger.Error("a request's handler panicked", "panic", failure, "stack", string(debug.Stack()))
+				})
+			}
+			x.stream.reset()
 		}
-	}
-	refusal := s.findClient(now, x, &inner)
-	x.begin()
-	defer x.finish()
-
+	}()
 	// A ban may be a moment ahead of the closing of its connections.
 	if s.Guard.MustClose(now, &c.Slot) {
 		c.Cut(now, listener.SourceBanned)
 		return
 	}
-	if refusal != 0 {
-		w.WriteHeader(refusal)
-		return
+	if x.refused() == 0 {
+		x.applyRules(now)
 	}
-	if !s.applyRules(now, x, &inner) {
-		return
+	if x.refused() == 0 {
+		delete(x.request.Header, verdictHeader)
+		s.upstream.ServeHTTP(x, x.request)
 	}
-	// A stream that declares no body can still be held open, and reading it would then wait unwatched.
-	inner.Body = http.NoBody
-	if inner.ContentLength != 0 {
-		inner.Body = (*requestBody)(x)
-	}
-	delete(r.Header, verdictHeader)
-	delete(r.Trailer, verdictHeader)
-	s.upstream.ServeHTTP(x, &inner)
 	x.completeResponse()
 }
 
-// applyRules reports whether to serve the request.
-func (s *Server) applyRules(now time.Time, x *exchange, r *http.Request) bool {
-	action := s.rules.Decide(now, &rules.RequestHead{
+func (x *exchange) applyRules(now time.Time) {
+	s, r := x.conn.server, x.request
+	head := rules.RequestHead{
 		Slot: &x.client.Slot, Host: r.Host, ContentLength: r.ContentLength,
 		Origin: r.Header.Get("Origin"), FetchSite: r.Header.Get("Sec-Fetch-Site"),
-	})
-	x.maxBodyBytes = action.MaxBodyBytes
+	}
+	action := s.rules.Decide(now, &head)
+	x.maxBodyBytes, x.fromPage = action.MaxBodyBytes, head.CrossSite()
 	if action.Delay > 0 {
 		defer s.rules.EndDelay()
 		select {
 		case <-time.After(action.Delay):
 		case <-r.Context().Done():
-			return false
+			action.Status = http.StatusTooManyRequests
 		}
 	}
 	if action.RetryAfter > 0 {
-		x.response.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(action.RetryAfter.Seconds()))))
+		x.header.Set("Retry-After", strconv.Itoa(int(math.Ceil(action.RetryAfter.Seconds()))))
 	}
 	if action.Status != 0 {
-		x.response.WriteHeader(action.Status)
-	}
-	return action.Status == 0
-}
-
-// announceHTTP3 tells a client that reached us directly over TCP that it can use QUIC.
-func (x *exchange) announceHTTP3(header http.Header) {
-	if s := x.conn.socket; s != nil && s.altSvc != nil {
-		header["Alt-Svc"] = s.altSvc
+		x.conn.mu.Lock()
+		defer x.conn.mu.Unlock()
+		x.refusal = action.Status
 	}
 }

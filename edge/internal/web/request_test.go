@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net/http"
 	"slices"
 	"strings"
@@ -114,26 +113,5 @@ func TestBodiesThatDoNotFitScoreNothing(t *testing.T) {
 				}
 			})
 		})
-	}
-}
-
-func TestFramesAreFoundHoweverTheStreamIsCut(t *testing.T) {
-	random := rand.New(rand.NewPCG(3, 4))
-	var stream []byte
-	var want, got []string
-	for range 500 {
-		frame := make([]byte, http2HeaderSize+random.IntN(3)*random.IntN(300))
-		size := len(frame) - http2HeaderSize
-		frame[1], frame[2], frame[len(frame)-1] = byte(size>>8), byte(size), byte(random.Int())
-		stream, want = append(stream, frame...), append(want, string(frame[:min(len(frame), 17)]))
-	}
-	scanner := http2Frames()
-	for len(stream) > 0 {
-		n := min(len(stream), 1+random.IntN(40))
-		scanner.feed(stream[:n], func(start []byte) { got = append(got, string(start)) })
-		stream = stream[n:]
-	}
-	if !slices.Equal(got, want) || scanner.midFrame() {
-		t.Errorf("found %d frames of %d", len(got), len(want))
 	}
 }

@@ -1,24 +1,38 @@
 package web
 
 import (
+	"bufio"
+	"crypto/tls"
+	"encoding/binary"
+	"io"
 	"net"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/listener"
 )
 
+const recordHeaderBytes = 5
+
 // socket is a TCP connection, as TLS sees it.
 type socket struct {
 	listener.Socket
-	link *listener.TCPLink
-	conn *conn
+	*listener.TCPLink
+	conn    *conn
+	session *tls.Conn
 	// altSvc is the header that announces HTTP/3, if this client can use it.
 	altSvc []string
 
 	// These belong to the reader.
-	records frameScanner
+	records recordScanner
 	// handshake is nil once the handshake is over.
 	handshake *handshakeRecord
 
+	// sending holds a token during a send. It is full until the handshake is over.
+	sending chan struct{}
+	// broken means that there is nothing more to say, not even the end of TLS.
+	broken atomic.Bool
 	recordBatch
 }
 
@@ -31,9 +45,8 @@ func (s *socket) Read(p []byte) (n int, err error) {
 	if s.handshake != nil {
 		s.handshake.read(n)
 	}
-	progressed := false
-	s.records.feed(p[:n], func([]byte) { progressed = true })
-	s.conn.updateWait(&s.conn.recordSince, progressed, s.records.midFrame())
+	progressed := s.records.feed(p[:n]) > 0
+	s.conn.updateWait(&s.conn.recordSince, progressed, s.records.got > 0)
 	return n, err
 }
 
@@ -46,7 +59,107 @@ func (s *socket) Write(p []byte) (int, error) {
 
 func (s *socket) RemoteAddr() net.Addr { return net.TCPAddrFromAddrPort(s.conn.Remote) }
 
+// SetWriteDeadline does nothing: writes are timed by the watchdog, and TLS leaves a past deadline behind when it ends.
+func (s *socket) SetWriteDeadline(time.Time) error { return nil }
+
 func (s *socket) Close() error {
 	s.conn.Close()
 	return nil
+}
+
+var spareWriters = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, writePiece+heldBack) }}
+
+// send encrypts what write writes, and passes it to the kernel in one piece.
+func (s *socket) send(write func(*bufio.Writer)) error { return s.sendThen(write, func() {}) }
+
+// sendThen calls sent before the next sender's turn.
+func (s *socket) sendThen(write func(*bufio.Writer), sent func()) error {
+	select {
+	case s.sending <- struct{}{}:
+	case <-s.conn.ctx.Done():
+		return net.ErrClosed
+	}
+	defer func() { <-s.sending }()
+	defer sent()
+	err := s.encrypt(write)
+	if failure := s.release(s.Socket); failure != nil {
+		// TLS believes that these records went out, so nothing may follow them.
+		s.Socket.Close()
+		return failure
+	}
+	return err
+}
+
+func (s *socket) encrypt(write func(*bufio.Writer)) error {
+	out := spareWriters.Get().(*bufio.Writer)
+	defer spareWriters.Put(out)
+	defer out.Reset(nil)
+	out.Reset(s.session)
+	s.hold()
+	write(out)
+	return out.Flush()
+}
+
+// endOutput, within a send, ends our side of TLS.
+func (s *socket) endOutput(out *bufio.Writer) {
+	if out.Flush() == nil {
+		_ = s.session.CloseWrite() // It writes to the batch.
+	}
+}
+
+// linger reads for a moment what the client is still sending.
+func (s *socket) linger() {
+	if s.Socket.SetReadDeadline(time.Now().Add(lingerFor)) == nil {
+		_, _ = io.Copy(io.Discard, s.Socket)
+	}
+}
+
+// Disconnect implements [listener.Link]. An orderly end is announced if the kernel takes that at once.
+func (s *socket) Disconnect(abrupt bool) {
+	defer s.conn.cancel()
+	defer s.TCPLink.Disconnect(abrupt)
+	// The deadline frees TLS, if it is stuck in an answer of its own.
+	if abrupt || s.broken.Load() || s.Socket.SetWriteDeadline(time.Unix(1, 0)) != nil {
+		return
+	}
+	select {
+	case s.sending <- struct{}{}:
+		_ = s.encrypt(func(out *bufio.Writer) {
+			if m := s.conn.multiplexed.Load(); m != nil {
+				(*m).(*http2Conn).farewell(out)
+			}
+			s.endOutput(out)
+		})
+		_ = s.release(writerFunc(s.Socket.WriteNow))
+	default:
+	}
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
+
+// recordScanner finds the ends of TLS records in a byte stream without buffering it.
+type recordScanner struct {
+	header [recordHeaderBytes]byte
+	// got is how much of the present record has passed.
+	got int
+}
+
+// feed returns how many records end in data.
+func (r *recordScanner) feed(data []byte) (ended int) {
+	for len(data) > 0 {
+		if r.got < recordHeaderBytes {
+			n := copy(r.header[r.got:], data)
+			if r.got, data = r.got+n, data[n:]; r.got < recordHeaderBytes {
+				break
+			}
+		}
+		left := recordHeaderBytes + int(binary.BigEndian.Uint16(r.header[3:])) - r.got
+		n := min(left, len(data))
+		if r.got, data = r.got+n, data[n:]; n == left {
+			r.got, ended = 0, ended+1
+		}
+	}
+	return ended
 }

@@ -1,10 +1,18 @@
 package web
 
-import "time"
+import (
+	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/guard"
+	"github.com/hv-edge/hv-edge/edge/internal/listener"
+)
 
 // A fast start buys at most this many timeouts of silence later. Socket buffers
 // make a slow reader's progress arrive in large steps, so it must be more than one.
 const mostCredit = 3
+
+// While nothing is scarce, a reader gets this many timeouts more: half an hour, by default.
+const pausedTimeouts = 60
 
 // transfer times a body or a response. Only time spent waiting for the client
 // counts, so a slow upstream is never held against it.
@@ -25,11 +33,10 @@ func (t *transfer) end(now time.Time, bytes, minBytesPerSecond int, timeout time
 	}
 }
 
-// waitStart returns when the wait would have begun had it been all of one piece,
-// or zero if we are not waiting.
-func (t *transfer) waitStart() time.Time {
+// appendWait adds the present wait, if there is one, as if all the waiting had been of one piece.
+func (t *transfer) appendWait(waits []listener.Wait, rule guard.Rule, limit, grace time.Duration) []listener.Wait {
 	if t.waitingSince.IsZero() {
-		return time.Time{}
+		return waits
 	}
-	return t.waitingSince.Add(-t.debt)
+	return append(waits, listener.Wait{Rule: rule, Since: t.waitingSince.Add(-t.debt), Limit: limit, Grace: grace})
 }

@@ -1,22 +1,25 @@
 package web
 
 import (
+	"cmp"
 	"mime"
 	"net/http"
 	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/limits"
 
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 )
 
 // verdictHeader carries the upstream's report on a request: paid, bad or ban,
-// with an optional reason. It never crosses the edge.
+// with an optional reason and length. It never crosses the edge.
 const verdictHeader = "Hv-Verdict"
 
 const longestVerdict = 1 << 10
 
 func (x *exchange) applyVerdict(header string, status int) {
-	now, client, g := time.Now(), x.client, x.conn.server.Guard
-	verdict, reason := parseVerdict(header)
+	now, client, s, g := time.Now(), x.client, x.conn.server, x.conn.server.Guard
+	verdict, params := parseVerdict(header)
 	if verdict == "bad" || verdict == "ban" {
 		x.conn.mu.Lock()
 		x.badVerdictAt = now
@@ -24,25 +27,47 @@ func (x *exchange) applyVerdict(header string, status int) {
 	}
 	switch verdict {
 	case "paid":
-		x.conn.server.Journal.Totals.Paid.Add(1)
+		s.Journal.Totals.Paid.Add(1)
 		g.Paid(now, &client.Slot)
 	case "bad":
-		client.Offend(now, badRequest, reason)
+		paid := client.Offend(now, badRequest, guard.Abusive, params["reason"])
 		if !x.isForwarded() {
+			// Where most of an address's traffic is good, only the offender's connection ends.
+			if paid && !g.Observing() {
+				x.conn.retire()
+			}
 			x.conn.protocolError(now)
 		}
 	case "ban":
-		client.Report(now, client.Slot.Offence(bannedByUpstream, guard.BanNow, reason))
+		o := client.Slot.Offence(bannedByUpstream, guard.BanNow, params["reason"])
+		o.Order = &guard.Order{For: s.banLength(params["for"]), FromPage: x.fromPage}
+		client.Report(now, o)
 	default:
+		if header != "" {
+			s.unknownVerdict.Do(func() {
+				s.Logger.Warn("the upstream sent a verdict that is not paid, bad or ban; such verdicts are ignored", "verdict", header[:min(len(header), 80)])
+			})
+		}
 		g.Served(now, &client.Slot, status < http.StatusBadRequest)
 	}
 }
 
-func parseVerdict(header string) (verdict, reason string) {
+// banLength returns 0 for the ladder's next rung.
+func (s *Server) banLength(text string) time.Duration {
+	length, err := limits.ParseDuration(cmp.Or(text, "0"))
+	if err != nil {
+		s.unreadableTerm.Do(func() {
+			s.Logger.Warn("the length of an upstream's ban is ignored, and the ladder is used", "error", err)
+		})
+	}
+	return length
+}
+
+func parseVerdict(header string) (verdict string, params map[string]string) {
 	if header == "" || header == "paid" {
-		return header, ""
+		return header, nil
 	}
 	// The syntax is a media type's. A malformed reason is lost, but its verdict stands.
-	verdict, params, _ := mime.ParseMediaType(header[:min(len(header), longestVerdict)])
-	return verdict, params["reason"]
+	verdict, params, _ = mime.ParseMediaType(header[:min(len(header), longestVerdict)])
+	return verdict, params
 }

@@ -133,6 +133,7 @@ func limitsSection(name string, l *edge.Limits) section {
 		{"burst_run", integer(2, 10_000_000).at(&l.BurstRun), "this many such attempts in a row are a burst"},
 		{"burst_divisor", count.at(&l.BurstDivisor), "a burst divides attempts_per_source by this"},
 		{"short_lived", anyDuration.at(&l.ShortLived), "a shorter connection counts as an extra attempt; 0 is off"},
+		{"lenient", boolean.at(&l.Lenient), "weigh offences by their harm and against good traffic, and wait longer on an idle host"},
 		{"tighten", boolean.at(&l.Tighten), "give strangers fewer connections under load"},
 		{"tighten_above", fraction.at(&l.TightenAbove), "the fraction of host.connections in use that counts as load"},
 		{"tighten_factor", fraction.at(&l.TightenFactor), "what a stranger's connection limit is multiplied by under load"},
