@@ -43,7 +43,8 @@ func (g *Guard) NoteDelayedReply(now time.Time, s *Slot, holding bool) (scored b
 		return false
 	}
 	r, l := &s.source.Value.reputation, s.limits
-	if !holding {
+	// A busy client that has been served is slow, not hostile.
+	if !holding || l.Lenient && g.isKnown(g.instant(now), s.source.Key, l) {
 		r.holdingRun = 0
 		return false
 	}

@@ -36,6 +36,9 @@ func declaredLength(header http.Header) (int64, error) {
 func takeChunked(header http.Header) (bool, error) {
 	values := header["Transfer-Encoding"]
 	if delete(header, "Transfer-Encoding"); values != nil && (len(values) > 1 || !strings.EqualFold(values[0], "chunked") || len(values[0]) != len("chunked")) {
+		if !strings.HasSuffix(strings.ToLower(values[len(values)-1]), "chunked") {
+			return false, malformed("Transfer-Encoding does not end in chunked")
+		}
 		return false, &Error{http.StatusNotImplemented, "the only Transfer-Encoding understood is chunked"}
 	}
 	return values != nil, nil

@@ -83,6 +83,9 @@ func (p *Proxy) askOn(l *link, w http.ResponseWriter, r *http.Request) (_ *excha
 		if strings.EqualFold(r.Header.Get("Expect"), "100-continue") {
 			x.wanted = make(chan bool, 1)
 		}
+		if isGRPC(r.Header) {
+			l.waitUntil(time.Now().Add(grpcStreamWait))
+		}
 		// The response may begin, or end, while the body is on its way.
 		x.uploaded = make(chan error, 1)
 		go func() { x.uploaded <- x.sent(x.upload()) }()
@@ -159,6 +162,8 @@ func (x *exchange) sent(err error) error {
 		x.link.waitUntil(time.Now())
 	case timeout > 0:
 		x.link.waitUntil(time.Now().Add(timeout))
+	default:
+		x.link.waitUntil(time.Time{})
 	}
 	return err
 }

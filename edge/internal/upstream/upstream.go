@@ -112,6 +112,10 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request) error {
 	}
 	defer x.end()
 	p.health.answered(x.response.StatusCode, began)
+	if isGRPC(r.Header) && !isGRPC(x.response.Header) && x.response.Header[verdictHeader] == nil {
+		refuseGRPC(w)
+		return nil
+	}
 	if x.response.StatusCode != http.StatusSwitchingProtocols {
 		x.relay()
 		return nil
@@ -140,17 +144,12 @@ func (p *Proxy) takeRoom(r *http.Request) error {
 
 // fail answers a request for which the upstream gave no response.
 func (p *Proxy) fail(w http.ResponseWriter, r *http.Request, err error) {
-	kind := r.Header.Get("Content-Type")
 	switch {
 	case r.Context().Err() != nil, errors.Is(err, errUpload):
 		refuse(w, http.StatusBadRequest)
 		return
-	case kind == "application/grpc" || strings.HasPrefix(kind, "application/grpc+"):
-		const unimplemented = "12"
-		w.Header().Set("Content-Type", kind)
-		w.Header().Set("Grpc-Status", unimplemented)
-		w.Header().Set("Grpc-Message", "hv-edge speaks HTTP/1.1 to its upstream, and gRPC needs HTTP/2")
-		w.WriteHeader(http.StatusOK)
+	case isGRPC(r.Header) && !errors.Is(err, errUnreachable):
+		refuseGRPC(w)
 		return
 	case errors.Is(err, errTimeout):
 		refuse(w, http.StatusGatewayTimeout)
