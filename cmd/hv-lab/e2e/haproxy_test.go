@@ -72,7 +72,8 @@ func TestBehindHAProxyWithTheProxyProtocol(t *testing.T) {
 				abuser, neighbour := through(bad), through(good)
 				abuser.isSeenAs(bad, good)
 				neighbour.isSeenAs(good, bad)
-				for range 3 {
+				// Its one good request pays for the first.
+				for range 5 {
 					_, _ = abuser.fetch("/?verdict=bad") // The ban may overtake the answer.
 				}
 				if p, err := through(bad).fetch("/"); err == nil {
@@ -107,9 +108,10 @@ func TestBehindHAProxyWithForwardedFor(t *testing.T) {
 				neighbour.isSeenAs(good, bad)
 				abuser.isSeenAs(bad, good)
 				before := s.why(proxy).Connections
-				for range 3 {
+				s.until("it is banned", func() bool {
 					abuser.gets(http.StatusOK, "/?verdict=bad", "X-Forwarded-For", good.Addr.String())
-				}
+					return s.why(bad).Banned
+				})
 				abuser.gets(http.StatusForbidden, "/", "X-Forwarded-For", good.Addr.String())
 				neighbour.isSeenAs(good, bad)
 				s.onlyBanned(bad, good, proxy)

@@ -104,7 +104,7 @@ func TestAttackModeTightensStrangersOnlyAndEnds(t *testing.T) {
 
 // The minute is shortened here. A hard ban would still last five.
 func TestFiftyClientsBehindANoisyAddressLoseOnlyASoftBan(t *testing.T) {
-	r := started(t, "[limits]\nsoft_ban = \"2s\"\nscore_drain = 0")
+	r := started(t, "[limits]\nsoft_ban = \"2s\"\nscore_drain = 0\nconnections_per_source = 512")
 	r.inBothFamilies(func(s familyRig) {
 		shared := s.at(1, 1)
 		fiftyAreServed := func() {
@@ -118,10 +118,14 @@ func TestFiftyClientsBehindANoisyAddressLoseOnlyASoftBan(t *testing.T) {
 		}
 		for round := range 2 {
 			fiftyAreServed()
-			for range 3 {
+			junk := 0
+			for ; junk < 100 && !s.why(shared).Banned; junk++ {
 				conn := s.open(shared, lab.Port)
 				_, _ = io.WriteString(conn, "junk, and no TLS")
 				s.isCut(conn)
+			}
+			if junk < 30 {
+				s.Errorf("banned after %d offences, which its good requests outweigh", junk)
 			}
 			if banned := s.times(shared, "banned", "garbage instead of TLS"); banned != round+1 {
 				s.Fatalf("banned %d times in %d rounds", banned, round+1)

@@ -61,17 +61,22 @@ func TestReloadKeepsConnectionsAndCounters(t *testing.T) {
 	}
 }
 
+func (r *rig) metrics() []byte {
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: r.lab.Host.Dialer(netip.Addr{})}}
+	response, err := client.Get("http://127.0.0.1:9477/metrics")
+	check(r.T, err)
+	defer response.Body.Close()
+	scraped, err := io.ReadAll(response.Body)
+	check(r.T, err)
+	return scraped
+}
+
 func TestMetricsHoldWhatTheDashboardAndAlertsUse(t *testing.T) {
 	r := started(t, "[share]\nservers = 'nats://127.0.0.1:1'")
 	r.do("ban 198.51.100.66")
 	r.dropped(r.visitor("198.51.100.66"))
 	r.served(r.visitor("198.51.100.10"))
-	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: r.lab.Host.Dialer(netip.Addr{})}}
-	response, err := client.Get("http://127.0.0.1:9477/metrics")
-	check(t, err)
-	defer response.Body.Close()
-	scraped, err := io.ReadAll(response.Body)
-	check(t, err)
+	scraped := append(r.metrics(), beforeSite(t, "").metrics()...)
 
 	wanted := []string{`hv_edge_bans\{origin="manual"\} 1`, `hv_edge_dropped_packets_total\{layer="xdp"\} [1-9]`, `hv_edge_paid_requests_total 2`, `hv_edge_share_connected 0`}
 	for _, file := range []string{"alerts.yml", "dashboard.json"} {

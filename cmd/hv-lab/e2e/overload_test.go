@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -37,7 +38,7 @@ func TestStalledHandshakesGiveWayWhenTheHostIsFull(t *testing.T) {
 
 func TestALorisThatLeavesJustInTimeIsScored(t *testing.T) {
 	const timeout = 10 * time.Second
-	r := started(t, fmt.Sprintf("[limits]\nheader_timeout = %[1]q\nhandshake_timeout = %[1]q", timeout))
+	r := started(t, fmt.Sprintf("[limits]\nheader_timeout = %[1]q\nhandshake_timeout = %[1]q\nscore_limit = 4", timeout))
 	r.inBothFamilies(func(s familyRig) {
 		loris, hasty := s.at(1, 1), s.at(1, 2)
 		s.session(hasty, unfinishedHeaders).Close()
@@ -71,11 +72,18 @@ func TestStoppingTheDaemonScoresNoOne(t *testing.T) {
 	})
 	r.eventually("the connections are admitted", func() bool { return r.total("admitted") == 6 })
 	check(t, syscall.Kill(r.PID(), syscall.SIGSTOP))
+	var pause sync.WaitGroup
+	pause.Go(func() {
+		if _, err := r.Appliance.Run("status"); err == nil || !strings.Contains(err.Error(), "stopped or stuck") {
+			t.Errorf("status of a stopped daemon: %v", err)
+		}
+	})
 	// A client that gets no answer gives up and tries again, well within its rate. The pause outlasts the timeout.
 	for range retries {
 		r.inEachFamily(func(s familyRig) { s.open(s.at(1, 2), lab.Port).Close() })
 		time.Sleep(timeout / (retries - 2))
 	}
+	pause.Wait()
 	resumed := time.Now()
 	check(t, syscall.Kill(r.PID(), syscall.SIGCONT))
 

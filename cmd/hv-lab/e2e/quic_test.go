@@ -25,7 +25,7 @@ import (
 )
 
 func TestHTTP3SharesSlotsScoreAndBansWithTCP(t *testing.T) {
-	beforeSite(t, "[limits]\nconnections_per_source = 2\nscore_drain = 0").inBothFamilies(func(s familyRig) {
+	beforeSite(t, "[limits]\nconnections_per_source = 2\nscore_drain = 0\nlenient = false").inBothFamilies(func(s familyRig) {
 		v, neighbour := s.at(1, 1), s.browser(s.at(1, 2), 3)
 		overTCP, overQUIC := s.browser(v, 2), s.browser(v, 3)
 		if announced := overTCP.gets(http.StatusOK, "/").header.Get("Alt-Svc"); !strings.HasPrefix(announced, `h3=":443"`) {

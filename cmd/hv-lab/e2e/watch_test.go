@@ -139,7 +139,7 @@ func TestASubnetBanSparesAllowedAddresses(t *testing.T) {
 			s.bannedFor(v, v.SendGarbage)
 		}
 		why := s.why(bystander)
-		if len(why.Bans) != 1 || why.Bans[0].Prefix != why.Standing.Subnet || !strings.Contains(why.Bans[0].Reason, "3 sources") {
+		if len(why.Bans) != 1 || why.Bans[0].Prefix != why.Standing.Subnet || !strings.Contains(why.Bans[0].Reason, "3 within") {
 			s.Fatalf("why: %+v", why)
 		}
 		s.eventually("the subnet is dropped", func() bool { return bystander.Dropped(s.Context(), lab.Port) })

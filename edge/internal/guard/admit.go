@@ -23,8 +23,8 @@ type Slot struct {
 
 	opened, sourceStamp, subnetStamp time.Duration
 	// external means that it is not a connection of ours.
-	held, reserved, external  bool
-	useful, refunded, stalled bool
+	held, reserved, external           bool
+	useful, refunded, stalled, halting bool
 	// unmetered means that it counts as no attempt, and tightened that its limits are attack mode's.
 	unmetered, tightened bool
 

@@ -174,7 +174,7 @@ func TestRandomTrafficKeepsTheBooks(t *testing.T) {
 			[]func(){
 				func() { s.Paid(now, open[i]) },
 				func() { s.Report(now, open[i].Offence("test", 5, "")) },
-				func() { s.Stall(now, open[i]) },
+				func() { s.Stall(now, open[i], i%2 == 0) },
 				func() { s.HoldBody(open[i], 100) },
 				func() { s.Request(now, open[i]) },
 				func() { s.Sweep(now) },

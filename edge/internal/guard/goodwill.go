@@ -16,6 +16,10 @@ const (
 	Flood Harm = iota
 	// Abusive is a request that the upstream objects to, or one over a rate.
 	Abusive
+	// Hoarding is a timeout of a source that stalls many connections at once.
+	Hoarding
+	// Dripping is a request that is begun and not finished, although its path is sound.
+	Dripping
 	// Wasteful holds a slot for nothing, and no honest client means to.
 	Wasteful
 	// Odd is cheap to refuse, and old or sloppy software does it.
@@ -26,7 +30,7 @@ const (
 
 // share is of the offence score, and cost is in good requests. A response that is never read has earned one.
 var harms = [...]struct{ share, cost float64 }{
-	Flood: {1, math.Inf(1)}, Abusive: {1, 1}, Wasteful: {0.2, 2}, Odd: {0.05, 0.25}, Harmless: {},
+	Flood: {1, math.Inf(1)}, Abusive: {1, 1}, Hoarding: {1, 2}, Dripping: {0.4, 2}, Wasteful: {0.2, 2}, Odd: {0.05, 0.25}, Harmless: {},
 }
 
 const (
@@ -66,17 +70,15 @@ func (g *goodwill) add(at time.Duration, change float64) bool {
 }
 
 // Patience is 1 while nothing is scarce, and falls to 0 where limits tighten. Besides slots and
-// memory it heeds otherFill, from 0 to 1. A source that stalls many connections gets none.
-func (g *Guard) Patience(s *Slot, otherFill float64) float64 {
+// memory it heeds otherFill, from 0 to 1. A source that hoards connections gets none.
+func (g *Guard) Patience(s *Slot, otherFill float64) (patience float64, hoards bool) {
 	l, host := s.limits, g.cfg.Limits.Host()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if !l.Lenient || s.counted() && s.source.Value.stalls > max(2, l.ConnectionsPerSource/fewStallsDivisor) {
-		return 0
-	}
+	hoards = s.counted() && s.source.Value.stalls > max(2, l.ConnectionsPerSource/fewStallsDivisor)
 	fill := max(otherFill, float64(g.live)/float64(host.Connections), float64(g.bodyBytes)/float64(host.BodyBytesInFlight))
-	if fill >= l.TightenAbove {
-		return 0
+	if !l.Lenient || hoards || fill >= l.TightenAbove {
+		return 0, hoards
 	}
-	return min(1, (1-fill/l.TightenAbove)/(1-patientBelow))
+	return min(1, (1-fill/l.TightenAbove)/(1-patientBelow)), false
 }

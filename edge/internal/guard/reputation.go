@@ -13,11 +13,11 @@ const browserMemory = time.Minute
 type reputation struct {
 	score     float64
 	drainedAt time.Duration
-	// stalls counts connections that keep us waiting. Unless limits are lenient, the score does not drain meanwhile.
-	stalls       int
-	browserUntil time.Duration
-	credits      int
-	goodwill     goodwill
+	// stalls counts connections that keep us waiting, and halts those of them that keep the score from draining.
+	stalls, halts int
+	browserUntil  time.Duration
+	credits       int
+	goodwill      goodwill
 
 	holdingRun int
 	// shrunkUntil is when the last waived timeout will have been worked off.
@@ -25,7 +25,7 @@ type reputation struct {
 }
 
 func (r *reputation) drain(at time.Duration, l *limits.Limits) {
-	if r.stalls > 0 && !l.Lenient {
+	if r.halts > 0 {
 		return
 	}
 	seconds := max(0, at-r.drainedAt).Truncate(time.Second)
@@ -44,14 +44,17 @@ func (s *source) forgive() {
 // Once a slot is released, its entry may be someone else's.
 func (s *Slot) counted() bool { return s.held && s.class == ordinary }
 
-// Stall notes that the connection has kept us waiting since then.
-func (g *Guard) Stall(since time.Time, s *Slot) {
+// Stall notes that the connection has kept us waiting since then. The score does
+// not drain meanwhile, although with lenient limits only for a request that drips.
+func (g *Guard) Stall(since time.Time, s *Slot, drips bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if s.counted() && !s.stalled {
 		s.source.Value.drain(g.instant(since), s.limits)
 		s.source.Value.stalls++
-		s.stalled = true
+		if s.stalled, s.halting = true, drips || !s.limits.Lenient; s.halting {
+			s.source.Value.halts++
+		}
 	}
 }
 
@@ -64,7 +67,8 @@ func (g *Guard) Unstall(now time.Time, s *Slot) {
 
 func (g *Guard) unstall(at time.Duration, s *Slot) {
 	if s.stalled {
-		if s.source.Value.stalls--; !s.limits.Lenient {
+		if s.source.Value.stalls--; s.halting {
+			s.source.Value.halts--
 			s.source.Value.drainedAt = at
 		}
 		s.stalled = false

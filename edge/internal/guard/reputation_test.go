@@ -44,7 +44,7 @@ func TestAStallStopsTheDrain(t *testing.T) {
 	for ms := 0; ms < 24_300; ms += 8100 {
 		s.nobodyBanned()
 		slot := s.try(client, ms, Admit)
-		s.Stall(at(ms), slot)
+		s.Stall(at(ms), slot, false)
 		s.Report(at(ms+8000), slot.Offence("timed out", 5, ""))
 		s.Release(at(ms+8000), slot)
 	}
@@ -55,7 +55,7 @@ func TestTheDrainResumesAfterAStall(t *testing.T) {
 	s := newFixture(t, "strict", nil)
 	slot := s.try(client, 0, Admit)
 	s.Report(at(0), slot.Offence("test", 5, ""))
-	s.Stall(at(2000), slot)
+	s.Stall(at(2000), slot, false)
 	s.Unstall(at(20_000), slot)
 	if got := s.Explain(at(22_000), slot.Addr()).Score; got != 3 {
 		t.Errorf("score %v, want 3", got)

@@ -55,6 +55,8 @@ type Wait struct {
 	Rule  guard.Rule
 	Since time.Time
 	Limit time.Duration
+	// Harm is what running out is, unless the client stalls much else too.
+	Harm guard.Harm
 	// Head means that no request has come of it yet.
 	Head bool
 	// Grace is added to Limit while nothing is scarce.
@@ -131,7 +133,7 @@ func (c *Conn) JudgeAbandonment(now time.Time) {
 		// While observing, a wait that ran out has been scored already.
 		scored := l.Guard.Observing() && waited >= w.Limit
 		if w.Head && waited >= max(w.Limit/2, StallAfter) && !scored && !l.pauses.pausedSince(w.Since, now) && !c.abandoned.Swap(true) {
-			c.TimedOut(now, leftStalled, guard.Wasteful, c.Link.Sample().Excuse())
+			c.TimedOut(now, leftStalled, w.Harm, c.Link.Sample().Excuse())
 		}
 	}
 }

@@ -35,6 +35,7 @@ type watchdog struct {
 	// These describe the client that was looked at last.
 	stalls   int
 	patience float64
+	hoards   bool
 }
 
 // Watch enforces the timeouts until ctx ends.
@@ -117,7 +118,7 @@ func (w *watchdog) endWaits(c *Conn, overdue []Wait) {
 // if it has one, and returns the waits that have run out.
 func (w *watchdog) overdue(c *Client, link Link) (overdue []Wait) {
 	var oldest time.Time
-	probe := false
+	probe, drips := false, false
 	w.stalls = 0
 	for _, wait := range w.waits {
 		// What the client sent during a pause of ours is still to be read.
@@ -126,18 +127,19 @@ func (w *watchdog) overdue(c *Client, link Link) (overdue []Wait) {
 			continue
 		}
 		if w.stalls++; w.stalls == 1 {
-			w.patience = w.guard.Patience(&c.Slot, w.otherFill)
+			w.patience, w.hoards = w.guard.Patience(&c.Slot, w.otherFill)
 		}
 		if w.stalls == 1 || wait.Since.Before(oldest) {
 			oldest = wait.Since
 		}
+		drips = drips || wait.Harm == guard.Dripping
 		waited -= time.Duration(w.patience * float64(wait.Grace))
 		if probe = probe || waited >= stallAfter; waited >= wait.Limit {
 			overdue = append(overdue, wait)
 		}
 	}
 	if stalled := w.stalls > 0; stalled && !c.stalled {
-		w.guard.Stall(oldest, &c.Slot)
+		w.guard.Stall(oldest, &c.Slot, drips)
 	} else if !stalled && c.stalled {
 		w.guard.Unstall(w.now, &c.Slot)
 	}
@@ -155,9 +157,11 @@ func (w *watchdog) overdue(c *Client, link Link) (overdue []Wait) {
 func (w *watchdog) timeOut(c *Client, overdue Wait, excuse string) (closes bool) {
 	if w.now.Sub(c.reportedAt) >= overdue.Limit && overdue.Since.After(w.resumedAt) {
 		c.reportedAt = w.now
-		harm := guard.Wasteful
+		harm := overdue.Harm
 		if w.stalls >= manyStalls {
 			harm = guard.Flood
+		} else if w.hoards {
+			harm = guard.Hoarding
 		}
 		c.TimedOut(w.now, overdue.Rule, harm, excuse)
 	}

@@ -97,6 +97,10 @@ func (c *conn) IdleFor(now time.Time) time.Duration {
 	if len(c.exchanges) > 0 || c.idleSince.IsZero() {
 		return 0
 	}
+	// One that takes no more requests has nothing to stay for.
+	if c.retiring.Load() && now.Sub(c.idleSince) >= lingerFor {
+		return c.Slot.Limits().IdleTimeout
+	}
 	return now.Sub(c.idleSince)
 }
 
@@ -122,14 +126,14 @@ func (c *conn) AppendWaits(waits []listener.Wait) []listener.Wait {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.handshakeSince.IsZero() {
-		return appendHeadWait(waits, slowHandshake, c.handshakeSince, l.HandshakeTimeout)
+		return appendHeadWait(waits, slowHandshake, guard.Wasteful, c.handshakeSince, l.HandshakeTimeout)
 	}
-	waits = appendHeadWait(waits, slowHeaders, c.headSince, l.HeaderTimeout)
+	waits = appendHeadWait(waits, slowHeaders, guard.Dripping, c.headSince, l.HeaderTimeout)
 	if len(c.exchanges) == 0 {
-		waits = appendHeadWait(waits, slowHeaders, c.recordSince, l.HeaderTimeout)
+		waits = appendHeadWait(waits, slowHeaders, guard.Dripping, c.recordSince, l.HeaderTimeout)
 	}
 	if !c.blockedSince.IsZero() {
-		waits = append(waits, listener.Wait{Rule: slowReader, Since: c.blockedSince, Limit: l.WriteTimeout, Grace: time.Duration(min(1, len(c.exchanges))) * pausedTimeouts * l.WriteTimeout})
+		waits = append(waits, listener.Wait{Rule: slowReader, Harm: guard.Wasteful, Since: c.blockedSince, Limit: l.WriteTimeout, Grace: time.Duration(min(1, len(c.exchanges))) * pausedTimeouts * l.WriteTimeout})
 	}
 	for _, x := range c.exchanges {
 		if !x.isForwarded() {
@@ -151,9 +155,9 @@ func (c *conn) Requests() (found []listener.Request) {
 	return found
 }
 
-func appendHeadWait(waits []listener.Wait, rule guard.Rule, since time.Time, limit time.Duration) []listener.Wait {
+func appendHeadWait(waits []listener.Wait, rule guard.Rule, harm guard.Harm, since time.Time, limit time.Duration) []listener.Wait {
 	if since.IsZero() {
 		return waits
 	}
-	return append(waits, listener.Wait{Rule: rule, Since: since, Limit: limit, Head: true})
+	return append(waits, listener.Wait{Rule: rule, Harm: harm, Since: since, Limit: limit, Head: true})
 }

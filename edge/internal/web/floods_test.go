@@ -26,6 +26,19 @@ func TestHTTP2FloodsAreCutAndScored(t *testing.T) {
 			_ = writeGet(f, n)
 			return f.WriteRSTStream(2*n+1, h2.ErrCodeCancel)
 		},
+		"resets that it makes us send": func(f *h2.Framer, n uint32) error {
+			if n > 200 {
+				return io.EOF
+			}
+			_ = writeGet(f, n)
+			return f.WriteData(2*n+1, false, []byte("late"))
+		},
+		"empty continuations": func(f *h2.Framer, n uint32) error {
+			if n == 0 {
+				return f.WriteHeaders(h2.HeadersFrameParam{StreamID: 1, BlockFragment: []byte(packedGet)})
+			}
+			return f.WriteContinuation(1, false, nil)
+		},
 		"streams": writeGet,
 		"streams, knowing the limit": func(f *h2.Framer, n uint32) error {
 			if n == 0 {

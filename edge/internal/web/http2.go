@@ -164,7 +164,8 @@ func (h *http2Conn) handle(frame h2.Frame) error {
 		return h.widen(f.StreamID, int64(f.Increment))
 	case *h2.RSTStreamFrame:
 		h.countResets(time.Now(), 1)
-		return h.cancelStream(f.StreamID)
+		_, err := h.cancelStream(f.StreamID)
+		return err
 	}
 	h.countControlFrame()
 	switch f := frame.(type) {
@@ -221,10 +222,12 @@ func (h *http2Conn) applySetting(s h2.Setting) error {
 
 // refuse resets a stream for what its client did.
 func (h *http2Conn) refuse(id uint32, code h2.ErrCode) error {
-	_ = h.cancelStream(id) // It need not have been opened.
+	// Making us reset a stream is as good as cancelling it.
+	if wasOpen, _ := h.cancelStream(id); wasOpen || code == h2.ErrCodeRefusedStream {
+		h.countResets(time.Now(), 1)
+	}
 	switch code {
 	case h2.ErrCodeRefusedStream:
-		h.countResets(time.Now(), 1)
 	// Frames that cross on the wire cause this.
 	case h2.ErrCodeStreamClosed:
 		h.countControlFrame()

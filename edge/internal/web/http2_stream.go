@@ -133,18 +133,18 @@ func (s *http2Stream) detach() (tell bool, credit int) {
 }
 
 // cancelStream ends a stream without telling the client.
-func (h *http2Conn) cancelStream(id uint32) error {
+func (h *http2Conn) cancelStream(id uint32) (wasOpen bool, _ error) {
 	h.state.Lock()
 	s, unopened := h.streams[id], id > h.newest
 	h.state.Unlock()
 	if unopened {
-		return errProtocol
+		return false, errProtocol
 	} else if s == nil {
-		return nil
+		return false, nil
 	}
 	_, credit := s.detach()
 	s.exchange.cancel()
-	return h.writeCredit(credit, 0, 0)
+	return true, h.writeCredit(credit, 0, 0)
 }
 
 func (h *http2Conn) closeStreams() {

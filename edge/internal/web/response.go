@@ -50,7 +50,7 @@ func (x *exchange) WriteHeader(status int) {
 	verdict := header.Get(verdictHeader)
 	delete(header, verdictHeader)
 	if status < http.StatusOK {
-		if status != http.StatusSwitchingProtocols && x.request.ProtoAtLeast(1, 1) {
+		if x.request.ProtoAtLeast(1, 1) && (status != http.StatusSwitchingProtocols || x.request.ProtoMajor == 1) {
 			_ = x.send(part{status: status, header: header}) // The final response fails too.
 		}
 		return

@@ -38,5 +38,5 @@ func (t *transfer) appendWait(waits []listener.Wait, rule guard.Rule, limit, gra
 	if t.waitingSince.IsZero() {
 		return waits
 	}
-	return append(waits, listener.Wait{Rule: rule, Since: t.waitingSince.Add(-t.debt), Limit: limit, Grace: grace})
+	return append(waits, listener.Wait{Rule: rule, Harm: guard.Wasteful, Since: t.waitingSince.Add(-t.debt), Limit: limit, Grace: grace})
 }

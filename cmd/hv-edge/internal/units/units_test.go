@@ -53,3 +53,5 @@ func TestRough(t *testing.T) {
 		}
 	}
 }
+
+const longest = 100 * 365 * day

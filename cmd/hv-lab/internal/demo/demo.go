@@ -19,7 +19,7 @@ const (
 	timeLimit = 2 * time.Minute
 	pingEvery = 100 * time.Millisecond
 	// A loris with several connections is banned at their first timeout.
-	lorisConnections = 4
+	lorisConnections = 10
 )
 
 // Clients gives each client an address.

@@ -1,0 +1,24 @@
+package upstream
+
+import (
+	"net/http"
+	"strings"
+	"time"
+)
+
+// A few servers take gRPC over HTTP/1.1. Others wait for the end of a streaming call, which never comes.
+const grpcStreamWait = 2 * time.Second
+
+func isGRPC(header http.Header) bool {
+	kind := header.Get("Content-Type")
+	return kind == "application/grpc" || strings.HasPrefix(kind, "application/grpc+")
+}
+
+// refuseGRPC gives the reason in the form that a gRPC client shows.
+func refuseGRPC(w http.ResponseWriter) {
+	const unimplemented = "12"
+	w.Header().Set("Content-Type", "application/grpc")
+	w.Header().Set("Grpc-Status", unimplemented)
+	w.Header().Set("Grpc-Message", "hv-edge speaks HTTP/1.1 to its upstream, and gRPC needs HTTP/2")
+	w.WriteHeader(http.StatusOK)
+}
