@@ -141,9 +141,12 @@ __noinline int filter_copy(struct xdp_md *ctx)
 	return conclude(ctx, limit, count, verdict, claimed);
 }
 
-// "frags" lets drivers attach the program natively at a jumbo MTU.
-SEC("xdp.frags")
-int hv_edge(struct xdp_md *ctx)
+// Not one of XDP's actions.
+#define NEEDS_COPY (-1)
+
+// Filters the usual frame, whose headers lie in its first buffer. Inlined, its stack would stay in use
+// under filter_copy's, and Linux 6.1 allows 512 bytes for a whole chain of calls.
+__noinline int filter_in_place(struct xdp_md *ctx)
 {
 	const __u32 only = 0;
 	const struct settings *set = bpf_map_lookup_elem(&settings, &only);
@@ -156,7 +159,16 @@ int hv_edge(struct xdp_md *ctx)
 	__u32 claimed = 0;
 	enum verdict verdict = judge(ctx, (void *)(long)ctx->data, (void *)(long)ctx->data_end, set, limit, count, &claimed);
 
-	return verdict == CUT_SHORT ? filter_copy(ctx) : conclude(ctx, limit, count, verdict, claimed);
+	return verdict == CUT_SHORT ? NEEDS_COPY : conclude(ctx, limit, count, verdict, claimed);
+}
+
+// "frags" lets drivers attach the program natively at a jumbo MTU.
+SEC("xdp.frags")
+int hv_edge(struct xdp_md *ctx)
+{
+	int action = filter_in_place(ctx);
+
+	return action == NEEDS_COPY ? filter_copy(ctx) : action;
 }
 
 char __license[] SEC("license") = "Dual MIT/GPL";
