@@ -2,12 +2,13 @@
 GO ?= $(firstword $(shell command -v go) /usr/local/go/bin/go)
 LINTER_VERSION := 2.12.2
 GOLANGCI_LINT := .tools/golangci-lint-v$(LINTER_VERSION)
+H2SPEC := .tools/h2spec
 # The commit that "make compat" compares this tree with.
 RELEASE := e74da38
 RELEASE_SOURCE := .tools/release-$(RELEASE)
 export CGO_ENABLED = 0
 
-.PHONY: build run demo test compat test-long soak fuzz bench race lint check-bpf interop dist test-system clean
+.PHONY: build run demo test compat test-long test-clients test-conformance soak fuzz bench race lint check-bpf interop dist test-system clean
 
 build:
 	$(GO) build -trimpath -o bin/hv-edge ./cmd/hv-edge
@@ -43,13 +44,26 @@ $(RELEASE_SOURCE):
 	tar -xf $@.tar -C $@.part && rm $@.tar && mv $@.part $@
 
 # Slow or demanding checks that "make test" runs in a smaller form, or not at all. They need root.
-test-long: export CI = true
-test-long: export GOFLAGS += -count=1
-test-long:
+test-long test-clients test-conformance: export CI = true
+test-long test-clients test-conformance: export GOFLAGS += -count=1
+test-long: test-conformance test-clients
 	$(GO) test ./cmd/hv-lab/e2e -run ForgedFloods -forged-sources 1000000
 	HV_MEASURE=1 $(GO) test ./cmd/hv-lab/e2e -v -run MeasureAMillion
 	$(GO) test ./cmd/hv-lab/e2e -v -timeout 30m -run KillsUnderLoad -kills 100
 	$(GO) test ./cmd/hv-lab/e2e -v -timeout 30m -run ClockStepped -step-clock
+
+# These two are parts of test-long; see docs/reference/conformance.md. Debian's gRPC client is a library, so no program shows that it is there.
+test-clients:
+	@scripts/test-setup.sh chromium:chromium vpxenc:vpx-tools curl:curl wget:wget git:git rclone:rclone \
+		$$(/usr/bin/python3 -c 'import grpc' 2>/dev/null || echo :python3-grpcio)
+	$(GO) test ./cmd/hv-lab/e2e -v -timeout 90m -run 'RealClients|HonestVisits' -real-clients -visits 10000
+
+test-conformance: $(H2SPEC)
+	@scripts/test-setup.sh
+	$(GO) test ./cmd/hv-lab/e2e -v -timeout 30m -run 'H2spec|ComparedWithNginx' -h2spec $(abspath $(H2SPEC)) -exchanges 2000
+
+$(H2SPEC): scripts/h2spec.sh
+	GO=$(GO) scripts/h2spec.sh $@
 
 # Ten minutes of mixed load, after which the daemon must use no more resources than after warming up. It needs root.
 soak:
