@@ -1,4 +1,4 @@
-// Package agent is the Hashiverse client. Servers never copy posts among
+// Package agent is the Hashiverse client. Stock servers never copy posts among
 // themselves, so besides reading and writing it heals them and fills their caches.
 package agent
 

@@ -101,7 +101,7 @@ func TestHotBucketMovesToCaches(t *testing.T) {
 				r.want(r.read(reader, l), "#hot")
 			}
 			radius, _ := readers[0].posts.radius.GetIfPresent(l.ID)
-			fewest, widest = min(fewest, r.count(rpc.GetPostBundle)), min(widest, radius)
+			fewest, widest = min(fewest, r.count(rpc.GetPostBundle)), min(widest, radius.Agreement)
 			time.Sleep(liveCopyLife + time.Second)
 		}
 		if frontier := readers[0].roster.Frontier(l.ID); widest >= frontier && frontier > 0 {

@@ -64,7 +64,7 @@ func (a *Agent) verifyFeedback(encoded []byte, l bucket.Location, best post.Best
 	if err := b.VerifyOrigin(a.rules, l.ID, time.Now()); err != nil {
 		return nil, err
 	}
-	r := &replica[*post.FeedbackBundle]{bundle: b, encoded: encoded, origin: b.Peer.ID, empty: len(b.Records) == 0, intact: true}
+	r := &replica[*post.FeedbackBundle]{bundle: b, encoded: encoded, origin: b.Peer.ID, signed: b.Time, empty: len(b.Records) == 0, intact: true}
 	r.stale = a.outlived(b.Time)
 	for _, record := range b.Records {
 		if held, ok := best[record.FeedbackKey]; ok && held == record {

@@ -228,14 +228,15 @@ func (h *lookup[B]) abandon() {
 	}
 }
 
-// afterwards does, in the background, what a lookup leaves: uploads, the wait for
+// afterwards does, in the background, what a lookup leaves: an audit, uploads, the wait for
 // late keepers, and then heal. From here on, verify checks their bundles.
 func (h *lookup[B]) afterwards(verify func([]byte) (*replica[B], error), heal func(context.Context)) {
-	if len(h.fetches) == 0 && !slices.ContainsFunc(h.replicas, func(r *replica[B]) bool { return !r.empty }) {
+	if len(h.fetches) == 0 && !h.found() {
 		return
 	}
 	h.verify = verify
 	started := h.tasks.start(func(ctx context.Context) {
+		h.audit(ctx)
 		defer context.AfterFunc(ctx, h.abandon)()
 		h.upload(ctx)
 		for _, f := range h.fetches {

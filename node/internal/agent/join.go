@@ -4,14 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/netip"
 	"slices"
 	"time"
 
+	"github.com/hv-edge/hv-edge/node/internal/ledger"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/rank"
 	"github.com/hv-edge/hv-edge/node/internal/rpc"
+	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
 var errNoBootstrap = errors.New("no bootstrap server answered")
@@ -28,7 +31,7 @@ func (a *Agent) seeds() []netip.AddrPort {
 }
 
 func (a *Agent) restorePeers() error {
-	return errors.Join(a.savedPeers.Update(a.mergeSaved), a.ranks.Sync(a.dir))
+	return errors.Join(a.savedPeers.Update(a.mergeSaved), a.ranks.Sync(a.dir), a.syncRadii())
 }
 
 func (a *Agent) rankedPeers() (peers []rank.Peer) {
@@ -56,7 +59,7 @@ func (a *Agent) savePeers() error {
 	if len(a.roster.Peers()) == 0 {
 		return nil
 	}
-	return errors.Join(a.ranks.Sync(a.dir), a.savedPeers.Update(func(saved *savedPeers) {
+	return errors.Join(a.ranks.Sync(a.dir), a.syncRadii(), a.savedPeers.Update(func(saved *savedPeers) {
 		a.mergeSaved(saved)
 		*saved = savedPeers{Bootstrap: a.seeds()}
 		for _, p := range a.roster.Peers() {
@@ -132,4 +135,30 @@ func explain(err error) error {
 		return fmt.Errorf("%w: check that it is on the same network, and that both clocks are right", err)
 	}
 	return err
+}
+
+// savedRadii lets a command start where the last one found the caches.
+type savedRadii struct {
+	Posts    map[wire.Hash]radius `json:"posts"`
+	Feedback map[wire.Hash]radius `json:"feedback"`
+}
+
+func (a *Agent) syncRadii() error {
+	return ledger.Expendable[savedRadii](a.dir, "radius", 1).Update(func(saved *savedRadii) {
+		saved.Posts, saved.Feedback = a.posts.mergeRadii(saved.Posts), a.feedback.mergeRadii(saved.Feedback)
+	})
+}
+
+// mergeRadii takes in the saved ones that are newer, and returns all that still hold.
+func (s *readCache[T]) mergeRadii(saved map[wire.Hash]radius) map[wire.Hash]radius {
+	for location, r := range saved {
+		if held, _ := s.radius.GetIfPresent(location); r.Until.After(held.Until) {
+			s.radius.Set(location, r)
+		}
+	}
+	all := maps.Collect(s.radius.All())
+	maps.DeleteFunc(all, func(_ wire.Hash, r radius) bool {
+		return time.Until(r.Until) <= 0 || time.Until(r.Until) > s.radiusLife
+	})
+	return all
 }

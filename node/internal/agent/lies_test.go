@@ -108,7 +108,7 @@ func TestEndlessOverflowEndsARead(t *testing.T) {
 				r.Errorf("got %v", err)
 			}
 		}
-		r.equal("fetches", r.count(rpc.GetPostBundle), maxEmpty)
+		r.equal("fetches", r.count(rpc.GetPostBundle), maxEmpty+1)
 	})
 }
 

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -35,14 +36,23 @@ const (
 	// maxLookupBytes ends a walk whose answers hold this many bytes.
 	maxLookupBytes = 64 << 20
 	sizeLife       = 24 * time.Hour
+	// auditAge is how old cached copies may be before the reader who gets a token asks the keepers.
+	auditAge = cachedLife - time.Minute
 )
 
 // readCache remembers, by location, what was fetched.
 type readCache[T any] struct {
-	fetching keyedLock[wire.Hash]
-	copies   *otter.Cache[wire.Hash, localCopy[T]]
-	radius   *otter.Cache[wire.Hash, int] // how far out the servers' caches reached
-	sizes    *otter.Cache[wire.Hash, int]
+	fetching   keyedLock[wire.Hash]
+	copies     *otter.Cache[wire.Hash, localCopy[T]]
+	radius     *otter.Cache[wire.Hash, radius]
+	radiusLife time.Duration
+	sizes      *otter.Cache[wire.Hash, int]
+}
+
+// radius is how far out the servers' caches of a location reached.
+type radius struct {
+	Agreement int       `json:"agreement"`
+	Until     time.Time `json:"until"`
 }
 
 type localCopy[T any] struct {
@@ -58,8 +68,8 @@ func newReadCache[T any](radiusLife time.Duration) *readCache[T] {
 			Weigher:          func(_ wire.Hash, c localCopy[T]) uint32 { return uint32(entryWeight + c.bytes) },
 			ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[wire.Hash, localCopy[T]]) time.Duration { return e.Value.lifetime }),
 		}),
-		radius: expiring.New[wire.Hash, int](maxRemembered, radiusLife),
-		sizes:  expiring.New[wire.Hash, int](maxRemembered, sizeLife),
+		radius: expiring.New[wire.Hash, radius](maxRemembered, radiusLife), radiusLife: radiusLife,
+		sizes: expiring.New[wire.Hash, int](maxRemembered, sizeLife),
 	}
 }
 
@@ -68,9 +78,10 @@ type replica[B any] struct {
 	bundle  B
 	encoded []byte
 	origin  wire.Hash
+	signed  wire.Millis
 	empty   bool
 	intact  bool  // every item verified, so it may be passed on
-	stale   bool  // no honest cache still has it
+	stale   bool  // no honest cache still has it, or its originator is no longer a keeper
 	holder  *Peer // the originator, if it sent the bundle itself
 }
 
@@ -93,8 +104,9 @@ type lookup[B any] struct {
 	replicas    []*replica[B]
 	invitations []invitation
 	visited     []peer.Record
-	origins     []wire.Hash // those that count towards the end of the walk
-	reach       int         // the least agreement of a server that supplied one
+	named       map[wire.Hash]peer.Record // as responsible, by those that answered
+	origins     []wire.Hash               // those that count towards the end of the walk
+	reach       int                       // the least agreement of a server that supplied one
 	bytes       int
 
 	fetches    []*fetch
@@ -105,25 +117,65 @@ type lookup[B any] struct {
 // gather walks until it holds the bundles of three originators, or enough to do
 // without the late ones. If it succeeds, call afterwards or abandon.
 func gather[B, T any](ctx context.Context, h *lookup[B], s *readCache[T]) error {
-	radius, known := s.radius.GetIfPresent(h.location.ID)
-	if !known || h.direct {
-		radius = noRadius
+	if err := h.loadPeers(); err != nil {
+		return err
+	}
+	start := noRadius
+	if last, _ := s.radius.GetIfPresent(h.location.ID); time.Now().Before(last.Until) && !h.direct {
+		start = last.Agreement
 	}
 	h.lastSize, _ = s.sizes.GetIfPresent(h.location.ID)
-	err := h.withRetry(ctx, func(ctx context.Context) (bool, error) {
-		w := h.roster.Walk(h.location.ID, radius)
-		w.Ranks = h.ranks
-		return h.race(ctx, w)
-	})
-	if err != nil {
+	if err := h.walkFrom(ctx, start); err != nil {
 		h.abandon()
 		return err
 	}
 	s.sizes.Set(h.location.ID, h.size())
-	if len(h.origins) > 0 && !h.direct {
-		s.radius.Set(h.location.ID, h.reach)
+	if len(h.origins) > 0 && !h.direct && h.found() { // caches take nothing empty
+		s.radius.Set(h.location.ID, radius{h.reach, time.Now().Add(s.radiusLife)})
 	}
 	return nil
+}
+
+func (h *lookup[B]) walkFrom(ctx context.Context, radius int) error {
+	return h.withRetry(ctx, func(ctx context.Context) (bool, error) {
+		w := h.roster.Walk(h.location.ID, radius)
+		w.Ranks = h.ranks
+		return h.race(ctx, w)
+	})
+}
+
+func (h *lookup[B]) found() bool {
+	return slices.ContainsFunc(h.replicas, func(r *replica[B]) bool { return !r.empty })
+}
+
+// audit asks the keepers themselves, if caches answered for them with old copies. A copy is
+// no evidence that its originator still has it. Only a reader with a cache's token does
+// this, and renews that cache, so the keepers' load does not grow with demand.
+func (h *lookup[B]) audit(ctx context.Context) {
+	var newest wire.Millis
+	var direct []wire.Hash
+	for _, r := range h.replicas {
+		if r.holder != nil {
+			direct = append(direct, r.origin)
+		} else if slices.Contains(h.origins, r.origin) {
+			newest = max(newest, r.signed)
+		}
+	}
+	if len(h.invitations) == 0 || newest == 0 || newest > wire.MillisOf(time.Now()).Add(-auditAge) {
+		return
+	}
+	h.direct, h.origins, h.visited = true, direct, nil
+	err := h.walkFrom(ctx, noRadius)
+	h.config.Logger.Debug("keepers asked behind a cache", "bucket", h.location.ID, "error", err)
+}
+
+// missedKeepers reports whether the three nearest servers that others still name have all failed.
+func (h *lookup[B]) missedKeepers() bool {
+	ids := slices.SortedFunc(maps.Keys(h.named), func(a, b wire.Hash) int { return bucket.Nearer(h.location.ID, a, b) })
+	return len(ids) >= bucket.Copies && !slices.ContainsFunc(ids[:bucket.Copies], func(id wire.Hash) bool {
+		record := h.named[id]
+		return !h.roster.Ignores(&Peer{record, record.AddrPort()})
+	})
 }
 
 // fetch is the one place where a server is asked for bundles. The fetch may outlive ctx.
@@ -151,6 +203,12 @@ func (h *lookup[B]) receive(f *fetch) error {
 	}
 	p, answer := f.peer, f.answer
 	h.roster.Offer(answer.Nearer...)
+	if h.named == nil {
+		h.named = map[wire.Hash]peer.Record{}
+	}
+	for _, record := range answer.Nearer {
+		h.named[record.ID] = record
+	}
 	if h.bytes += len(answer.Own); answer.Own != nil {
 		if err := h.receiveOwn(p, answer.Own); err != nil {
 			return err
@@ -162,6 +220,9 @@ func (h *lookup[B]) receive(f *fetch) error {
 			continue
 		}
 		if cached, err := h.verify(encoded); err == nil && cached.intact && !cached.empty {
+			// A keeper knows who the others are.
+			replaced := answer.Own != nil && !slices.ContainsFunc(answer.Nearer, func(r peer.Record) bool { return r.ID == cached.origin })
+			cached.stale = cached.stale || replaced
 			h.keep(cached, p)
 		}
 	}

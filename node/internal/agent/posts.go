@@ -19,6 +19,8 @@ import (
 // maxWalks is how often a read looks for a bucket's servers.
 const maxWalks = 4
 
+var errNoKeeper = errors.New("none of the servers that keep the bucket answered")
+
 // contents is what several servers' bundles say of one bucket. Every post is
 // signed by its author, so all bundles are merged and none can hide one.
 type contents struct {
@@ -27,6 +29,8 @@ type contents struct {
 	mayOverflow bool
 	// overflowed is the fullest bundle's, the one that stock readers go by.
 	overflowed bool
+	// unreached is set if it is empty only by the word of servers that stand in for its keepers.
+	unreached bool
 }
 
 // open returns a bucket's contents, and starts the heals and uploads that it finds are due.
@@ -51,9 +55,10 @@ func (a *Agent) open(ctx context.Context, l bucket.Location, direct bool) (*cont
 		c.mayOverflow = c.mayOverflow || r.bundle.Overflowed
 	}
 	c.overflowed = h.replicas[0].bundle.Overflowed
+	c.unreached = !h.found() && h.missedKeepers()
 
 	life := liveCopyLife
-	if l.Elapsed(wire.MillisOf(time.Now())) {
+	if l.Elapsed(wire.MillisOf(time.Now())) && !c.unreached {
 		life = endedCopyLife
 	}
 	a.posts.copies.Set(l.ID, localCopy[*contents]{c, h.bytes, life})
@@ -78,7 +83,7 @@ func (a *Agent) findPosts(ctx context.Context, h *lookup[*post.Bundle]) error {
 		}
 		h.abandon()
 		if walks == maxWalks || a.join(ctx) != nil {
-			return errors.New("no server that answered is responsible for the bucket")
+			return errNoKeeper
 		}
 		h.visited, h.fetches = nil, nil
 	}
@@ -125,7 +130,7 @@ func (a *Agent) verifyPosts(encoded []byte, l bucket.Location, c *contents) (*re
 	if err := b.BundleHeader.Verify(a.rules, l, time.Now()); err != nil {
 		return nil, err
 	}
-	r := &replica[*post.Bundle]{bundle: b, encoded: encoded, origin: b.Peer.ID, empty: b.Count == 0, intact: true}
+	r := &replica[*post.Bundle]{bundle: b, encoded: encoded, origin: b.Peer.ID, signed: b.Time, empty: b.Count == 0, intact: true}
 	r.stale = !b.Sealed && a.outlived(b.Time)
 	for i, id := range b.IDs {
 		if known := c.posts[id]; known != nil && bytes.Equal(known.Bytes(), b.Posts[i]) {

@@ -58,7 +58,7 @@ func TestEveryKeeperIsAsked(t *testing.T) {
 		reader := r.agent()
 		lowest := slices.MinFunc(r.hosts, func(a, b *simtest.Host) int { return bytes.Compare(a.Target.ID[:], b.Target.ID[:]) })
 		reader.roster.Offer(lowest.Overlay.Self.Record())
-		r.read(reader, l)
+		must(reader.open(r.Context(), l, false))
 		r.equal("fetches", r.count(rpc.GetPostBundle), 4)
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
+	"math/rand/v2"
 	"slices"
 
 	"github.com/hv-edge/hv-edge/node/internal/rank"
@@ -14,6 +15,9 @@ const (
 	// maxStaleSteps is how many steps in a row may come no nearer.
 	maxStaleSteps = 7
 	maxSteps      = 48
+
+	// minSpread is among how many servers readers share their first step, so that no cache serves them all.
+	minSpread = 6
 
 	// noRadius sends a walk straight to the nearest server.
 	noRadius = -1
@@ -57,12 +61,35 @@ func (w *Walk) Next() *Peer {
 		return nil
 	}
 	slices.Sort(agreements)
+	if len(w.asked) == 0 && w.radius != noRadius && w.Ranks != nil {
+		return w.scatter(rings, agreements)
+	}
 	if w.last = w.ring(agreements); w.last < frontier(w.answered, w.location) {
 		return nil
 	}
 	next := w.preferred(rings[w.last])
 	w.asked[next.Record.ID] = true
 	return next
+}
+
+// scatter draws a reader's first step from the ring just outside the radius. If that
+// is small, the rings beyond it join in, and then those within.
+func (w *Walk) scatter(rings map[int][]*Peer, agreements []int) *Peer {
+	agreements = slices.Compact(agreements)
+	outside, _ := slices.BinarySearch(agreements, w.radius)
+	slices.Reverse(agreements[:outside])
+	var pool []*Peer
+	for _, agreement := range agreements {
+		if len(pool) < minSpread {
+			pool = append(pool, rings[agreement]...)
+		}
+	}
+	if sound := slices.DeleteFunc(slices.Clone(pool), func(p *Peer) bool { return w.Ranks.Demoted(p.Record.ID) }); len(sound) > 0 {
+		pool = sound
+	}
+	first := pool[rand.IntN(len(pool))]
+	w.asked[first.Record.ID], w.last = true, wire.Agreement(first.Record.ID, w.location)
+	return first
 }
 
 // ring picks among the sorted agreements of the servers not yet asked.

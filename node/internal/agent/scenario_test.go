@@ -265,18 +265,24 @@ func TestLateKeeperIsHealedAndHeard(t *testing.T) {
 func TestLoserIsCancelled(t *testing.T) {
 	perform(t, 0, func(s *stage) {
 		s.half = new(byte(0))
-		loris := s.cast(nearLine, slowLoris)
+		for range minSpread {
+			s.cast(nearLine, slowLoris)
+		}
 		s.half = new(byte(1))
 		for range bucket.Copies {
 			s.cast(nearLine, conduct{})
 		}
 		items := slices.DeleteFunc(s.publish(40, small), func(l bucket.Location) bool { return l.ID[0] < 0x80 })[:1]
 		a := s.client(Config{})
-		// A walk that looks for caches begins at the farthest peer.
-		a.posts.radius.Set(items[0].ID, 0)
+		// A walk that looks for caches begins at one of the farthest peers.
+		a.posts.radius.Set(items[0].ID, radius{0, time.Now().Add(postsRadiusLife)})
 		began := time.Now()
 		s.read(a, items...)
-		s.expect(loris.rst.Load() == 1 && time.Since(began) < 4*time.Second && len(a.hedging) == 0, "a reset stream", time.Since(began))
+		resets := 0
+		for _, loris := range s.actors[:minSpread] {
+			resets += int(loris.rst.Load())
+		}
+		s.expect(resets == 1 && time.Since(began) < 4*time.Second && len(a.hedging) == 0, "a reset stream", time.Since(began))
 	})
 }
 

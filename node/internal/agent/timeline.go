@@ -40,7 +40,7 @@ func (a *Agent) Read(ctx context.Context, t bucket.Type, base wire.Hash, since t
 		r := &reading{Agent: a, yield: yield, since: max(0, wire.MillisOf(since)), until: wire.MillisOf(time.Now()), seen: map[wire.Hash]bool{}}
 		for at := r.until; at >= r.since; {
 			l := bucket.At(t, base, t.Spans()[0], at)
-			if !r.read(ctx, l) {
+			if !r.read(ctx, l, false) {
 				return
 			}
 			at = l.Start - 1
@@ -58,19 +58,35 @@ type reading struct {
 }
 
 // read yields what overflowed from the bucket, which came later, and then its own posts.
-func (r *reading) read(ctx context.Context, l bucket.Location) (more bool) {
+//
+// A bucket that is empty may have lost its keepers, and with them its mark of overflow.
+// So the finer ones are opened too, as a guess, which leads no further if it finds nothing.
+func (r *reading) read(ctx context.Context, l bucket.Location, guess bool) (more bool) {
+	c, err := r.open(ctx, l, false)
+	if err == nil && c.unreached {
+		err = errNoKeeper
+	}
+	if guess && ctx.Err() == nil && (err != nil || len(c.posts) == 0 && !c.mayOverflow) {
+		return true
+	}
 	if r.empty++; r.empty > maxEmpty {
 		r.yield(Entry{}, fmt.Errorf("stopped after %d buckets without a post", maxEmpty))
 		return false
 	}
-	c, err := r.open(ctx, l, false)
-	if err != nil {
-		return r.skip(ctx, l, err)
+	if err == nil {
+		r.unread = 0
+	} else if c = new(contents); !r.skip(ctx, l, err) {
+		return false
 	}
-	r.unread = 0
-	if c.mayOverflow {
+	var newest wire.Millis
+	for _, p := range c.posts {
+		newest = max(newest, p.Time)
+	}
+	if c.mayOverflow || len(c.posts) == 0 {
 		for _, child := range l.Children() {
-			if child.Start <= r.until && child.End() > r.since && !r.read(ctx, child) {
+			// Until its newest post, the bucket had room.
+			guess := !c.mayOverflow || child.End() <= newest
+			if child.Start <= r.until && child.End() > r.since && !r.read(ctx, child, guess) {
 				return false
 			}
 		}

@@ -25,13 +25,14 @@ func safeUntil(t *message.CacheToken, received time.Time) time.Time {
 	return time.UnixMilli(int64(max(0, expires))).Add(-tokenMargin)
 }
 
-// upload gives each token's issuer the bundles that it lacks, as they were signed.
+// upload gives each token's issuer the bundles that it lacks or that an audit has renewed, as they were signed.
 func (h *lookup[B]) upload(ctx context.Context) {
 	rank.Sort(h.ranks, h.invitations, rank.UsualSize, func(i invitation) wire.Hash { return i.issuer.Record.ID })
 	for _, invited := range h.invitations {
 		var wanted [][]byte
 		for _, r := range h.replicas {
-			if r.intact && !r.empty && r.origin != invited.issuer.Record.ID && !slices.Contains(invited.token.Held, r.origin) {
+			lacks := !slices.Contains(invited.token.Held, r.origin) || h.direct && r.holder != nil
+			if lacks && r.intact && !r.empty && !r.stale && r.origin != invited.issuer.Record.ID {
 				wanted = append(wanted, r.encoded)
 			}
 		}
