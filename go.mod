@@ -3,6 +3,7 @@ module github.com/hv-edge/hv-edge
 go 1.26.0
 
 require (
+	filippo.io/mldsa v1.0.0
 	github.com/KimMachineGun/automemlimit v1.0.2
 	github.com/agnivade/levenshtein v1.2.2
 	github.com/andybalholm/brotli v1.3.0

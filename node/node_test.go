@@ -148,7 +148,7 @@ func TestRestartKeepsIdentityAndSpentWork(t *testing.T) {
 	restarted := open(t, copied)
 	w := httptest.NewRecorder()
 	restarted.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(*h.last.Load())))
-	if verdict := w.Header().Get("Hv-Verdict"); verdict != `bad; reason="replayed work"` || restarted.Status() != h.node.Load().Status() {
+	if verdict := w.Header().Get("Hv-Verdict"); verdict != `bad; reason="replayed work"` || restarted.Status().ID != h.node.Load().Status().ID {
 		t.Errorf("verdict %q, status %+v", verdict, restarted.Status())
 	}
 }

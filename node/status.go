@@ -1,11 +1,15 @@
 package node
 
 import (
+	"encoding/json"
+	"maps"
 	"net/netip"
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/cache"
 	"github.com/hv-edge/hv-edge/node/internal/dht"
+	"github.com/hv-edge/hv-edge/node/internal/member"
+	"github.com/hv-edge/hv-edge/node/internal/rpc"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -19,6 +23,54 @@ type Status struct {
 	Store         StoreStatus    `json:"store"`
 	PostCache     CacheStatus    `json:"post_cache"`
 	FeedbackCache CacheStatus    `json:"feedback_cache"`
+
+	Calls  Calls        `json:"calls"` // served since start-up, by kind
+	Repair RepairStatus `json:"repair"`
+	// Isolated says why the node has no peer, though it was told where to find some.
+	Isolated string `json:"isolated,omitempty"`
+	// Drained is set while a drain keeps the node out of the network.
+	Drained bool `json:"drained"`
+	// Certified is set if its certificate is publicly trusted for its address, as AnnounceV2 needs.
+	Certified bool `json:"certified"`
+	// The stock servers among its peers, by the response version that they use.
+	StockPeersV1 int `json:"stock_peers_v1"`
+	StockPeersV2 int `json:"stock_peers_v2"`
+}
+
+// Calls counts paid calls. In JSON it is an object, by kind.
+type Calls struct{ byKind [rpc.AnnounceV2 + 1]int64 }
+
+// All yields each kind's name and count, in protocol order.
+func (c Calls) All(yield func(kind string, count int64) bool) {
+	for _, kind := range rpc.Kinds() {
+		if !yield(kind.String(), c.byKind[kind]) {
+			return
+		}
+	}
+}
+
+// MarshalJSON writes the object.
+func (c Calls) MarshalJSON() ([]byte, error) { return json.Marshal(maps.Collect(c.All)) }
+
+// UnmarshalJSON reads the object.
+func (c *Calls) UnmarshalJSON(text []byte) error {
+	byName, err := wire.ParseJSON[map[string]int64](text)
+	for _, kind := range rpc.Kinds() {
+		c.byKind[kind] = byName[kind.String()]
+	}
+	return err
+}
+
+// RepairStatus counts heals since start-up.
+type RepairStatus struct {
+	Offers        int64 `json:"offers"` // of a bucket to its keepers
+	PostsSent     int64 `json:"posts_sent"`
+	VotesSent     int64 `json:"votes_sent"`
+	PostsReceived int64 `json:"posts_received"` // from readers and other nodes
+	VotesReceived int64 `json:"votes_received"`
+	Bytes         int64 `json:"bytes"`       // of its own calls, both ways
+	HandedOver    int64 `json:"handed_over"` // buckets dropped once three keepers had them
+	Waiting       int64 `json:"waiting"`     // buckets that some keeper lacks now, and that are being tried again
 }
 
 // StoreStatus describes what a node keeps on disk.
@@ -29,6 +81,11 @@ type StoreStatus struct {
 	Posts      int64  `json:"posts"`
 	Feedback   int64  `json:"feedback"`
 	Problem    string `json:"problem,omitempty"` // a full disk, or damage
+
+	FileBytes int64   `json:"file_bytes"`
+	Evicted   Evicted `json:"evicted"`   // since start-up
+	Unlocated int64   `json:"unlocated"` // buckets whose timeline is not known
+	Takedowns int     `json:"takedowns"`
 }
 
 // CacheStatus describes one of the demand-driven caches. Counts are since start-up.
@@ -70,10 +127,13 @@ func (n *Node) Status() Status {
 	usage, err := n.state.Store.Usage()
 	status.Store = StoreStatus{
 		Bytes: usage.Bytes, QuotaBytes: n.state.Store.Quota(), Buckets: usage.Locations, Posts: usage.Posts, Feedback: usage.Feedback,
+		FileBytes: n.state.Store.FileBytes(), Evicted: evictedOf(n.state.Store.Evicted()),
+		Unlocated: n.state.Locator.Unlocated(), Takedowns: len(n.state.Store.Takedowns()),
 	}
 	if m := n.member.Load(); m != nil {
 		status.ID, status.Ready, status.Peers = m.Server.Identity.ID.String(), true, m.Overlay.Table.Len()
 		status.PostCache, status.FeedbackCache = cacheStatus(m.Keeper.PostCache), cacheStatus(m.Keeper.FeedbackCache)
+		status.addActivity(m)
 		if m.Keeper.DiskFull() {
 			status.Store.Problem = "the disk is full"
 		}
@@ -82,6 +142,29 @@ func (n *Node) Status() Status {
 		status.Store.Problem = err.Error()
 	}
 	return status
+}
+
+func (s *Status) addActivity(m *member.Member) {
+	for _, kind := range rpc.Kinds() {
+		s.Calls.byKind[kind] = m.Stats.Total(kind)
+	}
+	r := &m.Repair.Stats
+	s.Repair = RepairStatus{
+		Offers: r.Offers.Load(), PostsSent: r.Posts.Load(), VotesSent: r.Votes.Load(), Bytes: r.Bytes.Load(),
+		PostsReceived: m.Keeper.Healed.Posts.Load(), VotesReceived: m.Keeper.Healed.Votes.Load(),
+		HandedOver: r.Released.Load(), Waiting: r.Waiting.Load(),
+	}
+	if err := m.Overlay.Isolated(); err != nil {
+		s.Isolated = err.Error()
+	}
+	s.Drained, s.Certified = m.Server.Leaving.Load(), m.Overlay.Proof() != nil
+	for _, id := range m.Overlay.Table.Answering() {
+		if d := m.Server.Dialects.Of(id); d.NewerStock() {
+			s.StockPeersV2++
+		} else if d.Version == rpc.V1 && !d.Lenient {
+			s.StockPeersV1++
+		}
+	}
 }
 
 func cacheStatus(cache *cache.Cache) CacheStatus {

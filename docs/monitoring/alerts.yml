@@ -79,3 +79,33 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "{{ $labels.instance }} has dropped nothing for a day, because its mode is observe."
+      - alert: HvEdgeNodeHasNoPeers
+        expr: hv_edge_node_ready == 1 and hv_edge_node_peers == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The node on {{ $labels.instance }} knows no other server, so its posts have one copy."
+      - alert: HvEdgeNodeRepairStuck
+        expr: hv_edge_node_repair_waiting_buckets > 0.1 * hv_edge_node_buckets
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: "Over a tenth of the buckets on {{ $labels.instance }} are missing at another keeper."
+      - alert: HvEdgeNodeEvictingFast
+        expr: increase(hv_edge_node_evicted_bytes_total[1d]) > 0.1 * hv_edge_node_quota_bytes
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The quota on {{ $labels.instance }} has evicted over a tenth of the store in a day."
+      - alert: HvEdgeNodeDrained
+        expr: hv_edge_node_drained == 1
+        for: 1d
+        labels: {severity: info}
+        annotations:
+          summary: "The node on {{ $labels.instance }} has been drained for a day, and still runs."
+      - alert: HvEdgeStockHasMovedOn
+        expr: hv_edge_node_stock_peers{response_version="2"} > ignoring(response_version) hv_edge_node_stock_peers{response_version="1"}
+        for: 1d
+        labels: {severity: info}
+        annotations:
+          summary: "Most stock peers of {{ $labels.instance }} use response version 2. See hv-edge doctor."

@@ -26,7 +26,7 @@ func (c *Client) Feedback(ctx context.Context, p Post) (tallies []Tally, err err
 	}
 	for _, record := range best.Sorted() {
 		if record.Post == p.id {
-			tallies = append(tallies, Tally{record.Type, record.Bits, max(1, uint64(1)<<min(record.Bits, 63)/post.FeedbackEffort)})
+			tallies = append(tallies, Tally{record.Type, record.Bits, record.Estimate()})
 		}
 	}
 	return tallies, nil

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"encoding/hex"
 	"fmt"
 	"iter"
 	"time"
@@ -20,10 +21,24 @@ type Post struct {
 
 	id       wire.Hash
 	location bucket.Location
+	head     string // the post without its body, in hex
 }
 
 // Text renders the post as plain lines, with no control character but the line feed.
 func (p Post) Text() string { return markup.Text(p.HTML) }
+
+// Head returns the post without its body, in hex, as a reply quotes it.
+func (p Post) Head() string { return p.head }
+
+// Reply returns the HTML that makes a post a reply to p, when put before its own.
+func (p Post) Reply() string { return p.quote("reply") }
+
+// Sequel is Reply for continuing one's own post.
+func (p Post) Sequel() string { return p.quote("sequel") }
+
+func (p Post) quote(element string) string {
+	return fmt.Sprintf(`<%s post_id="%v" post_header_hex="%s"></%[1]s>`, element, p.id, p.head)
+}
 
 // Receipt says where a new post went.
 type Receipt struct {
@@ -66,7 +81,7 @@ func (c *Client) Read(ctx context.Context, t Timeline, since time.Time) iter.Seq
 			if err != nil {
 				err = fmt.Errorf("reading %v: %w", t, err)
 			} else {
-				p = Post{entry.ID.String(), entry.Author().String(), time.UnixMilli(int64(entry.Time)), entry.HTML, entry.ID, entry.Location}
+				p = Post{entry.ID.String(), entry.Author().String(), time.UnixMilli(int64(entry.Time)), entry.HTML, entry.ID, entry.Location, hex.EncodeToString(entry.Head())}
 			}
 			if !yield(p, err) {
 				return

@@ -10,6 +10,7 @@ import (
 
 func TestTimelineRoundTrip(t *testing.T) {
 	random := nodetest.NewRandom()
+	prefixes := []string{"", "#", "@", "replies:", "sequels:"}
 	for range 200 {
 		name := prefixes[random.IntN(len(prefixes))] + hex.EncodeToString(random.Bytes(32))
 		if got, err := ParseTimeline(name); err != nil || got.String() != name {

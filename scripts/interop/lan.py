@@ -43,9 +43,9 @@ class Host:
         config.write_text(f'listen = "{self.address}"\nnetwork = "{network}"\npin_dir = "pins"\n[node]\nseeds = []\naddress_services = []\n')
         self._environment = {**os.environ, "HV_EDGE_CONFIG": str(config), "HV_EDGE_STATE_DIR": str(self._directory / "state")}
 
-    def __call__(self, *arguments, succeeds=True):
+    def __call__(self, *arguments, succeeds=True, stdin=""):
         """Runs an hv-edge command, and returns its JSON."""
-        done = subprocess.run([*self._inside, sys.argv[1], *arguments, "--json"], env=self._environment, capture_output=True, text=True)
+        done = subprocess.run([*self._inside, sys.argv[1], *arguments, "--json"], env=self._environment, input=stdin, capture_output=True, text=True)
         if (done.returncode == 0) != succeeds:
             sys.exit(f"FAIL {arguments}: status {done.returncode}: {done.stderr}")
         return json.loads(done.stdout)

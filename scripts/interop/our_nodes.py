@@ -1,5 +1,9 @@
 """Stock clients and servers against `hv-edge run`, through the edge with its default limits."""
 
+import base64
+import json
+import os
+
 import lan
 import stock
 from selftest import LIKE, bodies, check, post_read_vote, stored_votes
@@ -123,31 +127,71 @@ def heals_stock_to_ours(network, heal):
     check_never_refused(node)
 
 
-def heals_ours_to_stock(network, heal):
+def mixed_network(_):
+    for heal in (stock_heals, ours_heals):
+        with stock.network() as apart:
+            heals_stock_to_ours(apart, heal)
+
+
+def hand_over(network):
+    """No one reads after the stock server joins, and it scores abuse."""
     node = lan.host(network).run()
     post = publish(network, node)
     votes = our_votes(node, post)
-    server = network.server("--advertise", lan.STOCK, "--bootstrap", node.address)
+    small = [node("client", "post", f"#tag{n}")["post_id"] for n in range(6)]
+    # Its author's bucket then holds more than one commit can.
+    large = [node("client", "post", "-", stdin=base64.b64encode(os.urandom(1_100_000)).decode())["post_id"] for _ in range(3)]
+    author = node("client", "whoami")["client_id"]
+
+    record = network.directory / "served"
+    server = network.server("--abuse-scoring", "--advertise", lan.STOCK, "--bootstrap", node.address, "--record", record)
     stock.wait_for("the bootstrap", lambda: len(server("peers")["peers"]) > 1)
     server("announce", id=node("status")["node"]["id"])
-    stock.wait_for("our node to know the stock server", lambda: node("peers"))
+    failures = []  # A call that is refused leaves its bucket waiting, or its peer failing, for 2 s or more.
 
-    def header():
-        return server("stored", location=post["location"])["header"]
+    def handed_over():
+        status = node("status")["node"]
+        failures.append(status["repair"]["waiting"] + sum(peer["failures"] for peer in node("peers")))
+        return status["repair"]["posts_sent"] == status["store"]["posts"]
 
-    check("a late stock server starts empty", header(), None)
-    heal(network, node, post, header)
-    stock.wait_for("the vote to heal", lambda: stored_votes(server, post))
-    check(f"{heal.__name__}: the stock server has our node's post", header()["encoded_post_healed"], [post["post_id"]])
-    check(f"{heal.__name__}: and its vote", stored_votes(server, post), votes)
+    stock.wait_for("the hand-over", handed_over, seconds=180)
+    stock.wait_for("the vote", lambda: stored_votes(server, post))
+    check("the stock server has the post, unread", server("stored", location=post["location"])["header"]["encoded_post_healed"], [post["post_id"]])
+    check("and its vote", stored_votes(server, post), votes)
+
+    drain = node("node", "drain")
+    check("a drain has its signature for every bucket", (drain["placed"], drain["unplaced"]), (8, []))
+    kinds = [base64.b64decode(json.loads(line)["response"])[2] for line in record.read_text().splitlines()]
+    check(f"no error among the stock server's {len(kinds)} responses", kinds.count(0), 0)
+    check("no call of the hand-over failed", sum(failures), 0)
     check_never_refused(node)
+    node.stop()
+    found = network.client("dave", server)("read", timeline="user", id=author)["posts"]
+    check("a stock client reads them there", {post["post_id"] for post in found}, {*small, *large})
 
 
-def mixed_network(_):
-    for direction in (heals_stock_to_ours, heals_ours_to_stock):
-        for heal in (stock_heals, ours_heals):
-            with stock.network() as apart:
-                direction(apart, heal)
+def take_over(network):
+    """Our node takes a stock server's directory, as it was when that was killed."""
+    server = network.server("--advertise", lan.STOCK)
+    alice = network.client("alice", server)
+    posts = [alice("post", text=f"#moving {n}")["post_id"] for n in range(23)]
+    server.stop()
+    node = lan.host(network)
+    imported = node("node", "import", network.directory / "0")
+    check("every post and the identity come in", (imported["added"], imported["identity"]), (46, "imported"))
+    check("the node has the stock server's id", node.run()("status")["node"]["id"], server.greeting["id"])
+    check("an overflowed timeline is read in full", [post["post_id"] for post in node("client", "read", "#moving")], posts[::-1])
+    stock.wait_for("that read to identify every bucket", lambda: node("status")["node"]["store"]["unlocated"] == 0)
 
 
-SCENARIOS = (rust_client, strangers_reply, long_feed, pypi_client, mixed_network)
+def shared_user(network):
+    node = lan.host(network).run()
+    alice, bob = network.client("alice", node), network.client("bob", node)
+    check("a stock client's phrase gives its id", node("client", "login", stdin="alice\n")["client_id"], alice.greeting["client_id"])
+    parent = bob("post", text="#question")["post_id"]
+    reply = node("client", "reply", "#question", parent, "an answer")["post_id"]
+    (found,) = bob("read", timeline="replies", id=parent)["posts"]
+    check("a stock client reads our reply as that user's", (found["post_id"], found["client_id"]), (reply, alice.greeting["client_id"]))
+
+
+SCENARIOS = (rust_client, strangers_reply, long_feed, pypi_client, mixed_network, hand_over, take_over, shared_user)

@@ -7,7 +7,6 @@ import (
 	"context"
 	"log/slog"
 	"net/netip"
-	"path/filepath"
 	"sync"
 	"time"
 
@@ -54,7 +53,8 @@ type Agent struct {
 	hedging chan struct{} // a slot for each hedge in flight
 	dir     string        // of this network
 
-	author     func() (*post.Author, error)
+	key        *ledger.Ledger[savedKey]
+	follows    *ledger.Ledger[[]string]
 	savedPeers *ledger.Ledger[savedPeers]
 	loadPeers  func() error
 	joining    keyedLock[bool]
@@ -77,10 +77,7 @@ func New(config Config) (*Agent, error) {
 	config.Effort = cmp.Or(config.Effort, post.FeedbackEffort)
 	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 	// A server scores our address whichever network we believe it is on.
-	pacer, dir := rpc.NewStockPacer(config.Dir), ""
-	if config.Dir != "" {
-		dir = filepath.Join(config.Dir, config.Network)
-	}
+	pacer, dir := rpc.NewStockPacer(config.Dir), subdir(config.Dir, config.Network)
 	ranks := rank.New(config.Ranking)
 	a := &Agent{
 		config: config, rules: rules, pacer: pacer, dir: dir,
@@ -88,7 +85,8 @@ func New(config Config) (*Agent, error) {
 		caller:     &rpc.Caller{Rules: rules, Transport: config.Transport, Pacer: pacer, Ranks: ranks},
 		roster:     newRoster(rules),
 		tasks:      newTasks(),
-		author:     sync.OnceValues(func() (*post.Author, error) { return loadAuthor(dir) }),
+		key:        ledger.New[savedKey](dir, "key", 1),
+		follows:    ledger.New[[]string](dir, "follows", 1),
 		savedPeers: ledger.Expendable[savedPeers](dir, "peers", 1),
 		servers:    expiring.New[netip.AddrPort, rpc.Target](maxRemembered, time.Hour),
 		posts:      newReadCache[*contents](postsRadiusLife),
@@ -97,29 +95,6 @@ func New(config Config) (*Agent, error) {
 	}
 	a.loadPeers = sync.OnceValue(a.restorePeers)
 	return a, nil
-}
-
-type savedKey struct {
-	Seed wire.Hash `json:"seed"`
-}
-
-func loadAuthor(dir string) (author *post.Author, err error) {
-	err = ledger.New[savedKey](dir, "key", 1).Update(func(key *savedKey) {
-		if *key == (savedKey{}) {
-			key.Seed = wire.Random()
-		}
-		author = post.NewAuthor(key.Seed, wire.Hash{})
-	})
-	return author, err
-}
-
-// ID returns the client id, making the key if there is none.
-func (a *Agent) ID() (wire.Hash, error) {
-	author, err := a.author()
-	if err != nil {
-		return wire.Hash{}, err
-	}
-	return author.ID, nil
 }
 
 // Wait returns once the heals and uploads under way have ended. If ctx ends

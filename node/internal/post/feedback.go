@@ -59,6 +59,13 @@ func MineFeedback(key FeedbackKey, tries int) Feedback {
 // Valid reports whether the record's work is exactly what it claims.
 func (r Feedback) Valid() bool { return pow.Bits(pow.Hash(r.subject(), r.Salt)) == r.Bits }
 
+// Estimate is how many reactions it would take to find the record's work: at
+// least 1, and right only in its order of magnitude.
+func (r Feedback) Estimate() uint64 { return max(1, uint64(1)<<min(r.Bits, 63)/FeedbackEffort) }
+
+// IsReport reports whether the type is one of those with which the web client complains of a post.
+func (k FeedbackKey) IsReport() bool { return k.Type > 100 && k.Type < 200 }
+
 // EncodeFeedback returns the records back to back.
 func EncodeFeedback(records ...Feedback) []byte {
 	b := make([]byte, 0, len(records)*FeedbackSize)

@@ -60,6 +60,14 @@ var kinds = [kindCount]struct {
 	AnnounceV2:       {"AnnounceV2", 256 << 10},
 }
 
+// Kinds returns every kind of request.
+func Kinds() (all []Kind) {
+	for k := Ping; k < kindCount; k++ {
+		all = append(all, k)
+	}
+	return all
+}
+
 func (k Kind) String() string {
 	if k >= kindCount {
 		return fmt.Sprintf("kind %d", uint16(k))

@@ -34,6 +34,9 @@ func (s *Store) freeze() (thaw func()) {
 	}
 }
 
+// Path returns the name of the file.
+func (s *Store) Path() string { return s.config.Path }
+
 // FileBytes returns the size of the file.
 func (s *Store) FileBytes() int64 {
 	info, err := os.Stat(s.config.Path)

@@ -13,7 +13,8 @@ import (
 )
 
 func (a *app) clientCommand() *cobra.Command {
-	return group("client", "Ping, post, read and react as a Hashiverse client", a.pingCommand(), a.postCommand(), a.readCommand(), a.feedbackCommand())
+	return group("client", "Ping, post, read and react as a Hashiverse client", a.pingCommand(), a.postCommand(), a.readCommand(), a.replyCommand(),
+		a.feedbackCommand(), a.followCommand(), a.unfollowCommand(), a.feedCommand(), a.trendingCommand(), a.whoamiCommand(), a.loginCommand())
 }
 
 // healTime is how long a command keeps running, after its output, to copy posts to servers that lack them.

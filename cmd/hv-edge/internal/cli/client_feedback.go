@@ -25,6 +25,14 @@ var reactions = map[uint8]string{
 
 var postIDPrefix = regexp.MustCompile(fmt.Sprintf(`^[0-9a-f]{%d,64}$`, shortID))
 
+func parsePostID(text string) (string, error) {
+	id := strings.ToLower(strings.TrimSpace(text))
+	if !postIDPrefix.MatchString(id) {
+		return "", usagef("%.80q is not a post's id: want its first %d to 64 hex digits", text, shortID)
+	}
+	return id, nil
+}
+
 type feedbackResult struct {
 	PostID   string          `json:"post_id"`
 	Copies   *int            `json:"copies,omitempty"` // of the reaction, if one was given
@@ -51,8 +59,8 @@ func (a *app) feedbackCommand() *cobra.Command {
   hv-edge client feedback '#edge' 0c623353b59b like`,
 		Args: cobra.RangeArgs(2, 3),
 		PreRunE: func(_ *cobra.Command, args []string) (err error) {
-			if id = strings.ToLower(strings.TrimSpace(args[1])); !postIDPrefix.MatchString(id) {
-				return usagef("%.80q is not a post's id: want its first %d to 64 hex digits", args[1], shortID)
+			if id, err = parsePostID(args[1]); err != nil {
+				return err
 			}
 			if len(args) == 3 {
 				if reaction, err = parseReaction(args[2]); err != nil {
@@ -62,17 +70,17 @@ func (a *app) feedbackCommand() *cobra.Command {
 			return query.parse(args[0])
 		},
 	}, func(ctx context.Context, c *client.Client, _ []netip.AddrPort) error {
-		var failure error
-		for p := range readable(query.read(ctx, c), &failure) {
-			if strings.HasPrefix(p.ID, id) {
-				return a.feedback(ctx, c, p, reaction)
-			}
+		p, err := query.find(ctx, c, id)
+		if err != nil {
+			return err
 		}
-		return cmp.Or(failure, fmt.Errorf("no post %s in %v", id, &query))
+		return a.feedback(ctx, c, p, reaction)
 	})
 	query.addFlag(command)
 	return command
 }
+
+func reactionName(number uint8) string { return cmp.Or(reactions[number], strconv.Itoa(int(number))) }
 
 func reactionNames() string {
 	var names []string
@@ -110,7 +118,7 @@ func (a *app) feedback(ctx context.Context, c *client.Client, p client.Post, rea
 	}
 	t := newTable("REACTION", ">ESTIMATE", ">BITS")
 	for _, found := range tallies {
-		name := cmp.Or(reactions[found.Type], strconv.Itoa(int(found.Type)))
+		name := reactionName(found.Type)
 		result.Feedback = append(result.Feedback, reactionTally{found.Type, name, found.Bits, found.Estimate})
 		t.add(name, commas(found.Estimate), commas(int(found.Bits)))
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,8 @@ import (
 
 // maxPostInput is more than any request can carry uncompressed.
 const maxPostInput = 8 << 20
+
+const htmlHelp = "post TEXT as it is, without marking up hashtags and mentions"
 
 type postResult struct {
 	PostID    string      `json:"post_id"`
@@ -43,17 +46,54 @@ func (a *app) postCommand() *cobra.Command {
 			return err
 		},
 	}, func(ctx context.Context, c *client.Client, _ []netip.AddrPort) error {
-		if !isHTML {
-			text = client.HTML(text)
-		}
-		receipt, err := c.Post(ctx, text)
+		return a.publish(ctx, c, "", text, isHTML)
+	})
+	command.Flags().BoolVar(&isHTML, "html", false, htmlHelp)
+	return command
+}
+
+func (a *app) replyCommand() *cobra.Command {
+	var query timelineQuery
+	var id, text string
+	var isHTML, sequel bool
+	command := a.asClient(&cobra.Command{
+		Use:   "reply TIMELINE POST_ID TEXT",
+		Short: "Reply to a post, with standard input if TEXT is -",
+		Long:  "Reply to a post, which is looked for in TIMELINE. Read the replies with \"client read replies:POST_ID\".\n\n" + timelineHelp,
+		Example: `  hv-edge client reply '#edge' 0c623353b59b 'Hello back'
+  hv-edge client reply --sequel '#edge' 0c623353b59b 'And another thing'`,
+		Args: cobra.ExactArgs(3),
+		PreRunE: func(command *cobra.Command, args []string) (err error) {
+			if id, err = parsePostID(args[1]); err == nil {
+				text, err = postText(args[2], command.InOrStdin())
+			}
+			return cmp.Or(query.parse(args[0]), err)
+		},
+	}, func(ctx context.Context, c *client.Client, _ []netip.AddrPort) error {
+		parent, err := query.find(ctx, c, id)
 		if err != nil {
 			return err
 		}
-		return a.showReceipt(receipt)
+		if sequel {
+			return a.publish(ctx, c, parent.Sequel(), text, isHTML)
+		}
+		return a.publish(ctx, c, parent.Reply(), text, isHTML)
 	})
-	command.Flags().BoolVar(&isHTML, "html", false, "post TEXT as it is, without marking up hashtags and mentions")
+	query.addFlag(command)
+	command.Flags().BoolVar(&isHTML, "html", false, htmlHelp)
+	command.Flags().BoolVar(&sequel, "sequel", false, "continue a post of your own, instead of replying")
 	return command
+}
+
+func (a *app) publish(ctx context.Context, c *client.Client, quotation, text string, isHTML bool) error {
+	if !isHTML {
+		text = client.HTML(text)
+	}
+	receipt, err := c.Post(ctx, quotation+text)
+	if err != nil {
+		return err
+	}
+	return a.showReceipt(receipt)
 }
 
 func postText(text string, stdin io.Reader) (string, error) {

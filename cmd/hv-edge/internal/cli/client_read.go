@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,6 +51,12 @@ type readResult struct {
 	Time     time.Time     `json:"time"`
 	HTML     untrustedText `json:"html"`
 	Text     untrustedText `json:"text"`
+	// HeaderHex is what a reply or sequel quotes as post_header_hex.
+	HeaderHex string `json:"header_hex"`
+}
+
+func resultOf(p client.Post) readResult {
+	return readResult{p.ID, p.Author, p.Time.UTC(), untrustedText(p.HTML), untrustedText(p.Text()), p.Head()}
 }
 
 // timelineQuery is the timeline argument and the --since flag.
@@ -71,6 +78,17 @@ func (q *timelineQuery) parse(timeline string) (err error) {
 
 func (q *timelineQuery) read(ctx context.Context, c *client.Client) iter.Seq2[client.Post, error] {
 	return c.Read(ctx, q.timeline, time.Now().Add(-q.since))
+}
+
+// find returns the post whose id starts with those digits.
+func (q *timelineQuery) find(ctx context.Context, c *client.Client, id string) (client.Post, error) {
+	var failure error
+	for p := range readable(q.read(ctx, c), &failure) {
+		if strings.HasPrefix(p.ID, id) {
+			return p, nil
+		}
+	}
+	return client.Post{}, cmp.Or(failure, fmt.Errorf("no post %s in %v", id, q))
 }
 
 func (q *timelineQuery) String() string {
@@ -101,35 +119,37 @@ func (a *app) readCommand() *cobra.Command {
   hv-edge client read USER_ID --since 365d --limit 500 --json`,
 		Args: cobra.ExactArgs(1),
 		PreRunE: func(_ *cobra.Command, args []string) error {
-			if limit < 1 {
-				return usagef("--limit: want 1 or more")
-			}
-			return query.parse(args[0])
+			return cmp.Or(checkLimit(limit), query.parse(args[0]))
 		},
 	}, func(ctx context.Context, c *client.Client, _ []netip.AddrPort) error {
 		results := []readResult{}
 		var failure error
 		for p := range readable(query.read(ctx, c), &failure) {
-			if results = append(results, readResult{p.ID, p.Author, p.Time.UTC(), untrustedText(p.HTML), untrustedText(p.Text())}); len(results) == limit {
+			if results = append(results, resultOf(p)); len(results) == limit {
 				break
 			}
 		}
-		if failure != nil && len(results) == 0 {
-			return failure
-		}
-		return errors.Join(failure, a.show(results, func() {
-			a.printPosts(results)
-			if len(results) == 0 {
-				a.printLine("No posts in %v.", &query)
-			} else if len(results) == limit {
-				a.printLine("")
-				a.printLine("Stopped at %s; --limit shows more.", plural(limit, "post"))
-			}
-		}))
+		return a.showPosts(results, limit, query.String(), failure)
 	})
 	query.addFlag(command)
 	command.Flags().IntVar(&limit, "limit", 100, "stop after this `number` of posts")
 	return command
+}
+
+// showPosts prints what could be read, and fails if anything could not.
+func (a *app) showPosts(results []readResult, limit int, source string, failure error) error {
+	if failure != nil && len(results) == 0 {
+		return failure
+	}
+	return errors.Join(failure, a.show(results, func() {
+		a.printPosts(results)
+		if len(results) == 0 {
+			a.printLine("No posts in %s.", source)
+		} else if len(results) == limit {
+			a.printLine("")
+			a.printLine("Stopped at %s; --limit shows more.", plural(limit, "post"))
+		}
+	}))
 }
 
 // printPosts indents each body, so that none can pass for another post's heading.

@@ -30,7 +30,7 @@ func defaultStateDir() string {
 func stateDirUnder(home string) string { return filepath.Join(home, ".local", "state", "hv-edge") }
 
 // writeStateDir are the commands that store something in the state directory themselves.
-var writeStateDir = []string{"run", "cleanup", "identity", "client"}
+var writeStateDir = []string{"run", "cleanup", "identity", "client", "restore"}
 
 // findService points a command at the installed service, unless the user named
 // a state directory or has a daemon of their own.

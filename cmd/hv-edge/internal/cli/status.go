@@ -49,6 +49,9 @@ func (a *app) printStatus(s daemon.Status) {
 		a.printLine("")
 		part(s)
 	}
+	if s.Node != nil {
+		a.printNode(s.Node)
+	}
 }
 
 // checkLeftovers fails if the kernel may go on dropping what a command has just allowed.

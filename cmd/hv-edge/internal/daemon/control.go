@@ -14,6 +14,7 @@ import (
 func (d *daemon) serveControl(ctx context.Context, l net.Listener) error {
 	mux := http.NewServeMux()
 	d.edge.Mount(mux)
+	d.mountNode(mux)
 	mux.Handle(RouteStatus, jsonHandler(d.status))
 	mux.Handle(RoutePeers, jsonHandler(d.peers))
 	mux.HandleFunc(RouteReload, func(w http.ResponseWriter, r *http.Request) {

@@ -189,9 +189,8 @@ func (d *daemon) status() Status {
 	s := Status{Status: d.edge.Status(), Version: d.Version, PID: os.Getpid(), Profile: d.settings.Load().Profile, Capabilities: capabilities.Held()}
 	s.Metrics, s.Notes = d.metrics, slices.Concat(s.Notes, d.notes, d.settings.Load().Warnings())
 	if d.node != nil {
-		if s.Node = new(d.node.Status()); s.Node.Store.Problem != "" {
-			s.Problems = append(s.Problems, "node: "+s.Node.Store.Problem)
-		}
+		s.Node = new(d.node.Status())
+		s.Problems = append(s.Problems, nodeProblems(s.Node)...)
 	} else {
 		s.Upstream = d.Config.Upstream.URL.String()
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-
 	"golang.org/x/net/netutil"
 
 	"github.com/hv-edge/hv-edge/edge/control"
@@ -105,6 +104,7 @@ func (e emitter) status(s Status) {
 	e.counters(s.Counters)
 	if s.Node != nil {
 		e.node(s.Node)
+		e.nodeActivity(s.Node)
 	}
 }
 

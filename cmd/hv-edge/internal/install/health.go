@@ -20,7 +20,7 @@ const (
 )
 
 // externalProblems depend on other servers or on the traffic, and not on the installed version.
-var externalProblems = []string{"certificate", "public address", "upstream", "upstream sockets", "connections"}
+var externalProblems = []string{"certificate", "public address", "bootstrap", "upstream", "upstream sockets", "connections"}
 
 // awaitHealth waits until one process has stayed healthy for a while.
 func (s *System) awaitHealth(ctx context.Context, version string, before *daemon.Status) error {

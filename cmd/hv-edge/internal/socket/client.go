@@ -64,11 +64,37 @@ func Upload[Out any](ctx context.Context, dir, route string, query url.Values, b
 	return call[Out](ctx, dir, route+"?"+query.Encode(), body, uploadTimeout)
 }
 
+// Await is Post for work that may take any time. It ends with ctx.
+func Await[Out any](ctx context.Context, dir, route string, in any) (out Out, err error) {
+	body, err := json.Marshal(in)
+	if err != nil {
+		return out, err
+	}
+	return call[Out](ctx, dir, route, body, 0)
+}
+
+// Download returns a route's answer as it comes, however long that takes.
+func Download(ctx context.Context, dir, route string) (io.ReadCloser, error) {
+	return send(ctx, dir, route, nil, 0)
+}
+
 func call[Out any](ctx context.Context, dir, route string, body []byte, timeout time.Duration) (out Out, err error) {
+	answer, err := send(ctx, dir, route, body, timeout)
+	if err != nil {
+		return out, err
+	}
+	defer answer.Close()
+	if err := json.NewDecoder(answer).Decode(&out); err != nil {
+		return out, fmt.Errorf("read the daemon's answer: %w", err)
+	}
+	return out, nil
+}
+
+func send(ctx context.Context, dir, route string, body []byte, timeout time.Duration) (io.ReadCloser, error) {
 	method, target, _ := strings.Cut(route, " ")
 	request, err := http.NewRequestWithContext(ctx, method, "http://hv-edge"+target, bytes.NewReader(body))
 	if err != nil {
-		return out, err
+		return nil, err
 	}
 	client := http.Client{Timeout: timeout, Transport: &http.Transport{
 		DisableKeepAlives: true,
@@ -79,21 +105,18 @@ func call[Out any](ctx context.Context, dir, route string, body []byte, timeout 
 	response, err := client.Do(request)
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
-		return out, fmt.Errorf("no hv-edge is running with the state directory %s; start one with \"hv-edge run\", or name another with --state-dir", dir)
+		return nil, fmt.Errorf("no hv-edge is running with the state directory %s; start one with \"hv-edge run\", or name another with --state-dir", dir)
 	case errors.Is(err, fs.ErrPermission):
-		return out, fmt.Errorf("no permission to use %s: run as root, or join the daemon's group to read", filepath.Join(dir, name))
+		return nil, fmt.Errorf("no permission to use %s: run as root, or join the daemon's group to read", filepath.Join(dir, name))
 	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE):
-		return out, fmt.Errorf("the daemon in %s closed the connection: it has stopped, or already has %d callers that may only read", dir, maxReaders)
+		return nil, fmt.Errorf("the daemon in %s closed the connection: it has stopped, or already has %d callers that may only read", dir, maxReaders)
 	case err != nil:
-		return out, fmt.Errorf("the daemon in %s did not answer: %w", dir, errors.Unwrap(err))
+		return nil, fmt.Errorf("the daemon in %s did not answer: %w", dir, errors.Unwrap(err))
 	}
-	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
+		defer response.Body.Close()
 		cause, err := io.ReadAll(response.Body)
-		return out, errors.Join(errors.New(strings.TrimSpace(string(cause))), err)
+		return nil, errors.Join(errors.New(strings.TrimSpace(string(cause))), err)
 	}
-	if err := json.NewDecoder(response.Body).Decode(&out); err != nil {
-		return out, fmt.Errorf("read the daemon's answer: %w", err)
-	}
-	return out, nil
+	return response.Body, nil
 }
