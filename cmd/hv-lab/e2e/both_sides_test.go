@@ -84,7 +84,6 @@ func TestEachFloodIsDroppedAndItsHonestLookalikeIsNot(t *testing.T) {
 		"handshakes":  {conduct{6, 8, handshake}, conduct{16, 1000, func(conn net.Conn) { _ = tls.Client(hangingUp{conn}, &tls.Config{ServerName: "a"}).Handshake() }}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
 			r := beforeSite(t, "")
 			honest, hostile := r.visitor(families["ipv4"].good), r.visitor(families["ipv4"].bad)
 			ctx, stop := context.WithCancel(t.Context())
@@ -108,7 +107,6 @@ type hangingUp struct{ net.Conn }
 func (hangingUp) Read([]byte) (int, error) { return 0, io.EOF }
 
 func TestHealthyMeansThatVisitorsAreServed(t *testing.T) {
-	t.Parallel()
 	r := started(t, siteSettings+"host.connections = 20\nhost.reserve = 0\nlimits.tighten = false\n")
 	r.refuses("status --check", "upstream: it cannot be reached")
 	v := r.visitor(families["ipv4"].good)

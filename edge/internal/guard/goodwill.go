@@ -70,15 +70,15 @@ func (g *goodwill) add(at time.Duration, change float64) bool {
 }
 
 // Patience is 1 while nothing is scarce, and falls to 0 where limits tighten. Besides slots and
-// memory it heeds otherFill, from 0 to 1. A source that hoards connections gets none.
+// memory it heeds otherFill, from 0 to 1. It also reports whether the source stalls many connections.
 func (g *Guard) Patience(s *Slot, otherFill float64) (patience float64, hoards bool) {
 	l, host := s.limits, g.cfg.Limits.Host()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	hoards = s.counted() && s.source.Value.stalls > max(2, l.ConnectionsPerSource/fewStallsDivisor)
 	fill := max(otherFill, float64(g.live)/float64(host.Connections), float64(g.bodyBytes)/float64(host.BodyBytesInFlight))
-	if !l.Lenient || hoards || fill >= l.TightenAbove {
+	if !l.Lenient || fill >= l.TightenAbove {
 		return 0, hoards
 	}
-	return min(1, (1-fill/l.TightenAbove)/(1-patientBelow)), false
+	return min(1, (1-fill/l.TightenAbove)/(1-patientBelow)), hoards
 }

@@ -20,6 +20,8 @@ const (
 	roundsPerSample = 5
 	// A connection that stalls this many requests is as bad as a flood.
 	manyStalls = 5
+	// While nothing is scarce, a lossy path gets this many timeouts more.
+	lossyTimeouts = 2
 )
 
 // watchdog enforces every timeout. Most connections keep us waiting for nothing, so it
@@ -96,8 +98,12 @@ func (w *watchdog) inspect(c *Conn) (busy bool) {
 func (w *watchdog) endWaits(c *Conn, overdue []Wait) {
 	sample := c.Link.Sample()
 	for _, wait := range slices.Backward(overdue) {
+		// A lossy path is given the time that its retransmissions take.
+		if sample.Lossy && !sample.Dead && w.now.Sub(wait.Since)-wait.Limit < time.Duration(w.patience*float64(lossyTimeouts*wait.Limit)) {
+			continue
+		}
 		// One stream that stalls beside others is no attack on the slots.
-		lone := wait.Request != nil && w.patience > 0 && w.stalls < manyStalls
+		lone := wait.Request != nil && w.patience > 0 && !w.hoards && w.stalls < manyStalls
 		// Only observing lets a wait run out twice. A peer that is still sending slowly
 		// would have come back and done so, but not one that has fallen silent.
 		if lone || c.reportedAt.After(wait.Since) && sample.Silent >= wait.Limit {
@@ -133,7 +139,9 @@ func (w *watchdog) overdue(c *Client, link Link) (overdue []Wait) {
 			oldest = wait.Since
 		}
 		drips = drips || wait.Harm == guard.Dripping
-		waited -= time.Duration(w.patience * float64(wait.Grace))
+		if !w.hoards {
+			waited -= time.Duration(w.patience * float64(wait.Grace))
+		}
 		if probe = probe || waited >= stallAfter; waited >= wait.Limit {
 			overdue = append(overdue, wait)
 		}

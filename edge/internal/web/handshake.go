@@ -99,8 +99,9 @@ func (s *socket) measure() {
 func (s *socket) judgeFailedHandshake(err error) {
 	c, now := s.conn, time.Now()
 	header, badRecord := errors.AsType[tls.RecordHeaderError](err)
-	// Any web page can point a browser at http://ourselves, or at a name that our certificate lacks.
-	if s.handshake.validHello || badRecord && looksLikeHTTP(header.RecordHeader) {
+	start := header.RecordHeader
+	// Any web page can point a browser at http://ourselves, at ourselves for a video call, or at a name that our certificate lacks.
+	if s.handshake.validHello || badRecord && (looksLikeHTTP(start) || looksLikeSTUN(start) || looksLikeSSL2(start)) {
 		c.server.Guard.MaybeBrowser(now, &c.Slot)
 	}
 	switch {
@@ -109,10 +110,12 @@ func (s *socket) judgeFailedHandshake(err error) {
 	case s.handshake.sent > alertBytes:
 		// A client that distrusts our certificate may say so with an alert, with one
 		// that we cannot decrypt, or by leaving. None can be told from a fault.
-	case badRecord && looksLikeHTTP(header.RecordHeader):
+	case badRecord && looksLikeHTTP(start):
 		_, _ = io.WriteString(s, useHTTPS) // A courtesy: the socket closes either way.
 		c.Offend(now, plainHTTP, guard.Harmless, "")
-	case badRecord && looksLikeOldTLS(header.RecordHeader):
+	case badRecord && looksLikeSTUN(start):
+		c.Offend(now, notTLS, guard.Harmless, "")
+	case badRecord && looksLikeSSL2(start):
 		c.Offend(now, notTLS, guard.Odd, "")
 	case badRecord:
 		c.Offend(now, notTLS, guard.Wasteful, "")
@@ -129,9 +132,14 @@ func looksLikeHTTP(start [5]byte) bool {
 	return false
 }
 
-// looksLikeOldTLS reports a hello in the form of SSL 2, which old Java and OpenSSL send,
-// or STUN, which a page can make a browser send.
-func looksLikeOldTLS(start [5]byte) bool {
+// looksLikeSSL2 reports a hello in the form that old Java and OpenSSL send.
+func looksLikeSSL2(start [5]byte) bool {
 	const clientHello = 1
-	return start[0]&0x80 != 0 && start[2] == clientHello && start[3] <= 3 || start[0] == 0 && start[1] <= 3
+	return start[0]&0x80 != 0 && start[2] == clientHello && start[3] <= 3
+}
+
+// looksLikeSTUN reports what WebRTC begins with: a request to bind or allocate, or one to bind behind its length.
+func looksLikeSTUN(start [5]byte) bool {
+	const bind, allocate, cookie = 1, 3, 0x21
+	return start[0] == 0 && ((start[1] == bind || start[1] == allocate) && start[4] == cookie || start[2] == 0 && start[3] == bind)
 }

@@ -60,6 +60,7 @@ func TestOddnessIsAnsweredAndBannedOnlyInAFlood(t *testing.T) {
 		"a space in a link":    {true, "GET /a b HTTP/1.1\r\n\r\n", " 400 ", 50, 100},
 		"no Host":              {true, "GET / HTTP/1.1\r\n\r\n", "no Host header", 50, 100},
 		"a hello of SSL 2":     {false, "\x80\x2e\x01\x03\x01", "", 50, 100},
+		"a page's video call":  {false, "\x00\x03\x00\x08\x21", "", 100, 600},
 		"garbage":              {false, "SSH-2.0-OpenSSH\r\n", "", 10, 20},
 	} {
 		run(t, name, func(t *testing.T) {
