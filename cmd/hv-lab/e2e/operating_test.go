@@ -76,7 +76,12 @@ func TestMetricsHoldWhatTheDashboardAndAlertsUse(t *testing.T) {
 	r.do("ban 198.51.100.66")
 	r.dropped(r.visitor("198.51.100.66"))
 	r.served(r.visitor("198.51.100.10"))
-	scraped := append(r.metrics(), beforeSite(t, "").metrics()...)
+	scraped, top := r.metrics(), r.do("top")
+	// Some metrics are of the node, and some of an upstream.
+	check(t, r.Stop())
+	check(t, r.Configure(siteSettings))
+	check(t, r.Start())
+	scraped = append(scraped, r.metrics()...)
 
 	wanted := []string{`hv_edge_bans\{origin="manual"\} 1`, `hv_edge_dropped_packets_total\{layer="xdp"\} [1-9]`, `hv_edge_paid_requests_total 2`, `hv_edge_share_connected 0`}
 	for _, file := range []string{"alerts.yml", "dashboard.json"} {
@@ -91,7 +96,7 @@ func TestMetricsHoldWhatTheDashboardAndAlertsUse(t *testing.T) {
 			t.Errorf("no metric like %s", pattern)
 		}
 	}
-	if top := r.do("top"); !regexp.MustCompile(`(?s)198\.51\.100\.10 .* 198\.51\.100\.0/24 .*198\.51\.100\.66 +manual`).MatchString(top) {
+	if !regexp.MustCompile(`(?s)198\.51\.100\.10 .* 198\.51\.100\.0/24 .*198\.51\.100\.66 +manual`).MatchString(top) {
 		t.Errorf("top:\n%s", top)
 	}
 }

@@ -99,7 +99,7 @@ func (w *watchdog) endWaits(c *Conn, overdue []Wait) {
 	sample := c.Link.Sample()
 	for _, wait := range slices.Backward(overdue) {
 		// A lossy path is given the time that its retransmissions take.
-		if sample.Lossy && !sample.Dead && w.now.Sub(wait.Since)-wait.Limit < time.Duration(w.patience*float64(lossyTimeouts*wait.Limit)) {
+		if sample.Excuse() != "" && !sample.Dead && w.now.Sub(wait.Since)-wait.Limit < time.Duration(w.patience*float64(lossyTimeouts*wait.Limit)) {
 			continue
 		}
 		// One stream that stalls beside others is no attack on the slots.

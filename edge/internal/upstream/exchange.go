@@ -171,7 +171,7 @@ func (x *exchange) sent(err error) error {
 // receive passes interim responses on, until the final one.
 func (x *exchange) receive() (err error) {
 	for range mostInterim {
-		x.response, err = message.ReadResponse(x.link.in, x.request.Method, longestHead)
+		x.response, err = message.ReadResponse(x.link.in, x.request.Method, longestHead) //nolint:bodyclose // The link holds all that it has.
 		switch {
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			return errTimeout

@@ -61,7 +61,9 @@ func (x *exchange) tunnel() error {
 		finished := make(chan bool, 2)
 		go func() { finished <- pass(conn, x.link.in) }()
 		go func() { finished <- pass(x.link, client.Reader) }()
-		_ = <-finished && <-finished
+		if <-finished {
+			<-finished
+		}
 	}
 	return nil
 }

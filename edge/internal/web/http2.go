@@ -163,7 +163,7 @@ func (h *http2Conn) handle(frame h2.Frame) error {
 	case *h2.WindowUpdateFrame:
 		return h.widen(f.StreamID, int64(f.Increment))
 	case *h2.RSTStreamFrame:
-		h.countResets(time.Now(), 1)
+		h.countReset(time.Now())
 		_, err := h.cancelStream(f.StreamID)
 		return err
 	}
@@ -189,7 +189,7 @@ func (h *http2Conn) handle(frame h2.Frame) error {
 
 func (h *http2Conn) countControlFrame() {
 	if h.controlFrames++; h.controlFrames%controlFramesPerReset == 0 {
-		h.countResets(time.Now(), 1)
+		h.countReset(time.Now())
 	}
 }
 
@@ -224,7 +224,7 @@ func (h *http2Conn) applySetting(s h2.Setting) error {
 func (h *http2Conn) refuse(id uint32, code h2.ErrCode) error {
 	// Making us reset a stream is as good as cancelling it.
 	if wasOpen, _ := h.cancelStream(id); wasOpen || code == h2.ErrCodeRefusedStream {
-		h.countResets(time.Now(), 1)
+		h.countReset(time.Now())
 	}
 	switch code {
 	case h2.ErrCodeRefusedStream:

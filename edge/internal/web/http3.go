@@ -141,7 +141,7 @@ func (h *http3Conn) acceptControlStreams() {
 			return
 		}
 		// Closed streams are replaced, so their number is limited only by our counting.
-		h.countResets(time.Now(), 1)
+		h.countReset(time.Now())
 		go func() {
 			switch kind, err := quicvarint.Read(quicvarint.NewReader(str)); {
 			case err != nil:
@@ -169,7 +169,7 @@ func (h *http3Conn) readControl(in *frameReader) http3.ErrCode {
 		case count > 1 && kind == settingsFrame, kind == dataFrame, kind == headersFrame:
 			return http3.ErrCodeFrameUnexpected
 		case count%controlFramesPerReset == 0:
-			h.countResets(time.Now(), 1)
+			h.countReset(time.Now())
 		}
 	}
 }

@@ -34,7 +34,7 @@ func (s *http3Stream) serve(wanted bool) {
 	h := s.conn
 	if !wanted {
 		s.abort(http3.ErrCodeRequestRejected)
-		h.countResets(time.Now(), 1)
+		h.countReset(time.Now())
 		return
 	}
 	r, err := s.readHead()
@@ -51,7 +51,7 @@ func (s *http3Stream) serve(wanted bool) {
 		h.protocolError(time.Now())
 	case h.quic.Context().Err() == nil:
 		s.abort(http3.ErrCodeRequestIncomplete)
-		h.countResets(time.Now(), 1)
+		h.countReset(time.Now())
 	}
 }
 
@@ -83,7 +83,7 @@ func (s *http3Stream) answer(r *http.Request) {
 	stop()
 	// A stream that we reset is the upstream's failure.
 	if reset, ok := errors.AsType[*quic.StreamError](context.Cause(s.quic.Context())); ok && reset.Remote {
-		s.conn.countResets(time.Now(), 1)
+		s.conn.countReset(time.Now())
 	}
 	s.exchange.finish()
 	s.end()
@@ -97,7 +97,7 @@ func (s *http3Stream) nextFrame() (uint64, error) {
 			return kind, err
 		}
 		if s.ignored++; s.ignored%controlFramesPerReset == 0 {
-			s.conn.countResets(time.Now(), 1)
+			s.conn.countReset(time.Now())
 		}
 	}
 }

@@ -51,7 +51,7 @@ func (c *conn) malformed(now time.Time, cause error) {
 // refusedLongHead notes a stream that was answered with 431.
 func (c *conn) refusedLongHead(now time.Time) {
 	c.server.Guard.MaybeBrowser(now, &c.Slot)
-	c.countResets(now, 1)
+	c.countReset(now)
 }
 
 func (c *conn) protocolError(now time.Time) {
@@ -67,16 +67,16 @@ func (c *conn) protocolError(now time.Time) {
 	c.cutForAbuse(now, "too many protocol errors")
 }
 
-// countResets notes streams that were opened to no purpose, and the like. Each
+// countReset notes a stream that was opened to no purpose, or the like. Each
 // costs us a request's work, and the client a few bytes.
-func (c *conn) countResets(now time.Time, n int) {
+func (c *conn) countReset(now time.Time) {
 	limit := c.Slot.Limits().ResetsPerConnection
 	c.mu.Lock()
 	if now.Sub(c.resetsSince) >= resetWindow {
 		c.resets, c.resetsSince = 0, now
 	}
-	crossed := c.resets <= limit && c.resets+n > limit
-	c.resets += n
+	crossed := c.resets == limit
+	c.resets++
 	c.mu.Unlock()
 	if crossed {
 		c.Offend(now, resetFlood, guard.Flood, "")

@@ -109,7 +109,7 @@ func (s *socket) endOutput(out *bufio.Writer) {
 
 // linger reads for a moment what the client is still sending.
 func (s *socket) linger() {
-	if s.Socket.SetReadDeadline(time.Now().Add(lingerFor)) == nil {
+	if s.SetReadDeadline(time.Now().Add(lingerFor)) == nil {
 		_, _ = io.Copy(io.Discard, s.Socket)
 	}
 }
@@ -130,7 +130,7 @@ func (s *socket) Disconnect(abrupt bool) {
 			}
 			s.endOutput(out)
 		})
-		_ = s.release(writerFunc(s.Socket.WriteNow))
+		_ = s.release(writerFunc(s.WriteNow))
 	default:
 	}
 }
