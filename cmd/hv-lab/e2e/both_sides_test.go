@@ -80,7 +80,7 @@ func TestEachFloodIsDroppedAndItsHonestLookalikeIsNot(t *testing.T) {
 	for name, c := range map[string]struct{ honest, hostile conduct }{
 		"slow loris":  {conduct{6, 1, slowHead}, conduct{60, 3, slowHead}},
 		"garbage":     {conduct{1, 30, saying("GET / HTTP/1.1\r\n\r\n")}, conduct{4, 50, saying("\xde\xad\xbe\xef garbage")}},
-		"rapid reset": {conduct{1, 1, cancelling(800)}, conduct{1, 5, cancelling(20_000)}},
+		"rapid reset": {conduct{1, 1, cancelling(800)}, conduct{2, 50, cancelling(20_000)}},
 		"handshakes":  {conduct{6, 8, handshake}, conduct{16, 1000, func(conn net.Conn) { _ = tls.Client(hangingUp{conn}, &tls.Config{ServerName: "a"}).Handshake() }}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -92,6 +92,7 @@ func TestEachFloodIsDroppedAndItsHonestLookalikeIsNot(t *testing.T) {
 			defer stop()
 			attack.Go(func() { perform(ctx, hostile, c.hostile.clients, c.hostile.times, c.hostile.do) })
 			perform(ctx, honest, c.honest.clients, c.honest.times, c.honest.do)
+			r.eventually("someone is banned", func() bool { return len(query[[]control.Ban](r, "bans")) > 0 })
 			r.eventually("the kernel drops the attacker", func() bool { return hostile.Dropped(ctx, lab.Port) })
 			if bans := query[[]control.Ban](r, "bans"); len(bans) != 1 || bans[0].Prefix.Addr() != hostile.Addr {
 				t.Errorf("%+v", bans)

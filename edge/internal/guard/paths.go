@@ -55,3 +55,19 @@ func (g *Guard) NoteDelayedReply(now time.Time, s *Slot, holding bool) (scored b
 	r.score = max(r.score, min(r.score+l.HoldingScore, l.ScoreLimit-l.OffenceScore-1))
 	return true
 }
+
+// ShookHands notes that the connection's handshake has finished.
+func (g *Guard) ShookHands(now time.Time, s *Slot) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if s.counted() {
+		s.source.Value.shookHandsAt = g.instant(now)
+	}
+}
+
+// ShookHandsSince reports whether another connection of the slot's source has finished its handshake since then.
+func (g *Guard) ShookHandsSince(since time.Time, s *Slot) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return s.counted() && s.source.Value.shookHandsAt > g.instant(since)
+}

@@ -19,7 +19,9 @@ type reputation struct {
 	credits       int
 	goodwill      goodwill
 
-	holdingRun int
+	// shookHandsAt is when the source last finished a handshake.
+	shookHandsAt time.Duration
+	holdingRun   int
 	// shrunkUntil is when the last waived timeout will have been worked off.
 	shrunkUntil time.Duration
 }

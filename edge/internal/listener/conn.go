@@ -59,6 +59,8 @@ type Wait struct {
 	Harm guard.Harm
 	// Head means that no request has come of it yet.
 	Head bool
+	// Handshake means that a client with many connections may not have got round to this one.
+	Handshake bool
 	// Grace is added to Limit while nothing is scarce.
 	Grace time.Duration
 	// Request, if set, is all that ends when the wait runs out.

@@ -20,8 +20,8 @@ const (
 	roundsPerSample = 5
 	// A connection that stalls this many requests is as bad as a flood.
 	manyStalls = 5
-	// While nothing is scarce, a lossy path gets this many timeouts more.
-	lossyTimeouts = 2
+	// While nothing is scarce, a bad path, or a client that is working through its handshakes, gets this many timeouts more.
+	slowTimeouts = 6
 )
 
 // watchdog enforces every timeout. Most connections keep us waiting for nothing, so it
@@ -98,8 +98,8 @@ func (w *watchdog) inspect(c *Conn) (busy bool) {
 func (w *watchdog) endWaits(c *Conn, overdue []Wait) {
 	sample := c.Link.Sample()
 	for _, wait := range slices.Backward(overdue) {
-		// A lossy path is given the time that its retransmissions take.
-		if sample.Excuse() != "" && !sample.Dead && w.now.Sub(wait.Since)-wait.Limit < time.Duration(w.patience*float64(lossyTimeouts*wait.Limit)) {
+		slow := sample.Excuse() != "" || wait.Handshake && w.guard.ShookHandsSince(wait.Since, &c.Slot)
+		if slow && w.now.Sub(wait.Since)-wait.Limit < time.Duration(w.patience*float64(slowTimeouts*wait.Limit)) {
 			continue
 		}
 		// One stream that stalls beside others is no attack on the slots.

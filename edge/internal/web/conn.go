@@ -159,5 +159,5 @@ func appendHeadWait(waits []listener.Wait, rule guard.Rule, harm guard.Harm, sin
 	if since.IsZero() {
 		return waits
 	}
-	return append(waits, listener.Wait{Rule: rule, Harm: harm, Since: since, Limit: limit, Head: true})
+	return append(waits, listener.Wait{Rule: rule, Harm: harm, Since: since, Limit: limit, Head: true, Handshake: rule == slowHandshake})
 }

@@ -65,6 +65,7 @@ func (s *socket) runTLS() (serve func()) {
 		return nil
 	}
 	s.measure()
+	c.server.Guard.ShookHands(time.Now(), &c.Slot)
 	s.handshake = nil
 	<-s.sending
 	if len(c.server.quic) > 0 && !s.Proxied {

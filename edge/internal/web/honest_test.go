@@ -235,3 +235,23 @@ func TestTheUpstreamsBanHoldsUnlessAPageAskedForIt(t *testing.T) {
 		})
 	}
 }
+
+func TestABusyClientMayTakeItsHandshakesInTurn(t *testing.T) {
+	for name, works := range map[string]bool{"one by one": true, "never": false} {
+		run(t, name, func(t *testing.T) {
+			r := newRig(t, pages, site())
+			var sockets []net.Conn
+			for range 50 {
+				sockets = append(sockets, r.dial())
+			}
+			for _, socket := range sockets {
+				if time.Sleep(400 * time.Millisecond); works {
+					r.secure(socket)
+				}
+			}
+			if banned := r.Guard.Usage().Bans > 0; banned == works || works && r.events(events.Scored) != nil {
+				t.Errorf("banned = %v, scored %q", banned, r.events(events.Scored))
+			}
+		})
+	}
+}
