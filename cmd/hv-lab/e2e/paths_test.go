@@ -110,7 +110,8 @@ func TestEachVerdictComesOutRightOnARealLink(t *testing.T) {
 }
 
 func TestATimeoutOnALossyOrDeadPathIsWaived(t *testing.T) {
-	r := install(t, newLab(t), public)
+	// Lenient limits would wait for a minute first.
+	r := install(t, newLab(t), public+"[limits]\nlenient = false")
 	flaky, tunnels := r.ownRegion(1, nearby), r.ownRegion(3, nettest.Impairment{})
 	check(t, r.Start())
 	r.inBothFamilies(func(s familyRig) {
@@ -150,7 +151,7 @@ func TestATimeoutOnALossyOrDeadPathIsWaived(t *testing.T) {
 func TestOf200ClientsOnABadLinkNoneIsBannedWhileEveryLorisIs(t *testing.T) {
 	const honest, calls, lorises = 200, 3, 10
 	// A quarter of the default, which makes it harder for the honest.
-	r := install(t, newLab(t), public+"[limits]\nlenient = false\nheader_timeout = \"2s\"")
+	r := install(t, newLab(t), public+"[limits]\nheader_timeout = \"2s\"")
 	bad, distant := r.region(1, nettest.Impairment{Delay: oneWay, Loss: 0.05, Seed: 1}), r.region(2, nettest.Impairment{Delay: oneWay})
 	clients := map[bool][]*lab.Visitor{}
 	r.inEachFamily(func(s familyRig) {
