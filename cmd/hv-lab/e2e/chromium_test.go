@@ -139,6 +139,14 @@ func browsing(protocol string) func(*terminal) {
 	}
 }
 
+// arrivingFromAHostilePage has no good traffic yet to weigh against the junk.
+func arrivingFromAHostilePage(term *terminal) {
+	b, quit := term.trustingChromium("h2")
+	defer quit()
+	b.visitsHostilePage()
+	b.seesPhotos(20)
+}
+
 func (b *tab) visitsHostilePage() {
 	const rounds = 20
 	script, err := os.ReadFile("testdata/hostile.js")

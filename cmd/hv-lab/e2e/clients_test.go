@@ -34,8 +34,8 @@ const (
 func (a *album) clients() map[string]func(*terminal) {
 	return map[string]func(*terminal){
 		"chromium-http1": browsing("http/1.1"), "chromium-http2": browsing("h2"), "chromium-http3": browsing("h3"),
-		"chromium-warning": clickingThroughTheWarning,
-		"curl-http1":       curling("--http1.1"), "curl-http2": curling("--http2"), "curl-odd": curlingOddly,
+		"chromium-warning": clickingThroughTheWarning, "chromium-hostile": arrivingFromAHostilePage,
+		"curl-http1": curling("--http1.1"), "curl-http2": curling("--http2"), "curl-odd": curlingOddly,
 		"wget":      func(term *terminal) { term.mirrors(50); term.resumesADownload() },
 		"git-http1": func(term *terminal) { a.pushAndClone(term, "HTTP/1.1", term.bulk()/8) },
 		"git-http2": func(term *terminal) { a.pushAndClone(term, "HTTP/2", term.bulk()/8) },
