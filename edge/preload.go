@@ -23,7 +23,7 @@ func Preload(config Config) (ports []uint16, err error) {
 	}
 	return enforcer.Preload(now, enforcer.Config{
 		StateDir: config.StateDir, Lists: config.Lists.wanted(now), Mode: mode, Watch: enforcer.Watch{Ports: config.Watch.Ports},
-		Layers: config.Layers, Scope: kernel.Scope{WholeHost: config.WholeHost, KeepOpen: config.KeepOpen}, PinDir: config.PinDir,
+		Layers: config.Layers, Scope: kernel.Scope{WholeHost: config.WholeHost, KeepOpen: config.KeepOpen},
 		Limits: limits.NewLive(config.Host, config.Limits, config.Networks), Problems: &events.Problems{Log: log}, Logger: log,
 	})
 }

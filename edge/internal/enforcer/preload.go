@@ -40,8 +40,9 @@ func Preload(now time.Time, config Config) (ports []uint16, err error) {
 	}
 	defer func() { err = errors.Join(err, e.Close()) }()
 	for _, layer := range layers {
+		// Nothing is pinned yet, and the real folder may still belong to root.
 		firewall, failure := kernel.Open(kernel.Options{
-			Layers: []kernel.Layer{layer}, Scope: kernel.Scope{Ports: ports}, PinDir: e.PinDir, Logger: e.Logger,
+			Layers: []kernel.Layer{layer}, Scope: kernel.Scope{Ports: ports}, PinDir: e.StateDir, Logger: e.Logger,
 			Capacity: e.capacity(), List: e.listed(),
 		}, e.runningBans(now), e.allowedEntries(now))
 		if failure == nil {
