@@ -51,6 +51,8 @@ test-long: test-conformance test-clients
 	HV_MEASURE=1 $(GO) test ./cmd/hv-lab/e2e -v -run MeasureAMillion
 	$(GO) test ./cmd/hv-lab/e2e -v -timeout 30m -run KillsUnderLoad -kills 100
 	$(GO) test ./cmd/hv-lab/e2e -v -timeout 30m -run ClockStepped -step-clock
+	$(GO) test ./cmd/hv-lab/e2e -v -timeout 30m -run ADozenDaemons -churn-rounds 10
+	$(GO) test ./node/internal/simtest -v -timeout 90m -run 'ThirtyDays|AThirdKilled|CachesFollow' -long
 
 # These two are parts of test-long; see docs/reference/conformance.md. Debian's gRPC client is a library, so no program shows that it is there.
 test-clients:

@@ -158,13 +158,17 @@ def hand_over(network):
     stock.wait_for("the vote", lambda: stored_votes(server, post))
     check("the stock server has the post, unread", server("stored", location=post["location"])["header"]["encoded_post_healed"], [post["post_id"]])
     check("and its vote", stored_votes(server, post), votes)
+    check_never_refused(node)
 
     drain = node("node", "drain")
     check("a drain has its signature for every bucket", (drain["placed"], drain["unplaced"]), (8, []))
-    kinds = [base64.b64decode(json.loads(line)["response"])[2] for line in record.read_text().splitlines()]
-    check(f"no error among the stock server's {len(kinds)} responses", kinds.count(0), 0)
+    # The stock server also calls itself. A request names its sponsor after four bytes, and both envelopes their kind after two.
+    served = [json.loads(line) for line in record.read_text().splitlines()]
+    own_id = node("status")["node"]["id"]
+    ours = [call for call in served if call["request"][8:].startswith(own_id)]
+    refused = [call["request"][4:6] for call in ours if (call["response"] or "000000")[4:6] == "00"]
+    check(f"no error among the stock server's {len(ours)} responses to us", (refused, len(ours) > 20), ([], True))
     check("no call of the hand-over failed", sum(failures), 0)
-    check_never_refused(node)
     node.stop()
     found = network.client("dave", server)("read", timeline="user", id=author)["posts"]
     check("a stock client reads them there", {post["post_id"] for post in found}, {*small, *large})

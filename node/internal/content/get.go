@@ -50,7 +50,7 @@ func (k *Keeper) get(
 			return answer, err
 		}
 		c.Tail = answer.Own
-	} else if c.Kind == rpc.GetFeedback && c.Stamp.Sponsor != (wire.Hash{}) {
+	} else if c.Kind == rpc.GetFeedback && k.Table.Has(c.Stamp.Sponsor) {
 		// A server's repair takes us for a keeper, so it may have seen one of these go.
 		for _, nearer := range answer.Nearer[:bucket.Copies] {
 			k.Doubt(nearer.ID)

@@ -22,8 +22,8 @@ const (
 	// servers ban a caller that keeps up more than one request in 2 s.
 	firstRetry = 2 * time.Second
 	lastRetry  = 2 * time.Minute
-	// A full table still asks one seed this often, in case it is cut off from the rest.
-	reseed = 30 * time.Minute
+	// A full table still asks one seed after this many rounds, in case it is cut off from the rest.
+	reseedRounds = 30
 
 	// recheck is how soon a peer that missed a call gets the next.
 	recheck = 10 * time.Second
@@ -42,7 +42,7 @@ func (o *Overlay) Run(ctx context.Context) {
 
 func (o *Overlay) runSeeds(ctx context.Context) {
 	var asked time.Time
-	needed := func() bool { return o.Table.Len() < enoughPeers || time.Since(asked) >= reseed }
+	needed := func() bool { return o.Table.Len() < enoughPeers || time.Since(asked) >= reseedRounds*o.Round }
 	for wait := firstRetry; len(o.Seeds) > 0 || o.FindSeeds != nil; wait = min(2*wait, lastRetry) {
 		if needed() {
 			seeds, failure := o.seeds(ctx)
@@ -60,7 +60,7 @@ func (o *Overlay) runSeeds(ctx context.Context) {
 			o.seedFailure.Store(&failure)
 		}
 		if o.Table.Len() > 0 {
-			wait = lastRetry
+			wait = max(lastRetry, o.Round)
 		}
 		select {
 		case <-ctx.Done():

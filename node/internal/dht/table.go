@@ -185,6 +185,13 @@ func (t *Table) Answering() (ids []wire.Hash) {
 	return ids
 }
 
+// Has reports whether the server is a peer.
+func (t *Table) Has(id wire.Hash) bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.find(id) != nil
+}
+
 // Len counts the peers.
 func (t *Table) Len() (n int) {
 	t.mu.RLock()

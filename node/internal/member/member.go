@@ -39,8 +39,8 @@ const (
 	// Where calls cost next to no work, repair looks more often.
 	mainTick, devTick = time.Minute, 5 * time.Second
 
-	tidyEvery = time.Minute
-	saveEvery = 15 * time.Minute
+	// The store is tidied each round, and the peers are saved after this many.
+	saveRounds = 15
 
 	// What two kinds cost, in bits above an ordinary request.
 	previewExtra, statsExtra = 3, 6
@@ -60,7 +60,7 @@ type Config struct {
 	Version            rpc.Version
 	Chain              func() [][]byte // our TLS certificates, leaf first
 	Roots              *x509.CertPool  // for peers' certificates; nil for the system's
-	Round              time.Duration   // between routine announces
+	Round              time.Duration   // between routine announces, which sets the pace of other routine work
 	Tick               time.Duration   // between repair's routine calls
 	NoRepair           bool            // leaves healing to readers, as a stock server does
 	PostCacheBytes     int64
@@ -172,9 +172,9 @@ func (m *Member) maintain(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(tidyEvery):
+		case <-time.After(m.Overlay.Round):
 		}
-		if now := time.Now(); now.Sub(saved) >= saveEvery {
+		if now := time.Now(); now.Sub(saved) >= saveRounds*m.Overlay.Round {
 			m.savePeers()
 			saved = now
 		}

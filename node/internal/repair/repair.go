@@ -75,6 +75,7 @@ type Repairer struct {
 	calls, bytes *rate.Limiter
 	sent         *otter.Cache[delivery, int] // bytes, within a day
 	down         *otter.Cache[wire.Hash, bool]
+	pinged       *otter.Cache[wire.Hash, bool]
 	parents      *otter.Cache[wire.Hash, bool] // those checked lately
 	drain        drain
 
@@ -96,6 +97,7 @@ func New(config Config) *Repairer {
 			MaximumSize: maxRemembered, ExpiryCalculator: otter.ExpiryCreating[delivery, int](sweepTime),
 		}),
 		down:    expiring.New[wire.Hash, bool](maxRemembered, downTime),
+		pinged:  expiring.New[wire.Hash, bool](maxRemembered, stockWatch),
 		parents: expiring.New[wire.Hash, bool](maxRemembered, parentTicks*config.Tick),
 		drain:   drain{asked: make(chan struct{}, 1)},
 	}
@@ -247,28 +249,31 @@ func (r *Repairer) try(ctx context.Context, id wire.Hash, tries int) {
 	r.Stats.Waiting.Store(int64(len(r.retries)))
 }
 
-// runWatch pings the other keepers of our buckets, since announces take minutes to find one gone.
 func (r *Repairer) runWatch(ctx context.Context) {
-	pinged := expiring.New[wire.Hash, bool](maxRemembered, stockWatch)
 	for sleep(ctx, r.Tick) {
 		r.Locator.askForHashtags(ctx, r)
-		keepers := map[wire.Hash]peer.Record{}
-		for _, l := range r.following(wire.Random(), watchSample) {
-			for _, keeper := range keepersAmong(r.nearest(l.ID), l.ID) {
-				keepers[keeper.ID] = keeper
-			}
-		}
-		delete(keepers, r.Identity.ID)
-		var group sync.WaitGroup
-		for id, keeper := range keepers {
-			if _, due := pinged.SetIfAbsent(id, true); due || r.Overlay.Caller.Dialects.Of(id).Lenient {
-				group.Go(func() {
-					if _, _, err := r.Overlay.Caller.Ping(ctx, rpc.TargetOf(keeper)); err != nil {
-						r.Overlay.Doubt(id)
-					}
-				})
-			}
-		}
-		group.Wait()
+		r.Watch(ctx)
 	}
+}
+
+// Watch pings the other keepers of our buckets, since announces take minutes to find one gone. Run does so each Tick.
+func (r *Repairer) Watch(ctx context.Context) {
+	keepers := map[wire.Hash]peer.Record{}
+	for _, l := range r.following(wire.Random(), watchSample) {
+		for _, keeper := range keepersAmong(r.nearest(l.ID), l.ID) {
+			keepers[keeper.ID] = keeper
+		}
+	}
+	delete(keepers, r.Identity.ID)
+	var group sync.WaitGroup
+	for id, keeper := range keepers {
+		if _, due := r.pinged.SetIfAbsent(id, true); due || r.Overlay.Caller.Dialects.Of(id).Lenient {
+			group.Go(func() {
+				if _, _, err := r.Overlay.Caller.Ping(ctx, rpc.TargetOf(keeper)); err != nil {
+					r.Overlay.Doubt(id)
+				}
+			})
+		}
+	}
+	group.Wait()
 }
