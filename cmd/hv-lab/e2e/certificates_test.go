@@ -290,7 +290,7 @@ func TestValidationSucceedsOnAFullHostAndOthersStayOut(t *testing.T) {
 	if neighbour.Ping(t.Context()) == nil {
 		t.Error("an ordinary client got into a full host")
 	}
-	// More silent connections than the lobby seats.
+	// More silent connections than may wait to be screened.
 	for range 200 {
 		conn, err := neighbour.Connect(t.Context())
 		check(t, err)

@@ -21,7 +21,7 @@ func (l *BlockList) ban(prefix netip.Prefix, expires time.Time) Ban {
 	return Ban{Prefix: prefix, Origin: List, Reason: l.Reason, Since: l.Since, Expires: expires}
 }
 
-// MaxListed is the most entries that the block lists hold together.
+// MaxListed is the most entries that the block lists hold together. It repeats kernel.MaxListed, which this package may not import.
 const MaxListed = 4_000_000
 
 // SetLists replaces the block lists atomically.

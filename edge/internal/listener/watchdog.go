@@ -12,6 +12,9 @@ import (
 // StallAfter is the length of a wait that counts as a stall.
 const StallAfter = time.Second
 
+// PausedTimeouts is how many timeouts more a reader gets while nothing is scarce: half an hour, by default.
+const PausedTimeouts = 60
+
 const (
 	watchEvery = 100 * time.Millisecond
 	// While observing, a connection is closed only after this many timeouts, as any server would.
@@ -88,10 +91,17 @@ func (w *watchdog) inspect(c *Conn) (busy bool) {
 	l, idle := c.Slot.Limits(), min(c.Session.IdleFor(w.now), w.now.Sub(w.resumedAt))
 	// A request that has begun to arrive gets its time, but one slow control
 	// frame after another does not keep a connection for ever.
-	if idle >= l.IdleTimeout && (len(w.waits) == 0 || idle >= l.IdleTimeout+l.HeaderTimeout) {
+	if idle >= l.IdleTimeout && (len(w.waits) == 0 || idle >= l.IdleTimeout+l.HeaderTimeout) && !w.stillReading(c, idle) {
 		c.Close()
 	}
 	return len(w.waits) > 0 || idle <= 0
+}
+
+// stillReading reports whether the end of a response waits in the kernel for a paused reader.
+// Were we to close, the reader's next frame would reset the connection.
+func (w *watchdog) stillReading(c *Conn, idle time.Duration) bool {
+	patience, _ := w.guard.Patience(&c.Slot, w.otherFill)
+	return idle < time.Duration(patience*float64(PausedTimeouts*c.Slot.Limits().WriteTimeout)) && c.Link.Sample().WindowClosed
 }
 
 // endWaits ends each overdue request on its own where that can be done, and else the connection.

@@ -85,22 +85,21 @@ func (b *chunked) Read(p []byte) (n int, _ error) {
 
 // nextChunk insists on CRLF: servers disagree on what a lone LF means here.
 func (b *chunked) nextChunk() error {
-	l := lines{b.in, longestChunkLine}
+	l := lines{in: b.in, left: longestChunkLine, strict: true}
 	if b.begun {
-		if end, err := l.raw(); err != nil {
+		if end, err := l.next(); err != nil {
 			return err
-		} else if end != "\r\n" {
+		} else if end != "" {
 			return malformed("a chunk is longer than it says")
 		}
 	}
-	line, err := l.raw()
+	line, err := l.next()
 	if err != nil {
 		return err
 	}
-	line, ended := strings.CutSuffix(line, "\r\n")
 	digits, _, _ := strings.Cut(line, ";")
 	size, err := strconv.ParseUint(strings.TrimRight(digits, " \t"), 16, 63)
-	if err != nil || !ended || !httpguts.ValidHeaderFieldValue(line) {
+	if err != nil || !httpguts.ValidHeaderFieldValue(line) {
 		return malformed("a chunk's size is not valid")
 	}
 	if b.begun, b.left = true, int64(size); size > 0 {

@@ -30,6 +30,8 @@ func malformed(cause string) error { return &Error{http.StatusBadRequest, cause}
 type lines struct {
 	in   *bufio.Reader
 	left int
+	// strict refuses a line that ends in LF alone.
+	strict bool
 }
 
 // raw returns a line with its end.
@@ -47,9 +49,12 @@ func (l *lines) raw() (string, error) {
 	}
 }
 
-// next returns a line that ended in CRLF or in LF alone.
+// next returns a line without its end.
 func (l *lines) next() (string, error) {
 	line, err := l.raw()
+	if err == nil && l.strict && !strings.HasSuffix(line, "\r\n") {
+		return "", malformed("a line ends in LF alone")
+	}
 	return strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r"), err
 }
 

@@ -41,6 +41,7 @@ var requests = map[string]struct {
 	post + "Content-Length: 1\r\nContent-Length: 2\r\n\r\nab":        {status: 400},
 	post + "Content-Length: 0\r\nTransfer-Encoding: chunked\r\n\r\n": {status: 400},
 	inParts + "1\na\r\n0\r\n\r\n":                                    {status: 400},
+	inParts + "0\r\n\n":                                              {status: 400},
 	inParts + "1;\ra\r\na\r\n0\r\n\r\n":                              {status: 400},
 	inParts + "1\r\nab\r\n0\r\n\r\n":                                 {status: 400},
 	inParts + "0x1\r\na\r\n0\r\n\r\n":                                {status: 400},

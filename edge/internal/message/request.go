@@ -11,7 +11,7 @@ import (
 
 // ReadRequest reads the head of an HTTP/1 request, of at most limit bytes. Its body reads on from in.
 func ReadRequest(in *bufio.Reader, limit int) (_ *http.Request, err error) {
-	l, line := lines{in, limit}, ""
+	l, line := lines{in: in, left: limit}, ""
 	// Some clients end a body with a line break that they have not counted.
 	for line == "" {
 		if line, err = l.next(); err != nil {

@@ -10,7 +10,7 @@ import (
 
 // ReadResponse reads the head of an HTTP/1 response to method, of at most limit bytes. Its body reads on from in.
 func ReadResponse(in *bufio.Reader, method string, limit int) (*http.Response, error) {
-	l := lines{in, limit}
+	l := lines{in: in, left: limit}
 	line, err := l.next()
 	if err != nil {
 		return nil, err

@@ -25,6 +25,10 @@ func parseTarget(method, target string) (*url.URL, error) {
 	}
 	u.RawPath, u.RawQuery, u.ForceQuery = strings.Cut(target, "?")
 	u.Path, u.ForceQuery = unescape(u.RawPath), u.ForceQuery && u.RawQuery == ""
+	// As net/url does, since handlers such as http.StripPrefix expect it.
+	if u.RawPath == (&url.URL{Path: u.Path}).EscapedPath() {
+		u.RawPath = ""
+	}
 	return u, nil
 }
 

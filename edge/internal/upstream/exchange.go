@@ -102,7 +102,7 @@ func (p *Proxy) askOn(l *link, w http.ResponseWriter, r *http.Request) (_ *excha
 		}
 		return nil, err
 	}
-	x.answered = true
+	x.answered, l.answeredAt = true, time.Now()
 	l.waitUntil(time.Time{})
 	return x, nil
 }
@@ -156,6 +156,8 @@ func (x *exchange) sent(err error) error {
 	switch timeout := x.proxy.config.Timeout; {
 	case errors.Is(err, errUpload):
 		x.uploadFailed = true
+		x.link.close()
+	case x.answered && errors.Is(err, os.ErrDeadlineExceeded):
 		x.link.close()
 	case x.answered:
 	case errors.Is(err, os.ErrDeadlineExceeded):

@@ -308,6 +308,7 @@ func rested(t *testing.T, p *Proxy, keepAlive string, rest time.Duration) {
 	t.Cleanup(l.close)
 	p.pool.put(l, keepAlive)
 	l.idleSince = l.idleSince.Add(-rest)
+	l.answeredAt = l.idleSince
 }
 
 func TestAPostKeepsClearOfTheUpstreamsIdleTimeout(t *testing.T) {

@@ -22,3 +22,12 @@ func refuseGRPC(w http.ResponseWriter) {
 	w.Header().Set("Grpc-Message", "hv-edge speaks HTTP/1.1 to its upstream, and gRPC needs HTTP/2")
 	w.WriteHeader(http.StatusOK)
 }
+
+// meansSomethingToGRPC reports whether a response is gRPC, carries a verdict, or has a status that gRPC clients explain.
+func meansSomethingToGRPC(r *http.Response) bool {
+	switch r.StatusCode {
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusTooManyRequests, http.StatusServiceUnavailable:
+		return true
+	}
+	return isGRPC(r.Header) || r.Header[verdictHeader] != nil
+}

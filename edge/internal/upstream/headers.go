@@ -24,8 +24,9 @@ func (p *Proxy) writeHead(out *bufio.Writer, r *http.Request) {
 	}
 	fmt.Fprintf(out, "%s %s HTTP/1.1\r\n", r.Method, target)
 	message.WriteField(out, "Host", cmp.Or(r.Host, p.host))
+	own := connectionHeaders(r.Header)
 	for name, values := range r.Header {
-		if endToEnd(r.Header, name) && !namesTheClient(name) && name != "Content-Length" && name != "Host" {
+		if endToEnd(own, name) && !namesTheClient(name) && name != "Content-Length" && name != "Host" {
 			message.WriteField(out, name, values...)
 		}
 	}
@@ -57,20 +58,36 @@ func (p *Proxy) writeHead(out *bufio.Writer, r *http.Request) {
 
 // copyHeader passes on the headers of a response. Only a final one can carry a verdict.
 func (p *Proxy) copyHeader(to http.Header, response *http.Response) {
+	own := connectionHeaders(response.Header)
 	for name, values := range response.Header {
 		switch {
 		case name == verdictHeader && (!p.config.TrustVerdicts || response.StatusCode < http.StatusOK):
 		case name == "Alt-Svc": // It would lead clients round the edge.
-		case endToEnd(response.Header, name):
+		case endToEnd(own, name):
 			to[name] = values
 		}
 	}
 }
 
-// endToEnd reports whether one of header's names is meant for more than the next hop.
-func endToEnd(header http.Header, name string) bool {
-	return !message.HopByHop(name) && name != "Te" && name != "Proxy-Authorization" && name != "Proxy-Authenticate" &&
-		!httpguts.HeaderValuesContainsToken(header["Connection"], name)
+// connectionHeaders returns the names that a message's Connection header keeps to this hop.
+func connectionHeaders(header http.Header) (names map[string]bool) {
+	for _, list := range header["Connection"] {
+		for name := range strings.SplitSeq(list, ",") {
+			if name = strings.TrimSpace(name); name == "" || strings.EqualFold(name, "keep-alive") {
+				continue
+			}
+			if names == nil {
+				names = map[string]bool{}
+			}
+			names[http.CanonicalHeaderKey(name)] = true
+		}
+	}
+	return names
+}
+
+// endToEnd reports whether a header is meant for more than the next hop.
+func endToEnd(own map[string]bool, name string) bool {
+	return !own[name] && !message.HopByHop(name) && name != "Te" && name != "Proxy-Authorization" && name != "Proxy-Authenticate"
 }
 
 // upgrade returns the protocol that a message switches to, if we allow it.

@@ -17,6 +17,8 @@ const (
 	// The upstream is failing if the last request failed, lately, and so did this many of the last eight.
 	failingFrom   = 3
 	failureCounts = time.Minute
+	// A visitor who gives up after this long, while no one else was answered, counts as a failure.
+	visitorsPatience = 5 * time.Second
 	// Without a response or a trial connection for this long, a report makes one.
 	probeEvery = time.Second
 )
@@ -35,9 +37,9 @@ type health struct {
 	waited    time.Duration
 
 	// recent has a bit for each request that reached the upstream, the latest lowest, set if it failed.
-	recent   uint8
-	cause    error
-	failedAt time.Time
+	recent               uint8
+	cause                error
+	failedAt, answeredAt time.Time
 
 	unreachable error
 	triedAt     time.Time
@@ -50,6 +52,7 @@ func (h *health) answered(status int, began time.Time) {
 	defer h.mu.Unlock()
 	h.byClass[min(status/100, 5)]++
 	h.byLatency[bucket]++
+	h.answeredAt = now
 	h.waited += now.Sub(began)
 	// A 500 is one page's fault. These say that the server, or what stands behind it, is down.
 	if h.recent, h.unreachable, h.triedAt = h.recent<<1, nil, now; status >= http.StatusBadGateway && status <= http.StatusGatewayTimeout {
@@ -64,6 +67,15 @@ func (h *health) failed(err error) {
 		h.unreachable, h.triedAt = err, time.Now()
 	} else {
 		h.recent, h.cause, h.failedAt = h.recent<<1|1, err, time.Now()
+	}
+}
+
+// abandoned is how a hung upstream shows, since visitors seldom wait for the timeout.
+func (h *health) abandoned(began time.Time) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if time.Since(began) >= visitorsPatience && h.answeredAt.Before(began) {
+		h.recent, h.cause, h.failedAt = h.recent<<1|1, errors.New("visitors gave up waiting, and no one was answered"), time.Now()
 	}
 }
 

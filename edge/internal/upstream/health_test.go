@@ -46,3 +46,16 @@ func TestGRPCGetsARefusalThatItsClientsShow(t *testing.T) {
 		t.Errorf("%d %v", w.Code, w.Header())
 	}
 }
+
+func TestAHungUpstreamIsAProblemButLongPollsAreNot(t *testing.T) {
+	p := proxyTo(t, serve(t, func(http.ResponseWriter, *http.Request) {}), Config{})
+	for _, hung := range []bool{true, false} {
+		for range failingFrom {
+			p.health.abandoned(time.Now().Add(-visitorsPatience))
+		}
+		if problem := p.Report().Problem; (problem != "") != hung {
+			t.Errorf("hung = %v: %q", hung, problem)
+		}
+		ask(p, nil)
+	}
+}

@@ -31,6 +31,8 @@ type link struct {
 	beforeRead func()
 	// writeTimeout, if not zero, bounds each write.
 	writeTimeout time.Duration
+	// answeredAt is when the last response began. Behind a slow reader, the upstream may have been idle since then.
+	answeredAt time.Time
 	// The link may rest from idleSince for keepFor. idleFor is how long it did before this request.
 	idleSince        time.Time
 	keepFor, idleFor time.Duration

@@ -31,7 +31,7 @@ func (p *pool) take(repeatable bool) *link {
 	for l := p.pop(); l != nil; l = p.pop() {
 		l.idleFor = time.Since(l.idleSince)
 		open := l.silent()
-		if safe := p.learn(l, open); open && l.idleFor < l.keepFor && (repeatable || l.idleFor < safe) {
+		if safe := p.learn(l, open); open && l.idleFor < l.keepFor && (repeatable || time.Since(l.answeredAt) < min(safe, l.keepFor)) {
 			return l
 		}
 		if l.close(); open {

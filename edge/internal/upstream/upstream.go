@@ -108,11 +108,14 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request) error {
 	}()
 	x, err := p.ask(w, r)
 	if err != nil {
+		if r.Context().Err() != nil && r.ContentLength == 0 {
+			p.health.abandoned(began)
+		}
 		return err
 	}
 	defer x.end()
 	p.health.answered(x.response.StatusCode, began)
-	if isGRPC(r.Header) && !isGRPC(x.response.Header) && x.response.Header[verdictHeader] == nil {
+	if isGRPC(r.Header) && !meansSomethingToGRPC(x.response) {
 		refuseGRPC(w)
 		return nil
 	}

@@ -45,6 +45,9 @@ type conn struct {
 	exchanges                                            []*exchange
 	idleSince                                            time.Time
 
+	// movingUntil is how far the bytes of all its requests together have paid.
+	movingUntil time.Time
+
 	resets      int
 	resetsSince time.Time
 }
@@ -99,7 +102,7 @@ func (c *conn) IdleFor(now time.Time) time.Duration {
 	}
 	// One that takes no more requests has nothing to stay for.
 	if c.retiring.Load() && now.Sub(c.idleSince) >= lingerFor {
-		return c.Slot.Limits().IdleTimeout
+		return c.Slot.Limits().IdleTimeout + now.Sub(c.idleSince)
 	}
 	return now.Sub(c.idleSince)
 }
@@ -133,11 +136,22 @@ func (c *conn) AppendWaits(waits []listener.Wait) []listener.Wait {
 		waits = appendHeadWait(waits, slowHeaders, guard.Dripping, c.recordSince, l.HeaderTimeout)
 	}
 	if !c.blockedSince.IsZero() {
-		waits = append(waits, listener.Wait{Rule: slowReader, Harm: guard.Wasteful, Since: c.blockedSince, Limit: l.WriteTimeout, Grace: time.Duration(min(1, len(c.exchanges))) * pausedTimeouts * l.WriteTimeout})
+		waits = append(waits, listener.Wait{Rule: slowReader, Harm: guard.Wasteful, Since: c.blockedSince, Limit: l.WriteTimeout, Grace: time.Duration(min(1, len(c.exchanges))) * listener.PausedTimeouts * l.WriteTimeout})
 	}
 	for _, x := range c.exchanges {
 		if !x.isForwarded() {
 			waits = x.appendTransferWaits(waits)
+		}
+	}
+	late, now := 0, time.Now()
+	for _, w := range waits {
+		if now.Sub(w.Since) >= w.Limit {
+			late++
+		}
+	}
+	if late >= manyLate && now.After(c.movingUntil) {
+		for i := range waits {
+			waits[i].Grace = 0
 		}
 	}
 	return waits

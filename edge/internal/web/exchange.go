@@ -89,6 +89,10 @@ func (x *exchange) finish() {
 	c.mu.Lock()
 	held := x.heldBytes
 	x.finished, c.idleSince = true, now
+	// The rest of a record may have been waiting for us to read it.
+	if !c.recordSince.IsZero() {
+		c.recordSince = now
+	}
 	c.exchanges = slices.DeleteFunc(c.exchanges, func(other *exchange) bool { return other == x })
 	c.mu.Unlock()
 	if held > 0 {
@@ -136,7 +140,9 @@ func (x *exchange) timed(t *transfer, timeout time.Duration, move func() (int, e
 	n, err := move()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	t.end(time.Now(), n, x.client.Slot.Limits().MinBytesPerSecond, timeout)
+	now := time.Now()
+	t.end(now, n, x.client.Slot.Limits().MinBytesPerSecond, timeout)
+	c.movingUntil = now.Add(min(timeout, max(0, c.movingUntil.Sub(now))+time.Duration(n)*time.Second/movingBytesPerSecond))
 	return n, err
 }
 
@@ -158,7 +164,7 @@ func (x *exchange) appendTransferWaits(waits []listener.Wait) []listener.Wait {
 	l, first := x.client.Slot.Limits(), len(waits)
 	// On an idle host an upload may be as slow as it likes, but not silent.
 	waits = x.upload.appendWait(waits, slowBody, l.BodyTimeout, max(0, x.upload.debt))
-	waits = x.download.appendWait(waits, slowReader, l.WriteTimeout, pausedTimeouts*l.WriteTimeout)
+	waits = x.download.appendWait(waits, slowReader, l.WriteTimeout, listener.PausedTimeouts*l.WriteTimeout)
 	if l.Lenient && x.conn.protocol != http1 {
 		for i := range waits[first:] {
 			waits[first+i].Request = x

@@ -255,3 +255,42 @@ func TestABusyClientMayTakeItsHandshakesInTurn(t *testing.T) {
 		})
 	}
 }
+
+func TestManyLateStreamsAreWaitedForOnlyWhileTheirConnectionMoves(t *testing.T) {
+	for name, moves := range map[string]bool{"a slow link": true, "a slow loris": false} {
+		run(t, name, func(t *testing.T) {
+			r := newRig(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, 60_000)) }, site())
+			session, framer := r.http2Session()
+			go func() { _, _ = io.Copy(io.Discard, session) }()
+			check(t, framer.WriteSettings(h2.Setting{ID: h2.SettingInitialWindowSize}))
+			check(t, framer.WriteWindowUpdate(0, 1<<30))
+			for n := range uint32(50) {
+				check(t, writeGet(framer, n))
+			}
+			for n := range uint32(10) {
+				if time.Sleep(10 * time.Second); moves {
+					check(t, framer.WriteWindowUpdate(2*n+1, 60_000))
+				}
+			}
+			if cut := r.events(events.Closed) != nil; cut == moves {
+				t.Errorf("closed %q", r.events(events.Closed))
+			}
+		})
+	}
+}
+
+func TestWhatFollowsARequestIsNotTakenForASlowHead(t *testing.T) {
+	for name, text := range map[string]string{
+		"line breaks":    "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\n\r\na\r\n\r\n",
+		"an unread body": "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 999999\r\n\r\na",
+	} {
+		run(t, name, func(t *testing.T) {
+			r := newRig(t, func(http.ResponseWriter, *http.Request) { time.Sleep(9 * time.Second) }, site())
+			socket := r.dial()
+			if r.send(r.secure(socket), text); name == "an unread body" {
+				r.send(socket, "\x17\x03\x03\x10\x00partial")
+			}
+			r.endsWith()
+		})
+	}
+}

@@ -53,7 +53,8 @@ func awaitRequest(in *bufio.Reader) bool {
 		}
 		_, _ = in.Discard(1) // It is in the buffer.
 	}
-	return true
+	_, err := in.Peek(1)
+	return err == nil
 }
 
 func (c *conn) refuseHTTP1(fault *message.Error) {
@@ -129,7 +130,7 @@ func (s *http1Stream) stopWatching() {
 
 func (s *http1Stream) Read(p []byte) (int, error) {
 	n, err := s.body.Read(p)
-	if fault, malformed := errors.AsType[*message.Error](err); malformed {
+	if fault, malformed := errors.AsType[*message.Error](err); malformed && s.exchange.client.Slot.Limits().Lenient {
 		s.exchange.conn.malformed(time.Now(), fault)
 	} else if errors.Is(err, io.EOF) {
 		s.watchForLeaving()
@@ -138,7 +139,7 @@ func (s *http1Stream) Read(p []byte) (int, error) {
 }
 
 func (s *http1Stream) send(p part) error {
-	if p.status >= http.StatusOK {
+	if p.status >= http.StatusOK && !s.hijacked.Load() {
 		s.frame(p.status, p.header)
 	}
 	socket := s.exchange.conn.socket

@@ -25,6 +25,8 @@ const (
 	firstWindow, largestFrame, headerTableBytes = 1<<16 - 1, 16 << 10, 4 << 10
 	// This many pings, settings or empty frames cost us as much as a cancelled stream.
 	controlFramesPerReset = 10
+	// A window update below this counts as one of those.
+	smallIncrement = 1 << 10
 )
 
 // http2Conn reads an HTTP/2 connection's frames, and starts a handler for each request.
@@ -161,6 +163,9 @@ func (h *http2Conn) handle(frame h2.Frame) error {
 	case *h2.DataFrame:
 		return h.receive(f)
 	case *h2.WindowUpdateFrame:
+		if f.Increment < smallIncrement && h.Slot.Limits().Lenient {
+			h.countControlFrame()
+		}
 		return h.widen(f.StreamID, int64(f.Increment))
 	case *h2.RSTStreamFrame:
 		h.countReset(time.Now())

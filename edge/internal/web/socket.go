@@ -109,6 +109,7 @@ func (s *socket) endOutput(out *bufio.Writer) {
 
 // linger reads for a moment what the client is still sending.
 func (s *socket) linger() {
+	s.conn.updateWait(&s.conn.recordSince, true, false)
 	if s.SetReadDeadline(time.Now().Add(lingerFor)) == nil {
 		_, _ = io.Copy(io.Discard, s.Socket)
 	}

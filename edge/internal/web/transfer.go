@@ -11,8 +11,8 @@ import (
 // make a slow reader's progress arrive in large steps, so it must be more than one.
 const mostCredit = 3
 
-// While nothing is scarce, a reader gets this many timeouts more: half an hour, by default.
-const pausedTimeouts = 60
+// A connection with this many requests past their timeouts gets no extra time, unless it moves at this rate in all.
+const manyLate, movingBytesPerSecond = 10, 1024
 
 // transfer times a body or a response. Only time spent waiting for the client
 // counts, so a slow upstream is never held against it.

@@ -16,6 +16,9 @@ func (x *exchange) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 		return nil, nil, http.ErrNotSupported
 	}
 	s.hijacked.Store(true)
+	if x.status != 0 {
+		x.Flush()
+	}
 	x.status, x.over = http.StatusSwitchingProtocols, true
 	x.conn.server.Guard.Served(time.Now(), &x.client.Slot, true)
 	x.conn.socket.BecomeTunnel()

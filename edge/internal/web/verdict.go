@@ -48,7 +48,7 @@ func (x *exchange) applyVerdict(header string, status int) {
 				s.Logger.Warn("the upstream sent a verdict that is not paid, bad or ban; such verdicts are ignored", "verdict", header[:min(len(header), 80)])
 			})
 		}
-		g.Served(now, &client.Slot, status < http.StatusBadRequest)
+		g.Served(now, &client.Slot, status < http.StatusBadRequest && cmp.Or(x.header.Get("Grpc-Status"), "0") == "0")
 	}
 }
 

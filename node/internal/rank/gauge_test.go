@@ -30,11 +30,11 @@ func TestGate(t *testing.T) {
 	}
 }
 
-func TestPulse(t *testing.T) {
+func TestPausesAreDetected(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		steady := startPulse()
+		steady := detectPauses()
 		time.Sleep(time.Second)
-		frozen := startPulse()
+		frozen := detectPauses()
 		frozen.timer.Stop()
 		time.Sleep(time.Second)
 		if steady.stop() || !frozen.stop() {

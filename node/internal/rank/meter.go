@@ -107,7 +107,7 @@ func (m *Meter) silence(c *cookie, now time.Time) time.Duration {
 
 // Follow reports to w until stop is called.
 func (m *Meter) Follow(w *Watch) (stop func()) {
-	before, pulse := m.path(), startPulse()
+	before, pauses := m.path(), detectPauses()
 	w.Note(func(t *Transfer) { t.KernelRTT = before.RTT })
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -116,7 +116,7 @@ func (m *Meter) Follow(w *Watch) (stop func()) {
 		m.sendCookies()
 	}
 	return func() {
-		lossy, stalled := m.path().lossySince(before), pulse.stop()
+		lossy, stalled := m.path().lossySince(before), pauses.stop()
 		w.Note(func(t *Transfer) { t.Lossy, t.Stalled = lossy, stalled })
 		m.mu.Lock()
 		defer m.mu.Unlock()
@@ -147,9 +147,9 @@ func (m *Meter) sendCookies() {
 func (m *Meter) await(c *cookie, heard func(Echo)) {
 	ctx, cancel := context.WithTimeout(context.Background(), cookieLife)
 	defer cancel()
-	pulse := startPulse()
+	pauses := detectPauses()
 	err := m.Ping(ctx)
-	now, after, stalled := time.Now(), m.path(), pulse.stop()
+	now, after, stalled := time.Now(), m.path(), pauses.stop()
 
 	m.mu.Lock()
 	m.cookies = slices.DeleteFunc(m.cookies, func(other *cookie) bool { return other == c })

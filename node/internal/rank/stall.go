@@ -15,7 +15,7 @@ type pauseDetector struct {
 	stalled bool
 }
 
-func startPulse() *pauseDetector {
+func detectPauses() *pauseDetector {
 	p := &pauseDetector{last: time.Now()}
 	p.mu.Lock()
 	defer p.mu.Unlock()
