@@ -1,6 +1,7 @@
 package content
 
 import (
+	"slices"
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
@@ -50,6 +51,10 @@ func (k *Keeper) get(
 			return answer, err
 		}
 		c.Tail = answer.Own
+		if k.Leaving() {
+			// Another node's repair must not drop its copy because we still have one.
+			answer.Nearer = slices.DeleteFunc(answer.Nearer, func(r peer.Record) bool { return r.ID == c.self.ID })
+		}
 	} else if c.Kind == rpc.GetFeedback && k.Table.Has(c.Stamp.Sponsor) {
 		// A server's repair takes us for a keeper, so it may have seen one of these go.
 		for _, nearer := range answer.Nearer[:bucket.Copies] {

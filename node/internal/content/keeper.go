@@ -37,6 +37,7 @@ type Config struct {
 	Hear          func(peer.Record)     // takes records that callers pass on
 	Doubt         func(wire.Hash)       // takes peers that may have gone
 	Named         func(bucket.Location) // takes the valid locations that callers name
+	Leaving       func() bool           // whether the node is drained
 	Store         *store.Store
 	PostCache     *cache.Cache
 	FeedbackCache *cache.Cache

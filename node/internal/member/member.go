@@ -105,7 +105,7 @@ func New(config Config) *Member {
 	})
 	m.Keeper = content.New(content.Config{
 		Rules: config.Rules, Identity: own, Self: self, Logger: config.Logger,
-		Table: table, Hear: m.Overlay.Hear, Doubt: m.Overlay.Doubt, Named: config.State.Locator.Named,
+		Table: table, Hear: m.Overlay.Hear, Doubt: m.Overlay.Doubt, Leaving: m.Overlay.Leaving, Named: config.State.Locator.Named,
 		Store: config.State.Store, Trending: content.NewTrending(),
 		PostCache:     cache.New(cmp.Or(config.PostCacheBytes, DefaultPostCache)),
 		FeedbackCache: cache.New(cmp.Or(config.FeedbackCacheBytes, DefaultFeedbackCache)),

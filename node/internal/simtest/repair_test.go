@@ -325,6 +325,10 @@ func TestADrainedNodeTakesNoPostUntilItRejoins(t *testing.T) {
 		leaving := w.hosts[0]
 		tag, l := w.tag(func(l bucket.Location) bool { return w.keepers(l)[0] == leaving })
 		w.drain(leaving)
+		answer := Visitor{T: w, Caller: w.net.Caller(), To: leaving.Target}.Get(rpc.GetPostBundle, l)
+		if answer.Own == nil || slices.ContainsFunc(answer.Nearer, func(r peer.Record) bool { return r.ID == leaving.Target.ID }) {
+			w.Error("a drained node should serve its copy, and not name itself as a keeper")
+		}
 		time.Sleep(15 * time.Minute)
 		w.hosts = w.hosts[1:]
 		p := w.post(w.anyClient(), tag)[1]
