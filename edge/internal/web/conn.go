@@ -129,11 +129,14 @@ func (c *conn) AppendWaits(waits []listener.Wait) []listener.Wait {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.handshakeSince.IsZero() {
-		return appendHeadWait(waits, slowHandshake, guard.Wasteful, c.handshakeSince, l.HandshakeTimeout)
+		return append(waits, listener.Wait{
+			Rule: slowHandshake, Harm: guard.Wasteful, Since: c.handshakeSince, Head: true, Handshake: true,
+			Limit: l.HandshakeTimeout, Grace: silentTimeouts * l.HandshakeTimeout,
+		})
 	}
-	waits = appendHeadWait(waits, slowHeaders, guard.Dripping, c.headSince, l.HeaderTimeout)
+	waits = appendHeadWait(waits, c.headSince, l.HeaderTimeout)
 	if len(c.exchanges) == 0 {
-		waits = appendHeadWait(waits, slowHeaders, guard.Dripping, c.recordSince, l.HeaderTimeout)
+		waits = appendHeadWait(waits, c.recordSince, l.HeaderTimeout)
 	}
 	if !c.blockedSince.IsZero() {
 		waits = append(waits, listener.Wait{Rule: slowReader, Harm: guard.Wasteful, Since: c.blockedSince, Limit: l.WriteTimeout, Grace: time.Duration(min(1, len(c.exchanges))) * listener.PausedTimeouts * l.WriteTimeout})
@@ -169,9 +172,9 @@ func (c *conn) Requests() (found []listener.Request) {
 	return found
 }
 
-func appendHeadWait(waits []listener.Wait, rule guard.Rule, harm guard.Harm, since time.Time, limit time.Duration) []listener.Wait {
+func appendHeadWait(waits []listener.Wait, since time.Time, limit time.Duration) []listener.Wait {
 	if since.IsZero() {
 		return waits
 	}
-	return append(waits, listener.Wait{Rule: rule, Harm: harm, Since: since, Limit: limit, Head: true, Handshake: rule == slowHandshake})
+	return append(waits, listener.Wait{Rule: slowHeaders, Harm: guard.Dripping, Since: since, Limit: limit, Head: true})
 }

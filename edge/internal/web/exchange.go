@@ -162,8 +162,8 @@ func (x *exchange) appendTransferWaits(waits []listener.Wait) []listener.Wait {
 		return waits
 	}
 	l, first := x.client.Slot.Limits(), len(waits)
-	// On an idle host an upload may be as slow as it likes, but not silent.
-	waits = x.upload.appendWait(waits, slowBody, l.BodyTimeout, max(0, x.upload.debt))
+	// On an idle host an upload may be as slow as it likes, but silent only for a while.
+	waits = x.upload.appendWait(waits, slowBody, l.BodyTimeout, max(0, x.upload.debt)+silentTimeouts*l.BodyTimeout)
 	waits = x.download.appendWait(waits, slowReader, l.WriteTimeout, listener.PausedTimeouts*l.WriteTimeout)
 	if l.Lenient && x.conn.protocol != http1 {
 		for i := range waits[first:] {

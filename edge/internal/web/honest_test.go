@@ -177,7 +177,8 @@ func TestAStalledUploadEndsOnlyItsOwnStream(t *testing.T) {
 				time.Sleep(10 * time.Second)
 				r.expect(http.StatusOK, client, bytes.NewReader(make([]byte, 1<<20)), nil)
 			}
-			if closed := r.events(events.Closed); <-failed == nil || !slices.Equal(closed, []string{"a request timed out"}) || r.events(events.Scored) != nil {
+			err := <-failed
+			if closed := r.events(events.Closed); err == nil || !slices.Equal(closed, []string{"a request timed out"}) || r.events(events.Scored) != nil {
 				t.Errorf("closed %q, scored %q", closed, r.events(events.Scored))
 			}
 		})

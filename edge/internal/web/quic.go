@@ -67,9 +67,14 @@ func (l *quicListener) configFor(client *quic.ClientInfo) (*quic.Config, error) 
 	limits := l.server.Limits.For(listener.Endpoint(client.RemoteAddr).Addr())
 	// The watchdog's timeouts come first.
 	silence := max(limits.IdleTimeout, limits.HeaderTimeout, limits.BodyTimeout, limits.WriteTimeout) + time.Second
+	handshake := limits.HandshakeTimeout
+	if limits.Lenient {
+		// Three lost packets in a row make a silence of over 4 s.
+		handshake *= 2
+	}
 	return &quic.Config{
 		// quic-go gives up after twice this in all.
-		HandshakeIdleTimeout: limits.HandshakeTimeout / 2,
+		HandshakeIdleTimeout: handshake / 2,
 		MaxIdleTimeout:       silence,
 		// A client that waits quietly for a slow upstream must not look gone.
 		KeepAlivePeriod:            silence / 2,

@@ -11,6 +11,9 @@ import (
 // make a slow reader's progress arrive in large steps, so it must be more than one.
 const mostCredit = 3
 
+// While nothing is scarce, a handshake or a silent upload gets this many timeouts more.
+const silentTimeouts = 3
+
 // A connection with this many requests past their timeouts gets no extra time, unless it moves at this rate in all.
 const manyLate, movingBytesPerSecond = 10, 1024
 
