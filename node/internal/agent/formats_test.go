@@ -10,10 +10,11 @@ import (
 
 	"github.com/hv-edge/hv-edge/node/internal/ledger"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
+	"github.com/hv-edge/hv-edge/node/internal/post"
 )
 
 func TestFormat1Opens(t *testing.T) {
-	author, err := loadAuthor(filepath.Dir(nodetest.Stored(t, 1, "key")))
+	author, err := authorIn(filepath.Dir(nodetest.Stored(t, 1, "key")))
 	nodetest.Must(t, err)
 	if author.ID.String() != "b3c6b9282684d04684ea134ad581be9c3198eda1afccedc31e9759ce1b1b65fa" {
 		t.Errorf("the id is %v", author.ID)
@@ -27,7 +28,11 @@ func TestAKeyWithADamagedNameIsNotReplaced(t *testing.T) {
 	path := nodetest.Stored(t, 1, "key")
 	content, err := os.ReadFile(path)
 	nodetest.Must(t, errors.Join(err, os.WriteFile(path, bytes.Replace(content, []byte("seed"), []byte("sded"), 1), 0o600)))
-	if _, err := loadAuthor(filepath.Dir(path)); err == nil || !strings.Contains(err.Error(), "damaged") {
+	if _, err := authorIn(filepath.Dir(path)); err == nil || !strings.Contains(err.Error(), "damaged") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func authorIn(dir string) (*post.Author, error) {
+	return (&Agent{key: ledger.New[savedKey](dir, "key", 1)}).author()
 }

@@ -110,8 +110,8 @@ func (r *Repairer) probe(ctx context.Context, to peer.Record, l bucket.Location)
 	return k, own.VerifyOrigin(r.Overlay.Caller.Rules, l.ID, time.Now())
 }
 
-// bundle returns the header that a keeper signs for its own copy.
-func (r *Repairer) bundle(ctx context.Context, k keeper, l bucket.Location) (*post.BundleHeader, error) {
+// bundle returns a keeper's own copy, with its header verified.
+func (r *Repairer) bundle(ctx context.Context, k keeper, l bucket.Location) (*post.Bundle, error) {
 	answer, err := r.get(ctx, k.Record, rpc.GetPostBundle, l)
 	if err != nil || answer.Own == nil {
 		return nil, cmp.Or(err, errNotResponsible)
@@ -123,7 +123,7 @@ func (r *Repairer) bundle(ctx context.Context, k keeper, l bucket.Location) (*po
 	if own.Peer.ID != k.ID {
 		return nil, errors.New("it sent another's bundle as its own")
 	}
-	return &own.BundleHeader, own.BundleHeader.Verify(r.Overlay.Caller.Rules, l, time.Now())
+	return own, own.BundleHeader.Verify(r.Overlay.Caller.Rules, l, time.Now())
 }
 
 func (r *Repairer) get(ctx context.Context, to peer.Record, kind rpc.Kind, l bucket.Location) (message.GetAnswer, error) {
@@ -132,7 +132,11 @@ func (r *Repairer) get(ctx context.Context, to peer.Record, kind rpc.Kind, l buc
 	for _, p := range keepersAmong(r.nearest(l.ID), l.ID) {
 		get.Held = append(get.Held, p.ID)
 	}
-	return ask(ctx, r, to, rpc.Request{Kind: kind, Payload: get.Bytes(), Limit: rpc.MaxResponse}, message.ParseGetAnswer)
+	request := rpc.Request{Kind: kind, Payload: get.Bytes(), Limit: rpc.MaxResponse}
+	if kind == rpc.GetFeedback {
+		request.Limit = post.MaxFeedback*post.FeedbackSize + answerLimit
+	}
+	return ask(ctx, r, to, request, message.ParseGetAnswer)
 }
 
 // ask makes one call within the budget, which counts the bytes of both directions.

@@ -1,6 +1,7 @@
 package repair
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -93,7 +94,9 @@ func (r *Repairer) give(ctx context.Context, k keeper, c store.Contents, proof b
 	check := func() error {
 		held, err := r.bundle(ctx, k, c.Location)
 		if err == nil {
-			lacks = slices.DeleteFunc(slices.Clone(c.Posts), func(p store.Post) bool { return slices.Contains(held.IDs, p.ID()) })
+			lacks = slices.DeleteFunc(slices.Clone(c.Posts), func(p store.Post) bool {
+				return slices.ContainsFunc(held.Posts, func(theirs []byte) bool { return bytes.Equal(theirs, p.Bytes) })
+			})
 		}
 		return err
 	}
@@ -127,7 +130,9 @@ func (r *Repairer) isFar(k keeper, location wire.Hash) bool {
 		return false
 	}
 	third := keepersAmong(slices.Clone(k.nearer), location)[bucket.Copies-1]
-	return wire.Agreement(r.Identity.ID, location) < wire.Agreement(third.ID, location)-bucket.OriginSlack
+	// A made-up record must not make us pay a far donor's work.
+	return wire.Agreement(r.Identity.ID, location) < wire.Agreement(third.ID, location)-bucket.OriginSlack &&
+		third.Verify(r.Overlay.Caller.Rules, time.Now()) == nil
 }
 
 // givePosts offers them in parts that fit one commit, since a stock server asks for all that a header lists.
@@ -208,7 +213,7 @@ func (r *Repairer) giveVotes(ctx context.Context, k keeper, c store.Contents) er
 }
 
 // spend charges a server for what it is sent of a bucket. One that asks for ever, and keeps nothing, runs out.
-func (r *Repairer) spend(k keeper, c store.Contents, bytes int) error {
+func (r *Repairer) spend(k keeper, c store.Contents, sending int) error {
 	size := len(c.Votes) * post.FeedbackSize
 	for _, p := range c.Posts {
 		size += len(p.Bytes)
@@ -218,8 +223,8 @@ func (r *Repairer) spend(k keeper, c store.Contents, bytes int) error {
 	if before >= maxSends*size {
 		return fmt.Errorf("%w: it has been sent the bucket twice today", errDeclined)
 	}
-	if bytes > 0 {
-		r.sent.Set(key, before+bytes)
+	if sending > 0 {
+		r.sent.Set(key, before+sending)
 	}
 	return nil
 }
@@ -260,7 +265,7 @@ func (r *Repairer) restoreParent(ctx context.Context, l bucket.Location) {
 		_, err = r.Store.Append(parent, posts, time.Now())
 	}
 	for _, k := range found.keepers {
-		_, failure := r.givePosts(ctx, k, store.Contents{Location: parent, Bundle: store.Bundle{Posts: posts}}, posts)
+		_, failure := r.givePosts(ctx, k, store.Contents{Location: parent, Bundle: store.Bundle{Posts: posts, Overflowed: true}}, posts)
 		err = errors.Join(err, failure)
 	}
 	r.Logger.Debug("parent bucket refilled", "bucket", parent.ID, "posts", len(posts), "error", err)

@@ -81,6 +81,7 @@ type Repairer struct {
 
 	mu      sync.Mutex
 	retries map[wire.Hash]retry
+	watched wire.Hash // the last bucket whose keepers were pinged
 }
 
 type retry struct {
@@ -129,7 +130,7 @@ func (r *Repairer) Run(ctx context.Context) {
 	group.Go(func() { r.runDrains(ctx) })
 
 	// The sweep starts anywhere, so that restarts starve no bucket.
-	before, cursor, swept := r.view(), wire.Random(), time.Now()
+	before, cursor, swept := r.view(), r.anywhere(), time.Now()
 	r.offerEach(ctx, func(id wire.Hash) bool { return !before.responsible(id, r.Identity.ID) })
 	for {
 		select {
@@ -148,6 +149,17 @@ func (r *Repairer) Run(ctx context.Context) {
 			cursor, swept = r.sweep(ctx, cursor), time.Now()
 		}
 	}
+}
+
+// anywhere draws an id from the part of the id space that our buckets lie in.
+func (r *Repairer) anywhere() wire.Hash {
+	id, own := wire.Random(), r.Identity.ID
+	near := r.view().around(own)
+	for bit := range min(wire.Agreement(near[0], near[len(near)-1]), 64) {
+		mask := byte(0x80) >> (bit % 8)
+		id[bit/8] = id[bit/8]&^mask | own[bit/8]&mask
+	}
+	return id
 }
 
 func sleep(ctx context.Context, d time.Duration) (slept bool) {
@@ -259,7 +271,13 @@ func (r *Repairer) runWatch(ctx context.Context) {
 // Watch pings the other keepers of our buckets, since announces take minutes to find one gone. Run does so each Tick.
 func (r *Repairer) Watch(ctx context.Context) {
 	keepers := map[wire.Hash]peer.Record{}
-	for _, l := range r.following(wire.Random(), watchSample) {
+	r.mu.Lock()
+	sample := r.following(r.watched, watchSample)
+	if len(sample) > 0 {
+		r.watched = sample[len(sample)-1].ID
+	}
+	r.mu.Unlock()
+	for _, l := range sample {
 		for _, keeper := range keepersAmong(r.nearest(l.ID), l.ID) {
 			keepers[keeper.ID] = keeper
 		}

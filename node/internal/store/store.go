@@ -105,7 +105,7 @@ func (c Config) open(path string) (*diskfile.Bolt, error) {
 
 func explain(path string, err error) error {
 	if errors.Is(err, ErrDamaged) {
-		return fmt.Errorf("%s: %w; move the file away to start empty, and the other keepers will heal its posts back", path, err)
+		return fmt.Errorf("%s: %w; move the file away to start empty, and the other keepers will heal its posts back; takedowns are in the file, and must be made again", path, err)
 	}
 	return fmt.Errorf("%s: %w", path, err)
 }

@@ -88,7 +88,8 @@ func (a archive) addDir(dir string, depth int) error {
 		case err == nil && info.Mode().IsRegular():
 			err = a.addFile(name, info.Mode())
 		}
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		// A file may go while we look, but a link that leads nowhere may stand for a disk that is not mounted.
+		if _, gone := os.Lstat(filepath.Join(a.dir, name)); err != nil && (!errors.Is(err, fs.ErrNotExist) || gone == nil) {
 			return err
 		}
 	}

@@ -141,3 +141,11 @@ func FuzzRestoreStaysInItsDirectory(f *testing.F) {
 		}
 	})
 }
+
+func TestALinkToAMissingFolderFailsTheBackup(t *testing.T) {
+	dir := t.TempDir()
+	must(t, os.Symlink(dir+"/unmounted/main", dir+"/main"))
+	if err := Write(io.Discard, dir, nil); !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("got %v", err)
+	}
+}
