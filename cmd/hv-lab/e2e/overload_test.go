@@ -38,7 +38,7 @@ func TestStalledHandshakesGiveWayWhenTheHostIsFull(t *testing.T) {
 
 func TestALorisThatLeavesJustInTimeIsScored(t *testing.T) {
 	const timeout = 10 * time.Second
-	r := started(t, fmt.Sprintf("[limits]\nheader_timeout = %[1]q\nhandshake_timeout = %[1]q\nscore_limit = 4", timeout))
+	r := started(t, fmt.Sprintf("[limits]\nheader_timeout = %[1]q\nhandshake_timeout = %[1]q\nlenient = false", timeout))
 	r.inBothFamilies(func(s familyRig) {
 		loris, hasty := s.at(1, 1), s.at(1, 2)
 		s.session(hasty, unfinishedHeaders).Close()
@@ -63,7 +63,7 @@ func TestALorisThatLeavesJustInTimeIsScored(t *testing.T) {
 
 func TestStoppingTheDaemonScoresNoOne(t *testing.T) {
 	const timeout, retries = 5 * time.Second, 15
-	r := started(t, fmt.Sprintf("[limits]\nheader_timeout = %[1]q\nhandshake_timeout = %[1]q\nattempts_per_source = 20", timeout))
+	r := started(t, fmt.Sprintf("[limits]\nheader_timeout = %[1]q\nhandshake_timeout = %[1]q\nattempts_per_source = 20\nlenient = false", timeout))
 	var finishing, stalling []net.Conn
 	r.inEachFamily(func(s familyRig) {
 		v := s.at(1, 1)
