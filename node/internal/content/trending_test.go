@@ -30,11 +30,11 @@ func TestAuthorsCountOnceAndFade(t *testing.T) {
 		for _, tag := range []string{"", "two words", "<b>", "\x1b[2J", strings.Repeat("a", 129)} {
 			countAuthors(c, tag, 9)
 		}
-		if got := c.Top(9); !slices.Equal(got, []Trend{{"news", 3}, {"old", 2}, {"hashiverse", 0}}) {
+		if got := c.Top(9); !slices.Equal(got, []Trend{{Hashtag: "news", Count: 3}, {Hashtag: "old", Count: 2}, {Hashtag: "hashiverse", Count: 0}}) {
 			t.Errorf("got %v", got)
 		}
 		time.Sleep(6 * halfLife)
-		if got := c.Top(9); !slices.Equal(got, []Trend{{"news", 1}, {"hashiverse", 0}}) {
+		if got := c.Top(9); !slices.Equal(got, []Trend{{Hashtag: "news", Count: 1}, {Hashtag: "hashiverse", Count: 0}}) {
 			t.Errorf("got %v", got)
 		}
 	})
@@ -47,7 +47,7 @@ func TestFloodOfTagsKeepsTheStrongest(t *testing.T) {
 		for i := range 2 * maxTags {
 			countAuthors(c, fmt.Sprint(i), 1)
 		}
-		if got := c.Top(1000); len(got) != maxTags+len(fillers) || got[0] != (Trend{"strong", maxAuthors}) {
+		if got := c.Top(1000); len(got) != maxTags+len(fillers) || got[0] != (Trend{Hashtag: "strong", Count: maxAuthors}) {
 			t.Errorf("%d tags, led by %v", len(got), got[0])
 		}
 	})
