@@ -35,7 +35,7 @@ func (k *Keeper) healClaim(c *call, asked message.HealClaim) (answer message.Hea
 	}
 	location := asked.Location.ID
 	if _, responsible := k.nearest(c, location); !responsible || asked.Donor.Verify(k.Rules, asked.Location, c.now) != nil {
-		return answer, nil
+		return answer, nil //nolint:nilerr // An empty answer declines.
 	}
 	// A network that has grown leaves buckets on servers that are now far from them.
 	paid := c.Stamp.Sponsor == asked.Donor.Peer.ID && c.Bits >= FarHealBits(k.Rules, len(asked.Donor.IDs))
@@ -79,7 +79,7 @@ func (k *Keeper) healCommit(c *call, asked message.HealCommit) (answer message.A
 		return answer, server.Abuse("heal is not what was claimed")
 	}
 	if !k.heals.end(location.ID, wire.Sum(asked.Token.Preimage()), c.now) || asked.Donor.Verify(k.Rules, location, c.now) != nil {
-		return answer, nil
+		return answer, nil //nolint:nilerr // An empty answer declines.
 	}
 
 	// One bad post, which a laxer server let in, does not hold up the others.

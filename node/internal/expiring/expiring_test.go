@@ -15,7 +15,7 @@ func TestEntriesExpireAndAreBounded(t *testing.T) {
 		if _, ok := cache.GetIfPresent(0); !ok {
 			t.Error("expired early")
 		}
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		if _, ok := cache.GetIfPresent(0); ok {
 			t.Error("outlived its lifetime")
 		}

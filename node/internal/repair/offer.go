@@ -143,7 +143,7 @@ func (r *Repairer) givePosts(ctx context.Context, k keeper, c store.Contents, po
 	}
 	for len(posts) > 0 {
 		count, size := 1, len(posts[0].Bytes)
-		for ; count < len(posts) && !(far && count == farBatch); count++ {
+		for ; count < len(posts) && (!far || count != farBatch); count++ {
 			if size += len(posts[count].Bytes); size > content.HealRoom(count+1) {
 				break
 			}

@@ -27,8 +27,10 @@ import (
 
 // The budget. Drain alone may exceed it.
 const (
-	CallsPerSecond, CallBurst = 5, 2000
-	BytesPerSecond, ByteBurst = 1 << 20, 64 << 20
+	CallsPerSecond = 5
+	CallBurst      = 2000
+	BytesPerSecond = 1 << 20
+	ByteBurst      = 64 << 20
 )
 
 const (

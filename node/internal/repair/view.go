@@ -21,7 +21,7 @@ func (r *Repairer) view() view {
 // around returns the servers responsible for a location: the fewest, if three
 // or more, that share a prefix with it. It is quick enough to ask of every bucket.
 func (v view) around(location wire.Hash) view {
-	for bit := 0; bit < 8*len(location); bit++ {
+	for bit := range 8 * len(location) {
 		isSet := func(id wire.Hash) bool { return id[bit/8]<<(bit%8)&0x80 != 0 }
 		split := sort.Search(len(v), func(i int) bool { return isSet(v[i]) })
 		half := v[:split]

@@ -29,12 +29,12 @@ import (
 // publish fills that many buckets or more.
 func (w *world) publish(count int) (posts []published) {
 	for len(posts) < count {
-		text := "a post"
+		words := []string{"a post"}
 		for range 9 {
 			tag, _ := w.tag(func(bucket.Location) bool { return true })
-			text += " " + tag
+			words = append(words, tag)
 		}
-		posts = append(posts, w.post(w.anyClient(), text)...)
+		posts = append(posts, w.post(w.anyClient(), strings.Join(words, " "))...)
 	}
 	return posts
 }
