@@ -47,6 +47,8 @@ type watchdog struct {
 func (l *Listener) Watch(ctx context.Context) {
 	ticker := time.NewTicker(watchEvery)
 	defer ticker.Stop()
+	// A pause can come before the first round too.
+	l.pauses.noteRound(time.Now())
 	for w := (&watchdog{guard: l.Guard}); ; w.round++ {
 		select {
 		case <-ctx.Done():
