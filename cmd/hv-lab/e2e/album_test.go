@@ -144,8 +144,9 @@ func (l lenientListener) Accept() (net.Conn, error) {
 
 func (c lenientConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
-	if bytes.HasPrefix(p[:n], []byte("GET "+oddTarget+" ")) {
-		copy(p, "GET "+oddTargetSeen)
+	// net/http may have read the request's first byte on its own.
+	if at := bytes.Index(p[:n], []byte("ET "+oddTarget+" ")); at == 0 || at == 1 {
+		copy(p[at:], "ET "+oddTargetSeen)
 	}
 	return n, err
 }
