@@ -3,6 +3,7 @@ package web
 import (
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"time"
 
@@ -23,7 +24,12 @@ func (b *requestBody) Read(p []byte) (int, error) {
 		held = 0
 	}
 	fits := held == 0 || s.Guard.HoldBody(&x.client.Slot, held)
-	if !fits && !x.client.Ended() {
+	// A QUIC connection closes a moment after its slot is freed, and that is no lack of memory.
+	if !fits && x.client.Ended() {
+		x.stream.reset()
+		return 0, net.ErrClosed
+	}
+	if !fits {
 		s.Journal.Totals.OverBudget.Add(1)
 		x.client.Record(time.Now(), events.Refused, "body-budget")
 	}
