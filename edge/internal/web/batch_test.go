@@ -1,7 +1,12 @@
 package web
 
 import (
+	"bufio"
+	"errors"
+	"io"
+	"net"
 	"slices"
+	"syscall"
 	"testing"
 )
 
@@ -27,5 +32,17 @@ func TestHeldRecordsLeaveTogetherAndInOrder(t *testing.T) {
 	write("d")
 	if !slices.Equal(sent, []string{"a", "bc", "d"}) {
 		t.Errorf("sent %q", sent)
+	}
+}
+
+func TestNothingFollowsRecordsThatWereLost(t *testing.T) {
+	near, far := newTCPPair(serverAddr, serverAddr)
+	far.in.close(nil, syscall.EPIPE)
+	s := &socket{Socket: near, conn: &conn{ctx: t.Context()}, sending: make(chan struct{}, 1)}
+	if err := s.send(func(*bufio.Writer) { _, _ = io.WriteString(s, "lost") }); !errors.Is(err, syscall.EPIPE) {
+		t.Errorf("the send ended with %v", err)
+	}
+	if !errors.Is(near.in.readErr, net.ErrClosed) {
+		t.Error("the socket is still open")
 	}
 }
