@@ -85,6 +85,8 @@ race:
 	@scripts/test-setup.sh
 	CGO_ENABLED=1 $(GO) test -race -short $(or $(RACE),./...)
 
+# The linter caches findings with their file's path, and rereads that file for //nolint, so checkouts cannot share a cache.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/.tools/lint-cache
 lint: $(GOLANGCI_LINT)
 	$(GO) build ./...
 	$(GO) vet ./...
