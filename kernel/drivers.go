@@ -34,7 +34,7 @@ var drivers = []driver{
 	},
 	{
 		name:    Nftables,
-		open:    func(Options) (layer.Backend, error) { return nft.Open() },
+		open:    func(o Options) (layer.Backend, error) { return nft.Open(o.Slots) },
 		cleanup: func(string) ([]string, error) { return nft.Cleanup() },
 	},
 	{

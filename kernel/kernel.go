@@ -48,6 +48,8 @@ type Options struct {
 	// Meanwhile the bans are in force, and so is what an earlier run listed.
 	DeferList bool
 	Budgets   Budgets
+	// Slots are in force from the start, as after [Firewall.SetSlots].
+	Slots Slots
 	// Observe starts the firewall as after [Firewall.SetObserve].
 	Observe bool
 	// BudgetSources4 and BudgetSources6 are how many strangers the budgets tell

@@ -7,7 +7,7 @@ PATH=$PATH:/usr/sbin:/sbin
 
 missing=
 for pair in nft:nftables ipset:ipset iptables:iptables ip:iproute2 nginx:nginx haproxy:haproxy \
-	slowhttptest:slowhttptest fail2ban-client:fail2ban nats-server:nats-server "$@"; do
+	slowhttptest:slowhttptest fail2ban-client:fail2ban nats-server:nats-server sshd:openssh-server "$@"; do
 	command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
 done
 
@@ -24,14 +24,18 @@ forbid_services() {
 
 # Debian also enables the service for the next boot.
 disable_services() {
-	for package in $missing; do
-		if [ -e "/lib/systemd/system/$package.service" ]; then
-			systemctl --quiet disable "$package.service" 2>/dev/null ||
-				rm -f /etc/systemd/system/*.wants/"$package.service"
-		fi
-		if [ -e "/etc/init.d/$package" ]; then
-			update-rc.d "$package" disable || echo "Could not disable the service $package." >&2
-		fi
+	# shellcheck disable=SC2086
+	for file in $(dpkg-query --listfiles $missing 2>/dev/null); do
+		name=${file##*/}
+		case $file in
+		*/systemd/system/*@.*) ;;
+		*/systemd/system/*.service | */systemd/system/*.socket)
+			systemctl --quiet disable "$name" 2>/dev/null || rm -f /etc/systemd/system/*.wants/"$name"
+			;;
+		/etc/init.d/*)
+			update-rc.d "$name" disable || echo "Could not disable the service $name." >&2
+			;;
+		esac
 	done
 }
 

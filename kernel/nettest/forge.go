@@ -80,6 +80,13 @@ func SYN(from, to netip.AddrPort) []byte {
 	return transportPacket(from, to, unix.IPPROTO_TCP, segment, checksumAt)
 }
 
+// ACK returns what would complete the handshake of [SYN], had it not guessed the server's sequence number.
+func ACK(from, to netip.AddrPort) []byte {
+	const checksumAt = 16
+	segment := []byte{7: 2, 11: 1, 12: 5 << 4, 13: 0x10, 14: 0xff, 19: 0}
+	return transportPacket(from, to, unix.IPPROTO_TCP, segment, checksumAt)
+}
+
 // Fragments cuts a packet of [UDP] or [SYN] into pieces that carry up to size
 // bytes each, rounded down to a multiple of 8. The id ties them together.
 func Fragments(packet []byte, size int, id uint16) (fragments [][]byte) {

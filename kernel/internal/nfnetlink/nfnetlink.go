@@ -2,11 +2,13 @@
 package nfnetlink
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
@@ -18,6 +20,9 @@ const (
 	// maxDatagram holds the most that the kernel sends at once.
 	maxDatagram = 32 << 10
 )
+
+// Order is that of the numbers in attributes.
+var Order = binary.BigEndian
 
 var buffers = sync.Pool{New: func() any { return new([maxDatagram]byte) }}
 
@@ -81,15 +86,71 @@ func Drain(conn *netlink.Conn, each func(netlink.Message)) error {
 	if err != nil {
 		return err
 	}
+	if failure := raw.Control(func(fd uintptr) { err = drain(int(fd), each) }); failure != nil {
+		return failure
+	}
+	return err
+}
+
+// Follow passes on what arrives, until ctx ends.
+func Follow(ctx context.Context, conn *netlink.Conn, each func(netlink.Message)) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Unix(1, 0)) })() // It fails only once closed.
+	failure := raw.Read(func(fd uintptr) bool { err = drain(int(fd), each); return err != nil })
+	if ctx.Err() != nil {
+		return nil
+	}
+	return errors.Join(err, failure)
+}
+
+// Dump passes on a subsystem's whole table, and never holds much of it.
+func Dump(conn *netlink.Conn, subsystem, command uint8, each func(netlink.Message)) (err error) {
+	header := netlink.Header{Type: netlink.HeaderType(subsystem)<<8 | netlink.HeaderType(command), Flags: netlink.Request | netlink.Dump}
+	if _, err := conn.Send(netlink.Message{Header: header, Data: make([]byte, headerLen)}); err != nil {
+		return err
+	}
+	// Each read has the kernel queue the next part.
+	failure := Drain(conn, func(m netlink.Message) {
+		if m.Header.Type != netlink.Error && m.Header.Type != netlink.Done {
+			each(m)
+		} else if code := int32(binary.NativeEndian.Uint32(m.Data)); code < 0 {
+			err = unix.Errno(-code)
+		}
+	})
+	return errors.Join(err, failure)
+}
+
+// Body returns a message's attributes, for [Find].
+func Body(m netlink.Message) []byte { return m.Data[min(len(m.Data), headerLen):] }
+
+// Find returns the value at the end of a path of nested attributes, or nil. Unlike a decoder, it allocates nothing.
+func Find(attributes []byte, path ...uint16) []byte {
+	for len(path) > 0 {
+		if len(attributes) < unix.NLA_HDRLEN {
+			return nil
+		}
+		length, kind := int(binary.NativeEndian.Uint16(attributes)), binary.NativeEndian.Uint16(attributes[2:])
+		switch {
+		case length < unix.NLA_HDRLEN || length > len(attributes):
+			return nil
+		case kind&^(netlink.Nested|netlink.NetByteOrder) == path[0]:
+			attributes, path = attributes[unix.NLA_HDRLEN:length], path[1:]
+		default:
+			attributes = attributes[min(len(attributes), length+-length&(unix.NLA_ALIGNTO-1)):]
+		}
+	}
+	return attributes
+}
+
+func drain(fd int, each func(netlink.Message)) error {
 	buffer := buffers.Get().(*[maxDatagram]byte)
 	defer buffers.Put(buffer)
 	var overflow error
 	for {
-		var n int
-		var readErr error
-		if err := raw.Control(func(fd uintptr) { n, readErr = unix.Read(int(fd), buffer[:]) }); err != nil {
-			return err
-		}
+		n, readErr := unix.Read(fd, buffer[:])
 		switch {
 		case errors.Is(readErr, unix.EAGAIN):
 			return overflow

@@ -18,6 +18,11 @@ import (
 
 // Backend is the nftables layer. Sync must be its first call.
 type Backend struct {
+	// Slots are written by each Sync, Restore and Resume.
+	Slots    Slots
+	slotSets []*nftables.Set
+	slotsErr error
+
 	conn          *conn
 	monitor       *monitor
 	bans, allowed *list
@@ -30,12 +35,12 @@ type Backend struct {
 }
 
 // Open connects to nftables in the caller's network namespace, and changes nothing.
-func Open() (*Backend, error) {
+func Open(slots Slots) (*Backend, error) {
 	c, err := dial()
 	if err != nil {
 		return nil, err
 	}
-	b := &Backend{conn: c}
+	b := &Backend{conn: c, Slots: slots}
 	if _, err = c.ListTablesOfFamily(table.Family); err != nil {
 		return nil, errors.Join(fmt.Errorf("nftables is not available: %w", err), c.Close())
 	}
@@ -101,7 +106,7 @@ func (b *Backend) renew(state layer.State, provide func(generation int, existing
 	if err != nil {
 		return errors.Join(err, b.deleteSets(inGeneration))
 	}
-	kept := slices.Collect(maps.Values(bans.sets))
+	kept := slices.AppendSeq(slices.Clone(b.slotSets), maps.Values(bans.sets))
 	return b.deleteSets(func(set *nftables.Set) bool { return !inGeneration(set) && !hasSet(kept, set.Name) })
 }
 
@@ -122,28 +127,32 @@ func (b *Backend) install(state layer.State, bans *list, generation int) error {
 	if err := allowed.load(slices.Chunk(b.allowList, chunk)); err != nil {
 		return err
 	}
-	if err := b.replaceRules(slices.Concat(allowed.rules(), bans.rules(), scopeRules(state, ports))); err != nil {
+	slotSets, err := b.withSlots(func(slots *slotRules) error {
+		return b.replaceRules(append(slots.chains, scopeChain, sourceChain), slices.Concat(allowed.rules(), bans.rules(), scopeRules(state, ports), slots.rules))
+	})
+	if err != nil {
 		return err
 	}
-	b.bans, b.allowed, b.allowedNow = bans, allowed, prefixesOf(b.allowList)
+	b.bans, b.allowed, b.allowedNow, b.slotSets = bans, allowed, prefixesOf(b.allowList), slotSets
 	return nil
 }
 
 // replaceRules keeps the hooked chain if it can: a packet could slip between
 // an old hook and a new one.
-func (b *Backend) replaceRules(rules []*nftables.Rule) error {
+func (b *Backend) replaceRules(wanted []*nftables.Chain, rules []*nftables.Rule) error {
 	chains, err := b.conn.ListChainsOfTableFamily(table.Family)
 	if err != nil {
 		return fmt.Errorf("list chains: %w", err)
 	}
 	b.conn.FlushTable(table)
 	for _, chain := range chains {
-		if chain.Table.Name == table.Name && !sameChain(chain, scopeChain) && !sameChain(chain, sourceChain) {
+		if chain.Table.Name == table.Name && !slices.ContainsFunc(wanted, func(w *nftables.Chain) bool { return sameChain(chain, w) }) {
 			b.conn.DelChain(chain)
 		}
 	}
-	b.conn.AddChain(scopeChain)
-	b.conn.AddChain(sourceChain)
+	for _, chain := range wanted {
+		b.conn.AddChain(chain)
+	}
 	for _, r := range rules {
 		b.conn.AddRule(r)
 	}

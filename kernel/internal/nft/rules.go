@@ -82,14 +82,26 @@ func scopeRules(state layer.State, ports *nftables.Set) (rules []*nftables.Rule)
 
 // sourceRule applies the verdict to sources whose leading bits are in the set.
 func sourceRule(s shape, set *nftables.Set, verdict clause) *nftables.Rule {
-	match := slices.Concat(family(unix.NFPROTO_IPV6), networkBytes(8, net.IPv6len))
+	return rule(sourceChain, sourceBits(s), in(set), verdict)
+}
+
+// sourceBits loads the leading bits of the source address.
+func sourceBits(s shape) clause {
+	address := networkBytes(8, net.IPv6len)
 	if s.addrBits == 32 {
-		match = slices.Concat(family(unix.NFPROTO_IPV4), networkBytes(12, net.IPv4len))
+		address = networkBytes(12, net.IPv4len)
 	}
 	if s.bits < s.addrBits {
-		match = append(match, masked(net.CIDRMask(s.bits, s.addrBits)...)...)
+		address = append(address, masked(net.CIDRMask(s.bits, s.addrBits)...)...)
 	}
-	return rule(sourceChain, match, in(set), verdict)
+	return slices.Concat(familyOf(s.addrBits), address)
+}
+
+func familyOf(addrBits int) clause {
+	if addrBits == 32 {
+		return family(unix.NFPROTO_IPV4)
+	}
+	return family(unix.NFPROTO_IPV6)
 }
 
 func rule(chain *nftables.Chain, clauses ...clause) *nftables.Rule {

@@ -34,7 +34,7 @@ func startLongWrite(t *testing.T) *longWrite {
 	t.Helper()
 	w := &longWrite{t: t}
 	must(t, nettest.TempNamespace(t).Do(func() (err error) {
-		if w.Backend, err = Open(); err == nil {
+		if w.Backend, err = Open(Slots{}); err == nil {
 			w.other, err = dial()
 		}
 		return err
