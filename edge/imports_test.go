@@ -12,7 +12,7 @@ var wayIn = [][]string{
 	{"cidr", "periodic", "message"},
 	{"limits"},
 	{"bans", "events"},
-	{"guard", "store", "lists", "share", "certs", "upstream"},
+	{"guard", "store", "lists", "share", "certs", "upstream", "history", "geo", "notify"},
 	{"rules", "listener"},
 	{"web", "enforcer"},
 	{"admin"},

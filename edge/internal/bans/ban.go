@@ -5,6 +5,8 @@ package bans
 import (
 	"net/netip"
 	"time"
+
+	"github.com/hv-edge/hv-edge/edge/control"
 )
 
 // Origin says who made a ban. Each origin has its own quota, and its own ban
@@ -62,6 +64,11 @@ type Ban struct {
 	// Count is the ladder's rung as of LastOffence.
 	Count       int
 	LastOffence time.Time
+
+	// By is the user who made a manual ban.
+	By       string         `json:"-"`
+	Evidence Packed         `json:"-"`
+	Effect   control.Effect `json:"-"`
 }
 
 // Running reports whether the ban is in force. At its expiry it no longer is.

@@ -3,6 +3,8 @@ package bans
 import (
 	"container/heap"
 	"time"
+
+	"github.com/hv-edge/hv-edge/edge/control"
 )
 
 // EventKind says what happened to a ban.
@@ -25,6 +27,9 @@ type Cause struct {
 	Rule string
 	// Evidence is optional, and may hold a client's words.
 	Evidence string
+	// Offences are the last few that earned the ban, and Known tells that the source had a good record.
+	Offences []control.Evidence
+	Known    bool
 }
 
 // Reason returns the cause as one line of printable text.
@@ -43,6 +48,8 @@ type Event struct {
 	Ban    Ban
 	// Cause is set for a new automatic ban.
 	Cause Cause
+	// By is the user who lifted a ban.
+	By string
 }
 
 // Subscribe has receive called with every event from now on, in order. It runs
@@ -72,7 +79,7 @@ func (t *Table) retire(now time.Time, s *originTable) {
 
 func (t *Table) emit(e Event) {
 	t.lastEvent++
-	e.Number = t.lastEvent
+	e.Number, e.By = t.lastEvent, t.remover
 	for _, receive := range t.subscribers {
 		receive(e)
 	}

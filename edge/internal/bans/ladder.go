@@ -12,6 +12,7 @@ import (
 // Why AutoBan or Put made no ban.
 var (
 	ErrAlreadyBanned = errors.New("already banned")
+	ErrSpared        = errors.New("spared from automatic bans")
 	ErrFull          = errors.New("every ban in the quota is running")
 )
 
@@ -45,7 +46,7 @@ func (t *Table) AutoBan(now time.Time, r Request, l *limits.Limits) ([]Ban, erro
 		return nil, err
 	}
 	made := []Ban{ban}
-	if wide, ok := t.maybeBanSubnet(now, ban, l); ok {
+	if wide, ok := t.maybeBanSubnet(now, ban, r.Cause.Service, l); ok {
 		made = append(made, wide)
 	}
 	return made, nil
@@ -54,12 +55,15 @@ func (t *Table) AutoBan(now time.Time, r Request, l *limits.Limits) ([]Ban, erro
 func (b *Ban) recentlySoft(now time.Time) bool { return b.Soft && now.Sub(b.Expires) < softMemory }
 
 func (t *Table) banOnLadder(now time.Time, r Request, l *limits.Limits) (Ban, error) {
+	if t.Spare != nil && t.Spare(now, r.Source) {
+		return Ban{}, ErrSpared
+	}
 	if t.blocks(now, Auto, r.Source) {
 		return Ban{}, ErrAlreadyBanned
 	}
 	s := &t.origins[Auto]
 	t.retire(now, s)
-	ban := Ban{Prefix: r.Source, Origin: Auto, Reason: r.Cause.Reason(), Since: now, Soft: r.Soft}
+	ban := Ban{Prefix: r.Source, Origin: Auto, Reason: r.Cause.Reason(), Since: now, Soft: r.Soft, Evidence: pack(r.Cause.Offences)}
 	softFor := l.SoftBan
 	if old := s.get(r.Source); old != nil {
 		if r.Lengthens && old.recentlySoft(now) {

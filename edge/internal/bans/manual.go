@@ -46,6 +46,9 @@ func (t *Table) addManual(b Ban) (held bool) {
 	if slices.ContainsFunc(all, func(old Ban) bool { return old.Reason == b.Reason && old.Outlasts(&b) }) {
 		return false
 	}
+	if i := slices.IndexFunc(all, func(old Ban) bool { return old.Reason == b.Reason && old.Running(b.Since) }); i >= 0 {
+		b.Effect = all[i].Effect
+	}
 	all = withoutReason(all, b.Reason)
 	longer := 0
 	for longer < len(all) && all[longer].Outlasts(&b) {

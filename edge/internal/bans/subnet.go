@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hv-edge/hv-edge/edge/control"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 )
 
@@ -18,7 +19,7 @@ type subnetBans struct {
 // maybeBanSubnet bans the subnet of a newly banned source if too many of its
 // neighbours are banned too: lately, where the operator asks for subnet bans, or
 // all at once in IPv6, where whoever holds a /48 could otherwise fill the table.
-func (t *Table) maybeBanSubnet(now time.Time, ban Ban, l *limits.Limits) (Ban, bool) {
+func (t *Table) maybeBanSubnet(now time.Time, ban Ban, service string, l *limits.Limits) (Ban, bool) {
 	collapses := ban.Prefix.Addr().Is6() && l.CollapseAfter > 0
 	if !collapses && l.SubnetBanAfter == 0 {
 		return Ban{}, false
@@ -36,7 +37,7 @@ func (t *Table) maybeBanSubnet(now time.Time, ban Ban, l *limits.Limits) (Ban, b
 		n.members = append(n.members, ban.Prefix)
 	}
 	running, recent := t.pruneSubnet(now, subnet)
-	cause := Cause{Rule: "too many banned sources in this subnet"}
+	cause := Cause{Service: service, Rule: "too many banned sources in this subnet"}
 	switch {
 	case l.SubnetBanAfter > 0 && recent >= l.SubnetBanAfter:
 		cause.Evidence = fmt.Sprintf("%d within %v", recent, n.window)
@@ -46,6 +47,7 @@ func (t *Table) maybeBanSubnet(now time.Time, ban Ban, l *limits.Limits) (Ban, b
 		return Ban{}, false
 	}
 	delete(t.subnets, subnet)
+	cause.Offences = []control.Evidence{{Time: now.UTC().Truncate(time.Second), Count: 1, Service: service, Rule: cause.Rule, Detail: cause.Evidence}}
 	wide, err := t.banOnLadder(now, Request{Source: subnet, Cause: cause, LeastRung: l.ScoreRung, Soft: ban.Soft}, l)
 	if err != nil {
 		return Ban{}, false

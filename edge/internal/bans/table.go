@@ -13,6 +13,9 @@ import (
 
 // Table is safe for concurrent use. At, Covering and All leave out the block lists.
 type Table struct {
+	// Spare, if set before the first AutoBan, keeps automatic bans off a prefix. It runs under the table's lock.
+	Spare func(now time.Time, prefix netip.Prefix) bool
+
 	decay time.Duration
 	lists atomic.Pointer[[]BlockList]
 
@@ -21,7 +24,9 @@ type Table struct {
 	feeds       []*Feed
 	subscribers []func(Event)
 	lastEvent   uint64
-	subnets     map[netip.Prefix]*subnetBans
+	// remover is set during RemoveBy.
+	remover string
+	subnets map[netip.Prefix]*subnetBans
 	// outlasted holds the manual bans, with other reasons, that end no later than the one in origins.
 	outlasted map[netip.Prefix][]Ban
 }
@@ -86,9 +91,14 @@ func (t *Table) Replace(origin Origin, bans []Ban) {
 }
 
 // Remove deletes the given bans, and with them their place on the ladder.
-func (t *Table) Remove(bans []Ban) {
+func (t *Table) Remove(bans []Ban) { t.RemoveBy("", bans) }
+
+// RemoveBy is Remove at a user's command.
+func (t *Table) RemoveBy(user string, bans []Ban) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.remover = user
+	defer func() { t.remover = "" }()
 	for _, b := range bans {
 		if b.Origin == Manual {
 			t.removeManual(b)

@@ -14,6 +14,8 @@ import (
 type Slot struct {
 	identity
 	service string
+	// Witness, if set after admission, supplies the evidence of offences.
+	Witness Witness
 	// Both are nil for an exempt address, and subnet for a relay too.
 	source *cidr.Entry[source]
 	subnet *cidr.Entry[subnet]

@@ -1,11 +1,14 @@
 package guard
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"net/netip"
+	"slices"
 	"time"
 
+	"github.com/hv-edge/hv-edge/edge/control"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 )
 
@@ -28,11 +31,13 @@ const BanNow Weight = math.MaxFloat64
 type Offence struct {
 	Addr netip.Addr
 	// Proxied means that a proxy supplied Addr, which then earns no exemption as loopback.
-	Proxied  bool
-	Service  string
-	Rule     Rule
-	Weight   Weight
+	Proxied bool
+	Service string
+	Rule    Rule
+	Weight  Weight
+	// Evidence becomes part of the ban's reason. Seen is all else that is known, and is cleaned before it is kept.
 	Evidence string
+	Seen     control.Evidence
 	Harm     Harm
 	// Order is set if the operator's own rule asks for the ban.
 	Order *Order
@@ -51,9 +56,22 @@ func (o Offence) Cause() bans.Cause {
 	return bans.Cause{Service: o.Service, Rule: string(o.Rule), Evidence: o.Evidence}
 }
 
+// Witness knows what a client has sent. It is never asked under the guard's lock.
+type Witness interface{ Testify() control.Evidence }
+
 // Offence describes an offence by the slot's client.
 func (s *Slot) Offence(rule Rule, weight Weight, evidence string) Offence {
-	return Offence{Addr: s.addr, Proxied: s.proxied, Service: s.service, Rule: rule, Weight: weight, Evidence: evidence, Harm: Abusive}
+	o := Offence{Addr: s.addr, Proxied: s.proxied, Service: s.service, Rule: rule, Weight: weight, Evidence: evidence, Harm: Abusive}
+	if s.Witness != nil {
+		o.Seen = s.Witness.Testify()
+	}
+	return o
+}
+
+func (o Offence) record(now time.Time) control.Evidence {
+	e := o.Seen
+	e.Time, e.Service, e.Rule, e.Detail = now.UTC().Truncate(time.Second), o.Service, string(o.Rule), cmp.Or(o.Evidence, e.Detail)
+	return bans.CleanEvidence(e)
 }
 
 // Report scores an offence, and bans its source if that is one too many. It needs no connection.
@@ -82,14 +100,19 @@ func (g *Guard) report(now time.Time, o Offence) (paid bool) {
 		return true
 	}
 	request := bans.Request{Source: entry.Key, Cause: o.Cause(), LeastRung: 1}
+	// Offences that have been worked off did not earn the next ban.
+	if src.drain(at, l); src.score == 0 {
+		src.offences = nil
+	}
+	src.offences = bans.Remember(src.offences, o.record(now))
 	if o.Weight != BanNow {
-		src.drain(at, l)
 		if src.score += float64(o.Weight); src.score < l.ScoreLimit {
 			return false
 		}
 		request.LeastRung = l.ScoreRung
 	}
-	request.Soft = l.SoftBan > 0 && (at < src.browserUntil || g.isKnown(at, entry.Key, l))
+	request.Cause.Offences, request.Cause.Known = slices.Clone(src.offences), g.isKnown(at, entry.Key, l)
+	request.Soft = l.SoftBan > 0 && (at < src.browserUntil || request.Cause.Known)
 	if o.Order != nil {
 		request.Soft, request.Lengthens, request.For = l.SoftBan > 0 && o.Order.FromPage, true, o.Order.For
 	}

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/hv-edge/hv-edge/edge/control"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 )
 
@@ -13,6 +14,8 @@ const browserMemory = time.Minute
 type reputation struct {
 	score     float64
 	drainedAt time.Duration
+	// offences are the latest behind the score.
+	offences []control.Evidence
 	// stalls counts connections that keep us waiting, and halts those of them that keep the score from draining.
 	stalls, halts int
 	browserUntil  time.Duration
@@ -38,7 +41,7 @@ func (r *reputation) drain(at time.Duration, l *limits.Limits) {
 }
 
 func (s *source) forgive() {
-	s.score, s.run, s.refusals, s.holdingRun, s.shrunkUntil = 0, 0, 0, 0, 0
+	s.score, s.run, s.refusals, s.holdingRun, s.shrunkUntil, s.offences = 0, 0, 0, 0, 0, nil
 	s.attempts, s.requests = s.attempts.emptied(), s.requests.emptied()
 }
 

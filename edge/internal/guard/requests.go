@@ -3,6 +3,8 @@ package guard
 import (
 	"fmt"
 	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/limits"
 )
 
 const (
@@ -24,35 +26,43 @@ type Pace struct {
 
 // Request counts one request against the source's rate.
 func (g *Guard) Request(now time.Time, s *Slot) Pace {
+	pace, broken := g.pace(now, s)
+	if l := broken; l != nil {
+		g.Report(now, s.Offence(RequestFlood, Weight(l.ExcessScore), fmt.Sprintf("over %d requests in %v", l.Requests, l.RequestWindow)))
+	}
+	return pace
+}
+
+// pace also returns the limits, if the request is an offence against them.
+func (g *Guard) pace(now time.Time, s *Slot) (_ Pace, broken *limits.Limits) {
 	at := g.instant(now)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if !s.counted() {
-		return Pace{}
+		return Pace{}, nil
 	}
 	l, requests := g.limitsInMode(at, s), &s.source.Value.requests
 	most := l.Requests + int(float64(l.Requests)*l.RequestSlack)
 	count := requests.count(at, l.RequestWindow)
 	if count < l.Requests {
 		requests.add(at, most)
-		return Pace{}
+		return Pace{}, nil
 	}
 	untilRoom := requests.stamps()[count-l.Requests] + l.RequestWindow - at + time.Millisecond
 	if count >= most {
-		g.report(now, s.Offence(RequestFlood, Weight(l.ExcessScore), fmt.Sprintf("over %d requests in %v", l.Requests, l.RequestWindow)))
-		return Pace{Refused: true, Wait: untilRoom}
+		return Pace{Refused: true, Wait: untilRoom}, l
 	}
 	if g.Observing() {
 		requests.add(at, most)
-		return Pace{}
+		return Pace{}, nil
 	}
 	// A full queue is our shortage, not this source's offence.
 	if g.delayed >= g.cfg.Limits.Host().DelayedRequests {
-		return Pace{Refused: true, Wait: untilRoom}
+		return Pace{Refused: true, Wait: untilRoom}, nil
 	}
 	g.delayed++
 	requests.add(at, most)
-	return Pace{Wait: min(untilRoom, l.RequestDelay)}
+	return Pace{Wait: min(untilRoom, l.RequestDelay)}, nil
 }
 
 // EndDelay frees a delayed request's place in the queue.

@@ -9,10 +9,12 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/hv-edge/hv-edge/edge/control"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 )
 
-// The records are the file format: change them only with formatVersion and a migration.
+// The records are the file format: change them only with formatVersion and a migration,
+// unless it is to add a key that an older reader can ignore.
 // Format 2 added clockRecord, and a checksum to the end of each record.
 
 type banRecord struct {
@@ -23,6 +25,11 @@ type banRecord struct {
 	Soft        bool      `json:"soft,omitzero"`
 	Count       int       `json:"count,omitzero"`
 	LastOffence time.Time `json:"last_offence,omitzero"`
+
+	By          string      `json:"by,omitzero"`
+	Evidence    bans.Packed `json:"evidence,omitzero"`
+	Dropped     uint64      `json:"dropped,omitzero"`
+	LastDropped time.Time   `json:"last_dropped,omitzero"`
 }
 
 type allowRecord struct {
@@ -33,6 +40,7 @@ func recordOf(clock clockRecord, b bans.Ban) banRecord {
 	return banRecord{
 		Origin: b.Origin.String(), Reason: b.Reason, Soft: b.Soft, Count: b.Count,
 		Since: clock.toStore(b.Since), Expires: clock.toStore(b.Expires), LastOffence: clock.toStore(b.LastOffence),
+		By: b.By, Evidence: b.Evidence, Dropped: b.Effect.Dropped, LastDropped: clock.toStore(b.Effect.LastDropped),
 	}
 }
 
@@ -49,6 +57,7 @@ func decodeBans(clock clockRecord, r row) (found []bans.Ban, err error) {
 		found = append(found, bans.Ban{
 			Prefix: prefix, Origin: origin, Reason: r.Reason, Soft: r.Soft, Count: r.Count,
 			Since: clock.fromStore(r.Since), Expires: clock.fromStore(r.Expires), LastOffence: clock.fromStore(r.LastOffence),
+			By: r.By, Evidence: r.Evidence, Effect: control.Effect{Dropped: r.Dropped, LastDropped: clock.fromStore(r.LastDropped)},
 		})
 	}
 	return found, nil

@@ -50,6 +50,8 @@ type conn struct {
 
 	resets      int
 	resetsSince time.Time
+
+	clues clues
 }
 
 // multiplexer is a connection that carries many requests at once.
@@ -70,7 +72,7 @@ func (c *conn) track(now time.Time, link listener.Link, remote, local netip.Addr
 	c.Link, c.Session, c.Remote, c.Local, c.handshakeSince = link, c, remote, local, now
 	ctx := context.WithValue(c.server.base, http.LocalAddrContextKey, net.TCPAddrFromAddrPort(local))
 	c.ctx, c.cancel = context.WithCancel(ctx)
-	c.remoteText = remote.String()
+	c.remoteText, c.Slot.Witness = remote.String(), c
 	return c.Track(now)
 }
 

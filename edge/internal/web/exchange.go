@@ -40,6 +40,8 @@ type exchange struct {
 	request *http.Request
 	stream  stream
 	cancel  context.CancelFunc
+	// These are kept as evidence, since the upstream may change the request.
+	method, target, userAgent string
 	// maxBodyBytes is zero if there is no limit.
 	maxBodyBytes int
 	// fromPage means that another site's page made a browser send the request.
@@ -76,10 +78,13 @@ func (c *conn) begin(r *http.Request, s stream) *exchange {
 		x.expects = x.mayContinue
 	}
 	c.server.Journal.Totals.Requests.Add(1)
-	x.refusal = c.server.findClient(time.Now(), x)
+	x.method, x.target, x.userAgent = r.Method, r.RequestURI, r.UserAgent()
+	if x.refusal = c.server.findClient(time.Now(), x); x.isForwarded() {
+		x.client.Slot.Witness = x
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.exchanges = append(c.exchanges, x)
+	c.exchanges, c.clues.sent = append(c.exchanges, x), ""
 	return x
 }
 

@@ -35,7 +35,9 @@ func (h *handshakeRecord) read(n int) {
 
 // noteHello is tls.Config.GetConfigForClient.
 func (s *Server) noteHello(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-	hello.Conn.(*socket).handshake.validHello = true
+	socket := hello.Conn.(*socket)
+	socket.handshake.validHello = true
+	socket.conn.noteFingerprint("t", hello)
 	return s.challengeConfig(hello), nil
 }
 

@@ -33,6 +33,7 @@ type rig struct {
 	*Server
 	network *network
 	allowed *bans.AllowList
+	bans    *bans.Table
 }
 
 // run is t.Run on a clock that skips every wait.
@@ -95,7 +96,7 @@ func newRig(t *testing.T, upstream http.HandlerFunc, change func(*limits.Limits,
 			t.Errorf("still held after shutdown: %+v", u)
 		}
 	})
-	return &rig{t, server, network, allowed}
+	return &rig{t, server, network, allowed, table}
 }
 
 func (r *rig) dialFrom(addr netip.Addr) net.Conn {

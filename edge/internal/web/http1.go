@@ -27,7 +27,11 @@ const (
 // serveHTTP1 serves one request after another until the connection must close.
 func (c *conn) serveHTTP1() {
 	in := bufio.NewReader(c.socket.session)
-	for awaitRequest(in) {
+	for first := true; awaitRequest(in); first = false {
+		if first {
+			start, _ := in.Peek(in.Buffered()) // It is in the buffer.
+			c.noteSent(start)
+		}
 		c.updateWait(&c.headSince, true, true)
 		r, err := message.ReadRequest(in, c.server.Limits.Host().HeaderBytes+in.Size())
 		fault, refused := errors.AsType[*message.Error](err)

@@ -45,6 +45,12 @@ func (c *conn) malformed(now time.Time, cause error) {
 		harm = guard.Harmless
 		c.server.Guard.MaybeBrowser(now, &c.Slot)
 	}
+	// Other errors may quote a header's value.
+	if fault, ok := errors.AsType[*message.Error](cause); ok {
+		c.mu.Lock()
+		c.clues.fault = fault.Cause
+		c.mu.Unlock()
+	}
 	c.Offend(now, malformedHTTP, harm, "")
 }
 

@@ -53,7 +53,7 @@ func (s *Server) listenQUIC(port listener.Port) (*quicListener, error) {
 	l := &quicListener{server: s, port: port.Addr.Port()}
 	l.transport = &quic.Transport{Conn: port.UDP, VerifySourceAddress: l.demandsRetry, ConnContext: l.beginHandshake, MaxTokenAge: tokenLife, StatelessResetKey: s.resetKey()}
 	config := s.tls.Clone()
-	config.MinVersion, config.NextProtos, config.GetConfigForClient = tls.VersionTLS13, []string{h3}, nil
+	config.MinVersion, config.NextProtos, config.GetConfigForClient = tls.VersionTLS13, []string{h3}, noteQUICHello
 	var err error
 	l.listener, err = l.transport.Listen(config, &quic.Config{GetConfigForClient: l.configFor})
 	return l, err

@@ -13,7 +13,8 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/listener"
 )
 
-const recordHeaderBytes = 5
+// A TLS record begins with its type.
+const recordHeaderBytes, handshakeType = 5, 22
 
 // socket is a TCP connection, as TLS sees it.
 type socket struct {
@@ -43,6 +44,9 @@ func (s *socket) Read(p []byte) (n int, err error) {
 		return 0, err
 	}
 	if s.handshake != nil {
+		if s.handshake.received == 0 && p[0] != handshakeType {
+			s.conn.noteSent(p[:n])
+		}
 		s.handshake.read(n)
 	}
 	progressed := s.records.feed(p[:n]) > 0
