@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/ringbuf"
 	"golang.org/x/sys/unix"
 )
 
@@ -60,6 +61,7 @@ type Filter struct {
 	prefixes       *hintedTrie
 	allowed        *hintedTrie
 	budgets        *Budgets
+	samples        *ringbuf.Reader
 
 	// No ban expires before soonest, so until then a sweep has nothing to find.
 	soonest   tick
@@ -130,6 +132,7 @@ func (f *Filter) loadObjects(key hashKey, o Options) error {
 	spec.Maps[filterMapSpill].MaxEntries = uint32(f.capacity) + 1
 	spec.Maps[filterMapPrefixes].MaxEntries = uint32(f.capacity) + 1
 	spec.Maps[filterMapAllowed].MaxEntries = 2*maxAllowed + 1 // old and new list together
+	spec.Maps[filterMapSamples].MaxEntries = sampleBytes()
 	err = errors.Join(
 		o.Sizes.apply(spec),
 		spec.Variables[filterVarHashKey].Set(key),
@@ -163,6 +166,9 @@ func (f *Filter) openTables(key hashKey, o Options) (err error) {
 		return err
 	}
 	if f.budgets, err = newBudgets(&f.objects.filterMaps); err != nil {
+		return err
+	}
+	if f.samples, err = ringbuf.NewReader(f.objects.Samples); err != nil {
 		return err
 	}
 	f.spill = newTrie(f.objects.Spill)
@@ -217,6 +223,9 @@ func (f *Filter) Counters() (Counters, error) {
 // is still attached, it keeps running with its maps.
 func (f *Filter) Close() error {
 	err := errors.Join(f.budgets.close(), f.objects.Close(), f.settings.close())
+	if f.samples != nil {
+		err = errors.Join(err, f.samples.Close())
+	}
 	for _, table := range []*hostTable{f.hosts4, f.hosts6} {
 		if table != nil {
 			err = errors.Join(err, table.memory.close())

@@ -26,7 +26,8 @@ type filterCounters struct {
 	DroppedDatagrams uint64
 	DroppedSyns      uint64
 	WouldDrop        uint64
-	Now              uint64
+	Now              uint32
+	DropsInTick      uint32
 	Millis           uint64
 	Jiffy            uint64
 }
@@ -127,6 +128,7 @@ const (
 	filterMapKnown      = "known"
 	filterMapLimits     = "limits"
 	filterMapPrefixes   = "prefixes"
+	filterMapSamples    = "samples"
 	filterMapSettings   = "settings"
 	filterMapSpill      = "spill"
 	filterMapSyns4      = "syns4"
@@ -196,6 +198,7 @@ type filterMapSpecs struct {
 	Known      *ebpf.MapSpec `ebpf:"known"`
 	Limits     *ebpf.MapSpec `ebpf:"limits"`
 	Prefixes   *ebpf.MapSpec `ebpf:"prefixes"`
+	Samples    *ebpf.MapSpec `ebpf:"samples"`
 	Settings   *ebpf.MapSpec `ebpf:"settings"`
 	Spill      *ebpf.MapSpec `ebpf:"spill"`
 	Syns4      *ebpf.MapSpec `ebpf:"syns4"`
@@ -241,6 +244,7 @@ type filterMaps struct {
 	Known      *ebpf.Map `ebpf:"known"`
 	Limits     *ebpf.Map `ebpf:"limits"`
 	Prefixes   *ebpf.Map `ebpf:"prefixes"`
+	Samples    *ebpf.Map `ebpf:"samples"`
 	Settings   *ebpf.Map `ebpf:"settings"`
 	Spill      *ebpf.Map `ebpf:"spill"`
 	Syns4      *ebpf.Map `ebpf:"syns4"`
@@ -260,6 +264,7 @@ func (m *filterMaps) Close() error {
 		m.Known,
 		m.Limits,
 		m.Prefixes,
+		m.Samples,
 		m.Settings,
 		m.Spill,
 		m.Syns4,

@@ -28,6 +28,8 @@ type Firewall struct {
 	status atomic.Pointer[[]LayerStatus]
 	// budgets is nil without XDP. It is set by Open, and has a lock of its own.
 	budgets *bpf.Budgets
+	// drops is likewise.
+	drops func() (map[netip.Addr]uint64, error)
 	// listing lets one list, or one long rewrite, be written at a time.
 	// rewriting keeps Close away from the latter. They are taken in this order, and then mu.
 	listing, rewriting sync.Mutex
@@ -157,6 +159,15 @@ func (f *Firewall) Status() []LayerStatus {
 		f.mu.Unlock()
 	}
 	return slices.Clone(*f.status.Load())
+}
+
+// Drops returns how many packets XDP has dropped from each banned address since the last call, which is due
+// twice a second. A flood's are estimated from a sample. It never waits for a write.
+func (f *Firewall) Drops() (map[netip.Addr]uint64, error) {
+	if f.drops == nil {
+		return nil, nil
+	}
+	return f.drops()
 }
 
 // Close releases the layers and leaves the kernel enforcing.

@@ -132,7 +132,7 @@ func (f *Firewall) start(l *layerState, o Options) error {
 	}
 	l.backend = m
 	if x, ok := m.(*xdp.Backend); ok {
-		f.budgets = x.Filter.Budgets()
+		f.budgets, f.drops = x.Filter.Budgets(), x.Filter.Drops
 	}
 	l.readStats()
 	f.active = append(f.active, l)

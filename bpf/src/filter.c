@@ -4,6 +4,7 @@
 #include <linux/if_ether.h>
 #include "budget.h"
 #include "lookup.h"
+#include "sample.h"
 #include "scope.h"
 
 #define MAX_VLAN_TAGS 2
@@ -52,6 +53,7 @@ static __always_inline enum verdict judge(struct xdp_md *ctx, const void *data, 
 		if (is_banned(set, FAMILY_V4, &ip->saddr, now) && covers_ip4(ctx, set, ip, offset, end) &&
 		    !is_allowed(set, FAMILY_V4, &ip->saddr, now)) {
 			*length = offset + bpf_ntohs(ip->tot_len);
+			sample_drop(limit, cpu, FAMILY_V4, &ip->saddr);
 			return BANNED;
 		}
 		is_claim = LOAD(limit->budgeted) && claim_ip4(&claim, ctx, limit, ip, offset, end);
@@ -64,6 +66,7 @@ static __always_inline enum verdict judge(struct xdp_md *ctx, const void *data, 
 		if (is_banned(set, FAMILY_V6, source, now) && covers_ip6(ctx, set, ip, offset, end) &&
 		    !is_allowed(set, FAMILY_V6, source, now)) {
 			*length = offset + sizeof(*ip) + bpf_ntohs(ip->payload_len);
+			sample_drop(limit, cpu, FAMILY_V6, source);
 			return BANNED;
 		}
 		is_claim = LOAD(limit->budgeted) && claim_ip6(&claim, ctx, limit, ip, offset, end);

@@ -16,6 +16,8 @@ static __always_inline __u32 ticks_now(struct counters *cpu)
 	if (cpu->jiffy != jiffy) {
 		__u64 nanoseconds = bpf_ktime_get_coarse_ns();
 
+		if (cpu->now != nanoseconds >> TICK_SHIFT)
+			cpu->drops_in_tick = 0;
 		cpu->jiffy = jiffy;
 		cpu->now = nanoseconds >> TICK_SHIFT;
 		cpu->millis = nanoseconds / 1000000;

@@ -64,7 +64,8 @@ struct counters {
 	__u64 dropped_datagrams, dropped_syns; // by a budget, and not counted above
 	__u64 would_drop;                      // passed only because we observe
 	// The clock in ticks and milliseconds, and the jiffy in which this CPU last read it.
-	__u64 now, millis, jiffy;
+	__u32 now, drops_in_tick;
+	__u64 millis, jiffy;
 };
 
 struct limits {
@@ -161,6 +162,17 @@ struct {
 	__type(key, __u32);
 	__type(value, struct counters);
 } counters SEC(".maps");
+
+// A frame that a ban has dropped. An IPv4 address is mapped into IPv6.
+struct sample {
+	__be32 addr[4];
+	__u32 nth; // of its CPU's drops in this tick
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 4096);
+} samples SEC(".maps");
 
 // Reads a word that user space may be writing, exactly once.
 #define LOAD(word) (*(volatile const __u64 *)&(word))
