@@ -28,6 +28,9 @@ var needs = map[Feature][]cap.Value{
 	Ipset:    {cap.NET_ADMIN, cap.NET_RAW},
 }
 
+// forStarting is all that any start needs: to bind, and to load and write the kernel layers.
+var forStarting = []cap.Value{cap.NET_ADMIN, cap.NET_RAW, cap.NET_BIND_SERVICE, cap.BPF, cap.PERFMON}
+
 // Held names the capabilities in effect, such as CAP_NET_ADMIN.
 func Held() []string {
 	names := []string{}
@@ -65,26 +68,45 @@ func Without(f func() error) error {
 
 // KeepOnly drops, on every thread, all that the running features no longer
 // need. Neither this process nor a program that it runs can get it back.
-func KeepOnly(running ...Feature) error {
+func KeepOnly(running ...Feature) error { return keepFor(running, nil) }
+
+// KeepForRestart is [KeepOnly], but what a start needs is only put out of effect, for [Bequeath].
+func KeepForRestart(running ...Feature) error { return keepFor(running, permitted(forStarting)) }
+
+func keepFor(running []Feature, dormant []cap.Value) error {
 	var keep []cap.Value
 	for _, f := range running {
 		keep = append(keep, needs[f]...)
 	}
 	keep = slices.DeleteFunc(keep, func(v cap.Value) bool { return !isHeld(v) })
-	if err := keepOnly(keep); err != nil {
+	if err := keepOnly(keep, dormant); err != nil {
 		return fmt.Errorf("drop capabilities: %w", err)
 	}
 	return nil
 }
 
-func keepOnly(keep []cap.Value) error {
+// Bequeath lets the next program that this process executes start as this one did.
+func Bequeath() error {
+	set, values := cap.GetProc(), permitted(forStarting)
+	if err := errors.Join(set.SetFlag(cap.Inheritable, true, values...), set.SetProc(), cap.SetAmbient(true, values...)); err != nil {
+		return fmt.Errorf("pass capabilities on: %w", err)
+	}
+	return nil
+}
+
+func permitted(values []cap.Value) []cap.Value {
+	set := cap.GetProc()
+	return slices.DeleteFunc(slices.Clone(values), func(v cap.Value) bool { on, _ := set.GetFlag(cap.Permitted, v); return !on })
+}
+
+func keepOnly(keep, dormant []cap.Value) error {
 	// Without this, root would regain everything by running any program.
 	if _, err := cap.Prctlw(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return err
 	}
 	if isHeld(cap.SETPCAP) {
 		for v := range cap.MaxBits() {
-			if slices.Contains(keep, v) {
+			if slices.Contains(keep, v) || slices.Contains(dormant, v) {
 				continue
 			}
 			if err := cap.DropBound(v); err != nil {
@@ -93,5 +115,5 @@ func keepOnly(keep []cap.Value) error {
 		}
 	}
 	set := cap.NewSet()
-	return errors.Join(set.SetFlag(cap.Permitted, true, keep...), set.SetFlag(cap.Effective, true, keep...), set.SetProc())
+	return errors.Join(set.SetFlag(cap.Permitted, true, slices.Concat(keep, dormant)...), set.SetFlag(cap.Effective, true, keep...), set.SetProc())
 }

@@ -17,21 +17,20 @@ import (
 	"log/slog"
 	"net/http"
 	"net/netip"
+	"os"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/control"
 	"github.com/hv-edge/hv-edge/edge/internal/admin"
-	"github.com/hv-edge/hv-edge/edge/internal/certs"
 	"github.com/hv-edge/hv-edge/edge/internal/enforcer"
 	"github.com/hv-edge/hv-edge/edge/internal/events"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
-	"github.com/hv-edge/hv-edge/edge/internal/listener"
 	"github.com/hv-edge/hv-edge/edge/internal/periodic"
-	"github.com/hv-edge/hv-edge/edge/internal/upstream"
-	"github.com/hv-edge/hv-edge/edge/internal/web"
+	"github.com/hv-edge/hv-edge/edge/internal/supervisor"
+	"github.com/hv-edge/hv-edge/edge/internal/worker"
 	"github.com/hv-edge/hv-edge/kernel"
 )
 
@@ -43,17 +42,45 @@ type Edge struct {
 	proxying  bool
 	reloading sync.Mutex
 
-	enforcer     *enforcer.Enforcer
-	datagrams    *guard.Datagrams
-	certificates *certs.Source
-	web          *web.Server
-	admin        *admin.Admin
+	enforcer   *enforcer.Enforcer
+	supervisor *supervisor.Supervisor
+	admin      *admin.Admin
+	// local is nil if the workers are other processes.
+	local *worker.Worker
+	// started is the outcome of a local worker's start, which ends in Serve.
+	started chan error
 }
 
 // Open binds the listeners, loads the stored bans and puts them in force. It
 // does everything that needs more privilege than CAP_NET_ADMIN.
 func Open(config Config) (*Edge, error) {
-	now, log := time.Now(), cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	opened := make(chan *worker.Worker, 1)
+	launch := func(link int) (*os.Process, error) {
+		go func() {
+			if w, err := worker.Open(link, config.logger()); err == nil {
+				opened <- w
+			}
+		}()
+		return nil, nil
+	}
+	e, err := open(config, supervisor.Config{Launch: launch, TrustLengths: true}, nil)
+	if err != nil {
+		return nil, err
+	}
+	e.started = make(chan error, 1)
+	go func() { e.started <- e.supervisor.Start(context.Background()) }()
+	select {
+	case e.local = <-opened:
+		e.admin.Sample(time.Now())
+		return e, nil
+	case err := <-e.started:
+		return nil, e.abandon(err)
+	}
+}
+
+// open does all but start a worker.
+func open(config Config, workers supervisor.Config, estate *supervisor.Estate) (*Edge, error) {
+	now, log := time.Now(), config.logger()
 	notes, err := fitToMachine(&config.Host, config.Proxying)
 	if err != nil {
 		return nil, err
@@ -72,68 +99,43 @@ func Open(config Config) (*Edge, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := e.listen(now, &config); err != nil {
-		return nil, errors.Join(err, e.Close())
+	workers.Enforcer, workers.Listen, workers.HTTP3 = e.enforcer, config.Listen, config.HTTP3 && !config.ProxyProtocol
+	workers.Settings = worker.Settings{StateDir: config.StateDir, ProxyProtocol: config.ProxyProtocol, ForwardedFor: config.ForwardedFor}
+	config.applyTo(&workers.Settings)
+	if e.supervisor, err = supervisor.Open(workers, estate); err != nil {
+		return nil, errors.Join(err, e.enforcer.Close())
 	}
+	if err := e.enforcer.Start(now, e.supervisor); err != nil {
+		return nil, e.abandon(err)
+	}
+	e.admin = &admin.Admin{Enforcer: e.enforcer, Supervisor: e.supervisor, Started: now}
 	e.admin.Notes.Store(&notes)
-	e.admin.Sample(now)
 	return e, nil
 }
 
-// listen builds the part that faces the network, and then starts the enforcer.
-func (e *Edge) listen(now time.Time, config *Config) (err error) {
-	if e.certificates, err = certs.Open(config.TLS, config.StateDir, namedAddrs(config.Listen)); err != nil {
-		return err
-	}
-	en := e.enforcer
-	e.certificates.Logger, e.certificates.OnValidation = en.Logger, en.SuspendSYNBudgets
-	g := guard.New(guard.Config{Limits: en.Limits, Bans: en.Table, Allow: en.Allowed, Start: now, OnKnown: en.AddKnown})
-	l := listener.New(listener.Config{Limits: en.Limits, Guard: g, Journal: en.Journal, Logger: en.Logger})
-	e.datagrams = guard.NewDatagrams(g)
-	var udpBudget *guard.Datagrams
-	if config.HTTP3 && !config.ProxyProtocol {
-		udpBudget = e.datagrams
-	}
-	ports, err := listener.Bind(config.Listen, udpBudget)
-	if err != nil {
-		return err
-	}
-	if e.web, err = web.New(web.Config{
-		Listener: l, Ports: ports, Datagrams: e.datagrams, Certificates: e.certificates, StateDir: config.StateDir,
-		ProxyProtocol: config.ProxyProtocol, ForwardedFor: config.ForwardedFor, OnFlow: en.SetFlow,
-	}); err != nil {
-		return err
-	}
-	e.admin = &admin.Admin{Enforcer: en, Listener: l, Datagrams: e.datagrams, Certificates: e.certificates, HTTP3: udpBudget != nil, Started: now}
-	serving := enforcer.Serving{Guard: g, CloseBanned: l.CloseBanned}
-	for _, port := range ports {
-		serving.Addrs = append(serving.Addrs, port.Addr)
-	}
-	return en.Start(now, serving)
+func (e *Edge) abandon(cause error) error {
+	e.supervisor.Abandon()
+	return errors.Join(cause, e.enforcer.Close())
 }
+
+func (c *Config) logger() *slog.Logger { return cmp.Or(c.Logger, slog.New(slog.DiscardHandler)) }
 
 // Addrs returns the listeners' addresses, with the ports that were bound.
 func (e *Edge) Addrs() []netip.AddrPort { return slices.Clone(e.enforcer.Addrs) }
 
-// Serve guards the listeners and feeds upstream until ctx ends. Call it once.
+// Serve guards the listeners and feeds upstream until ctx ends. Call it once. After [OpenEnforcer] it needs no handler.
 func (e *Edge) Serve(ctx context.Context, handler http.Handler) {
 	var tasks sync.WaitGroup
-	en := e.enforcer
-	tasks.Go(func() { en.Run(ctx) })
-	tasks.Go(func() { en.Journal.Run(ctx, en.Logger) })
-	tasks.Go(func() { e.keepCertificate(ctx) })
-	tasks.Go(func() { e.web.Watch(ctx) })
+	defer tasks.Wait()
+	if e.local != nil {
+		tasks.Go(func() { e.local.Serve(ctx, handler) })
+		e.enforcer.Problems.Set("worker", <-e.started)
+		e.started <- nil
+	} else {
+		tasks.Go(func() { e.supervisor.Run(ctx) })
+	}
+	tasks.Go(func() { e.enforcer.Run(ctx) })
 	tasks.Go(func() { periodic.Run(ctx, time.Second, e.admin.Sample) })
-	tasks.Go(func() {
-		periodic.Run(ctx, en.Limits.Host().SweepEvery, func(now time.Time) {
-			en.Guard.Sweep(now)
-			e.datagrams.Sweep(now)
-		})
-	})
-	proxy, streams := handler.(*upstream.Proxy)
-	e.admin.Proxy.Store(proxy)
-	e.web.Serve(ctx, handler, streams)
-	tasks.Wait()
 }
 
 // Mount adds the routes of package control to mux. They can change the ban
@@ -145,8 +147,10 @@ func (e *Edge) Status() control.Status { return e.admin.Status() }
 
 // Close saves what is unsaved and leaves the kernel enforcing. Call it after Serve has returned.
 func (e *Edge) Close() error {
-	if e.web != nil {
-		e.web.Close()
+	if e.local != nil {
+		e.local.Close(nil)
+		<-e.started
 	}
+	e.supervisor.Stop()
 	return e.enforcer.Close()
 }

@@ -9,12 +9,14 @@ import (
 
 // wayIn lists the edge's packages from the innermost outward. A package may import only from earlier rows.
 var wayIn = [][]string{
-	{"cidr", "periodic", "message"},
+	{"cidr", "periodic", "message", "ipc"},
 	{"limits"},
 	{"bans", "events"},
 	{"guard", "store", "lists", "share", "certs", "upstream", "history", "geo", "notify"},
 	{"rules", "listener"},
 	{"web", "enforcer"},
+	{"worker"},
+	{"supervisor"},
 	{"admin"},
 }
 

@@ -2,7 +2,6 @@ package edge
 
 import (
 	"cmp"
-	"log/slog"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/control"
@@ -16,7 +15,7 @@ import (
 // Preload puts the stored bans in force on the watched ports, and returns those that it
 // covered. It needs no network, and is for the time between a boot and [Open].
 func Preload(config Config) (ports []uint16, err error) {
-	now, log := time.Now(), cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	now, log := time.Now(), config.logger()
 	mode, err := guard.ParseMode(string(cmp.Or(config.Mode, control.Normal)))
 	if err != nil {
 		return nil, err

@@ -3,6 +3,8 @@ package edge
 import (
 	"fmt"
 	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/worker"
 )
 
 // Reload applies the limits, lists, certificate and caps on other hosts of config to the running
@@ -20,7 +22,7 @@ func (e *Edge) Reload(config Config) error {
 	now := time.Now()
 	applyLists, err := e.enforcer.Catalog.Prepare(now, config.Lists.wanted(now))
 	if err == nil {
-		err = e.certificates.Reload(config.TLS)
+		err = e.supervisor.Reload(config.applyTo)
 	}
 	if err != nil {
 		return fmt.Errorf("%w\nthe old settings stay in force", err)
@@ -29,4 +31,9 @@ func (e *Edge) Reload(config Config) error {
 	e.admin.Notes.Store(&notes)
 	_ = applyLists() // A failure of the kernel shows in the next step.
 	return e.enforcer.Reload(config.Share.Caps)
+}
+
+// applyTo copies the settings that a worker can change while it runs.
+func (c *Config) applyTo(s *worker.Settings) {
+	s.TLS, s.Host, s.Limits, s.Networks = c.TLS, c.Host, c.Limits, c.Networks
 }

@@ -155,6 +155,7 @@ type Status struct {
 	Notes    []string `json:"notes"`
 	// Pressure names the Tables that visitors compete for and that are nearly full now.
 	Pressure []string `json:"pressure"`
+	Worker   Worker   `json:"worker"`
 	// Proxy is nil without an outside upstream.
 	Proxy *Upstream `json:"proxy"`
 	// EnforcedBy names the layers that drop whoever is banned: xdp, nftables, ipset, accept. None does while observing.

@@ -33,7 +33,11 @@ func write(path string, content []byte, mode fs.FileMode, publish func(from, to 
 	}
 	defer os.Remove(draft.Name())
 	_, err = draft.Write(content)
-	if err := errors.Join(err, draft.Chmod(mode), draft.Sync(), draft.Close()); err != nil {
+	// A confined process may change no file's mode, and its drafts are private already.
+	if info, _ := draft.Stat(); err == nil && (info == nil || info.Mode() != mode) {
+		err = draft.Chmod(mode)
+	}
+	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
 		return err
 	}
 	if err := publish(draft.Name(), path); err != nil {

@@ -102,9 +102,9 @@ func TestAttackModeTightensStrangersOnlyAndEnds(t *testing.T) {
 	r.inBothFamilies(func(s familyRig) { holdThree(s, s.at(1, 2)) })
 }
 
-// The minute is shortened here. A hard ban would still last five.
+// The minute is shortened here. A hard ban would still last five. The junk must not count as a flood of connections, however fast it comes.
 func TestFiftyClientsBehindANoisyAddressLoseOnlyASoftBan(t *testing.T) {
-	r := started(t, "[limits]\nsoft_ban = \"2s\"\nscore_drain = 0\nconnections_per_source = 512")
+	r := started(t, "[limits]\nsoft_ban = \"2s\"\nscore_drain = 0\nconnections_per_source = 512\nattempts_per_source = 10000")
 	r.inBothFamilies(func(s familyRig) {
 		shared := s.at(1, 1)
 		fiftyAreServed := func() {

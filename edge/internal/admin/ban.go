@@ -77,7 +77,7 @@ func (a *Admin) unban(now time.Time, req control.UnbanRequest) (result control.U
 	for _, prefix := range named {
 		// Whoever lifts only the bans with their own reason has no say over the score.
 		if filter.reason == "" {
-			a.Guard.Pardon(prefix)
+			a.Pardon(prefix)
 		}
 		remaining = append(remaining, a.covering(now, prefix)...)
 	}

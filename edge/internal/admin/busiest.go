@@ -20,7 +20,7 @@ func (a *Admin) busiest(now time.Time) control.Busiest {
 		}
 		return converted
 	}
-	sources, subnets := a.Guard.Busiest(now, busiestRows)
+	sources, subnets := a.Supervisor.Busiest(now, busiestRows)
 	return control.Busiest{Sources: rows(sources), Subnets: rows(subnets), NewestBans: a.banRows(now, newest(running(now, a.Table.All())))}
 }
 

@@ -8,9 +8,10 @@ import (
 	"github.com/hv-edge/hv-edge/edge/control"
 )
 
-// connections describes the live connections whose peers are wanted, in address order.
-func (a *Admin) connections(now time.Time, wanted func(netip.Addr) bool) []control.Conn {
-	reports := append(a.Listener.Reports(wanted), a.Watcher.Reports(wanted)...)
+// connections describes the live connections from within a prefix, or all for the zero prefix, in address order.
+func (a *Admin) connections(now time.Time, within netip.Prefix) []control.Conn {
+	wanted := func(addr netip.Addr) bool { return !within.IsValid() || within.Contains(addr) }
+	reports := append(a.Supervisor.Conns(within), a.Watcher.Reports(wanted)...)
 	rows := make([]control.Conn, len(reports))
 	for i, r := range reports {
 		rows[i] = control.Conn{

@@ -2,42 +2,14 @@ package admin
 
 import (
 	"math"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/control"
-	"github.com/hv-edge/hv-edge/edge/internal/guard"
 )
 
-// totals returns every counter by name.
-func (a *Admin) totals() map[string]uint64 {
-	counts, own := a.Guard.Usage().Counts, &a.Journal.Totals
-	totals := map[string]uint64{
-		"admitted":              counts.Verdicts[guard.Admit],
-		"refused":               own.HandshakesRefused.Load() + own.ProxyRefused.Load(),
-		"refused_handshakes":    own.HandshakesRefused.Load(),
-		"refused_proxy":         own.ProxyRefused.Load(),
-		"shed":                  own.Shed.Load(),
-		"destroyed":             own.Destroyed.Load(),
-		"quic_retries":          own.Retries.Load(),
-		"over_budget_datagrams": a.Datagrams.Usage().Dropped,
-
-		"requests":             own.Requests.Load(),
-		"requests_paid":        own.Paid.Load(),
-		"requests_delayed":     own.Delayed.Load(),
-		"requests_limited":     own.Limited.Load(),
-		"requests_over_budget": own.OverBudget.Load(),
-
-		"offences":        own.Offences.Load(),
-		"waived":          own.Waived.Load(),
-		"bans":            counts.Bans,
-		"bans_unrecorded": counts.Unrecorded,
-	}
-	for verdict := guard.Admit + 1; verdict < guard.VerdictCount; verdict++ {
-		totals["refused"] += counts.Verdicts[verdict]
-		totals["refused_"+strings.ReplaceAll(verdict.String(), "-", "_")] = counts.Verdicts[verdict]
-	}
+// addLayers completes the counters of the guards.
+func (a *Admin) addLayers(totals map[string]uint64) map[string]uint64 {
 	for _, l := range a.LayerStatus() {
 		totals["dropped_packets"] += l.DroppedPackets
 		totals["over_budget_datagrams"] += l.DroppedDatagrams
@@ -63,7 +35,8 @@ type sample struct {
 
 // Sample is due each second, and once before the first Status.
 func (a *Admin) Sample(now time.Time) {
-	r, totals := &a.rates, a.totals()
+	figures, _ := a.Supervisor.Figures()
+	r, totals := &a.rates, a.addLayers(figures.Totals)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.samples = append(r.samples[max(0, len(r.samples)-rateSamples+1):], sample{now, totals})

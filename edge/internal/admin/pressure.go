@@ -10,12 +10,11 @@ import (
 const scarceAbove = 0.8
 
 // addPressure says what visitors are short of, and what keeps them from being served.
-func (a *Admin) addPressure(s *control.Status, slotsFull bool) {
+func addPressure(s *control.Status, slotsFull bool) {
 	if slotsFull {
 		s.Problems = append(s.Problems, "connections: every slot outside the reserve is taken, so a newcomer gets in only in place of an idle or stalled connection (host.connections)")
 	}
-	if proxy := a.Proxy.Load(); proxy != nil {
-		s.Proxy = new(proxy.Report())
+	if s.Proxy != nil {
 		s.Tables["upstream_sockets"] = s.Proxy.Sockets
 		if s.Proxy.Problem != "" {
 			s.Problems = append(s.Problems, "upstream: "+s.Proxy.Problem)

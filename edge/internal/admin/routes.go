@@ -31,7 +31,7 @@ func (a *Admin) Mount(mux *http.ServeMux) {
 	mux.Handle(control.RouteSetMode, withBody(a.setMode))
 	mux.Handle(control.RouteBusiest, route(func(now time.Time, _ *http.Request) (control.Busiest, error) { return a.busiest(now), nil }))
 	mux.Handle(control.RouteConns, route(func(now time.Time, _ *http.Request) ([]control.Conn, error) {
-		return a.connections(now, func(netip.Addr) bool { return true }), nil
+		return a.connections(now, netip.Prefix{}), nil
 	}))
 	mux.Handle(control.RouteAllowed, route(func(now time.Time, _ *http.Request) ([]control.Allowed, error) {
 		return allowRows(now, a.Allowed.All(now)), nil

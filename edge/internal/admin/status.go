@@ -12,13 +12,13 @@ import (
 
 // Status reports the edge's health, layers, tables and rates.
 func (a *Admin) Status() control.Status {
-	now, host, usage, layers := time.Now(), a.Limits.Host(), a.Guard.Usage(), a.LayerStatus()
-	datagrams := a.Datagrams.Usage()
+	figures, workers := a.Supervisor.Figures()
+	now, host, usage, datagrams, layers := time.Now(), a.Limits.Host(), figures.Usage, figures.Datagrams, a.LayerStatus()
 	s := control.Status{
-		Problems: append([]string{}, a.Problems.List()...), Notes: append([]string{}, *a.Notes.Load()...),
+		Problems: append([]string{}, slices.Concat(a.Problems.List(), figures.Problems)...), Notes: append([]string{}, *a.Notes.Load()...),
 		EnforcedBy: a.enforcedBy(layers), Mode: a.mode(now), Since: date(now, a.Started),
-		Listen: slices.Clone(a.Addrs), HTTP3: a.HTTP3, Watched: append([]uint16{}, a.Watch.Ports...),
-		Certificate: a.certificate(), Share: a.ShareStatus(),
+		Listen: slices.Clone(a.Addrs), HTTP3: a.Supervisor.HTTP3, Watched: append([]uint16{}, a.Watch.Ports...),
+		Certificate: figures.Certificate, Worker: workers, Proxy: figures.Proxy, Share: a.ShareStatus(),
 		Scope: "ports", Ports: append([]uint16{}, a.Scope.Ports...),
 		Bans: map[string]int{},
 		Tables: map[string]control.Fill{
@@ -32,7 +32,7 @@ func (a *Admin) Status() control.Status {
 			"delayed_requests":      {Used: usage.Delayed, Limit: host.DelayedRequests},
 			"body_bytes":            {Used: usage.BodyBytes, Limit: host.BodyBytesInFlight},
 		},
-		Counters: a.rates.counters(now, a.totals()),
+		Counters: a.rates.counters(now, a.addLayers(figures.Totals)),
 	}
 	if len(s.Watched) > 0 {
 		s.Notes = append(s.Notes, fmt.Sprintf("%d sockets open on the watched ports", a.Watcher.Len()))
@@ -64,7 +64,7 @@ func (a *Admin) Status() control.Status {
 			s.Problems = append(s.Problems, fmt.Sprintf("%s: %s", l.Layer, l.Detail))
 		}
 	}
-	a.addPressure(&s, usage.Full)
+	addPressure(&s, usage.Full)
 	s.Healthy = len(s.Problems) == 0
 	return s
 }
@@ -81,16 +81,4 @@ func (a *Admin) enforcedBy(layers []kernel.LayerStatus) []string {
 		}
 	}
 	return append(names, "accept")
-}
-
-func (a *Admin) certificate() control.Certificate {
-	leaf, origin, nextOrder := a.Certificates.Describe()
-	c := control.Certificate{Origin: string(origin), Names: append([]string{}, leaf.DNSNames...), Expires: leaf.NotAfter}
-	for _, ip := range leaf.IPAddresses {
-		c.Names = append(c.Names, ip.String())
-	}
-	if !nextOrder.IsZero() {
-		c.NextOrder = new(nextOrder.UTC().Truncate(time.Second))
-	}
-	return c
 }

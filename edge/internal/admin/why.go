@@ -13,20 +13,19 @@ import (
 
 func (a *Admin) why(now time.Time, addr netip.Addr) control.Why {
 	addr = cidr.Canonical(addr)
-	st := a.Guard.Explain(now, addr)
-	sheds := st.Verdict == guard.GlobalFull && a.Listener.CanMakeRoom(now, addr)
-	if sheds {
+	st := a.Supervisor.Explain(now, addr)
+	if st.Sheds {
 		st.Verdict = guard.Admit
 	}
 	why := control.Why{
 		Address: addr, Verdict: st.Verdict.String(), Reasons: []string{}, Recent: []control.Event{},
 		Banned: st.Banned, Observing: a.Guard.Observing(),
-		Connections: a.connections(now, st.Source.Contains),
+		Connections: a.connections(now, st.Source),
 	}
 	if entry := a.Allowed.Match(now, cidr.Single(addr)); entry.Kind != bans.NotAllowed && !why.Banned {
 		why.Reasons = append(why.Reasons, "never banned: it is "+entry.Describe())
 	}
-	if sheds {
+	if st.Sheds {
 		why.Reasons = append(why.Reasons, "the host is full, so it would take the place of an idle or stalled connection")
 	}
 	var current, past []bans.Ban
@@ -44,7 +43,7 @@ func (a *Admin) why(now time.Time, addr netip.Addr) control.Why {
 			why.Reasons = append(why.Reasons, describeBan(b))
 		}
 	}
-	if reason := describeRefusal(st); reason != "" {
+	if reason := describeRefusal(st.Explanation); reason != "" {
 		why.Reasons = append(why.Reasons, reason)
 	}
 	if !st.Exempt {

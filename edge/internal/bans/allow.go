@@ -58,8 +58,9 @@ func (e *AllowEntry) Running(now time.Time) bool { return e.Expires.IsZero() || 
 // AllowList holds the addresses that are never banned. It is safe for concurrent
 // use, and readers never wait. The zero AllowList allows no one.
 type AllowList struct {
-	table atomic.Pointer[bart.Table[[]AllowEntry]]
-	vast  atomic.Pointer[[]AllowEntry]
+	table   atomic.Pointer[bart.Table[[]AllowEntry]]
+	vast    atomic.Pointer[[]AllowEntry]
+	version atomic.Uint64
 }
 
 // Set replaces the entries atomically.
@@ -75,7 +76,11 @@ func (l *AllowList) Set(entries []AllowEntry) {
 	}
 	l.table.Store(table)
 	l.vast.Store(&vast)
+	l.version.Add(1)
 }
+
+// Version changes with each Set.
+func (l *AllowList) Version() uint64 { return l.version.Load() }
 
 // Vast returns the running entries that cover much of the internet.
 func (l *AllowList) Vast(now time.Time) []AllowEntry {

@@ -24,6 +24,13 @@ func (t *Table) Follow() *Feed {
 	return f
 }
 
+// Unfollow ends a feed.
+func (t *Table) Unfollow(f *Feed) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.feeds = slices.DeleteFunc(t.feeds, func(other *Feed) bool { return other == f })
+}
+
 // Wake receives when there is something to take.
 func (f *Feed) Wake() <-chan struct{} { return f.wake }
 

@@ -36,8 +36,8 @@ type authority struct {
 	retryAfter time.Time
 }
 
-func newAuthority(config ACME, solver acmez.Solver) (*authority, error) {
-	roots, err := config.roots()
+func newAuthority(config ACME, read ReadFunc, solver acmez.Solver) (*authority, error) {
+	roots, err := config.roots(read)
 	a := &authority{transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{RootCAs: roots}}}
 	a.client = acmez.Client{
 		Client: &acme.Client{

@@ -41,19 +41,19 @@ func (c Config) ordersCertificate() bool {
 // Check reads what the configuration names, and changes nothing.
 func (c Config) Check() (err error) {
 	if c.CertFile != "" {
-		_, err = c.load()
+		_, err = c.parse(c.read(os.ReadFile))
 	} else if c.ordersCertificate() {
-		_, err = c.ACME.roots()
+		_, err = c.ACME.roots(os.ReadFile)
 	}
 	return err
 }
 
 // roots returns nil for the system's.
-func (a ACME) roots() (*x509.CertPool, error) {
+func (a ACME) roots(read ReadFunc) (*x509.CertPool, error) {
 	if a.CAFile == "" {
 		return nil, nil
 	}
-	text, err := os.ReadFile(a.CAFile)
+	text, err := read(a.CAFile)
 	if err != nil {
 		return nil, fmt.Errorf("the certificate authority's roots: %w", err)
 	}

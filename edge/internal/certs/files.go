@@ -1,53 +1,58 @@
 package certs
 
 import (
+	"bytes"
+	"cmp"
 	"crypto/tls"
 	"fmt"
-	"os"
-	"syscall"
 )
 
-func (c Config) load() (*tls.Certificate, error) {
-	certificate, err := tls.LoadX509KeyPair(c.CertFile, c.KeyFile)
-	if err != nil {
-		return nil, fmt.Errorf("certificate %s with key %s: %w", c.CertFile, c.KeyFile, err)
-	}
-	return &certificate, nil
+// ReadFunc returns the contents of a file that the configuration names, or with no name the self-signed certificate and key.
+type ReadFunc func(name string) ([]byte, error)
+
+// keyPair is one reading of the certificate's and the key's files.
+type keyPair struct {
+	cert, key []byte
+	err       error
 }
 
-// fileVersion changes whenever a file is written or replaced. It is zero for a missing one.
-type fileVersion struct {
-	inode   uint64
-	size    int64
-	changed syscall.Timespec
+func (c Config) read(read ReadFunc) (p keyPair) {
+	p.cert, p.err = read(c.CertFile)
+	if p.key = p.cert; p.err == nil && c.KeyFile != c.CertFile {
+		p.key, p.err = read(c.KeyFile)
+	}
+	return p
 }
 
-func (c Config) fileVersions() (versions [2]fileVersion) {
-	for i, path := range []string{c.CertFile, c.KeyFile} {
-		if info, err := os.Stat(path); err == nil {
-			stat := info.Sys().(*syscall.Stat_t)
-			versions[i] = fileVersion{stat.Ino, stat.Size, stat.Ctim}
-		}
+func (p keyPair) equal(other keyPair) bool {
+	return bytes.Equal(p.cert, other.cert) && bytes.Equal(p.key, other.key)
+}
+
+func (c Config) parse(p keyPair) (*tls.Certificate, error) {
+	certificate, err := tls.X509KeyPair(p.cert, p.key)
+	if err = cmp.Or(p.err, err); err != nil && c.CertFile != "" {
+		err = fmt.Errorf("certificate %s with key %s: %w", c.CertFile, c.KeyFile, err)
 	}
-	return versions
+	return &certificate, err
 }
 
 // givenFiles follows a certificate that something else renews.
 type givenFiles struct {
-	read, seen [2]fileVersion
-	problem    error
+	parsed, seen keyPair
+	problem      error
 }
 
 // poll returns the new certificate, if there is one. It waits for the files to
 // stand still for one poll, since they are seldom replaced in the same instant.
-func (g *givenFiles) poll(config Config) (certificate *tls.Certificate) {
+func (g *givenFiles) poll(config Config, latest keyPair) *tls.Certificate {
 	before := g.seen
-	if g.seen = config.fileVersions(); g.seen != before || g.seen == g.read {
+	if g.seen = latest; !latest.equal(before) || latest.equal(g.parsed) {
 		return nil
 	}
-	g.read = g.seen
-	if certificate, g.problem = config.load(); g.problem != nil {
-		g.problem = fmt.Errorf("the last good one stays in use: %w", g.problem)
+	certificate, err := config.parse(latest)
+	if g.parsed, g.problem = latest, nil; err != nil {
+		g.problem = fmt.Errorf("the last good one stays in use: %w", err)
+		return nil
 	}
 	return certificate
 }

@@ -12,7 +12,7 @@ func TestEveryFormatOpens(t *testing.T) {
 	for version := 1; version <= stateFormat; version++ {
 		dir := t.TempDir()
 		must(t, os.CopyFS(dir, os.DirFS(fmt.Sprint("testdata/v", version))))
-		s, err := Open(Config{ACME: ACME{For: []string{"192.0.2.1"}, AgreeTerms: true}}, dir, nil)
+		s, err := Open(Config{ACME: ACME{For: []string{"192.0.2.1"}, AgreeTerms: true}}, dir, readOrGenerate)
 		must(t, err)
 		asked := request{"https://ca.example/directory", "shortlived", []string{"192.0.2.1"}}
 		leaf, origin, _ := s.Describe()

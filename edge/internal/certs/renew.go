@@ -82,7 +82,7 @@ func (s *Source) plan(now time.Time) (task func(context.Context), wait time.Dura
 func (s *Source) attempt(ctx context.Context, config ACME, r request, replaces *x509.Certificate) {
 	var fresh *issued
 	tried := &s.account.Attempts
-	a, err := newAuthority(config, solver{s})
+	a, err := newAuthority(config, s.read, solver{s})
 	defer a.close()
 	if err == nil {
 		// A key that the authority knows must survive a crash.
@@ -125,7 +125,7 @@ func (s *Source) record(change func()) {
 // takeAdvice asks whether the authority wants an early renewal, as it does before it revokes.
 func (s *Source) takeAdvice(ctx context.Context, config ACME, held *issued) {
 	var advice acme.RenewalInfo
-	a, err := newAuthority(config, solver{s})
+	a, err := newAuthority(config, s.read, solver{s})
 	defer a.close()
 	if err == nil {
 		advice, err = a.client.GetRenewalInfo(ctx, held.certificate.Leaf)

@@ -11,6 +11,7 @@ import (
 	"encoding/pem"
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
 	"time"
 
@@ -23,23 +24,24 @@ const (
 	backdate = 24 * time.Hour
 )
 
-// SelfSigned returns the certificate kept at path, so that clients can pin it
+// SelfSigned returns, in PEM, the certificate and key kept at path, so that clients can pin it
 // across restarts. It makes a new one if that is missing, expired or does not
 // name every one of addrs.
-func SelfSigned(path string, now time.Time, addrs []netip.Addr) (tls.Certificate, error) {
-	cert, err := tls.LoadX509KeyPair(path, path)
+func SelfSigned(path string, now time.Time, addrs []netip.Addr) ([]byte, error) {
+	text, _ := os.ReadFile(path) // A missing file parses no better than a damaged one.
+	cert, err := tls.X509KeyPair(text, text)
 	unnamed := func(addr netip.Addr) bool { return cert.Leaf.VerifyHostname(addr.String()) != nil }
 	if err == nil && now.Before(cert.Leaf.NotAfter) && !slices.ContainsFunc(addrs, unnamed) {
-		return cert, nil
+		return text, nil
 	}
-	text, err := generate(now, addrs)
+	text, err = generate(now, addrs)
 	if err != nil {
-		return tls.Certificate{}, fmt.Errorf("make a self-signed certificate: %w", err)
+		return nil, fmt.Errorf("make a self-signed certificate: %w", err)
 	}
 	if err := diskfile.Replace(path, text, 0o600); err != nil {
-		return tls.Certificate{}, fmt.Errorf("keep the self-signed certificate: %w", err)
+		return nil, fmt.Errorf("keep the self-signed certificate: %w", err)
 	}
-	return tls.X509KeyPair(text, text)
+	return text, nil
 }
 
 func generate(now time.Time, addrs []netip.Addr) ([]byte, error) {

@@ -1,6 +1,7 @@
 package certs
 
 import (
+	"crypto/tls"
 	"net/netip"
 	"path/filepath"
 	"testing"
@@ -10,7 +11,9 @@ import (
 func TestACertificateIsKeptWhileItFits(t *testing.T) {
 	path, now := filepath.Join(t.TempDir(), "cert.pem"), time.Now()
 	serial := func(now time.Time, addr string) string {
-		cert, err := SelfSigned(path, now, []netip.Addr{netip.MustParseAddr(addr)})
+		text, err := SelfSigned(path, now, []netip.Addr{netip.MustParseAddr(addr)})
+		must(t, err)
+		cert, err := tls.X509KeyPair(text, text)
 		if err == nil {
 			err = cert.Leaf.VerifyHostname(addr)
 		}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
-	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -35,7 +34,7 @@ type Source struct {
 
 	challenges
 	stateDir string
-	addrs    []netip.Addr
+	read     ReadFunc
 	current  atomic.Pointer[tls.Certificate]
 	wake     chan struct{}
 
@@ -52,11 +51,11 @@ type Source struct {
 	unsaved   error
 }
 
-// Open loads or makes the certificate for a host that listens on addrs. It contacts no one.
-func Open(config Config, stateDir string, addrs []netip.Addr) (*Source, error) {
+// Open loads or makes the certificate. It contacts no one.
+func Open(config Config, stateDir string, read ReadFunc) (*Source, error) {
 	s := &Source{
 		Logger: slog.New(slog.DiscardHandler), OnValidation: func(bool) {},
-		stateDir: stateDir, addrs: addrs, wake: make(chan struct{}, 1),
+		stateDir: stateDir, read: read, wake: make(chan struct{}, 1),
 	}
 	return s, s.apply(config)
 }
@@ -82,27 +81,22 @@ func (s *Source) apply(config Config) error {
 			return err
 		}
 	}
-	versions := config.fileVersions()
-	certificate, origin, err := s.choose(config)
+	if config.ordersCertificate() && s.issued != nil {
+		s.config, s.files = config, givenFiles{}
+		s.serve(&s.issued.certificate, FromAuthority)
+		return nil
+	}
+	pair, origin := config.read(s.read), FromFiles
+	certificate, err := config.parse(pair)
 	if err != nil {
 		return err
 	}
-	s.config, s.files = config, givenFiles{read: versions, seen: versions}
+	if config.CertFile == "" {
+		origin = FromSelf
+	}
+	s.config, s.files = config, givenFiles{parsed: pair, seen: pair}
 	s.serve(certificate, origin)
 	return nil
-}
-
-func (s *Source) choose(config Config) (*tls.Certificate, Origin, error) {
-	switch {
-	case config.CertFile != "":
-		certificate, err := config.load()
-		return certificate, FromFiles, err
-	case config.ordersCertificate() && s.issued != nil:
-		return &s.issued.certificate, FromAuthority, nil
-	default:
-		certificate, err := SelfSigned(filepath.Join(s.stateDir, "self-signed.pem"), time.Now(), s.addrs)
-		return &certificate, FromSelf, err
-	}
 }
 
 func (s *Source) serve(certificate *tls.Certificate, origin Origin) {
@@ -157,7 +151,7 @@ func (s *Source) followFiles() {
 	if s.origin != FromFiles {
 		return
 	}
-	if certificate := s.files.poll(s.config); certificate != nil {
+	if certificate := s.files.poll(s.config, s.config.read(s.read)); certificate != nil {
 		s.serve(certificate, FromFiles)
 		s.Logger.Info("certificate read again", "file", s.config.CertFile, "expires", certificate.Leaf.NotAfter)
 	}

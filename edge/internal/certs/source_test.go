@@ -26,7 +26,7 @@ func TestGivenFilesAreFollowed(t *testing.T) {
 		must(t, os.Rename(path+".new", path))
 	}
 	replace(generate(time.Now(), nil))
-	s, err := Open(Config{CertFile: path, KeyFile: path}, t.TempDir(), nil)
+	s, err := Open(Config{CertFile: path, KeyFile: path}, t.TempDir(), readOrGenerate)
 	must(t, err)
 	settled := func() *tls.Certificate {
 		s.followFiles()
@@ -60,7 +60,7 @@ func TestNothingIsOrderedUnasked(t *testing.T) {
 		"no address yet": {ACME{For: []string{PublicAddress}, AgreeTerms: true}, false},
 		"asked":          {ACME{For: []string{"a.example"}, AgreeTerms: true}, true},
 	} {
-		s, err := Open(Config{ACME: c.acme}, t.TempDir(), nil)
+		s, err := Open(Config{ACME: c.acme}, t.TempDir(), readOrGenerate)
 		must(t, err)
 		if task, _ := s.plan(time.Now()); (task != nil) != c.want {
 			t.Errorf("%s: orders: %v", name, task != nil)
@@ -69,7 +69,7 @@ func TestNothingIsOrderedUnasked(t *testing.T) {
 }
 
 func TestANewAddressIsOrderedAtOnce(t *testing.T) {
-	s, err := Open(Config{ACME: ACME{For: []string{PublicAddress}, AgreeTerms: true}}, t.TempDir(), nil)
+	s, err := Open(Config{ACME: ACME{For: []string{PublicAddress}, AgreeTerms: true}}, t.TempDir(), readOrGenerate)
 	must(t, err)
 	s.issued = &issued{Request: request{Names: []string{"192.0.2.1"}}, certificate: *s.Current(), adviceDue: time.Now().Add(day)}
 	for addr, want := range map[string]bool{"192.0.2.1": false, "192.0.2.2": true} {
@@ -87,11 +87,11 @@ func TestDamagedStateIsSetAsideAndNewerStateRefused(t *testing.T) {
 		path := filepath.Join(dir, "acme", name)
 		must(t, os.Mkdir(filepath.Dir(path), 0o700))
 		must(t, os.WriteFile(path, []byte(`{"format": 2, "key": []}`), 0o600))
-		if _, err := Open(config, dir, nil); err == nil || !strings.Contains(err.Error(), "format 2") {
+		if _, err := Open(config, dir, readOrGenerate); err == nil || !strings.Contains(err.Error(), "format 2") {
 			t.Errorf("a newer %s: %v", name, err)
 		}
 		must(t, os.Truncate(path, 5))
-		_, err := Open(config, dir, nil)
+		_, err := Open(config, dir, readOrGenerate)
 		if kept, _ := filepath.Glob(path + ".damaged-*"); err != nil || len(kept) != 1 {
 			t.Errorf("a damaged %s: %v, kept as %q", name, err, kept)
 		}
@@ -111,7 +111,7 @@ func TestParseName(t *testing.T) {
 }
 
 func TestACertificateObtainedUnderAClockAYearAheadIsRenewed(t *testing.T) {
-	s, err := Open(Config{ACME: ACME{For: []string{"a.example"}, AgreeTerms: true}}, t.TempDir(), nil)
+	s, err := Open(Config{ACME: ACME{For: []string{"a.example"}, AgreeTerms: true}}, t.TempDir(), readOrGenerate)
 	must(t, err)
 	s.issued = &issued{
 		Request: request{Names: []string{"a.example"}}, Obtained: epoch.AddDate(1, 0, 0),
@@ -126,13 +126,20 @@ func TestDeletedStateIsWrittenAgain(t *testing.T) {
 	dir := t.TempDir()
 	must(t, os.CopyFS(dir, os.DirFS("testdata/v1")))
 	config := Config{ACME: ACME{For: []string{"a.example"}, AgreeTerms: true}}
-	s, err := Open(config, dir, nil)
+	s, err := Open(config, dir, readOrGenerate)
 	must(t, err)
 	must(t, os.RemoveAll(filepath.Join(dir, "acme")))
 	s.plan(time.Now())
-	restarted, err := Open(config, dir, nil)
+	restarted, err := Open(config, dir, readOrGenerate)
 	must(t, err)
 	if !restarted.Current().Leaf.Equal(s.Current().Leaf) || !restarted.account.signer.Equal(s.account.signer) {
 		t.Error("the certificate or the account was lost")
 	}
+}
+
+func readOrGenerate(name string) ([]byte, error) {
+	if name == "" {
+		return generate(time.Now(), nil)
+	}
+	return os.ReadFile(name)
 }

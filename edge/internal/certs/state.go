@@ -72,7 +72,7 @@ func (s *Source) statePath(name string) string { return filepath.Join(s.stateDir
 
 // openACME checks the settings, and reads the stored account and certificate once.
 func (s *Source) openACME(config ACME) error {
-	if _, err := config.roots(); err != nil || s.account != nil {
+	if _, err := config.roots(s.read); err != nil || s.account != nil {
 		return err
 	}
 	stored, certificate := new(account), new(issued)

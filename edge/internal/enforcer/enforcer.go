@@ -47,18 +47,13 @@ type Config struct {
 	Logger   *slog.Logger
 }
 
-// Serving is what an Enforcer needs of the part that faces the network.
-type Serving struct {
-	Guard *guard.Guard
-	Addrs []netip.AddrPort
-	// CloseBanned ends the connections of everyone who is now banned.
-	CloseBanned func()
-}
-
 // Enforcer is safe for concurrent use once Start has returned.
 type Enforcer struct {
 	Config
-	Serving
+	Workers Workers
+	Addrs   []netip.AddrPort
+	// Guard counts and scores the clients of other servers. It also holds the mode.
+	Guard   *guard.Guard
 	Table   *bans.Table
 	Allowed *bans.AllowList
 	Catalog *lists.Catalog
@@ -84,6 +79,7 @@ func Open(now time.Time, config Config) (*Enforcer, error) {
 		Config: config, Table: bans.NewTable(*config.Limits.Host(), stored.Bans), Allowed: new(bans.AllowList),
 		store: db, storedShares: stored.Shared,
 	}
+	e.ResumeMode(e.Mode, time.Time{}, e.Mode)
 	db.OnRewrite = func(cause string) { e.Logger.Warn("wrote the ban store again", "cause", cause) }
 	e.Problems.Set("damage", stored.Damage)
 	e.saver = &saver{store: db, table: e.Table, feed: e.Table.Follow(), problems: e.Problems}
@@ -96,14 +92,14 @@ func Open(now time.Time, config Config) (*Enforcer, error) {
 
 // Start puts the bans in force. Call it last, so that a start that fails for
 // another reason leaves the kernel as it was.
-func (e *Enforcer) Start(now time.Time, serving Serving) error {
-	e.Serving, e.Watcher = serving, newWatcher(serving.Guard, e.Journal)
+func (e *Enforcer) Start(now time.Time, workers Workers) error {
+	e.Guard = guard.New(guard.Config{Limits: e.Limits, Bans: e.Table, Allow: e.Allowed, Start: now, OnKnown: e.AddKnown})
+	e.Workers, e.Addrs, e.Watcher = workers, workers.Addrs(), newWatcher(e.Guard, e.Journal)
 	if err := e.openSharing(now); err != nil {
 		return err
 	}
-	e.sharing.setObserving(e.Mode == guard.Observe)
-	e.Guard.SetMode(e.Mode)
-	e.modes.standing = e.Mode
+	e.sharing.setObserving(e.modes.first == guard.Observe)
+	e.Guard.SetMode(e.modes.first)
 	if e.Watch.FollowIpset {
 		e.Problems.Set("followed ipset", e.followIpset(now))
 	}
@@ -130,11 +126,10 @@ func (e *Enforcer) Run(ctx context.Context) {
 	sweepEvery := e.Limits.Host().SweepEvery
 	every(saveEvery, func(now time.Time) { e.saver.tick(now, e.Logger) })
 	every(sweepEvery, e.Table.Sweep)
+	every(sweepEvery, e.Guard.Sweep)
 	every(time.Second, func(now time.Time) {
 		e.Table.Expire(now)
 		e.endTimedMode(now)
-		// This catches what no change announces: an allow entry running out.
-		e.CloseBanned()
 	})
 	if len(e.Watch.Ports) > 0 || e.Watch.FollowIpset {
 		every(e.Watch.Every, e.pollWatched)
@@ -142,10 +137,11 @@ func (e *Enforcer) Run(ctx context.Context) {
 	if e.sharing != nil {
 		every(sweepEvery, e.sharing.replica.Sweep)
 		every(time.Second, e.sharing.tick)
-		tasks.Go(func() { e.sharing.run(ctx) })
+		tasks.Go(func() { e.sharing.run(ctx, e.Workers.Connect) })
 	}
 	tasks.Go(func() { e.mirror.firewall.Run(ctx) })
 	tasks.Go(func() { e.followTable(ctx) })
+	tasks.Go(func() { e.Journal.Run(ctx, e.Logger) })
 	tasks.Go(func() { kernel.WatchHost(ctx, e.refreshHost) })
 	tasks.Go(func() { e.Catalog.Follow(ctx) })
 	tasks.Wait()
@@ -154,7 +150,7 @@ func (e *Enforcer) Run(ctx context.Context) {
 // Commit returns nil once the table's change to these prefixes is on disk, in
 // the kernel, and felt by open connections.
 func (e *Enforcer) Commit(prefixes []netip.Prefix) error {
-	defer e.CloseBanned()
+	defer e.Workers.Sync()
 	return errors.Join(e.saver.save(prefixes...), kernelFailure(e.syncBans(prefixes...)))
 }
 

@@ -1,6 +1,7 @@
 package enforcer
 
 import (
+	"context"
 	"errors"
 	"net/netip"
 	"path/filepath"
@@ -17,6 +18,7 @@ func (e *Enforcer) openLists(now time.Time, allowed []bans.AllowEntry) (err erro
 	e.Catalog = lists.New(lists.Config{
 		Dir: filepath.Join(e.StateDir, listsDir), MostBlocked: bans.MaxListed, MostAllowed: e.Limits.Host().ListEntries,
 		OnChange: e.enforceLists, OnProblem: e.Problems.Set, Logger: e.Logger,
+		Fetch: func(ctx context.Context, d lists.Download) lists.Fetched { return e.Workers.Fetch(ctx, d) },
 	})
 	if err := e.Catalog.Open(now, e.Lists); err != nil {
 		return err
@@ -41,7 +43,7 @@ func (e *Enforcer) enforceLists() error {
 	e.allow.mu.Unlock()
 	allowErr := e.syncAllowed()
 	e.publishBlocked()
-	e.CloseBanned()
+	e.Workers.Sync()
 	// Without the mirror's lock, so that bans do not wait for a long list.
 	blockErr := e.mirror.firewall.SetList(e.listed())
 	e.releaseListGarbage(time.Now())

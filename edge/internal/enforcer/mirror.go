@@ -125,7 +125,7 @@ func (e *Enforcer) followTable(ctx context.Context) {
 			return
 		case <-e.mirror.feed.Wake():
 			_ = e.syncBans() // The firewall shows a failure in its status, and retries.
-			e.CloseBanned()
+			e.Workers.Wake()
 		}
 	}
 }
@@ -162,7 +162,7 @@ func (e *Enforcer) syncBans(also ...netip.Prefix) error {
 
 // syncAllowed puts a changed allow list in force.
 func (e *Enforcer) syncAllowed() error {
-	defer e.CloseBanned()
+	defer e.Workers.Sync()
 	e.mirror.mu.Lock()
 	defer e.mirror.mu.Unlock()
 	return e.mirror.firewall.SetAllowed(e.allowedEntries(time.Now()))

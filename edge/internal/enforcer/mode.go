@@ -12,12 +12,17 @@ import (
 
 // modes remembers what to go back to after a timed mode. The guard has the mode in force.
 type modes struct {
-	mu       sync.Mutex
-	standing guard.Mode
+	mu              sync.Mutex
+	first, standing guard.Mode
 	// until is zero while the standing mode is in force.
 	until time.Time
 	// validating is set while a certificate authority is due to connect.
 	validating bool
+}
+
+// ResumeMode has Start begin with what Modes returned in another enforcer.
+func (e *Enforcer) ResumeMode(mode guard.Mode, until time.Time, next guard.Mode) {
+	e.modes.first, e.modes.until, e.modes.standing = mode, until, next
 }
 
 // SetMode changes the mode until then, or for good if until is zero.
@@ -44,7 +49,7 @@ func (e *Enforcer) applyMode(mode guard.Mode) error {
 	e.Logger.Info("mode changed", "from", e.Guard.Mode(), "to", mode)
 	e.sharing.setObserving(mode == guard.Observe)
 	e.Guard.SetMode(mode)
-	defer e.CloseBanned()
+	defer e.Workers.Sync()
 	return e.syncMode()
 }
 

@@ -43,7 +43,7 @@ func (e *Enforcer) openSharing(now time.Time) error {
 		return err
 	}
 	changes := e.Table.Follow()
-	replica, err := share.NewReplica(now, e.Share.Host, e.Share.Caps, e.Limits.Host().RemoteBans, e.Table, e.Guard.Pardon, stored)
+	replica, err := share.NewReplica(now, e.Share.Host, e.Share.Caps, e.Limits.Host().RemoteBans, e.Table, e.Pardon, stored)
 	if err != nil {
 		return err
 	}
@@ -51,8 +51,8 @@ func (e *Enforcer) openSharing(now time.Time) error {
 	return nil
 }
 
-func (s *sharing) run(ctx context.Context) {
-	share.Run(ctx, s.config, s.replica, s.changes, s.restart, func(err error) { s.report(time.Now(), err) })
+func (s *sharing) run(ctx context.Context, connect share.Connector) {
+	share.Run(ctx, s.config, connect, s.replica, s.changes, s.restart, func(err error) { s.report(time.Now(), err) })
 }
 
 // tick is due each second.

@@ -76,6 +76,7 @@ type Journal struct {
 
 	mu      sync.Mutex
 	sources *cidr.Table[history]
+	tallies map[Tally]int
 	overall [kindCount]struct {
 		limiter  *rate.Limiter
 		withheld int
@@ -99,7 +100,11 @@ func (j *Journal) Record(now time.Time, source netip.Prefix, kind Kind, what str
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	h := &j.sources.Obtain(source, now.Sub(j.start)).Value
-	h.remember(Event{Kind: kind, What: what, Count: 1, Last: now})
+	if j.tallies != nil {
+		j.tally(Tally{Source: source, Kind: kind, What: what})
+	} else {
+		h.remember(Event{Kind: kind, What: what, Count: 1, Last: now})
+	}
 
 	own, overall := &h.logs[kind], &j.overall[kind]
 	if !own.last.IsZero() && now.Sub(own.last) < j.every {

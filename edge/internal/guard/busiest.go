@@ -33,15 +33,20 @@ func (g *Guard) Busiest(now time.Time, n int) (sources, subnets []Activity) {
 	}
 	g.mu.Unlock()
 
-	bySubnet := map[netip.Prefix]Activity{}
 	for _, a := range sources {
-		prefix := g.cfg.Limits.For(a.Prefix.Addr()).Subnet(a.Prefix.Addr())
-		sum := bySubnet[prefix]
-		bySubnet[prefix] = Activity{prefix, sum.Connections + a.Connections, sum.Attempts + a.Attempts, sum.Requests + a.Requests}
+		a.Prefix = g.cfg.Limits.For(a.Prefix.Addr()).Subnet(a.Prefix.Addr())
+		subnets = append(subnets, a)
 	}
-	top := func(list []Activity) []Activity {
-		slices.SortFunc(list, func(a, b Activity) int { return cmp.Or(b.weight()-a.weight(), a.Prefix.Compare(b.Prefix)) })
-		return list[:min(n, len(list))]
+	return Top(sources, n), Top(subnets, n)
+}
+
+// Top sums the activity of each prefix, and returns up to n of them, the busiest first.
+func Top(list []Activity, n int) []Activity {
+	sums := map[netip.Prefix]Activity{}
+	for _, a := range list {
+		sum := sums[a.Prefix]
+		sums[a.Prefix] = Activity{a.Prefix, sum.Connections + a.Connections, sum.Attempts + a.Attempts, sum.Requests + a.Requests}
 	}
-	return top(sources), top(slices.Collect(maps.Values(bySubnet)))
+	list = slices.SortedFunc(maps.Values(sums), func(a, b Activity) int { return cmp.Or(b.weight()-a.weight(), a.Prefix.Compare(b.Prefix)) })
+	return list[:min(n, len(list))]
 }

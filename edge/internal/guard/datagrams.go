@@ -3,6 +3,7 @@ package guard
 import (
 	"maps"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -125,6 +126,13 @@ func (d *Datagrams) Prove(flow Flow) (first bool) {
 	}
 	d.flows[flow].connections++
 	return d.flows[flow].connections == 1
+}
+
+// Flows lists the proven flows.
+func (d *Datagrams) Flows() []Flow {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.Collect(maps.Keys(d.flows))
 }
 
 // Forget undoes one Prove, and reports whether the flow is gone.

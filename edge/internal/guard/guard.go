@@ -13,10 +13,17 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 )
 
+// Bans is the ban table, or a replica that passes requests on to it.
+type Bans interface {
+	Blocks(now time.Time, addr netip.Addr) (banned, listed bool)
+	ListsExactly(addr netip.Addr) bool
+	AutoBan(now time.Time, r bans.Request, l *limits.Limits) ([]bans.Ban, error)
+}
+
 // Config is what a Guard works from.
 type Config struct {
 	Limits *limits.Live
-	Bans   *bans.Table
+	Bans   Bans
 	Allow  *bans.AllowList
 	// Start is no later than any time passed to the guard.
 	Start time.Time

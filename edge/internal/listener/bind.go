@@ -9,108 +9,114 @@ import (
 	"slices"
 	"syscall"
 
+	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 
-	"github.com/hv-edge/hv-edge/edge/internal/guard"
-	"github.com/hv-edge/hv-edge/kernel/tcpinfo"
+	"github.com/hv-edge/hv-edge/edge/internal/ipc"
 )
 
 // Unsent data beyond this stays with the writer, which bounds the kernel memory
 // that a client can tie up by not reading.
 const unsentBytes = 128 << 10
 
-// Port is the sockets at one address.
-type Port struct {
-	Addr netip.AddrPort
-	TCP  Acceptor
-	// UDP may be nil.
-	UDP net.PacketConn
+// IDLength is that of our QUIC connection ids. Those that clients choose are longer.
+const IDLength = 7
+
+// Binding holds the sockets at one address for workers to use, and reads none of them.
+type Binding struct {
+	// Asked is the configured address, and Addr has the port that was bound.
+	Asked, Addr netip.AddrPort
+	// Family is 4, 6, or empty for both.
+	Family string
+	TCP    int
+	// Lanes are UDP sockets that share the port, one for each worker that runs at the same time.
+	Lanes ipc.FDs
 }
 
-// Close closes both sockets.
-func (p Port) Close() {
-	p.TCP.Close()
-	if p.UDP != nil {
-		p.UDP.Close()
+// Family says which families to bind at addr: [::] takes IPv4 as well, unless an IPv4 address is listed with the same port.
+func Family(addr netip.AddrPort, all []netip.AddrPort) string {
+	if addr.Addr().Is4() {
+		return "4"
 	}
-}
-
-// Bind listens at every address or at none. With a budget, it binds UDP too.
-// [::] takes IPv4 as well, unless an IPv4 address is listed with the same port.
-func Bind(addrs []netip.AddrPort, budget *guard.Datagrams) (ports []Port, err error) {
-	for _, addr := range addrs {
-		family := ""
-		if addr.Addr().Is4() {
-			family = "4"
-		} else if slices.ContainsFunc(addrs, func(a netip.AddrPort) bool { return a.Addr().Is4() && a.Port() == addr.Port() }) {
-			family = "6"
-		}
-		port, err := bind(family, addr, budget)
-		if errors.Is(err, syscall.EACCES) {
-			err = fmt.Errorf("%w: a port below 1024 needs CAP_NET_BIND_SERVICE", err)
-		}
-		if err != nil {
-			for _, bound := range ports {
-				bound.Close()
-			}
-			return nil, err
-		}
-		ports = append(ports, port)
+	if slices.ContainsFunc(all, func(a netip.AddrPort) bool { return a.Addr().Is4() && a.Port() == addr.Port() }) {
+		return "6"
 	}
-	return ports, nil
+	return ""
 }
 
-func bind(family string, addr netip.AddrPort, budget *guard.Datagrams) (Port, error) {
-	// The watchdog probes a peer when it has reason to.
-	config := net.ListenConfig{KeepAlive: -1, Control: limitUnsent}
+// Bind listens for TCP.
+func Bind(addr netip.AddrPort, family string) (*Binding, error) {
+	config := net.ListenConfig{Control: setOption(unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentBytes)}
 	// A multipath client could carry on from an address that was never admitted.
 	config.SetMultipathTCP(false)
 	l, err := config.Listen(context.Background(), "tcp"+family, addr.String())
+	if errors.Is(err, syscall.EACCES) {
+		err = fmt.Errorf("%w: a port below 1024 needs CAP_NET_BIND_SERVICE", err)
+	}
 	if err != nil {
-		return Port{}, err
+		return nil, err
 	}
-	port := Port{Addr: netip.AddrPortFrom(addr.Addr(), Endpoint(l.Addr()).Port()), TCP: kernelAcceptor{l.(*net.TCPListener)}}
-	if budget == nil {
-		return port, nil
+	defer l.Close()
+	b := &Binding{Asked: addr, Addr: netip.AddrPortFrom(addr.Addr(), Endpoint(l.Addr()).Port()), Family: family}
+	b.TCP, err = ipc.Hold(l.(*net.TCPListener))
+	return b, err
+}
+
+// AddLanes binds UDP sockets until there are that many. The kernel numbers them in this order, so none is closed alone.
+func (b *Binding) AddLanes(count int) error {
+	for len(b.Lanes) < count {
+		config := net.ListenConfig{Control: setOption(unix.SOL_SOCKET, unix.SO_REUSEPORT, 1)}
+		udp, err := config.ListenPacket(context.Background(), "udp"+b.Family, b.Addr.String())
+		if err != nil {
+			return fmt.Errorf("%w: HTTP/3 needs the UDP port too, unless http3 is set to false", err)
+		}
+		fd, err := ipc.Hold(udp.(*net.UDPConn))
+		if udp.Close(); err != nil {
+			return err
+		}
+		b.Lanes = append(b.Lanes, fd)
 	}
-	udp, err := net.ListenUDP("udp"+family, net.UDPAddrFromAddrPort(port.Addr))
+	return nil
+}
+
+// Steer has the kernel deliver the QUIC packets of the retired lanes' connections there, and all others to the current one.
+func (b *Binding) Steer(current byte, retired []byte) error {
+	if len(b.Lanes) == 0 {
+		return nil
+	}
+	const longHeader, lengthAt = 0x80, 5
+	program := []bpf.Instruction{
+		bpf.LoadAbsolute{Off: 0, Size: 1},
+		bpf.JumpIf{Cond: bpf.JumpBitsSet, Val: longHeader, SkipTrue: 2},
+		bpf.LoadAbsolute{Off: 1, Size: 1},
+		bpf.Jump{Skip: 3},
+		bpf.LoadAbsolute{Off: lengthAt, Size: 1},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: IDLength, SkipFalse: uint8(1 + 2*len(retired))},
+		bpf.LoadAbsolute{Off: lengthAt + 1, Size: 1},
+	}
+	for _, lane := range retired {
+		program = append(program, bpf.JumpIf{Cond: bpf.JumpEqual, Val: uint32(lane), SkipFalse: 1}, bpf.RetConstant{Val: uint32(lane)})
+	}
+	raw, err := bpf.Assemble(append(program, bpf.RetConstant{Val: uint32(current)}))
 	if err != nil {
-		port.Close()
-		return Port{}, fmt.Errorf("%w: HTTP/3 needs the UDP port too, unless http3 is set to false", err)
+		return err
 	}
-	port.UDP = newBudgetedUDP(udp, budget)
-	return port, nil
-}
-
-func limitUnsent(_, _ string, raw syscall.RawConn) error {
-	var optionErr error
-	err := raw.Control(func(fd uintptr) {
-		optionErr = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentBytes)
-	})
-	return errors.Join(err, optionErr)
-}
-
-type kernelAcceptor struct{ *net.TCPListener }
-
-func (a kernelAcceptor) Accept() (Socket, error) {
-	tcp, err := a.AcceptTCP()
-	return kernelSocket{tcp}, err
-}
-
-type kernelSocket struct{ *net.TCPConn }
-
-func (s kernelSocket) Reset() {
-	_ = s.SetLinger(0) // On failure the close is merely an ordinary one.
-	s.Close()
-}
-
-func (s kernelSocket) WriteNow(p []byte) (n int, err error) {
-	raw, err := s.SyscallConn()
-	if err != nil {
-		return 0, err
+	filter := make([]unix.SockFilter, len(raw))
+	for i, r := range raw {
+		filter[i] = unix.SockFilter{Code: r.Op, Jt: r.Jt, Jf: r.Jf, K: r.K}
 	}
-	closed := raw.Control(func(fd uintptr) { n, err = syscall.SendmsgN(int(fd), p, nil, nil, syscall.MSG_NOSIGNAL) })
-	return n, errors.Join(closed, err)
+	if err := unix.SetsockoptSockFprog(b.Lanes[0], unix.SOL_SOCKET, unix.SO_ATTACH_REUSEPORT_CBPF, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}); err != nil {
+		return fmt.Errorf("steer QUIC packets on %v: %w", b.Addr, err)
+	}
+	return nil
 }
 
-func (s kernelSocket) Info() (tcpinfo.Info, error) { return tcpinfo.Read(s.TCPConn) }
+// Close closes the holder's descriptors.
+func (b *Binding) Close() { append(b.Lanes, b.TCP).Close() }
+
+func setOption(level, option, value int) func(_, _ string, raw syscall.RawConn) error {
+	return func(_, _ string, raw syscall.RawConn) (err error) {
+		closed := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), level, option, value) })
+		return errors.Join(closed, err)
+	}
+}

@@ -110,6 +110,13 @@ func (l *Listener) Conns() []*Conn {
 	return slices.AppendSeq(make([]*Conn, 0, len(l.conns)), maps.Keys(l.conns))
 }
 
+// Len returns how many connections are open.
+func (l *Listener) Len() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.conns)
+}
+
 // Reports describes the connections whose peers are wanted.
 func (l *Listener) Reports(wanted func(netip.Addr) bool) (reports []path.Report) {
 	for _, c := range l.Conns() {

@@ -30,6 +30,8 @@ type Config struct {
 	Dir string
 	// MostBlocked and MostAllowed limit the entries of all block lists, and of all lists of each other kind.
 	MostBlocked, MostAllowed int
+	// Fetch is [Fetch], run where a server's bytes can do little harm.
+	Fetch func(context.Context, Download) Fetched
 	// OnChange puts Lists in force. Calls do not overlap.
 	OnChange func() error
 	// OnProblem hears what is wrong with a subject, or nil once nothing is.
@@ -143,14 +145,13 @@ func (c *Catalog) Import(ctx context.Context, spec Spec, data []byte) (change Ch
 	if err := spec.validate(); err != nil {
 		return change, Refusal{err}
 	}
-	var version stamp
+	var next *List
 	if spec.URL != "" {
 		spec.File = ""
-		if data, version, err = fetch(ctx, spec.URL, stamp{}); err != nil {
-			return change, Refusal{err}
-		}
+		next, err = c.download(ctx, spec, stamp{})
+	} else {
+		next, err = c.parse(time.Now(), spec, data, stamp{})
 	}
-	next, err := c.parse(time.Now(), spec, data, version)
 	if err != nil {
 		return change, Refusal{err}
 	}

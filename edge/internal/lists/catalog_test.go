@@ -29,7 +29,7 @@ func refused(t *testing.T, err error, want string) {
 
 func unopened(dir string) *Catalog {
 	return New(Config{
-		Dir: dir, MostBlocked: 3, MostAllowed: 3, Logger: slog.New(slog.DiscardHandler),
+		Dir: dir, MostBlocked: 3, MostAllowed: 3, Fetch: Fetch, Logger: slog.New(slog.DiscardHandler),
 		OnChange: func() error { return nil }, OnProblem: func(string, error) {},
 	})
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"net/http"
 	"os"
 	"sync"
@@ -35,14 +34,14 @@ type attempt struct {
 // backOff doubles the pause up to refresh, and returns it or the longer wait that the server asks for.
 func (a *attempt) backOff(failure error, refresh time.Duration) time.Duration {
 	least := retryAfter
-	answer, _ := errors.AsType[answerError](failure)
-	if netError, ok := errors.AsType[*net.OpError](failure); ok && netError.Op == "dial" {
+	answer, _ := errors.AsType[Failure](failure)
+	if answer.Unanswered {
 		least = firstRetryUnanswered
-	} else if answer.status == http.StatusTooManyRequests && answer.wait <= 0 {
+	} else if answer.Status == http.StatusTooManyRequests && answer.Wait <= 0 {
 		least = firstRetryWhenLimited
 	}
 	a.pause = min(max(2*a.pause, least), refresh)
-	return max(a.pause, min(answer.wait, longestAskedWait))
+	return max(a.pause, min(answer.Wait, longestAskedWait))
 }
 
 // Follow keeps the lists equal to their files and URLs until ctx ends.
@@ -109,13 +108,9 @@ func (c *Catalog) pollURL(ctx context.Context, l *List, a *attempt) {
 	if now := time.Now(); l.URL == "" || l.Awaits != nil || now.Before(a.due) || now.Sub(l.Updated).Abs() < l.Refresh {
 		return
 	}
-	var next *List
-	data, version, err := fetch(ctx, l.URL, l.Stamp)
+	next, err := c.download(ctx, l.Spec, l.Stamp)
 	if ctx.Err() != nil {
 		return
-	}
-	if err == nil {
-		next, err = c.parse(time.Now(), l.Spec, data, version)
 	}
 	c.refresh(l, next, err)
 	wait := l.Refresh

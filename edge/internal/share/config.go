@@ -8,13 +8,9 @@ import (
 	"os"
 	"regexp"
 	"strings"
-	"time"
 
 	"github.com/nats-io/nats.go"
 )
-
-// A silent server is given up after three of these.
-const pingEvery = 2 * time.Second
 
 // Config says where to share bans. Sharing is off while Servers is empty.
 type Config struct {
@@ -54,7 +50,11 @@ func (c *Config) Check() error {
 	if err := c.checkKeys(); err != nil {
 		return fmt.Errorf("share: %w", err)
 	}
-	options, err := c.options()
+	login, err := c.login()
+	var options []nats.Option
+	if err == nil {
+		options, err = login.options()
+	}
 	for _, apply := range options {
 		err = errors.Join(err, apply(new(nats.Options)))
 	}
@@ -82,41 +82,22 @@ func (c *Config) checkKeys() error {
 	return nil
 }
 
-func (c *Config) options() ([]nats.Option, error) {
-	options := []nats.Option{
-		nats.Name("hv-edge " + c.Host), nats.PingInterval(pingEvery), nats.Timeout(callTimeout),
-		// Each new connection starts by reading the whole bucket, which a quiet reconnection would skip.
-		nats.NoReconnect(),
-		// The default prints to standard error. What matters fails a call too.
-		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}),
-	}
-	if c.CAFile != "" {
-		options = append(options, nats.RootCAs(c.CAFile))
-	}
-	if c.CertFile != "" || c.KeyFile != "" {
-		options = append(options, nats.ClientCert(c.CertFile, c.KeyFile))
-	}
-	if c.CredentialsFile != "" {
-		options = append(options, nats.UserCredentials(c.CredentialsFile))
-	}
-	if c.PasswordFile != "" {
-		password, err := os.ReadFile(c.PasswordFile)
-		if err != nil {
-			return nil, err
+// login reads the files afresh, so that new credentials need no restart.
+func (c *Config) login() (l Login, err error) {
+	read := func(path string) []byte {
+		if path == "" {
+			return nil
 		}
-		options = append(options, nats.UserInfo(c.User, strings.Trim(string(password), "\ufeff\r\n")))
+		text, failure := os.ReadFile(path)
+		err = errors.Join(err, failure)
+		return text
 	}
-	return options, nil
-}
-
-func (c *Config) connect() (*nats.Conn, error) {
-	options, err := c.options()
-	if err != nil {
-		return nil, err
+	l = Login{
+		Bucket: c.Bucket, Host: c.Host, User: c.User, Password: strings.Trim(string(read(c.PasswordFile)), "\ufeff\r\n"),
+		CA: read(c.CAFile), Cert: read(c.CertFile), Key: read(c.KeyFile), Credentials: read(c.CredentialsFile),
 	}
-	var servers []string
 	for _, u := range c.Servers {
-		servers = append(servers, u.String())
+		l.Servers = append(l.Servers, u.String())
 	}
-	return nats.Connect(strings.Join(servers, ","), options...)
+	return l, err
 }

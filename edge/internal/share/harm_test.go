@@ -7,8 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
-
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 )
@@ -96,31 +94,14 @@ func TestRetiredHostsMakeWayForNewOnes(t *testing.T) {
 	b.expect(later, abuser, "remote:new")
 }
 
-type fakeEntry struct {
-	jetstream.KeyValueEntry
-	key key
-	op  jetstream.KeyValueOp
-}
-
-func (e fakeEntry) Key() string                     { return e.key.String() }
-func (e fakeEntry) Value() []byte                   { return permanent }
-func (e fakeEntry) Operation() jetstream.KeyValueOp { return e.op }
-
-type fakeWatcher chan jetstream.KeyValueEntry
-
-func (w fakeWatcher) Updates() <-chan jetstream.KeyValueEntry { return w }
-func (w fakeWatcher) Stop() error                             { return nil }
-
 func TestABanLiftedBeforeOrDuringCatchUpIsNotEnforced(t *testing.T) {
-	b, w := newHost(t, "b"), make(fakeWatcher, 5)
+	b := newHost(t, "b")
 	b.receive(time.Now(), key{"a", banKind, nth(2)}, permanent)
-	w <- fakeEntry{key: key{"a", banKind, nth(2)}, op: jetstream.KeyValueDelete}
-	w <- fakeEntry{key: key{"a", banKind, abuser}, op: jetstream.KeyValuePut}
-	w <- fakeEntry{key: key{"a", banKind, nth(1)}, op: jetstream.KeyValuePut}
-	w <- fakeEntry{key: key{"a", banKind, abuser}, op: jetstream.KeyValueDelete}
-	w <- nil
-	s := &session{replica: b.Replica, changes: b.table.Follow()}
-	if err := s.catchUp(t.Context(), w, func() {}); err != nil {
+	name := func(prefix netip.Prefix) string { return key{"a", banKind, prefix}.String() }
+	s := &session{replica: b.Replica, changes: b.table.Follow(), unread: []Entry{
+		{Key: name(nth(2))}, {Key: name(abuser), Value: permanent}, {Key: name(nth(1)), Value: permanent}, {Key: name(abuser)}, {CaughtUp: true},
+	}}
+	if err := s.catchUp(t.Context(), func() {}); err != nil {
 		t.Fatal(err)
 	}
 	b.expect(time.Now(), abuser, "")

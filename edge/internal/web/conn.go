@@ -57,13 +57,14 @@ type conn struct {
 // multiplexer is a connection that carries many requests at once.
 type multiplexer interface {
 	// goAway tells the client to send further requests elsewhere. It waits for the client to take that.
-	goAway()
+	// Unless it is final, those that are already on their way are still served.
+	goAway(final bool)
 }
 
 // retire lets the requests in flight finish, and takes no more.
-func (c *conn) retire() {
+func (c *conn) retire(final bool) {
 	if m := c.multiplexed.Load(); !c.retiring.Swap(true) && m != nil {
-		go (*m).goAway()
+		go (*m).goAway(final)
 	}
 }
 
@@ -103,7 +104,7 @@ func (c *conn) IdleFor(now time.Time) time.Duration {
 		return 0
 	}
 	// One that takes no more requests has nothing to stay for.
-	if c.retiring.Load() && now.Sub(c.idleSince) >= lingerFor {
+	if (c.retiring.Load() || c.server.handedOver.Load()) && now.Sub(c.idleSince) >= lingerFor {
 		return c.Slot.Limits().IdleTimeout + now.Sub(c.idleSince)
 	}
 	return now.Sub(c.idleSince)

@@ -77,6 +77,9 @@ func (c *conn) begin(r *http.Request, s stream) *exchange {
 		x.mayContinue = r.ProtoAtLeast(1, 1) && strings.EqualFold(r.Header.Get("Expect"), "100-continue")
 		x.expects = x.mayContinue
 	}
+	if c.server.handedOver.Load() {
+		c.retire(false)
+	}
 	c.server.Journal.Totals.Requests.Add(1)
 	x.method, x.target, x.userAgent = r.Method, r.RequestURI, r.UserAgent()
 	if x.refusal = c.server.findClient(time.Now(), x); x.isForwarded() {

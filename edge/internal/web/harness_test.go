@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"path/filepath"
 	"slices"
 	"sync"
 	"testing"
@@ -64,7 +65,9 @@ func newRig(t *testing.T, upstream http.HandlerFunc, change func(*limits.Limits,
 		change(&l, &host)
 	}
 	now, network, allowed := time.Now(), newNetwork(), new(bans.AllowList)
-	certificates, err := certs.Open(certs.Config{}, t.TempDir(), nil)
+	certificates, err := certs.Open(certs.Config{}, t.TempDir(), func(string) ([]byte, error) {
+		return certs.SelfSigned(filepath.Join(t.TempDir(), "both.pem"), time.Now(), nil)
+	})
 	check(t, err)
 	journal, live, table := events.NewJournal(now, host), limits.NewLive(host, l, nil), bans.NewTable(host, nil)
 	table.Subscribe(func(e bans.Event) {
@@ -76,7 +79,7 @@ func newRig(t *testing.T, upstream http.HandlerFunc, change func(*limits.Limits,
 	config := Config{
 		Listener:  listener.New(listener.Config{Limits: live, Guard: g, Journal: journal, Logger: slog.New(slog.DiscardHandler)}),
 		Ports:     []listener.Port{{Addr: serverAddr, TCP: network, UDP: network.listenUDP(serverAddr)}},
-		Datagrams: guard.NewDatagrams(g), Certificates: certificates, StateDir: t.TempDir(), OnFlow: func(guard.Flow, bool) {},
+		Datagrams: guard.NewDatagrams(g), Certificates: certificates, OnFlow: func(guard.Flow, bool) {},
 	}
 	for _, option := range options {
 		option(&config)

@@ -243,8 +243,14 @@ func (h *http2Conn) refuse(id uint32, code h2.ErrCode) error {
 }
 
 // goAway implements [multiplexer].
-func (h *http2Conn) goAway() {
-	_ = h.write(h.farewell) // The reader fails too.
+func (h *http2Conn) goAway(final bool) {
+	frame := h.farewell
+	if !final {
+		frame = func(out *bufio.Writer) {
+			writeFrame(out, h2.FrameGoAway, 0, 0, numbers(math.MaxInt32, uint32(h2.ErrCodeNo)))
+		}
+	}
+	_ = h.write(frame) // The reader fails too.
 }
 
 func (h *http2Conn) farewell(out *bufio.Writer) { h.writeGoAway(out, h2.ErrCodeNo) }

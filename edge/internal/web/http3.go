@@ -24,6 +24,7 @@ const (
 	lastCoreFrame = 9
 
 	maxFieldSectionSize = 6
+	lastRequestStream   = 1<<62 - 4
 )
 
 // http3Conn runs HTTP/3 on a QUIC connection.
@@ -120,10 +121,12 @@ func (h *http3Conn) endHead(id quic.StreamID, arrived bool) {
 }
 
 // goAway implements [multiplexer].
-func (h *http3Conn) goAway() {
+func (h *http3Conn) goAway(final bool) {
 	h.mu.Lock()
 	next, told := h.next, h.goneAway
-	h.goneAway = true
+	if h.goneAway = told || final; !final {
+		next = lastRequestStream
+	}
 	h.mu.Unlock()
 	if !told {
 		_ = h.writeControl(appendFrame(nil, goAwayFrame, quicvarint.Append(nil, uint64(next)))) // A courtesy.

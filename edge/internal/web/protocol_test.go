@@ -10,7 +10,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/quic-go/quic-go"
 	h2 "golang.org/x/net/http2"
 
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
@@ -111,14 +110,6 @@ func TestAnIdleHTTP3ConnectionIsToldToGoAway(t *testing.T) {
 			t.Errorf("%x", said)
 		}
 	})
-}
-
-func TestTheResetKeyOutlivesARestart(t *testing.T) {
-	first, again := &Server{Config: Config{StateDir: t.TempDir()}}, new(Server)
-	again.StateDir = first.StateDir
-	if key := first.resetKey(); *key != *again.resetKey() || *key == (quic.StatelessResetKey{}) {
-		t.Error("the keys differ, or are empty")
-	}
 }
 
 // Whatever a client sends, the server neither panics nor keeps anything afterwards.

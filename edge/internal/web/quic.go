@@ -51,7 +51,10 @@ type quicListener struct {
 
 func (s *Server) listenQUIC(port listener.Port) (*quicListener, error) {
 	l := &quicListener{server: s, port: port.Addr.Port()}
-	l.transport = &quic.Transport{Conn: port.UDP, VerifySourceAddress: l.demandsRetry, ConnContext: l.beginHandshake, MaxTokenAge: tokenLife, StatelessResetKey: s.resetKey()}
+	l.transport = &quic.Transport{
+		Conn: port.UDP, VerifySourceAddress: l.demandsRetry, ConnContext: l.beginHandshake, MaxTokenAge: tokenLife,
+		StatelessResetKey: &s.ResetKey, ConnectionIDGenerator: laneIDs(s.Lane),
+	}
 	config := s.tls.Clone()
 	config.MinVersion, config.NextProtos, config.GetConfigForClient = tls.VersionTLS13, []string{h3}, noteQUICHello
 	var err error

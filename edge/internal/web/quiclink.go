@@ -124,7 +124,7 @@ func (q *quicLink) Disconnect(abrupt bool) {
 			code = http3.ErrCodeExcessiveLoad
 		} else if m != nil && q.quic.Context().Err() == nil {
 			// Closing drops whatever has not left yet.
-			(*m).goAway()
+			(*m).goAway(true)
 			time.Sleep(goAwayLead)
 		}
 		_ = q.quic.CloseWithError(quic.ApplicationErrorCode(code), "")

@@ -8,9 +8,12 @@ import (
 	"net/http"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/quic-go/quic-go"
 
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/listener"
@@ -26,7 +29,10 @@ type Config struct {
 	Ports        []listener.Port
 	Datagrams    *guard.Datagrams
 	Certificates Certificates
-	StateDir     string
+	// Lane begins our QUIC connection ids. With ResetKey, a later server tells
+	// clients that their connections are gone, which they would else take long to notice.
+	Lane     byte
+	ResetKey quic.StatelessResetKey
 
 	// ProxyProtocol and ForwardedFor are the ways in which trusted proxies name their clients.
 	ProxyProtocol, ForwardedFor bool
@@ -46,6 +52,7 @@ type Server struct {
 	base            context.Context
 	upstream        http.Handler
 	upstreamStreams bool
+	handedOver      atomic.Bool
 
 	tasks                          sync.WaitGroup
 	handshakes                     handshakes
@@ -110,7 +117,7 @@ func (s *Server) Serve(ctx context.Context, upstream http.Handler, streams bool)
 	defer cancel()
 	for _, c := range s.Conns() {
 		if c, ours := c.Session.(*conn); ours {
-			c.retire()
+			c.retire(true)
 		}
 	}
 	s.Drain(grace)

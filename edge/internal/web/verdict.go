@@ -34,7 +34,7 @@ func (x *exchange) applyVerdict(header string, status int) {
 		if !x.isForwarded() {
 			// Where most of an address's traffic is good, only the offender's connection ends.
 			if paid && !g.Observing() {
-				x.conn.retire()
+				x.conn.retire(true)
 			}
 			x.conn.protocolError(now)
 		}

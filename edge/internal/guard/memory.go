@@ -1,0 +1,71 @@
+package guard
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/cidr"
+)
+
+// Memory is what one guard passes on to the next about a source.
+type Memory struct {
+	Source   netip.Prefix
+	Score    float64 `json:",omitzero"`
+	Goodwill float64 `json:",omitzero"`
+	// Known sources were last useful this long Ago.
+	Known bool          `json:",omitzero"`
+	Ago   time.Duration `json:",omitzero"`
+}
+
+// Remember lists the scores, the goodwill and the known sources.
+func (g *Guard) Remember(now time.Time) (memories []Memory) {
+	at := g.instant(now)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, everyone := range []netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0), netip.PrefixFrom(netip.IPv6Unspecified(), 0)} {
+		g.sources.Within(everyone, func(e *cidr.Entry[source]) {
+			r := e.Value.reputation
+			r.drain(at, g.cfg.Limits.For(e.Key.Addr()))
+			if r.goodwill.add(at, 0); r.score > 0 || r.goodwill.amount >= 1 {
+				memories = append(memories, Memory{Source: e.Key, Score: r.score, Goodwill: r.goodwill.amount})
+			}
+		})
+		g.known.Within(everyone, func(e *cidr.Entry[knownSource]) {
+			memories = append(memories, Memory{Source: e.Key, Known: true, Ago: at - e.Seen})
+		})
+	}
+	return memories
+}
+
+// Recall takes in what another guard remembered.
+func (g *Guard) Recall(now time.Time, memories []Memory) {
+	at := g.instant(now)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, m := range memories {
+		switch l := g.cfg.Limits.For(m.Source.Addr()); {
+		case !m.Source.IsValid() || m.Source != l.Source(m.Source.Addr()):
+		case m.Known:
+			g.known.Obtain(m.Source, at-m.Ago)
+		default:
+			if e := g.sources.Obtain(m.Source, at); e != nil {
+				e.Value.score, e.Value.drainedAt, e.Value.goodwill = m.Score, at, goodwill{m.Goodwill, at}
+			}
+		}
+	}
+}
+
+// Inherit takes a slot, whatever the limits, for a connection that another guard admitted. Give it back with Undo.
+func (g *Guard) Inherit(now time.Time, addr netip.Addr) *Slot {
+	s := &Slot{identity: g.identify(now, addr, false), opened: g.instant(now), unmetered: true}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if s.class != exempt {
+		s.source = g.sources.Obtain(s.key(), s.opened)
+	}
+	if s.class == ordinary {
+		s.subnet = g.subnets(s.addr).Obtain(s.limits.Subnet(s.addr), s.opened)
+	}
+	g.take(s)
+	return s
+}

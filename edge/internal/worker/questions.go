@@ -1,0 +1,90 @@
+package worker
+
+import (
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/hv-edge/hv-edge/edge/control"
+	"github.com/hv-edge/hv-edge/edge/internal/events"
+	"github.com/hv-edge/hv-edge/edge/internal/guard"
+	"github.com/hv-edge/hv-edge/edge/internal/ipc"
+	"github.com/hv-edge/hv-edge/edge/internal/listener/path"
+)
+
+func (w *Worker) handleQuestions() {
+	Ping.Handle(w.link, func(ipc.None) (bool, error) {
+		// A worker that cannot take these locks serves no one.
+		w.guard.Usage()
+		w.listener.Len()
+		return w.duty.Err() != nil, nil
+	})
+	Report.Handle(w.link, func(ipc.None) (Figures, error) {
+		f := Figures{
+			Usage: w.guard.Usage(), Datagrams: w.datagrams.Usage(), Totals: Totals(w.guard, w.journal),
+			Certificate: w.certificate(), Problems: w.problems.List(),
+		}
+		f.Totals["over_budget_datagrams"] = f.Datagrams.Dropped
+		if proxy := w.proxy.Load(); proxy != nil {
+			f.Proxy = new(proxy.Report())
+		}
+		return f, nil
+	})
+	Explain.Handle(w.link, func(addr netip.Addr) (Explanation, error) {
+		w.sendEvents()
+		now := time.Now()
+		e := w.guard.Explain(now, addr)
+		return Explanation{e, e.Verdict == guard.GlobalFull && w.listener.CanMakeRoom(now, addr)}, nil
+	})
+	Busiest.Handle(w.link, func(rows int) (a Activity, _ error) {
+		a.Sources, a.Subnets = w.guard.Busiest(time.Now(), rows)
+		return a, nil
+	})
+	Conns.Handle(w.link, func(within netip.Prefix) ([]path.Report, error) {
+		reports := w.listener.Reports(func(addr netip.Addr) bool { return !within.IsValid() || within.Contains(addr) })
+		return reports[:min(len(reports), MostConns)], nil
+	})
+}
+
+func (w *Worker) certificate() control.Certificate {
+	leaf, origin, nextOrder := w.Certificates.Describe()
+	c := control.Certificate{Origin: string(origin), Names: append([]string{}, leaf.DNSNames...), Expires: leaf.NotAfter}
+	for _, ip := range leaf.IPAddresses {
+		c.Names = append(c.Names, ip.String())
+	}
+	if !nextOrder.IsZero() {
+		c.NextOrder = new(nextOrder.UTC().Truncate(time.Second))
+	}
+	return c
+}
+
+// Totals names the counters of a guard and its journal, as the status does.
+func Totals(g *guard.Guard, journal *events.Journal) map[string]uint64 {
+	counts, own := g.Usage().Counts, &journal.Totals
+	totals := map[string]uint64{
+		"admitted":              counts.Verdicts[guard.Admit],
+		"refused":               own.HandshakesRefused.Load() + own.ProxyRefused.Load(),
+		"refused_handshakes":    own.HandshakesRefused.Load(),
+		"refused_proxy":         own.ProxyRefused.Load(),
+		"shed":                  own.Shed.Load(),
+		"destroyed":             own.Destroyed.Load(),
+		"quic_retries":          own.Retries.Load(),
+		"over_budget_datagrams": 0,
+
+		"requests":             own.Requests.Load(),
+		"requests_paid":        own.Paid.Load(),
+		"requests_delayed":     own.Delayed.Load(),
+		"requests_limited":     own.Limited.Load(),
+		"requests_over_budget": own.OverBudget.Load(),
+
+		"offences":        own.Offences.Load(),
+		"waived":          own.Waived.Load(),
+		"bans":            counts.Bans,
+		"bans_unrecorded": counts.Unrecorded,
+	}
+	for verdict := guard.Admit + 1; verdict < guard.VerdictCount; verdict++ {
+		totals["refused"] += counts.Verdicts[verdict]
+		totals["refused_"+strings.ReplaceAll(verdict.String(), "-", "_")] = counts.Verdicts[verdict]
+	}
+	return totals
+}

@@ -1,0 +1,147 @@
+package worker
+
+import (
+	"errors"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gaissmai/bart"
+
+	"github.com/hv-edge/hv-edge/edge/internal/bans"
+	"github.com/hv-edge/hv-edge/edge/internal/cidr"
+	"github.com/hv-edge/hv-edge/edge/internal/ipc"
+	"github.com/hv-edge/hv-edge/edge/internal/limits"
+)
+
+// A source is refused this long while the enforcer has not answered the request for its ban.
+const provisionalFor = 10 * time.Second
+
+// replica is as much of the ban table as admission needs.
+type replica struct {
+	// Table holds the block lists alone.
+	*bans.Table
+	link *ipc.Link
+	full atomic.Bool
+
+	mu sync.RWMutex
+	// ends is zero for a permanent ban.
+	ends *bart.Table[time.Time]
+}
+
+func running(now, end time.Time) bool { return end.IsZero() || now.Before(end) }
+
+// Blocks implements [guard.Bans].
+func (r *replica) Blocks(now time.Time, addr netip.Addr) (banned, listed bool) {
+	if _, listed := r.Table.Blocks(now, addr); listed {
+		return true, true
+	}
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	for end := range cidr.Covering(r.ends, cidr.Single(addr)) {
+		if running(now, end) {
+			return true, false
+		}
+	}
+	return false, false
+}
+
+// AutoBan implements [guard.Bans]. The enforcer counts the ban, if it makes one.
+func (r *replica) AutoBan(now time.Time, request bans.Request, _ *limits.Limits) ([]bans.Ban, error) {
+	if r.full.Load() {
+		return nil, bans.ErrFull
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	Ban.Send(r.link, request)
+	if end, found := r.ends.Get(request.Source); !found || !running(now, end) {
+		r.ends.Insert(request.Source, now.Add(provisionalFor))
+	}
+	return nil, nil
+}
+
+func (r *replica) setBans(now time.Time, changes []BanChange, whole bool) {
+	apply := func(ends *bart.Table[time.Time]) {
+		for _, c := range changes {
+			if c.Lifted {
+				ends.Delete(c.Prefix)
+			} else {
+				ends.Insert(c.Prefix, bans.Rebase(now, c.Expires))
+			}
+		}
+	}
+	if !whole {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		apply(r.ends)
+		return
+	}
+	fresh := new(bart.Table[time.Time])
+	apply(fresh)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ends = fresh
+}
+
+func (r *replica) setLists(lists []List, files ipc.FDs) error {
+	old, next, read := r.Lists(), make([]bans.BlockList, len(lists)), 0
+	for i, l := range lists {
+		if next[i].Typed = l.Typed; l.Was >= 0 {
+			next[i].Set = old[l.Was].Set
+			continue
+		}
+		data, readErr := files.Read(read, trusting.Bytes)
+		set, err := cidr.DecodeSet(data)
+		if err := errors.Join(readErr, err); err != nil {
+			return err
+		}
+		next[i].Set, read = set, read+1
+	}
+	r.SetLists(next)
+	return nil
+}
+
+func (r *replica) sweep(now time.Time) {
+	var ended []netip.Prefix
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for prefix, end := range r.ends.All() {
+		if !running(now, end) {
+			ended = append(ended, prefix)
+		}
+	}
+	for _, prefix := range ended {
+		r.ends.Delete(prefix)
+	}
+}
+
+func (w *Worker) update(c Changes) (ipc.None, error) {
+	defer c.FDs.Close()
+	now := time.Now()
+	// The allow list goes first, so that no one is refused in between.
+	if c.Allowed != nil {
+		for i := range *c.Allowed {
+			entry := &(*c.Allowed)[i]
+			entry.Expires = bans.Rebase(now, entry.Expires)
+		}
+		w.allowed.Set(*c.Allowed)
+	}
+	if c.Lists != nil {
+		if err := w.replica.setLists(*c.Lists, c.FDs); err != nil {
+			return ipc.None{}, err
+		}
+	}
+	for _, prefix := range c.Pardons {
+		w.guard.Pardon(prefix)
+	}
+	w.replica.setBans(now, c.Bans, c.Whole)
+	w.replica.full.Store(c.Full)
+	w.guard.SetMode(c.Mode)
+	w.listener.CloseBanned()
+	// A whole update comes from a new enforcer, which has yet to hear of the flows.
+	if server := w.web.Load(); c.Whole && server != nil {
+		server.RepeatFlows()
+	}
+	return ipc.None{}, nil
+}

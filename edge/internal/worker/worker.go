@@ -1,0 +1,211 @@
+// Package worker is the part of the edge that faces the network, and needs no
+// privilege. It decides on a replica of the ban table, and asks the enforcer for bans.
+package worker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"math"
+	"net"
+	"net/http"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gaissmai/bart"
+
+	"github.com/hv-edge/hv-edge/edge/internal/bans"
+	"github.com/hv-edge/hv-edge/edge/internal/certs"
+	"github.com/hv-edge/hv-edge/edge/internal/events"
+	"github.com/hv-edge/hv-edge/edge/internal/guard"
+	"github.com/hv-edge/hv-edge/edge/internal/ipc"
+	"github.com/hv-edge/hv-edge/edge/internal/limits"
+	"github.com/hv-edge/hv-edge/edge/internal/listener"
+	"github.com/hv-edge/hv-edge/edge/internal/periodic"
+	"github.com/hv-edge/hv-edge/edge/internal/upstream"
+	"github.com/hv-edge/hv-edge/edge/internal/web"
+)
+
+// trusting are the limits on what the enforcer sends.
+var trusting = ipc.Limits{Bytes: 1 << 30, Values: math.MaxInt, Calls: 256}
+
+// Worker is safe for concurrent use.
+type Worker struct {
+	Addrs        []netip.AddrPort
+	Certificates *certs.Source
+	// OnRetire, if set before Serve, releases what the successor needs for itself.
+	OnRetire func()
+
+	link *ipc.Link
+	log  *slog.Logger
+	// life ends when the enforcer says stop or has gone, and duty on retiring too.
+	life, duty       context.Context
+	endLife, endDuty context.CancelFunc
+
+	settings  Settings
+	limits    *limits.Live
+	replica   replica
+	allowed   bans.AllowList
+	guard     *guard.Guard
+	datagrams *guard.Datagrams
+	journal   *events.Journal
+	problems  events.Problems
+	listener  *listener.Listener
+	web       atomic.Pointer[web.Server]
+	proxy     atomic.Pointer[upstream.Proxy]
+
+	// opened is closed once there are sockets. serving then takes the outcome of the start.
+	opened  chan struct{}
+	serving chan error
+	// streams are the private connections that Accept has yet to return.
+	streams   chan net.Conn
+	dialing   sync.Mutex
+	inherited inheritedSlots
+	bucket    bucketSession
+}
+
+// Open takes over a link to the enforcer, and returns once it is this worker's turn to serve.
+func Open(fd int, log *slog.Logger) (*Worker, error) {
+	link, err := ipc.New(fd, trusting)
+	if err != nil {
+		return nil, err
+	}
+	w := &Worker{
+		link: link, log: log, OnRetire: func() {}, problems: events.Problems{Log: log},
+		opened: make(chan struct{}), serving: make(chan error, 1), streams: make(chan net.Conn, trusting.Calls),
+	}
+	w.life, w.endLife = context.WithCancel(context.Background())
+	w.duty, w.endDuty = context.WithCancel(w.life)
+	Prepare.Handle(link, w.prepare)
+	Update.Handle(link, w.update)
+	Start.Handle(link, w.start)
+	Reload.Handle(link, w.reload)
+	Stop.Handle(link, func(ipc.None) { w.endLife() })
+	w.handleQuestions()
+	w.handleSuccession()
+	w.handleOutbound()
+	go func() {
+		defer w.endLife()
+		_ = link.Run() // The enforcer knows why it ended, or is gone.
+	}()
+	select {
+	case <-w.opened:
+		return w, nil
+	case <-w.life.Done():
+		link.Close()
+		return nil, ipc.ErrClosed
+	}
+}
+
+func (w *Worker) prepare(s Settings) (_ ipc.None, err error) {
+	now := time.Now()
+	w.settings, w.limits, w.journal = s, limits.NewLive(s.Host, s.Limits, s.Networks), events.NewJournal(now, s.Host)
+	w.journal.KeepTallies()
+	w.replica.Table, w.replica.link, w.replica.ends = bans.NewTable(s.Host, nil), w.link, new(bart.Table[time.Time])
+	w.guard = guard.New(guard.Config{
+		Limits: w.limits, Bans: &w.replica, Allow: &w.allowed, Start: now,
+		OnKnown: func(source netip.Prefix, _ time.Time) { Known.Send(w.link, source.Addr()) },
+	})
+	w.datagrams = guard.NewDatagrams(w.guard)
+	w.listener = listener.New(listener.Config{Limits: w.limits, Guard: w.guard, Journal: w.journal, Logger: w.log})
+	w.Certificates, err = certs.Open(s.TLS, s.StateDir, func(name string) ([]byte, error) { return ReadFile.Call(w.duty, w.link, name) })
+	w.Certificates.Logger, w.Certificates.OnValidation = w.log, func(pending bool) { Validation.Send(w.link, pending) }
+	return ipc.None{}, err
+}
+
+func (w *Worker) start(o Opening) (ipc.None, error) {
+	var udpBudget *guard.Datagrams
+	if o.HTTP3 {
+		udpBudget = w.datagrams
+	}
+	ports, rest, err := listener.OpenPorts(o.Addrs, o.FDs, udpBudget)
+	if err != nil {
+		return ipc.None{}, err
+	}
+	w.remember(o.Known, rest)
+	if o.Backlog {
+		w.guard.Resume(time.Now())
+	}
+	server, err := web.New(web.Config{
+		Listener: w.listener, Ports: ports, Datagrams: w.datagrams, Certificates: w.Certificates, Lane: o.Lane, ResetKey: o.ResetKey,
+		ProxyProtocol: w.settings.ProxyProtocol, ForwardedFor: w.settings.ForwardedFor,
+		OnFlow: func(flow guard.Flow, proven bool) { Flow.Send(w.link, FlowChange{flow, proven}) },
+	})
+	if err != nil {
+		return ipc.None{}, err
+	}
+	w.Addrs = o.Addrs
+	w.web.Store(server)
+	close(w.opened)
+	select {
+	case err = <-w.serving:
+	case <-w.link.Done():
+	}
+	return ipc.None{}, err
+}
+
+func (w *Worker) reload(s Settings) (ipc.None, error) {
+	if err := w.Certificates.Reload(s.TLS); err != nil {
+		return ipc.None{}, err
+	}
+	w.limits.Set(s.Host, s.Limits, s.Networks)
+	return ipc.None{}, nil
+}
+
+// Serve feeds handler until ctx ends, the enforcer says so, or the worker has retired and its last connection has ended.
+func (w *Worker) Serve(ctx context.Context, handler http.Handler) {
+	defer context.AfterFunc(ctx, w.endLife)()
+	var tasks sync.WaitGroup
+	every := func(period time.Duration, do func(time.Time)) { tasks.Go(func() { periodic.Run(w.life, period, do) }) }
+	server := w.web.Load()
+	tasks.Go(func() { w.journal.Run(w.life, w.log) })
+	tasks.Go(func() { w.Certificates.Run(w.duty, func(err error) { w.problems.Set("certificate", err) }) })
+	tasks.Go(func() { server.Watch(w.life) })
+	tasks.Go(w.endOnceDrained)
+	every(time.Second, func(time.Time) {
+		// This catches what no change announces: an allow entry running out.
+		w.listener.CloseBanned()
+		w.sendEvents()
+	})
+	every(w.limits.Host().SweepEvery, func(now time.Time) {
+		w.guard.Sweep(now)
+		w.datagrams.Sweep(now)
+		w.replica.sweep(now)
+	})
+	proxy, streams := handler.(*upstream.Proxy)
+	w.proxy.Store(proxy)
+	w.serving <- nil
+	server.Serve(w.life, handler, streams)
+	tasks.Wait()
+	w.sendEvents()
+}
+
+func (w *Worker) sendEvents() {
+	if tallies := w.journal.TakeTallies(); len(tallies) > 0 {
+		Events.Send(w.link, tallies)
+	}
+}
+
+// Close ends the link. If the worker never served, cause is what the enforcer reports.
+func (w *Worker) Close(cause error) {
+	select {
+	case w.serving <- cmp.Or(cause, net.ErrClosed):
+	default:
+	}
+	w.endLife()
+	w.bucket.replace(nil)
+	w.web.Load().Close()
+	w.link.Finish()
+}
+
+// Status returns what the enforcer's owner has to say about the whole daemon.
+func (w *Worker) Status(ctx context.Context) ([]byte, error) {
+	status, err := Status.Call(ctx, w.link, ipc.None{})
+	if err != nil {
+		return nil, fmt.Errorf("ask the enforcer for the status: %w", err)
+	}
+	return status, nil
+}
