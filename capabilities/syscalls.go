@@ -15,7 +15,7 @@ import (
 // None changes a file's owner, mode or attributes, which Landlock does not cover.
 const harmless = `read write futex epoll_pwait epoll_ctl recvmmsg recvmsg recvfrom sendmmsg sendmsg sendto writev readv close
 	accept4 connect shutdown getsockopt setsockopt getsockname getpeername
-	epoll_create1 eventfd2 pipe2 ppoll pselect6 splice sendfile dup3
+	epoll_create1 eventfd2 pipe2 ppoll pselect6 splice sendfile copy_file_range dup3
 	nanosleep clock_nanosleep clock_gettime gettimeofday sched_yield sched_getaffinity restart_syscall
 	mmap munmap mprotect madvise mremap brk mincore memfd_create getrandom
 	rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack set_robust_list rseq exit exit_group

@@ -3,7 +3,9 @@
 package diskfile
 
 import (
+	"bytes"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -21,18 +23,18 @@ func Replace(path string, content []byte, mode fs.FileMode) error {
 	for _, name := range leftovers {
 		os.Remove(filepath.Join(dir, name))
 	}
-	return write(path, content, mode, os.Rename)
+	return write(path, bytes.NewReader(content), mode, os.Rename)
 }
 
 func draftPattern(path string) string { return "." + filepath.Base(path) + ".draft-*" }
 
-func write(path string, content []byte, mode fs.FileMode, publish func(from, to string) error) error {
+func write(path string, content io.Reader, mode fs.FileMode, publish func(from, to string) error) error {
 	draft, err := os.CreateTemp(filepath.Dir(path), draftPattern(path))
 	if err != nil {
 		return err
 	}
 	defer os.Remove(draft.Name())
-	_, err = draft.Write(content)
+	_, err = io.Copy(draft, content)
 	// A confined process may change no file's mode, and its drafts are private already.
 	if info, _ := draft.Stat(); err == nil && (info == nil || info.Mode() != mode) {
 		err = draft.Chmod(mode)

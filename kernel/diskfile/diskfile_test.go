@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
@@ -33,5 +34,19 @@ func TestCreateNeverReplaces(t *testing.T) {
 	}
 	if body, err := format.Read(path, 10); string(body) != "first" {
 		t.Errorf("got %q, %v", body, err)
+	}
+}
+
+func TestANewerFormatNamesTheCopyToGoBackTo(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "store")
+	if said := Newer(path, 3, 2).Error(); !strings.Contains(said, "restore a backup") {
+		t.Errorf("without a copy: %s", said)
+	}
+	if err := errors.Join(os.WriteFile(path, []byte("old"), 0o600), KeepCopy(path, 2), os.WriteFile(path, []byte("new"), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	kept, _ := os.ReadFile(path + ".format-2")
+	if said := Newer(path, 3, 2).Error(); string(kept) != "old" || !strings.Contains(said, "rename "+path+".format-2") {
+		t.Errorf("the copy holds %q: %s", kept, said)
 	}
 }

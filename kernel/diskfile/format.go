@@ -55,7 +55,7 @@ func (f Format) body(content []byte) ([]byte, error) {
 
 // Create writes a new file, and fails with fs.ErrExist if there is one.
 func (f Format) Create(path string, body []byte) error {
-	return write(path, append(f.Header(), body...), 0o600, os.Link)
+	return write(path, bytes.NewReader(append(f.Header(), body...)), 0o600, os.Link)
 }
 
 // Replace writes the file whether or not there is one.
