@@ -114,7 +114,7 @@ func (s *Store) Locate(l bucket.Location, open func(Post) (Post, bool)) error {
 			return p, sound && !s.takedowns.Load().covers(p)
 		})
 		if covered {
-			return errors.Join(err, t.meta.Put(purgeKey, []byte{1}))
+			return errors.Join(err, t.meta.Delete(purgedKey))
 		}
 		return err
 	})

@@ -8,10 +8,12 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/hv-edge/hv-edge/kernel/diskfile"
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/post"
@@ -141,5 +143,29 @@ func TestABucketThatGainedSomethingIsNotReleased(t *testing.T) {
 		if released, err := s.Release(c); err != nil || released != (i == 2) || holds(t, s, wire.Hash{}) == released {
 			t.Errorf("step %d: released %v, %v", i, released, err)
 		}
+	}
+}
+
+func TestTakedownsOutliveTheStoreAndApplyToAnOlderOne(t *testing.T) {
+	path, barred := tempPath(t), Post{Bytes: random.Bytes(100)}
+	s := open(t, path, 1<<30)
+	_, err := s.Append(bucket.Location{}, []Post{barred}, epoch)
+	nodetest.Must(t, errors.Join(err, s.Close(), os.Rename(path, path+".old")))
+	s = open(t, path, 1<<30)
+	nodetest.Must(t, errors.Join(s.TakeDown(Takedown{ID: barred.ID()}), s.Tidy(), s.Close(), os.Rename(path+".old", path)))
+
+	s = open(t, path, 1<<30)
+	if nodetest.Must(t, s.Tidy()); !s.Barred(barred.ID()) || fileHas(t, s, barred) {
+		t.Error("an older store brought the post back")
+	}
+	revision := s.Revision()
+	if nodetest.Must(t, s.finishPurge()); s.Revision() != revision {
+		t.Error("the store is purged again and again")
+	}
+
+	list, err := os.ReadFile(s.takedownsPath())
+	nodetest.Must(t, errors.Join(err, s.Close(), os.WriteFile(s.takedownsPath(), list[:len(list)-5], 0o600)))
+	if _, err := Open(Config{Path: path}); !errors.Is(err, diskfile.ErrDamaged) || !strings.Contains(err.Error(), s.takedownsPath()) {
+		t.Errorf("with a list that is cut short: %v", err)
 	}
 }

@@ -34,13 +34,12 @@ var (
 	postBucket     = []byte("posts")        // location, place: flags, post, and its author and time if known
 	feedbackBucket = []byte("feedback")     // location, post, type: salt, bits
 	orderBucket    = []byte("order")        // time of last use, location: nothing
-	// Format 2 adds these.
-	fieldsBucket   = []byte("fields")    // location: the fields that hash to it
-	takedownBucket = []byte("takedowns") // post or author: Takedown
+	// Format 2 adds this.
+	fieldsBucket = []byte("fields") // location: the fields that hash to it
 
 	versionKey, usageKey, peersKey = []byte("version"), []byte("usage"), []byte("peers")
-	// purgeKey is there until the file holds no trace of what was taken down.
-	purgeKey = []byte("purge")
+	// purgedKey holds the digest of the takedowns of which the file has no trace.
+	purgedKey = []byte("purged")
 )
 
 // Why a call fails, besides errors of the system.
@@ -90,10 +89,14 @@ func Open(config Config) (*Store, error) {
 		maintaining: make(chan struct{}, 1), writing: make(chan struct{}, 1),
 	}
 	s.quota.Store(config.Quota)
-	s.takedowns.Store(&takedowns{})
-	if err := s.prepare(); err != nil {
+	if err = s.prepare(); err != nil {
+		err = explain(config.Path, err)
+	} else {
+		err = s.loadTakedowns()
+	}
+	if err != nil {
 		_ = file.Close() // the first error is the one to report
-		return nil, explain(config.Path, err)
+		return nil, err
 	}
 	os.Remove(s.draftPath()) // left by a crash, if it is there
 	return s, nil
@@ -105,7 +108,7 @@ func (c Config) open(path string) (*diskfile.Bolt, error) {
 
 func explain(path string, err error) error {
 	if errors.Is(err, ErrDamaged) {
-		return fmt.Errorf("%s: %w; move the file away to start empty, and the other keepers will heal its posts back; takedowns are in the file, and must be made again", path, err)
+		return fmt.Errorf("%s: %w; move the file away to start empty, and the other keepers will heal its posts back", path, err)
 	}
 	return fmt.Errorf("%s: %w", path, err)
 }
@@ -125,7 +128,7 @@ func (s *Store) prepare() error {
 		if version := binary.BigEndian.Uint32(meta.Get(versionKey)); version == 0 || version > formatVersion {
 			return fmt.Errorf("written by a newer hv-edge: format %d, and this one reads %d", version, formatVersion)
 		}
-		return within(tx, s.loadTakedowns)
+		return within(tx, func(*txn) error { return nil })
 	})
 	if err != nil || !isNew {
 		return err
@@ -138,11 +141,11 @@ func (s *Store) prepare() error {
 	})
 }
 
-var allBuckets = [][]byte{metaBucket, locationBucket, postBucket, feedbackBucket, orderBucket, fieldsBucket, takedownBucket}
+var allBuckets = [][]byte{metaBucket, locationBucket, postBucket, feedbackBucket, orderBucket, fieldsBucket}
 
 // upgrade brings an empty file, or one of format 1, to this format. No row needs rewriting.
 func upgrade(tx *bolt.Tx) error {
-	if tx.Bucket(takedownBucket) != nil {
+	if tx.Bucket(fieldsBucket) != nil {
 		return nil
 	}
 	for _, name := range allBuckets {
@@ -156,7 +159,7 @@ func upgrade(tx *bolt.Tx) error {
 // txn is a transaction with its buckets at hand.
 type txn struct {
 	meta, buckets, posts, feedback, order *bolt.Bucket
-	fields, takedowns                     *bolt.Bucket // nil until a store of format 1 is first written to
+	fields                                *bolt.Bucket // nil until a store of format 1 is first written to
 	usage, evicted                        Usage
 }
 
@@ -164,7 +167,7 @@ func within(tx *bolt.Tx, use func(*txn) error) error {
 	t := &txn{
 		meta: tx.Bucket(metaBucket), buckets: tx.Bucket(locationBucket), posts: tx.Bucket(postBucket),
 		feedback: tx.Bucket(feedbackBucket), order: tx.Bucket(orderBucket),
-		fields: tx.Bucket(fieldsBucket), takedowns: tx.Bucket(takedownBucket),
+		fields: tx.Bucket(fieldsBucket),
 	}
 	if err := unpack(t.meta.Get(usageKey), &t.usage); err != nil {
 		return err

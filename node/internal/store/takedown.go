@@ -1,15 +1,18 @@
 package store
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
+	"path/filepath"
 	"slices"
 	"time"
 
-	bolt "go.etcd.io/bbolt"
-
+	"github.com/hv-edge/hv-edge/kernel/diskfile"
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/post"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
@@ -17,6 +20,9 @@ import (
 
 // MaxTakedowns bounds the list. Each id on it may be tried as a password.
 const MaxTakedowns = 10_000
+
+// maxTakedownsBytes is enough for a full list, even if JSON must escape all of each reason.
+const maxTakedownsBytes = 16 << 20
 
 // Takedown bars a post, or every post of an author. Both ids are hashes, so one cannot be mistaken for the other.
 type Takedown struct {
@@ -35,19 +41,33 @@ func (d takedowns) has(id wire.Hash) bool {
 
 func (d takedowns) covers(p Post) bool { return d.has(p.ID()) || p.Opened() && d.has(p.Author) }
 
-func (s *Store) loadTakedowns(t *txn) error {
-	if t.takedowns == nil {
-		return nil
-	}
+// The list has a file of its own, so that it outlives a store that is moved away.
+var takedownsFormat = diskfile.Format{Name: "takedowns", Version: 1}
+
+func (s *Store) takedownsPath() string {
+	return filepath.Join(filepath.Dir(s.config.Path), takedownsFormat.Name)
+}
+
+func (s *Store) loadTakedowns() error {
 	all := takedowns{}
-	defer s.takedowns.Store(&all)
-	return t.takedowns.ForEach(func(key, value []byte) error {
-		// The key is what bars, so a damaged note does not lift it.
-		d, _ := wire.ParseJSON[Takedown](value)
-		d.ID = wire.Hash(key)
-		all[d.ID] = d
+	s.takedowns.Store(&all)
+	body, err := takedownsFormat.Read(s.takedownsPath(), maxTakedownsBytes)
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	})
+	} else if err != nil {
+		return err
+	}
+	var list []Takedown
+	if err := json.Unmarshal(body, &list); err != nil {
+		return fmt.Errorf("%s: %w: %w", s.takedownsPath(), diskfile.ErrDamaged, err)
+	}
+	for _, d := range list {
+		if d.ID == (wire.Hash{}) {
+			return fmt.Errorf("%s: %w: a takedown has no id", s.takedownsPath(), diskfile.ErrDamaged)
+		}
+		all[d.ID] = d
+	}
+	return nil
 }
 
 // Barred reports whether any of those posts or authors is taken down.
@@ -57,42 +77,59 @@ func (s *Store) Barred(ids ...wire.Hash) bool {
 
 // Takedowns lists them, oldest first.
 func (s *Store) Takedowns() []Takedown {
-	return slices.SortedFunc(maps.Values(*s.takedowns.Load()), func(a, b Takedown) int { return a.Time.Compare(b.Time) })
+	return slices.SortedFunc(maps.Values(*s.takedowns.Load()), older)
+}
+
+func older(a, b Takedown) int { return cmp.Or(a.Time.Compare(b.Time), bytes.Compare(a.ID[:], b.ID[:])) }
+
+func (s *Store) takedownsDigest() []byte {
+	digest := wire.Sum(wire.JSON(s.Takedowns()))
+	return digest[:]
 }
 
 // TakeDown bars an id from now on. Purge removes what it covers.
 func (s *Store) TakeDown(d Takedown) error {
-	return s.editTakedowns(func(t *txn) error {
-		if all := *s.takedowns.Load(); len(all) >= MaxTakedowns && !all.has(d.ID) {
+	if d.ID == (wire.Hash{}) {
+		return errors.New("no post or author has an id of all zeros")
+	}
+	return s.editTakedowns(func(all takedowns) error {
+		if len(all) >= MaxTakedowns && !all.has(d.ID) {
 			return fmt.Errorf("there are already %d takedowns, which is the limit", MaxTakedowns)
 		}
-		return errors.Join(t.takedowns.Put(d.ID[:], wire.JSON(d)), t.meta.Put(purgeKey, []byte{1}))
+		all[d.ID] = d
+		return nil
 	})
 }
 
 // Undo lifts a takedown.
 func (s *Store) Undo(id wire.Hash) error {
-	return s.editTakedowns(func(t *txn) error {
-		if !s.Barred(id) {
+	return s.editTakedowns(func(all takedowns) error {
+		if !all.has(id) {
 			return fmt.Errorf("%v is not taken down", id)
 		}
-		return t.takedowns.Delete(id[:])
+		delete(all, id)
+		return nil
 	})
 }
 
-func (s *Store) editTakedowns(edit func(*txn) error) error {
+func (s *Store) editTakedowns(edit func(takedowns) error) error {
 	defer s.maintain()()
 	defer s.freeze()()
-	if err := s.commit(edit); err != nil {
+	all := maps.Clone(*s.takedowns.Load())
+	if err := edit(all); err != nil {
 		return err
 	}
-	return s.db.View(func(tx *bolt.Tx) error { return within(tx, s.loadTakedowns) })
+	if err := takedownsFormat.Replace(s.takedownsPath(), wire.JSON(slices.SortedFunc(maps.Values(all), older))); err != nil {
+		return err
+	}
+	s.takedowns.Store(&all)
+	return nil
 }
 
 func (s *Store) finishPurge() error {
 	due := false
 	err := s.view(func(t *txn) error {
-		due = t.meta.Get(purgeKey) != nil
+		due = len(*s.takedowns.Load()) > 0 && !bytes.Equal(t.meta.Get(purgedKey), s.takedownsDigest())
 		return nil
 	})
 	if due {
@@ -133,7 +170,7 @@ func (s *Store) Purge() (removed int, err error) {
 	if err := s.wipeFreePages(); err != nil {
 		return removed, fmt.Errorf("wiping the store's free pages: %w", err)
 	}
-	return removed, s.commit(func(t *txn) error { return t.meta.Delete(purgeKey) })
+	return removed, s.commit(func(t *txn) error { return t.meta.Put(purgedKey, s.takedownsDigest()) })
 }
 
 // Barring returns a test for the posts that are now taken down. It also knows
