@@ -1,12 +1,14 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/content"
+	"github.com/hv-edge/hv-edge/node/internal/post"
 	"github.com/hv-edge/hv-edge/node/internal/stockdir"
 	"github.com/hv-edge/hv-edge/node/internal/store"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
@@ -46,10 +48,13 @@ type Imported struct {
 	Evicted int64 `json:"evicted"`
 }
 
-// ImportBundle stores the posts of one of a stock server's files. Call Locate after the last.
+// ImportBundle stores the posts of one of a stock server's files. Feedback records may follow
+// the file's bytes, and those with real work are stored too. Call Locate after the last.
 func (n *Node) ImportBundle(encoded []byte) (result Imported, err error) {
+	encoded, records := stockdir.Cut(encoded)
 	b, err := stockdir.Parse(encoded, n.rules)
-	if err != nil {
+	votes, votesErr := post.ParseFeedback(records)
+	if err = cmp.Or(err, votesErr); err != nil {
 		return result, err
 	}
 	s := n.state.Store
@@ -73,6 +78,9 @@ func (n *Node) ImportBundle(encoded []byte) (result Imported, err error) {
 	result.Added, err = s.Append(held.Location, slices.DeleteFunc(posts, s.Barring()), used)
 	if result.Added > 0 && b.Overflowed {
 		err = s.Overflow(held.Location, used)
+	}
+	if err == nil {
+		err = s.Merge(b.Location, slices.DeleteFunc(votes, func(v post.Feedback) bool { return !v.Valid() }), used)
 	}
 	if errors.Is(err, store.ErrFull) {
 		err = nil

@@ -114,6 +114,18 @@ func readRegular(path string, limit int64) ([]byte, error) {
 	return os.ReadFile(path)
 }
 
+// Cut parts a bundle from what follows it.
+func Cut(encoded []byte) (bundle, rest []byte) {
+	r := wire.NewReader(encoded)
+	r.Version()
+	header, body, content := r.Uint(8), r.Uint(8), r.Rest()
+	if size := uint64(len(content)); header > size || body > size-header {
+		return encoded, nil
+	}
+	rest = content[header+body:]
+	return encoded[:len(encoded)-len(rest)], rest
+}
+
 // Parse checks all of a bundle that can be checked without its timeline: its signature, and its posts' hashes.
 func Parse(encoded []byte, rules wire.Rules) (*post.Bundle, error) {
 	b, err := post.ParseBundle(encoded)

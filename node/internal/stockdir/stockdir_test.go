@@ -34,6 +34,9 @@ func FuzzFiles(f *testing.F) {
 		if b, err := Parse(content, wire.Dev); err == nil && b.Peer.ID != signer.ID {
 			t.Errorf("a bundle by %v passed", b.Peer.ID)
 		}
+		if bundle, rest := Cut(content); len(bundle)+len(rest) != len(content) {
+			t.Errorf("cut into %d and %d bytes", len(bundle), len(rest))
+		}
 		identityIn(content, peer.Record{}, wire.Dev)
 		if own := identityIn(content, signer, wire.Dev); own != nil && own.ID != signer.ID {
 			t.Errorf("found %v", own.ID)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -35,10 +36,11 @@ func (a *app) importCommand() *cobra.Command {
 	var skipDamaged bool
 	command := &cobra.Command{
 		Use:   "import DIR",
-		Short: "Take a stock server's posts and identity",
+		Short: "Take a stock server's posts, recent votes and identity",
 		Long: `Take the posts from a stock server's --base-path, and its identity unless the node
 has one. Stop that server first. DIR is only read, and all of it is checked before
-anything is stored. The daemon may be running. Votes are not imported.`,
+anything is stored. The daemon may be running. Of the votes, those in
+the journal of its database are taken.`,
 		Example: "  sudo hv-edge node import --network main /var/lib/hashiverse",
 		Args:    cobra.ExactArgs(1),
 	}
@@ -73,6 +75,10 @@ anything is stored. The daemon may be running. Votes are not imported.`,
 
 func (a *app) importDir(ctx context.Context, dir node.StockDir, c node.Config, running bool) (result importResult, err error) {
 	result = importResult{Bundles: len(dir.Bundles), Damaged: len(dir.Damaged)}
+	votes, err := readStockVotes(dir.Bundles)
+	if err != nil {
+		return result, fmt.Errorf("nothing imported: %w", err)
+	}
 	if result.Identity, err = a.adoptIdentity(ctx, dir.Identity, c, running); err != nil {
 		return result, err
 	}
@@ -100,7 +106,7 @@ func (a *app) importDir(ctx context.Context, dir node.StockDir, c node.Config, r
 		var one node.Imported
 		bundle, err := os.ReadFile(path)
 		if err = cmp.Or(err, ctx.Err()); err == nil {
-			one, err = to.add(bundle)
+			one, err = to.add(append(bundle, votes[filepath.Base(path)]...))
 		}
 		if err != nil {
 			return result, fmt.Errorf("%s: %w\n%s before it came in; running this again is safe", path, err, plural(i, "bundle"))
