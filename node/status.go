@@ -152,7 +152,7 @@ func (s *Status) addActivity(m *member.Member) {
 	s.Repair = RepairStatus{
 		Offers: r.Offers.Load(), PostsSent: r.Posts.Load(), VotesSent: r.Votes.Load(), Bytes: r.Bytes.Load(),
 		PostsReceived: m.Keeper.Healed.Posts.Load(), VotesReceived: m.Keeper.Healed.Votes.Load(),
-		HandedOver: r.Released.Load(), Waiting: r.Waiting.Load(),
+		HandedOver: r.Released.Load(), Waiting: m.Repair.Waiting(),
 	}
 	if err := m.Overlay.Isolated(); err != nil {
 		s.Isolated = err.Error()

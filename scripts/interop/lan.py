@@ -58,6 +58,11 @@ class Host:
             sys.exit(f"FAIL hv-edge run: {(self._directory / 'log').read_text()}")
         return self
 
+    def restart(self, *flags):
+        self._daemon.terminate()
+        self._daemon.wait()
+        return self.run(*flags)
+
     @property
     def greeting(self):
         """Lets a host stand in for a stock server's driver."""

@@ -1,6 +1,7 @@
 """Stock clients and servers against `hv-edge run`, through the edge with its default limits."""
 
 import base64
+import itertools
 import json
 import os
 
@@ -174,17 +175,56 @@ def hand_over(network):
     check("a stock client reads them there", {post["post_id"] for post in found}, {*small, *large})
 
 
+def far_donor(network):
+    """Three stock servers share 3 bits with a bucket, and our node shares none."""
+    node = lan.host(network).run()
+    own = leading_bits(node("status")["node"]["id"])
+    for n in itertools.count():
+        post = node("client", "post", f"#far{n}")["post_id"]
+        (row,) = node("node", "posts", "--bucket", f"#far{n}")
+        if leading_bits(row["bucket"])[0] != own[0]:
+            break
+    servers = []
+    while len(servers) < 3:
+        drawn = network.server()
+        drawn.stop()
+        if leading_bits(drawn.greeting["id"]) != leading_bits(row["bucket"]):
+            continue
+        identity = network.directory / drawn.greeting["id"]
+        identity.write_bytes(bytes.fromhex(drawn.greeting["identity"]))
+        seed = ["--bootstrap", servers[0].greeting["address"]] if servers else []
+        server = network.server("--advertise", lan.STOCK, "--identity", identity, *seed)
+        stock.wait_for("the bootstrap", lambda: len(server("peers")["peers"]) > len(servers))
+        for other in servers:
+            server("announce", id=other.greeting["id"])
+        servers.append(server)
+    node.restart("--bootstrap", servers[0].greeting["address"])
+    stock.wait_for("our node to know them", lambda: len(node("peers")) == 3)
+    drain = node("node", "drain")
+    check("every bucket is on all three", (drain["copies"], drain["unplaced"]), (3, []))
+    node.stop()
+    found = network.client("dave", servers[0])("read", timeline="hashtag", id=f"far{n}")["posts"]
+    check("a stock client reads the far one there", [p["post_id"] for p in found], [post])
+
+
+def leading_bits(hex_id):
+    return f"{int(hex_id[0], 16):04b}"[:3]
+
+
 def take_over(network):
     """Our node takes a stock server's directory, as it was when that was killed."""
     server = network.server("--advertise", lan.STOCK)
     alice = network.client("alice", server)
     posts = [alice("post", text=f"#moving {n}")["post_id"] for n in range(23)]
+    voted = publish(network, server)
+    votes = stored_votes(server, voted)
     server.stop()
     node = lan.host(network)
     imported = node("node", "import", network.directory / "0")
-    check("every post and the identity come in", (imported["added"], imported["identity"]), (46, "imported"))
+    check("every post and the identity come in", (imported["added"], imported["identity"]), (47, "imported"))
     check("the node has the stock server's id", node.run()("status")["node"]["id"], server.greeting["id"])
     check("an overflowed timeline is read in full", [post["post_id"] for post in node("client", "read", "#moving")], posts[::-1])
+    check("the vote comes in", (our_votes(node, voted), len(votes)), (votes, 1))
     stock.wait_for("that read to identify every bucket", lambda: node("status")["node"]["store"]["unlocated"] == 0)
 
 
@@ -198,4 +238,4 @@ def shared_user(network):
     check("a stock client reads our reply as that user's", (found["post_id"], found["client_id"]), (reply, alice.greeting["client_id"]))
 
 
-SCENARIOS = (rust_client, strangers_reply, long_feed, pypi_client, mixed_network, hand_over, take_over, shared_user)
+SCENARIOS = (rust_client, strangers_reply, long_feed, pypi_client, mixed_network, hand_over, far_donor, take_over, shared_user)

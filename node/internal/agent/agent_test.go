@@ -123,7 +123,7 @@ func TestConcurrentReadersShareOneWalk(t *testing.T) {
 		reader := r.agent()
 		var readers sync.WaitGroup
 		for range 8 {
-			readers.Go(func() { must(reader.open(r.Context(), tagged("x"), false)) })
+			readers.Go(func() { must(reader.open(r.Context(), tagged("x"), straight)) })
 		}
 		readers.Wait()
 		r.equal("fetches", r.count(rpc.GetPostBundle), 3)

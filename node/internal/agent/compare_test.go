@@ -45,7 +45,7 @@ func (s *stage) compare(reads, emptyShare int) {
 		failed := 0
 		for _, l := range items {
 			began := time.Now()
-			c, err := a.open(s.Context(), l, false)
+			c, err := a.open(s.Context(), l, straight)
 			times = append(times, time.Since(began).Round(time.Millisecond))
 			if _, published := s.posts.Load(l.ID); err != nil || published && len(c.posts) == 0 {
 				failed++

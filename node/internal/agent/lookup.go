@@ -99,7 +99,9 @@ type lookup[B any] struct {
 	location bucket.Location
 	// direct ignores caches, to learn what the responsible servers hold now.
 	direct bool
-	verify func(encoded []byte) (*replica[B], error)
+	// outside tries one server beyond the keepers first, if no radius is known.
+	outside bool
+	verify  func(encoded []byte) (*replica[B], error)
 
 	replicas    []*replica[B]
 	invitations []invitation
@@ -123,6 +125,8 @@ func gather[B, T any](ctx context.Context, h *lookup[B], s *readCache[T]) error 
 	start := noRadius
 	if last, _ := s.radius.GetIfPresent(h.location.ID); time.Now().Before(last.Until) && !h.direct {
 		start = last.Agreement
+	} else if h.outside {
+		start = leastRadius
 	}
 	h.lastSize, _ = s.sizes.GetIfPresent(h.location.ID)
 	if err := h.walkFrom(ctx, start); err != nil {

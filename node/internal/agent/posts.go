@@ -31,28 +31,39 @@ type contents struct {
 	overflowed bool
 	// unreached is set if it is empty only by the word of servers that stand in for its keepers.
 	unreached bool
+	// cached is set if a cache supplied some of it.
+	cached bool
 }
 
+// approach is how a walk starts.
+type approach int
+
+const (
+	straight    approach = iota // at the radius, or with none at the keepers
+	fromOutside                 // at the radius, or with none where the first caches would be
+	pastCaches                  // at the keepers, to learn what they hold now
+)
+
 // open returns a bucket's contents, and starts the heals and uploads that it finds are due.
-func (a *Agent) open(ctx context.Context, l bucket.Location, direct bool) (*contents, error) {
+func (a *Agent) open(ctx context.Context, l bucket.Location, how approach) (*contents, error) {
 	release, err := a.posts.fetching.take(ctx, l.ID)
 	if err != nil {
 		return nil, err
 	}
 	defer release()
-	if held, ok := a.posts.copies.GetIfPresent(l.ID); ok && !direct {
+	if held, ok := a.posts.copies.GetIfPresent(l.ID); ok && how != pastCaches {
 		return held.value, nil
 	}
 
 	c := &contents{posts: map[wire.Hash]*post.Post{}}
-	h := &lookup[*post.Bundle]{Agent: a, kind: rpc.GetPostBundle, location: l, direct: direct}
+	h := &lookup[*post.Bundle]{Agent: a, kind: rpc.GetPostBundle, location: l, direct: how == pastCaches, outside: how == fromOutside}
 	h.verify = func(encoded []byte) (*replica[*post.Bundle], error) { return a.verifyPosts(encoded, l, c) }
 	if err := a.findPosts(ctx, h); err != nil {
 		return nil, err
 	}
 	fullestFirst(h.replicas)
 	for _, r := range h.replicas {
-		c.mayOverflow = c.mayOverflow || r.bundle.Overflowed
+		c.mayOverflow, c.cached = c.mayOverflow || r.bundle.Overflowed, c.cached || r.holder == nil
 	}
 	c.overflowed = h.replicas[0].bundle.Overflowed
 	c.unreached = !h.found() && h.missedKeepers()

@@ -58,7 +58,7 @@ func TestEveryKeeperIsAsked(t *testing.T) {
 		reader := r.agent()
 		lowest := slices.MinFunc(r.hosts, func(a, b *simtest.Host) int { return bytes.Compare(a.Target.ID[:], b.Target.ID[:]) })
 		reader.roster.Offer(lowest.Overlay.Self.Record())
-		must(reader.open(r.Context(), l, false))
+		must(reader.open(r.Context(), l, straight))
 		r.equal("fetches", r.count(rpc.GetPostBundle), 4)
 	})
 }
@@ -78,7 +78,7 @@ func TestDeadEndDrawsFreshPeers(t *testing.T) {
 
 		everywhere = true
 		r.count(rpc.Bootstrap)
-		if _, err := reader.open(r.Context(), tagged("y"), false); err == nil {
+		if _, err := reader.open(r.Context(), tagged("y"), straight); err == nil {
 			r.Error("read a bucket that no server answers for")
 		}
 		r.equal("fresh samples", r.count(rpc.Bootstrap), maxWalks-1)

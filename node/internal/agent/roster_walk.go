@@ -21,6 +21,8 @@ const (
 
 	// noRadius sends a walk straight to the nearest server.
 	noRadius = -1
+	// leastRadius has it take one step outside the keepers first.
+	leastRadius = -2
 )
 
 // Walk picks the servers to ask about one location, each once. It sees those
@@ -76,7 +78,11 @@ func (w *Walk) Next() *Peer {
 // is small, the rings beyond it join in, and then those within.
 func (w *Walk) scatter(rings map[int][]*Peer, agreements []int) *Peer {
 	agreements = slices.Compact(agreements)
-	outside, _ := slices.BinarySearch(agreements, w.radius)
+	radius := w.radius
+	if radius == leastRadius {
+		radius, w.radius = w.roster.Frontier(w.location), noRadius
+	}
+	outside, _ := slices.BinarySearch(agreements, radius)
 	slices.Reverse(agreements[:outside])
 	var pool []*Peer
 	for _, agreement := range agreements {

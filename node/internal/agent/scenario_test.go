@@ -255,7 +255,7 @@ func TestLateKeeperIsHealedAndHeard(t *testing.T) {
 		s.cast(nearLine, conduct{bundle: empty})
 		s.cast(nearLine, conduct{bundle: empty})
 		a, l := s.client(Config{}), s.publish(1, small)[0]
-		s.expect(len(must(a.open(s.Context(), l, false)).posts) == 0, "a read without the late keeper", nil)
+		s.expect(len(must(a.open(s.Context(), l, straight)).posts) == 0, "a read without the late keeper", nil)
 		nodetest.Must(s, a.Wait(s.Context()))
 		_, stale := a.posts.copies.GetIfPresent(l.ID)
 		s.expect(!stale && s.actors[1].heals.Load() > 0, "its post to be offered to the others, and the copy forgotten", stale)

@@ -198,7 +198,7 @@ func (s *stage) publish(n, size int, keptBy ...*actor) (items []bucket.Location)
 func (s *stage) time(ctx context.Context, a *Agent, l bucket.Location) time.Duration {
 	s.Helper()
 	began := time.Now()
-	c, err := a.open(ctx, l, false)
+	c, err := a.open(ctx, l, straight)
 	nodetest.Must(s, err)
 	if _, published := s.posts.Load(l.ID); published && len(c.posts) == 0 {
 		s.Fatal("the read missed the post")

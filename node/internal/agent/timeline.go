@@ -38,6 +38,7 @@ type Entry struct {
 func (a *Agent) Read(ctx context.Context, t bucket.Type, base wire.Hash, since time.Time) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
 		r := &reading{Agent: a, yield: yield, since: max(0, wire.MillisOf(since)), until: wire.MillisOf(time.Now()), seen: map[wire.Hash]bool{}}
+		r.approach = fromOutside // a timeline's newest bucket is where crowds arrive
 		for at := r.until; at >= r.since; {
 			l := bucket.At(t, base, t.Spans()[0], at)
 			if !r.read(ctx, l, false) {
@@ -53,16 +54,19 @@ type reading struct {
 	yield        func(Entry, error) bool
 	since, until wire.Millis
 	seen         map[wire.Hash]bool
+	approach     approach
 	empty        int
 	unread       int
 }
 
 // read yields what overflowed from the bucket, which came later, and then its own posts.
 //
-// A bucket that is empty may have lost its keepers, and with them its mark of overflow.
-// So the finer ones are opened too, as a guess, which leads no further if it finds nothing.
+// A bucket may have lost its keepers, and with them its mark of overflow. So the finer ones
+// up to its newest post are opened too, as a guess, which leads no further if it finds nothing.
+// Readers whom a cache serves do not guess, since no cache would spare an empty bucket's keepers.
 func (r *reading) read(ctx context.Context, l bucket.Location, guess bool) (more bool) {
-	c, err := r.open(ctx, l, false)
+	c, err := r.open(ctx, l, r.approach)
+	r.approach = straight
 	if err == nil && c.unreached {
 		err = errNoKeeper
 	}
@@ -82,13 +86,12 @@ func (r *reading) read(ctx context.Context, l bucket.Location, guess bool) (more
 	for _, p := range c.posts {
 		newest = max(newest, p.Time)
 	}
-	if c.mayOverflow || len(c.posts) == 0 {
-		for _, child := range l.Children() {
-			// Until its newest post, the bucket had room.
-			guess := !c.mayOverflow || child.End() <= newest
-			if child.Start <= r.until && child.End() > r.since && !r.read(ctx, child, guess) {
-				return false
-			}
+	for _, child := range l.Children() {
+		likely := c.mayOverflow || len(c.posts) == 0 || !c.cached && child.Start <= newest
+		// Until its newest post, the bucket had room.
+		guess := !c.mayOverflow || child.End() <= newest
+		if likely && child.Start <= r.until && child.End() > r.since && !r.read(ctx, child, guess) {
+			return false
 		}
 	}
 	own, _ := r.written.GetIfPresent(l.ID)

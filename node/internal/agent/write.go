@@ -109,7 +109,7 @@ func checkParent(link markup.Link, author wire.Hash) error {
 func (a *Agent) place(ctx context.Context, d draft) Placement {
 	for _, span := range d.link.Type.Spans() {
 		placed := Placement{Link: d.link, Location: bucket.At(d.link.Type, d.link.Base, span, d.Time)}
-		c, err := a.open(ctx, placed.Location, false)
+		c, err := a.open(ctx, placed.Location, straight)
 		if placed.Err = err; err != nil {
 			return placed
 		}
@@ -121,7 +121,7 @@ func (a *Agent) place(ctx context.Context, d draft) Placement {
 			a.written.Set(placed.Location.ID, append(slices.Clone(recent), d.Post))
 			return placed
 		}
-		if c, err = a.open(ctx, placed.Location, true); err != nil || !c.overflowed {
+		if c, err = a.open(ctx, placed.Location, pastCaches); err != nil || !c.overflowed {
 			return placed
 		}
 	}

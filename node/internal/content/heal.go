@@ -96,7 +96,15 @@ func (k *Keeper) healCommit(c *call, asked message.HealCommit) (answer message.A
 	if k.PostCache.Wanted(location.ID) {
 		used = c.now
 	}
+	before, err := k.Store.Index(location.ID)
+	if err != nil {
+		return answer, err
+	}
 	added, err := k.Store.Append(location, sound, used)
+	// The mark moves with a bucket, but no donor can seal one that we already hold.
+	if added > 0 && asked.Donor.Overflowed && !before.Held {
+		err = k.Store.Overflow(location, used)
+	}
 	if k.noRoom(err) {
 		return answer, nil
 	}

@@ -34,7 +34,7 @@ func (r *rig) deliver(leave *message.HealToken, donor *post.Bundle) bool {
 	return simtest.Ask(r.Visitor, rpc.HealPostCommit, 0, commit.Bytes(), wire.ParseJSON[message.Accepted]).Accepted
 }
 
-func TestHealTakesOnlyMissingSoundPostsAndNoFlags(t *testing.T) {
+func TestHealTakesOnlyMissingSoundPostsAndSealsNoBucketThatIsHeld(t *testing.T) {
 	bubble(t, func(t *testing.T, r *rig) {
 		posts, by := r.write(4), simtest.NewIdentity(t)
 		nodetest.Must(t, r.Submit(posts[0], r.home))

@@ -26,6 +26,11 @@ const (
 	siteBits = 48
 )
 
+// Site returns the addresses that are taken for one customer's.
+func Site(address netip.Addr) netip.Prefix {
+	return netip.PrefixFrom(address, min(address.BitLen(), siteBits)).Masked()
+}
+
 // healRate limits the heals that are granted, in all and to each caller.
 type healRate struct {
 	mu      sync.Mutex
@@ -44,7 +49,7 @@ func (h *healRate) allow(from netip.Addr, now time.Time) bool {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	caller := netip.PrefixFrom(from, min(from.BitLen(), siteBits)).Masked()
+	caller := Site(from)
 	own, known := h.callers.GetIfPresent(caller)
 	if !known {
 		own = rate.NewLimiter(callerHealsPerSecond, callerHealBurst)

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
 )
 
@@ -52,10 +54,7 @@ func (r *Repairer) Drain() {
 	}
 	r.Leaving.Store(true)
 	d.run, d.progress = d.run+1, Progress{Started: true}
-	select {
-	case d.asked <- struct{}{}:
-	default:
-	}
+	signal(d.asked)
 }
 
 // Rejoin ends a drain, and brings the node back.
@@ -108,7 +107,8 @@ func (r *Repairer) handOver(ctx context.Context, run int) {
 	wanted := func() bool { return ctx.Err() == nil && r.drain.update(run, func(*Progress) {}) }
 	r.drain.update(run, func(p *Progress) { p.Buckets, p.Copies, p.Err = len(left), bucket.Copies, err })
 	for advanced := time.Now(); wanted(); sleep(ctx, firstRetry) {
-		group := newWorkers()
+		var group errgroup.Group
+		group.SetLimit(workers)
 		for _, u := range left {
 			group.Go(func() error {
 				if u.Cause = context.Canceled; !wanted() {

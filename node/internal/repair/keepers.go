@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
+	"github.com/hv-edge/hv-edge/node/internal/content"
 	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/post"
@@ -16,14 +18,8 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
-const (
-	// maxAsked bounds the servers asked about one bucket, whatever they name.
-	maxAsked = 8
-	// downTime is how long a server that failed a call gets no other.
-	downTime    = 5 * time.Second
-	callTimeout = 2 * time.Minute
-	answerLimit = 256 << 10
-)
+// maxAsked bounds the servers asked about one bucket, whatever they name.
+const maxAsked = 8
 
 // keeper is a server that has answered about one location.
 type keeper struct {
@@ -53,16 +49,42 @@ func keepersAmong(servers []peer.Record, location wire.Hash) []peer.Record {
 	return servers[:min(len(servers), bucket.Copies)]
 }
 
+func (r *Repairer) slowKeepers(location wire.Hash) (slow []wire.Hash) {
+	for _, p := range keepersAmong(r.nearest(location), location) {
+		if r.isSlow(p.ID) {
+			slow = append(slow, p.ID)
+		}
+	}
+	return slow
+}
+
+// apart reports whether no two of the keepers share an address, or in IPv6 a /48.
+// Loopback, which only the dev network admits, stands for any number of hosts.
+func apart(keepers []keeper) bool {
+	sites := map[netip.Prefix]bool{}
+	for _, k := range keepers {
+		address := k.AddrPort().Addr().Unmap()
+		if sites[content.Site(address)] && !address.IsLoopback() {
+			return false
+		}
+		sites[content.Site(address)] = true
+	}
+	return true
+}
+
 // find asks a location's keepers for its feedback. That is the one small call that
 // also shows whom they take to be responsible, and so which donors they accept.
-func (r *Repairer) find(ctx context.Context, l bucket.Location) (found placing) {
+// Those in skip keep their places, and are not asked.
+func (r *Repairer) find(ctx context.Context, l bucket.Location, skip ...wire.Hash) (found placing) {
 	servers := r.nearest(l.ID)
 	known, inTable, answered := map[wire.Hash]bool{r.Identity.ID: true}, map[wire.Hash]bool{}, map[wire.Hash]keeper{}
 	for _, p := range servers {
 		known[p.ID], inTable[p.ID] = true, true
 	}
 	for asked := 0; ; asked++ {
-		i := slices.IndexFunc(keepersAmong(servers, l.ID), func(p peer.Record) bool { return p.ID != r.Identity.ID && answered[p.ID].ID != p.ID })
+		i := slices.IndexFunc(keepersAmong(servers, l.ID), func(p peer.Record) bool {
+			return p.ID != r.Identity.ID && answered[p.ID].ID != p.ID && !slices.Contains(skip, p.ID)
+		})
 		if i < 0 {
 			break
 		}
@@ -137,28 +159,4 @@ func (r *Repairer) get(ctx context.Context, to peer.Record, kind rpc.Kind, l buc
 		request.Limit = post.MaxFeedback*post.FeedbackSize + answerLimit
 	}
 	return ask(ctx, r, to, request, message.ParseGetAnswer)
-}
-
-// ask makes one call within the budget, which counts the bytes of both directions.
-func ask[T any](ctx context.Context, r *Repairer, to peer.Record, request rpc.Request, parse func([]byte) (T, error)) (answer T, err error) {
-	if down, _ := r.down.GetIfPresent(to.ID); down {
-		return answer, errors.New("its last call failed")
-	}
-	if !r.Leaving.Load() {
-		if err := cmp.Or(r.calls.Wait(ctx), r.bytes.WaitN(ctx, len(request.Payload))); err != nil {
-			return answer, err
-		}
-	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	request.Limit = cmp.Or(request.Limit, answerLimit)
-	answer, reply, err := rpc.Ask(ctx, r.Overlay.Caller, rpc.TargetOf(to), request, parse)
-	if r.Stats.Bytes.Add(int64(len(request.Payload) + len(reply.Payload))); !r.Leaving.Load() {
-		r.bytes.ReserveN(time.Now(), len(reply.Payload))
-	}
-	if err != nil {
-		r.down.Set(to.ID, true)
-		r.Overlay.Doubt(to.ID)
-	}
-	return answer, err
 }

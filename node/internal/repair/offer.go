@@ -46,8 +46,8 @@ func isLasting(err error) bool {
 type delivery struct{ to, location wire.Hash }
 
 // offer brings a bucket's keepers up to date, and counts the other servers that then have it.
-// A bucket that is no longer ours is dropped once three of them have signed for all of it.
-func (r *Repairer) offer(ctx context.Context, id wire.Hash) (copies int, err error) {
+// A bucket that is no longer ours is dropped once three of them, at three addresses, have signed for all of it.
+func (r *Repairer) offer(ctx context.Context, id wire.Hash, skip ...wire.Hash) (copies int, err error) {
 	c, err := r.Store.Contents(id)
 	switch {
 	case err != nil || len(c.Posts) == 0:
@@ -56,7 +56,7 @@ func (r *Repairer) offer(ctx context.Context, id wire.Hash) (copies int, err err
 		return 0, errUnlocated
 	}
 	r.Stats.Offers.Add(1)
-	found := r.find(ctx, c.Location)
+	found := r.find(ctx, c.Location, skip...)
 	if len(found.keepers) == 0 {
 		return 0, cmp.Or(found.missed, errAlone)
 	}
@@ -74,7 +74,7 @@ func (r *Repairer) offer(ctx context.Context, id wire.Hash) (copies int, err err
 	if r.Leaving.Load() && copies == bucket.Copies {
 		return copies, nil
 	}
-	if err = cmp.Or(err, found.missed, lasting); err != nil || found.own || copies < bucket.Copies {
+	if err = cmp.Or(err, found.missed, lasting); err != nil || found.own || copies < bucket.Copies || !apart(found.keepers) {
 		return copies, err
 	}
 	released, err := r.Store.Release(c)
@@ -138,12 +138,12 @@ func (r *Repairer) isFar(k keeper, location wire.Hash) bool {
 // givePosts offers them in parts that fit one commit, since a stock server asks for all that a header lists.
 func (r *Repairer) givePosts(ctx context.Context, k keeper, c store.Contents, posts []store.Post) (sent int, err error) {
 	far := r.isFar(k, c.Location.ID)
-	if far && !k.lenient {
+	if strict, _ := r.strict.GetIfPresent(k.ID); far && (strict || r.Overlay.Caller.Dialects.Of(k.ID).NewerStock()) {
 		return 0, errTooFar
 	}
 	for len(posts) > 0 {
 		count, size := 1, len(posts[0].Bytes)
-		for ; count < len(posts) && (!far || count != farBatch); count++ {
+		for ; count < len(posts) && (!far || !k.lenient || count != farBatch); count++ {
 			if size += len(posts[count].Bytes); size > content.HealRoom(count+1) {
 				break
 			}
@@ -167,11 +167,20 @@ func (r *Repairer) heal(ctx context.Context, k keeper, c store.Contents, donor *
 	}
 	rules := r.Overlay.Caller.Rules
 	claim := rpc.Request{Kind: rpc.HealPostClaim, Payload: message.HealClaim{Location: c.Location, Donor: donor.BundleHeader}.Bytes()}
-	if far {
+	if far && k.lenient {
+		waste := r.account(k.ID).waste
+		if waste.Tokens() < float64(len(donor.IDs)) {
+			return 0, fmt.Errorf("%w: it has let too much of our work go to waste", errDeclined)
+		}
+		defer func() { waste.ReserveN(time.Now(), len(donor.IDs)-sent) }()
 		claim.Bits = content.FarHealBits(rules, len(donor.IDs))
 	}
 	answer, err := ask(ctx, r, k.Record, claim, wire.ParseJSON[message.HealClaimAnswer])
 	switch {
+	case far && !k.lenient && rpc.IsRefusal(err):
+		// 1.0.8 takes any donor, but a build of later source may answer in the same version.
+		r.strict.Set(k.ID, true)
+		return 0, errTooFar
 	case err != nil:
 		return 0, err
 	case answer.Token == nil && len(answer.Needed) > 0:
@@ -229,12 +238,22 @@ func (r *Repairer) spend(k keeper, c store.Contents, sending int) error {
 	return nil
 }
 
+// leads reports whether this node is the nearest of a bucket's keepers that repair.
+func (r *Repairer) leads(location wire.Hash) bool {
+	for _, id := range r.view().keepers(location) {
+		if id == r.Identity.ID || r.Overlay.Caller.Dialects.Of(id).Lenient {
+			return id == r.Identity.ID
+		}
+	}
+	return false
+}
+
 // restoreParent sees to it that readers are led to a finer bucket. If all of the parent's
 // keepers were lost, so was its mark of overflow. Our posts are as valid in the
-// parent, where they are either found or, being many, set the mark again.
+// parent, and carry the mark to a keeper that has nothing. At any other they are found or, being many, set it.
 func (r *Repairer) restoreParent(ctx context.Context, l bucket.Location) {
 	parent, ok := l.Parent()
-	if !ok || r.view().keepers(l.ID)[0] != r.Identity.ID {
+	if !ok || !r.leads(l.ID) {
 		return
 	}
 	if _, due := r.parents.SetIfAbsent(l.ID, true); !due {
@@ -262,7 +281,10 @@ func (r *Repairer) restoreParent(ctx context.Context, l bucket.Location) {
 		posts[i].Healed = true
 	}
 	if found.own {
-		_, err = r.Store.Append(parent, posts, time.Now())
+		var added int
+		if added, err = r.Store.Append(parent, posts, time.Now()); added > 0 && !ours.Held {
+			err = r.Store.Overflow(parent, time.Now())
+		}
 	}
 	for _, k := range found.keepers {
 		_, failure := r.givePosts(ctx, k, store.Contents{Location: parent, Bundle: store.Bundle{Posts: posts, Overflowed: true}}, posts)

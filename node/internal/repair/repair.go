@@ -3,17 +3,14 @@
 package repair
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/maypok86/otter/v2"
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
@@ -25,14 +22,6 @@ import (
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
-// The budget. Drain alone may exceed it.
-const (
-	CallsPerSecond = 5
-	CallBurst      = 2000
-	BytesPerSecond = 1 << 20
-	ByteBurst      = 64 << 20
-)
-
 const (
 	workers = 4
 	// settleTime lets a burst of changes to the table end before buckets move.
@@ -40,10 +29,9 @@ const (
 	// sweepTime is how long one offer of every bucket takes, where Tick and the budget allow.
 	sweepTime = 24 * time.Hour
 
-	// A bucket that was not placed is tried again after 2 s, 4 s and so on, and then left to the sweep.
-	firstRetry, maxTries = 2 * time.Second, 10
-	maxRetrying          = 1 << 16
-	maxRemembered        = 1 << 16
+	maxRemembered = 1 << 16
+	// strictTime is how long a stock server that refused a far claim gets no other.
+	strictTime = 7 * 24 * time.Hour
 
 	// watchSample is how many buckets' keepers are pinged each Tick.
 	watchSample = 32
@@ -65,7 +53,6 @@ type Config struct {
 // Stats counts what repair has done since start-up.
 type Stats struct {
 	Offers, Posts, Votes, Bytes, Released atomic.Int64
-	Waiting                               atomic.Int64 // buckets not placed, and still being tried
 }
 
 // Repairer is safe for concurrent use.
@@ -73,82 +60,122 @@ type Repairer struct {
 	Config
 	Stats Stats
 
-	changed      chan struct{}
-	calls, bytes *rate.Limiter
-	sent         *otter.Cache[delivery, int] // bytes, within a day
-	down         *otter.Cache[wire.Hash, bool]
-	pinged       *otter.Cache[wire.Hash, bool]
-	parents      *otter.Cache[wire.Hash, bool] // those checked lately
-	drain        drain
+	changed            chan struct{}
+	calls, bytes       *rate.Limiter
+	sent               *otter.Cache[delivery, int] // bytes, within a day
+	queue              *queue
+	accounts           *otter.Cache[wire.Hash, account]
+	down, slow, strict *otter.Cache[wire.Hash, bool]
+	pinged             *otter.Cache[wire.Hash, bool]
+	parents            *otter.Cache[wire.Hash, bool] // those checked lately
+	drain              drain
 
 	mu      sync.Mutex
-	retries map[wire.Hash]retry
 	watched wire.Hash // the last bucket whose keepers were pinged
-}
-
-type retry struct {
-	tries int
-	due   time.Time
 }
 
 // New returns a repairer, which calls no one before Run.
 func New(config Config) *Repairer {
 	return &Repairer{
-		Config: config, changed: make(chan struct{}, 1), retries: map[wire.Hash]retry{},
-		calls: rate.NewLimiter(CallsPerSecond, CallBurst), bytes: rate.NewLimiter(BytesPerSecond, ByteBurst),
+		Config: config, changed: make(chan struct{}, 1), queue: newQueue(),
+		calls: rate.NewLimiter(callsPerSecond, callBurst), bytes: rate.NewLimiter(bytesPerSecond, byteBurst),
 		sent: expiring.With(otter.Options[delivery, int]{
 			MaximumSize: maxRemembered, ExpiryCalculator: otter.ExpiryCreating[delivery, int](sweepTime),
 		}),
-		down:    expiring.New[wire.Hash, bool](maxRemembered, downTime),
-		pinged:  expiring.New[wire.Hash, bool](maxRemembered, stockWatch),
-		parents: expiring.New[wire.Hash, bool](maxRemembered, parentTicks*config.Tick),
-		drain:   drain{asked: make(chan struct{}, 1)},
+		down:     expiring.New[wire.Hash, bool](maxRemembered, downTime),
+		slow:     expiring.New[wire.Hash, bool](maxRemembered, slowTime),
+		strict:   expiring.New[wire.Hash, bool](maxRemembered, strictTime),
+		accounts: expiring.New[wire.Hash, account](maxRemembered, sweepTime),
+		pinged:   expiring.New[wire.Hash, bool](maxRemembered, stockWatch),
+		parents:  expiring.New[wire.Hash, bool](maxRemembered, parentTicks*config.Tick),
+		drain:    drain{asked: make(chan struct{}, 1)},
 	}
 }
 
 // Changed says that the peers may have changed.
-func (r *Repairer) Changed() {
-	select {
-	case r.changed <- struct{}{}:
-	default:
-	}
-}
+func (r *Repairer) Changed() { signal(r.changed) }
 
 // Offer has a bucket offered soon.
-func (r *Repairer) Offer(id wire.Hash) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if len(r.retries) < maxRetrying {
-		r.retries[id] = retry{due: time.Now()}
-	}
-	r.Changed()
-}
+func (r *Repairer) Offer(id wire.Hash) { r.queue.add(id, bucket.Copies, maxTries) }
+
+// Waiting counts the buckets that were not placed, and are still being tried.
+func (r *Repairer) Waiting() int64 { return r.queue.failing() }
 
 // Run repairs until ctx ends.
 func (r *Repairer) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	defer group.Wait()
-	group.Go(func() { r.runWatch(ctx) })
-	group.Go(func() { r.runDrains(ctx) })
+	for _, run := range []func(context.Context){r.runChanges, r.runSweep, r.runWatch, r.runDrains} {
+		group.Go(func() { run(ctx) })
+	}
+	for ctx.Err() == nil {
+		j, due, ok := r.queue.next(r.slowKeepers)
+		if ok {
+			group.Go(func() { r.queue.done(j, r.try(ctx, j)) })
+			continue
+		}
+		select {
+		case <-ctx.Done():
+		case <-r.queue.wake:
+		case <-due:
+		}
+	}
+}
 
-	// The sweep starts anywhere, so that restarts starve no bucket.
-	before, cursor, swept := r.view(), r.anywhere(), time.Now()
-	r.offerEach(ctx, func(id wire.Hash) bool { return !before.responsible(id, r.Identity.ID) })
+// try offers a bucket, and reports whether to do so again.
+func (r *Repairer) try(ctx context.Context, j job) (retry bool) {
+	if r.Leaving.Load() {
+		return false
+	}
+	if j.behind {
+		_, _ = r.offer(ctx, j.id, j.slow...) // the whole offer follows
+		return true
+	}
+	_, err := r.offer(ctx, j.id)
+	if err != nil {
+		r.Logger.Debug("bucket not placed", "bucket", j.id, "error", err)
+	}
+	return err != nil && !isLasting(err)
+}
+
+// runChanges queues the buckets that are not ours, and then those whose keepers change.
+func (r *Repairer) runChanges(ctx context.Context) {
+	before := r.view()
+	r.queueEach(ctx, func(id wire.Hash) (int, bool) { return bucket.Copies, !before.responsible(id, r.Identity.ID) })
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-r.changed:
 			sleep(ctx, settleTime)
-		case <-time.After(r.untilDue(swept)):
 		}
 		if now := r.view(); !slices.Equal(before, now) {
-			r.offerEach(ctx, func(id wire.Hash) bool { return before.differs(now, id, r.Identity.ID) })
+			r.queueEach(ctx, func(id wire.Hash) (int, bool) { return before.left(now, id), before.differs(now, id, r.Identity.ID) })
 			before = now
 		}
-		r.offerDue(ctx)
-		if time.Since(swept) >= r.sweepStep() {
-			cursor, swept = r.sweep(ctx, cursor), time.Now()
+	}
+}
+
+func (r *Repairer) queueEach(ctx context.Context, judge func(wire.Hash) (copies int, wanted bool)) {
+	err := r.Store.Each(func(l bucket.Location) error {
+		if copies, wanted := judge(l.ID); wanted && l.Span != 0 {
+			r.queue.add(l.ID, copies, maxTries)
+		}
+		return ctx.Err()
+	})
+	if err != nil && ctx.Err() == nil {
+		r.Logger.Error("repair cannot list the store", "error", err)
+	}
+}
+
+// runSweep queues each bucket in turn, behind all others. It starts anywhere, so that restarts starve none.
+func (r *Repairer) runSweep(ctx context.Context) {
+	for cursor := r.anywhere(); sleep(ctx, r.sweepStep()); {
+		for _, l := range r.following(cursor, 1) {
+			if cursor = l.ID; l.Span != 0 && !r.Leaving.Load() {
+				r.queue.add(l.ID, bucket.Copies+1, 1)
+				r.restoreParent(ctx, l)
+			}
 		}
 	}
 }
@@ -178,61 +205,6 @@ func (r *Repairer) sweepStep() time.Duration {
 	return min(r.Tick, max(time.Second, sweepTime/time.Duration(max(1, usage.Locations))))
 }
 
-func (r *Repairer) untilDue(swept time.Time) time.Duration {
-	wait := r.sweepStep() - time.Since(swept)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, waiting := range r.retries {
-		wait = min(wait, time.Until(waiting.due))
-	}
-	return wait
-}
-
-func (r *Repairer) offerEach(ctx context.Context, wanted func(wire.Hash) bool) {
-	group := newWorkers()
-	err := r.Store.Each(func(l bucket.Location) error {
-		if l.Span != 0 && wanted(l.ID) {
-			group.Go(func() error { r.try(ctx, l.ID, 0); return nil })
-		}
-		return ctx.Err()
-	})
-	if err = cmp.Or(group.Wait(), err); err != nil && ctx.Err() == nil {
-		r.Logger.Error("repair cannot list the store", "error", err)
-	}
-}
-
-func newWorkers() *errgroup.Group {
-	group := new(errgroup.Group)
-	group.SetLimit(workers)
-	return group
-}
-
-func (r *Repairer) offerDue(ctx context.Context) {
-	r.mu.Lock()
-	waiting := maps.Clone(r.retries)
-	r.mu.Unlock()
-	group, now := newWorkers(), time.Now()
-	for id, last := range waiting {
-		if !last.due.After(now) {
-			group.Go(func() error { r.try(ctx, id, last.tries); return nil })
-		}
-	}
-	_ = group.Wait() // none fails
-}
-
-// sweep offers the bucket after the cursor, and returns its id.
-func (r *Repairer) sweep(ctx context.Context, cursor wire.Hash) wire.Hash {
-	next := r.following(cursor, 1)
-	if len(next) == 0 || r.Leaving.Load() {
-		return cursor
-	}
-	if l := next[0]; l.Span != 0 {
-		r.try(ctx, l.ID, maxTries-1)
-		r.restoreParent(ctx, l)
-	}
-	return next[0].ID
-}
-
 // following returns up to count locations after an id, going round past the end.
 func (r *Repairer) following(id wire.Hash, count int) []bucket.Location {
 	page, _ := r.Store.Page(store.After(id), count) // status reports a store that fails
@@ -240,31 +212,9 @@ func (r *Repairer) following(id wire.Hash, count int) []bucket.Location {
 	return append(page, slices.DeleteFunc(rest, func(l bucket.Location) bool { return slices.Contains(page, l) })...)
 }
 
-// try offers a bucket, and notes when to do so again.
-func (r *Repairer) try(ctx context.Context, id wire.Hash, tries int) {
-	var err error
-	if !r.Leaving.Load() {
-		_, err = r.offer(ctx, id)
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if err != nil {
-		r.Logger.Debug("bucket not placed", "bucket", id, "error", err)
-	}
-	last, waiting := r.retries[id]
-	if waiting {
-		tries = min(tries, last.tries)
-	}
-	if err == nil || isLasting(err) || tries >= maxTries {
-		delete(r.retries, id)
-	} else if waiting || len(r.retries) < maxRetrying {
-		r.retries[id] = retry{tries + 1, time.Now().Add(firstRetry << tries)}
-	}
-	r.Stats.Waiting.Store(int64(len(r.retries)))
-}
-
 func (r *Repairer) runWatch(ctx context.Context) {
 	for sleep(ctx, r.Tick) {
+		r.Changed() // some changes to the table are not reported
 		r.Locator.askForHashtags(ctx, r)
 		r.Watch(ctx)
 	}

@@ -14,7 +14,7 @@ type view []wire.Hash
 
 func (r *Repairer) view() view {
 	ids := append(r.Overlay.Table.Answering(), r.Identity.ID)
-	slices.SortFunc(ids, func(a, b wire.Hash) int { return bytes.Compare(a[:], b[:]) })
+	slices.SortFunc(ids, byID)
 	return ids
 }
 
@@ -50,3 +50,15 @@ func (v view) differs(now view, location, own wire.Hash) bool {
 	return !slices.Equal(v.around(location), now.around(location)) &&
 		(!slices.Equal(v.keepers(location), now.keepers(location)) || v.responsible(location, own) && !now.responsible(location, own))
 }
+
+// left counts a location's keepers that still answer.
+func (v view) left(now view, location wire.Hash) (count int) {
+	for _, id := range v.keepers(location) {
+		if _, answers := slices.BinarySearchFunc(now, id, byID); answers {
+			count++
+		}
+	}
+	return count
+}
+
+func byID(a, b wire.Hash) int { return bytes.Compare(a[:], b[:]) }

@@ -81,9 +81,21 @@ func TestCommandsSpreadAPopularBucket(t *testing.T) {
 	simulate(t, 14, readersOnly, func(w *world) {
 		tag, l := w.tag(w.untied)
 		p, read := w.post(w.anyClient(), tag)[1], w.commands(4, l)
-		w.demand(p, read, 120, 2*time.Minute)
-		if got := w.demand(p, read, 120, 2*time.Minute); got.busiest > 1.0/3 {
+		w.demand(p, read, 120, time.Minute)
+		if got := w.demand(p, read, 120, time.Minute); got.busiest > 1.0/3 {
 			w.Errorf("under heavy demand: %+v", got)
+		}
+	})
+}
+
+func TestFirstTimeReadersSpreadAPopularBucket(t *testing.T) {
+	simulate(t, 14, readersOnly, func(w *world) {
+		tag, l := w.tag(w.untied)
+		p, read := w.post(w.anyClient(), tag)[1], func(int) []wire.Hash { return w.command("", l) }
+		w.demand(p, read, 120, time.Minute)
+		got := w.demand(p, read, 120, time.Minute)
+		if w.Logf("first-time readers: %+v", got); got.busiest > 1.0/3 {
+			w.Error("one host serves too many")
 		}
 	})
 }
@@ -113,11 +125,11 @@ func TestAPopularBucketHeals(t *testing.T) {
 					readers[i] = w.client(seed)
 				}
 				read := func(turn int) []wire.Hash { return w.read(readers[turn%len(readers)], l) }
-				if warm := w.demand(p, read, 30, 4*time.Minute); warm.caches == 0 {
+				if warm := w.demand(p, read, 30, 2*time.Minute); warm.caches == 0 {
 					w.Fatal("no cache holds the bucket")
 				}
 				lose(w, w.keepers(l))
-				w.demand(p, read, 30, 12*time.Minute)
+				w.demand(p, read, 20, 9*time.Minute)
 				w.equal("keepers with the post", len(w.holders(w.keepers(l), p)), copies)
 			})
 		})
@@ -126,7 +138,7 @@ func TestAPopularBucketHeals(t *testing.T) {
 
 func TestAMissingParentHidesNoChildAndIsReported(t *testing.T) {
 	simulate(t, 12, readersOnly, func(w *world) {
-		month, finer := w.busy()
+		tag, month, finer := w.busy()
 		w.kill(w.keepers(month)...)
 		read := func() (posts int, failure error) {
 			for _, err := range w.anyClient().Read(w.Context(), month.Type, month.Base, time.UnixMilli(int64(month.Start))) {
@@ -142,6 +154,10 @@ func TestAMissingParentHidesNoChildAndIsReported(t *testing.T) {
 		time.Sleep(20 * time.Minute)
 		if posts, err := read(); posts != len(finer) || err != nil {
 			w.Errorf("with new keepers: %d of %d posts, and %v", posts, len(finer), err)
+		}
+		w.equal("copies of a new post in the month", len(w.holders(w.hosts, published{w.post(w.anyClient(), tag)[1].id, month})), copies)
+		if posts, err := read(); posts != len(finer)+1 || err != nil {
+			w.Errorf("after a new post: %d of %d posts, and %v", posts, len(finer)+1, err)
 		}
 	})
 }

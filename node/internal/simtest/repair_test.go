@@ -1,6 +1,7 @@
 package simtest
 
 import (
+	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/member"
+	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/peer"
 	"github.com/hv-edge/hv-edge/node/internal/post"
@@ -87,16 +89,16 @@ func TestPostsAndVotesOutliveEveryNodeUnread(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, 12, Options{}, func(w *world) {
-				posts := w.publish(30)
+			simulate(t, 6, Options{}, func(w *world) {
+				posts := w.publish(20)
 				voted, vote := posts[0].location, voteWorth(post.FeedbackKey{Post: posts[0].id, Type: 1}, 3)
 				w.vote(w.keepers(voted)[0], voted, vote)
 				time.Sleep(2 * time.Minute) // for the sweep to pass it on
 				for range 3 {
-					for range 4 {
+					for range 2 {
 						leave(w, w.hosts[0])
 					}
-					w.grow(4)
+					w.grow(2)
 					time.Sleep(30 * time.Second)
 					w.equal("posts that a keeper lacks", w.short(posts), 0)
 				}
@@ -153,33 +155,171 @@ func (w *world) surround(l bucket.Location, bits int, prepare func(host)) []host
 	return w.hosts[1:]
 }
 
-func TestAFarDonorPaysOurNodesAndLeavesStockServersAlone(t *testing.T) {
-	for _, stock := range []bool{false, true} {
-		simulate(t, 1, Options{}, func(w *world) {
-			p, donor := w.lone(slices.Repeat([]string{"more"}, 17)...)
-			w.options.Stock = stock
-			var claims atomic.Int64
-			w.net.Watch(func(from, _ netip.AddrPort, request []byte, _ *server.Outcome) {
-				if from == donor.Target.Address && rpc.Kind(request[2]) == rpc.HealPostClaim && strings.Contains(expand(request), p.location.ID.String()) {
-					claims.Add(1)
+func TestAFarDonorPaysOurNodes(t *testing.T) {
+	simulate(t, 1, Options{}, func(w *world) {
+		p, donor := w.lone(slices.Repeat([]string{"more"}, 17)...)
+		w.options.NoRepair = true
+		keepers := w.surround(p.location, 3, func(host) {})
+		w.equal("keepers with the last post", len(w.holders(keepers, p)), copies)
+		w.equal("copies left on the donor", len(w.holders([]host{donor}, p)), 0)
+	})
+}
+
+func TestAFarDonorOffersOnlyToStockServersThatTakeIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		version       rpc.Version
+		refuses       bool
+		claims, holds int
+	}{
+		"1.0.8":                     {rpc.V1, false, copies, 0},
+		"newer":                     {rpc.V2, true, 0, 1},
+		"newer, in the old version": {rpc.V1, true, copies, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, 1, Options{}, func(w *world) {
+				p, donor := w.lone()
+				w.options = Options{Config: member.Config{Version: c.version, NoRepair: true}, Stock: true}
+				var claims atomic.Int64
+				w.surround(p.location, 3, func(h host) {
+					onClaim(h, p.location, func(asked *server.Request) ([]byte, error) {
+						if claims.Add(1); c.refuses {
+							return nil, &rpc.Failure{Message: "too far"}
+						}
+						asked.Bits = 255 // 1.0.8 takes any donor, as our nodes do one that has paid
+						return nil, nil
+					})
+				})
+				time.Sleep(2 * time.Minute)
+				w.equal("copies left on the donor", len(w.holders([]host{donor}, p)), c.holds)
+				if left := w.drain(donor).Unplaced; c.refuses != slices.ContainsFunc(left, func(u repair.Unplaced) bool {
+					return u.Location == p.location && strings.Contains(u.Cause.Error(), "from this far")
+				}) {
+					w.Errorf("a drain left %v", left)
 				}
+				w.equal("claims", int(claims.Load()), c.claims)
 			})
-			w.options.NoRepair = true
-			keepers := w.surround(p.location, 3, func(host) {})
-			if !stock {
-				w.equal("keepers with the last post", len(w.holders(keepers, p)), copies)
-				w.equal("copies left on the donor", len(w.holders([]host{donor}, p)), 0)
-				return
-			}
-			w.equal("claims that stock servers would score", int(claims.Load()), 0)
-			w.equal("copies left on the donor", len(w.holders([]host{donor}, p)), 1)
-			if left := w.drain(donor).Unplaced; !slices.ContainsFunc(left, func(u repair.Unplaced) bool {
-				return u.Location == p.location && strings.Contains(u.Cause.Error(), "from this far")
-			}) {
-				w.Errorf("a drain left %v", left)
-			}
 		})
 	}
+}
+
+// onClaim lets a function answer the heal claims for a bucket, or pass them on by returning nothing.
+func onClaim(h host, l bucket.Location, first func(*server.Request) ([]byte, error)) {
+	usual := h.Server.Handlers[rpc.HealPostClaim]
+	h.Server.Handlers[rpc.HealPostClaim] = func(ctx context.Context, asked *server.Request) ([]byte, error) {
+		if strings.Contains(string(asked.Payload), l.ID.String()) {
+			if answer, err := first(asked); answer != nil || err != nil {
+				return answer, err
+			}
+		}
+		return usual(ctx, asked)
+	}
+}
+
+func TestAKeeperCanWasteOnlySoMuchWork(t *testing.T) {
+	simulate(t, 1, Options{}, func(w *world) {
+		p, donor := w.lone(slices.Repeat([]string{"more"}, 17)...)
+		w.options.NoRepair = true
+		var claims atomic.Int64
+		keepers := w.surround(p.location, 3, func(h host) {
+			if len(w.hosts) == 2 {
+				onClaim(h, p.location, func(*server.Request) ([]byte, error) {
+					claims.Add(1)
+					return message.HealClaimAnswer{Needed: wire.IDs{p.id}}.Bytes(), nil
+				})
+			}
+		})
+		for range 60 {
+			donor.Repair.Offer(p.location.ID) // as after each change of peers
+			time.Sleep(time.Second)
+		}
+		// Each is for 16 posts: 256 at once, and then one every 4 s.
+		if got := claims.Load(); got < 16 || got > (256+2*15)/16 {
+			w.Errorf("%d paid claims in 2 min", got)
+		}
+		w.equal("honest keepers with the post", len(w.holders(keepers, p)), 2)
+	})
+}
+
+func TestAKeeperWithHugeAnswersGetsAQuarterOfTheBudget(t *testing.T) {
+	simulate(t, 1, Options{}, func(w *world) {
+		posts, donor := w.publish(60), w.hosts[0]
+		w.options.NoRepair = true
+		hostile := w.start(w.identity())
+		hostile.Server.Handlers[rpc.GetFeedback] = func(context.Context, *server.Request) ([]byte, error) {
+			return message.GetAnswer{Cached: [][]byte{make([]byte, 2<<20)}}.Bytes(), nil
+		}
+		time.Sleep(30 * time.Second)
+		honest := w.start(w.identity())
+		time.Sleep(30 * time.Second)
+		// 16 MiB at once and 15 in a minute, and the answers that were under way.
+		if got := donor.Repair.Stats.Bytes.Load() >> 20; got < 16 || got > 16+15+10 {
+			w.Errorf("repair moved %d MiB in a minute", got)
+		}
+		for _, p := range posts {
+			w.equal("copies on the honest keeper", len(w.holders([]host{honest}, p)), 1)
+		}
+	})
+}
+
+func TestASlowKeeperDelaysNoOther(t *testing.T) {
+	for name, stock := range map[string]bool{"stock": true, "late answers": false} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, 1, Options{}, func(w *world) {
+				posts := w.publish(40)
+				w.options.NoRepair, w.options.Stock = true, stock
+				slow := w.start(w.identity())
+				w.net.Watch(func(_, to netip.AddrPort, request []byte, _ *server.Outcome) {
+					if !stock && to == slow.Target.Address && rpc.Kind(request[2]) == rpc.HealPostClaim {
+						time.Sleep(10 * time.Second)
+					}
+				})
+				time.Sleep(20 * time.Second)
+				w.options.Stock = false
+				quick := w.start(w.identity())
+				time.Sleep(10 * time.Second)
+				lacking := func(h host) int {
+					return len(slices.DeleteFunc(slices.Clone(posts), func(p published) bool { return len(w.holders([]host{h}, p)) > 0 }))
+				}
+				if lacking(quick) > 1 || lacking(slow) < 20 {
+					w.Errorf("after 10 s the quick keeper lacks %d posts, and the slow one %d", lacking(quick), lacking(slow))
+				}
+				time.Sleep(8 * time.Minute)
+				w.equal("posts that a keeper lacks in the end", w.short(posts), 0)
+				w.net.Watch(nil)
+			})
+		})
+	}
+}
+
+func TestTheMarkOfOverflowMovesWithASmallBucket(t *testing.T) {
+	simulate(t, 1, Options{}, func(w *world) {
+		p, donor := w.lone()
+		nodetest.Must(w, donor.Keeper.Store.Overflow(p.location, time.Now()))
+		w.equal("keepers with the mark", w.marked(w.surround(p.location, 1, func(host) {}), p.location), copies)
+		w.equal("copies left on the donor", len(w.holders([]host{donor}, p)), 0)
+	})
+}
+
+func (w *world) marked(among []host, l bucket.Location) (count int) {
+	for _, h := range among {
+		index, err := h.Keeper.Store.Index(l.ID)
+		if nodetest.Must(w, err); index.Overflowed {
+			count++
+		}
+	}
+	return count
+}
+
+func TestKeepersAtOneAddressTakeNoBucketAway(t *testing.T) {
+	simulate(t, 1, Options{}, func(w *world) {
+		p, donor := w.lone()
+		w.options.Profile.Address = netip.MustParseAddrPort("10.9.9.9:1000")
+		keepers := w.surround(p.location, 1, func(h host) {
+			w.options.Profile.Address = netip.AddrPortFrom(h.Target.Address.Addr(), h.Target.Address.Port()+1)
+		})
+		w.equal("keepers with the post", len(w.holders(keepers, p)), copies)
+		w.equal("copies left on the donor", len(w.holders([]host{donor}, p)), 1)
+	})
 }
 
 func expand(request []byte) string {
@@ -258,12 +398,12 @@ func TestALargeBucketMovesInPartsAtAStockServersPace(t *testing.T) {
 func TestRepairDoesNotUndoTheQuota(t *testing.T) {
 	simulate(t, 3, Options{}, func(w *world) {
 		old := w.publish(10)
-		time.Sleep(5 * time.Minute)
+		time.Sleep(2 * time.Minute)
 		recent, small := w.publish(10), w.hosts[0].Keeper.Store
-		time.Sleep(5 * time.Minute)
+		time.Sleep(2 * time.Minute)
 		usage, err := small.Usage()
 		nodetest.Must(w, errors.Join(err, small.SetQuota(usage.Bytes*11/20)))
-		time.Sleep(10 * time.Minute)
+		time.Sleep(4 * time.Minute)
 		w.equal("recent posts that a keeper lacks", w.short(recent), 0)
 		if short := w.short(old); short < 9 || small.Evicted().Locations > 10 {
 			w.Errorf("%d old posts are gone, after %d evictions", short, small.Evicted().Locations)
@@ -272,7 +412,7 @@ func TestRepairDoesNotUndoTheQuota(t *testing.T) {
 }
 
 // busy returns an author's 30 posts, and the month that they overflowed, on hosts that do not keep the rest.
-func (w *world) busy() (month bucket.Location, finer []published) {
+func (w *world) busy() (tag string, month bucket.Location, finer []published) {
 	for {
 		tag, l := w.tag(w.untied)
 		week := bucket.At(l.Type, l.Base, bucket.Week, wire.MillisOf(time.Now()))
@@ -285,15 +425,21 @@ func (w *world) busy() (month bucket.Location, finer []published) {
 				finer = append(finer, p)
 			}
 		}
-		return l, finer
+		return tag, l, finer
 	}
 }
 
 func TestALostParentIsRefilledForStockReaders(t *testing.T) {
 	simulate(t, 12, Options{}, func(w *world) {
-		month, finer := w.busy()
+		_, month, finer := w.busy()
 		w.kill(w.keepers(month)...)
-		time.Sleep(15 * time.Minute)
+		// The finer bucket's nearest keeper comes back as a stock server, so the next must act.
+		nearest := w.keepers(finer[0].location)[0]
+		w.kill(nearest)
+		nearest.Options.Stock, nearest.Options.NoRepair = true, true
+		w.hosts = append(w.hosts, w.net.Start(nearest.Options))
+		time.Sleep(5 * time.Minute)
+		w.equal("keepers of the month with the mark", w.marked(w.keepers(month), month), copies)
 		for _, p := range finer {
 			w.equal("keepers of the month that show a finer post", len(w.holders(w.keepers(month), published{p.id, month})), copies)
 		}

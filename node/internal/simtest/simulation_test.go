@@ -19,12 +19,16 @@ import (
 )
 
 // The scenarios share one network, since forming it costs more than any of them.
-func TestNetworkOf200(t *testing.T) {
+func TestReadersAlone(t *testing.T) {
 	if testing.Short() {
 		t.Skip("too slow under the race detector")
 	}
+	hosts := 60
+	if *long {
+		hosts = size
+	}
 	// With repair off, this shows what readers do by themselves.
-	simulate(t, size, Options{Config: member.Config{Round: round, NoRepair: true}, Quota: quota}, func(w *world) {
+	simulate(t, hosts, Options{Config: member.Config{Round: round, NoRepair: true}, Quota: quota}, func(w *world) {
 		began := time.Now()
 		w.eachPostHasThreeCopies()
 		w.feedbackConvergesOnTheMaximum()
@@ -201,7 +205,7 @@ func (w *world) replacementHeals() {
 		}
 		posts = append(posts, w.post(w.anyClient(), string(text))[1:]...)
 	}
-	const replaced = (size + 2) / 3
+	replaced := (len(w.hosts) + 2) / 3
 	w.kill(w.hosts[:replaced]...)
 	w.grow(replaced)
 	posts = settle(w, "the replacement", posts, len(posts)*3/4, func(p published) bool { return routed(w.hosts, p.location) })

@@ -44,6 +44,7 @@ type world struct {
 
 // simulate runs a test on a network of that many hosts.
 func simulate(t *testing.T, hosts int, options Options, test func(*world)) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		time.Sleep(time.Until(time.UnixMilli(int64(bucket.Month) * 400))) // so that no month ends early
 		w := &world{T: t, net: New(t), dice: nodetest.Random{Rand: rand.New(rand.NewPCG(*seed, 2))}, options: options}

@@ -1,0 +1,159 @@
+package repair
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hv-edge/hv-edge/node/internal/wire"
+)
+
+// A bucket that was not placed is tried again after 2 s, 4 s and so on, and then left to the sweep.
+const firstRetry, maxTries = 2 * time.Second, 10
+
+// job is one bucket's offer.
+type job struct {
+	id     wire.Hash
+	copies int // that are thought to be left; the fewest go first
+	due    time.Time
+	tries  int // that are left
+	failed bool
+	// slow lists the bucket's slow keepers. If behind is set, another offer has one of them,
+	// so this one serves only the others, and then waits.
+	slow   []wire.Hash
+	behind bool
+}
+
+// queue orders the offers. A slow keeper gets one at a time, which takes none of the workers.
+type queue struct {
+	wake chan struct{}
+
+	mu      sync.Mutex
+	waiting map[wire.Hash]job
+	running map[wire.Hash]job
+	engaged map[wire.Hash]bool // slow keepers
+	working int
+}
+
+func newQueue() *queue {
+	return &queue{wake: make(chan struct{}, 1), waiting: map[wire.Hash]job{}, running: map[wire.Hash]job{}, engaged: map[wire.Hash]bool{}}
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// add has a bucket offered now. With all its tries it starts afresh, since its keepers may be new.
+func (q *queue) add(id wire.Hash, copies, tries int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	j, waiting := q.waiting[id]
+	if now := time.Now(); !waiting || j.due.After(now) {
+		j.due = now
+	}
+	if waiting {
+		copies = min(copies, j.copies)
+	}
+	if tries == maxTries {
+		j.slow, j.behind = nil, false
+	}
+	j.id, j.copies, j.tries = id, copies, max(tries, j.tries)
+	q.waiting[id] = j
+	signal(q.wake)
+}
+
+// next starts the most urgent job that can run. With none, it says when one falls due, if ever.
+func (q *queue) next(slowKeepers func(wire.Hash) []wire.Hash) (best job, due <-chan time.Time, ok bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	var soonest time.Time
+	now := time.Now()
+	for id, j := range q.waiting {
+		_, running := q.running[id]
+		switch {
+		case running || q.anyEngaged(j.slow) || q.working >= workers && !j.behind:
+		case j.due.After(now):
+			if soonest.IsZero() || j.due.Before(soonest) {
+				soonest = j.due
+			}
+		case !ok || cmp.Or(cmp.Compare(j.copies, best.copies), j.due.Compare(best.due)) < 0:
+			best, ok = j, true
+		}
+	}
+	if !ok {
+		if !soonest.IsZero() {
+			due = time.After(soonest.Sub(now))
+		}
+		return best, due, false
+	}
+	if !best.behind {
+		best.slow = slowKeepers(best.id)
+	}
+	if best.behind = q.anyEngaged(best.slow); best.takesWorker() {
+		q.working++
+	} else {
+		q.engage(best.slow, true)
+	}
+	delete(q.waiting, best.id)
+	q.running[best.id] = best
+	return best, nil, true
+}
+
+func (j job) takesWorker() bool { return j.behind || len(j.slow) == 0 }
+
+func (q *queue) engage(keepers []wire.Hash, engaged bool) {
+	for _, id := range keepers {
+		if delete(q.engaged, id); engaged {
+			q.engaged[id] = true
+		}
+	}
+}
+
+func (q *queue) anyEngaged(keepers []wire.Hash) bool {
+	return slices.ContainsFunc(keepers, func(id wire.Hash) bool { return q.engaged[id] })
+}
+
+func (q *queue) isEngaged(keeper wire.Hash) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.engaged[keeper]
+}
+
+// done ends a job, and has it run again if it waits for a keeper or is worth another try.
+func (q *queue) done(j job, retry bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	defer signal(q.wake)
+	if delete(q.running, j.id); j.takesWorker() {
+		q.working--
+	} else {
+		q.engage(j.slow, false)
+	}
+	if !j.behind {
+		if !retry || j.tries == 0 {
+			return
+		}
+		j = job{id: j.id, copies: j.copies, due: time.Now().Add(firstRetry << (maxTries - j.tries)), tries: j.tries - 1, failed: true}
+	}
+	if newer, added := q.waiting[j.id]; !added || newer.tries < j.tries {
+		q.waiting[j.id] = j
+	}
+}
+
+// failing counts the buckets that were not placed, and are still being tried.
+func (q *queue) failing() (count int64) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, jobs := range []map[wire.Hash]job{q.waiting, q.running} {
+		for _, j := range jobs {
+			if j.failed {
+				count++
+			}
+		}
+	}
+	return count
+}
