@@ -1,10 +1,15 @@
 package bpf
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"testing"
 
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
 	"github.com/hv-edge/hv-edge/bpf/bpftest"
+	"golang.org/x/sys/unix"
 )
 
 // BenchmarkDrop times the program alone, to compare two versions of it. "make bench" compares it with a peer.
@@ -27,6 +32,45 @@ func BenchmarkDrop(b *testing.B) {
 					total += float64(each.Nanoseconds())
 				}
 				b.ReportMetric(total/float64(b.N), "ns/op")
+			})
+		}
+	}
+}
+
+// BenchmarkSampling gives the ratio of a drop's time to that without sampling. The two take turns,
+// and the time of the flood's own program, measured with one that only drops, is taken off both.
+func BenchmarkSampling(b *testing.B) {
+	empty, err := ebpf.NewProgram(&ebpf.ProgramSpec{
+		Type: ebpf.XDP, AttachType: ebpf.AttachXDP, Flags: unix.BPF_F_XDP_HAS_FRAGS,
+		Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, bpftest.Drop), asm.Return()},
+	})
+	for family, name := range []string{"IPv4", "IPv6"} {
+		for _, bans := range []uint32{1, 100_000} {
+			b.Run(fmt.Sprintf("%s/%d", name, bans), func(b *testing.B) {
+				with, without := loadWith(b, Options{}), loadWith(b, Options{unsampled: 1})
+				must(b, errors.Join(err, with.Put(hosts(family, bans)), without.Put(hosts(family, bans))))
+				flood := bpftest.Flood{Frame: frameFrom(host(family, 0).Addr(), syn(guardedPort)), Count: bans, Frames: 500_000}
+				var times [3][]float64
+				for b.Loop() {
+					for i, program := range []*ebpf.Program{with.Program(), without.Program(), empty} {
+						_, each, err := flood.Run(program, true)
+						must(b, err)
+						times[i] = append(times[i], float64(each))
+					}
+					_, err := with.Drops()
+					must(b, err)
+				}
+				// The kernel gives whole nanoseconds, so this is the mean of the middle half.
+				typical := func(i int) (mean float64) {
+					slices.Sort(times[i])
+					middle := times[i][len(times[i])/4 : len(times[i])-len(times[i])/4]
+					for _, each := range middle {
+						mean += each / float64(len(middle))
+					}
+					return mean
+				}
+				b.ReportMetric(typical(0)-typical(2), "ns/op")
+				b.ReportMetric((typical(0)-typical(2))/(typical(1)-typical(2)), "ratio")
 			})
 		}
 	}

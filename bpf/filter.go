@@ -44,6 +44,9 @@ type Options struct {
 	// PinDir is a folder of a BPF file system, for [Filter.Pin]. The counters carry
 	// on from those already pinned there. Empty means no pinning.
 	PinDir string
+
+	// unsampled is 1 to measure what [Filter.Drops] costs.
+	unsampled uint32
 }
 
 // Filter is one loaded program with its maps. Packets may pass through it
@@ -136,6 +139,7 @@ func (f *Filter) loadObjects(key hashKey, o Options) error {
 	err = errors.Join(
 		o.Sizes.apply(spec),
 		spec.Variables[filterVarHashKey].Set(key),
+		spec.Variables[filterVarUnsampled].Set(o.unsampled),
 	)
 	if err != nil {
 		return fmt.Errorf("configure the XDP program: %w", err)

@@ -136,6 +136,7 @@ const (
 	filterProgHvEdge    = "hv_edge"
 	filterVarHashKey    = "hash_key"
 	filterVarTallyCount = "tally_count"
+	filterVarUnsampled  = "unsampled"
 )
 
 // loadFilter returns the embedded CollectionSpec for filter.
@@ -211,6 +212,7 @@ type filterMapSpecs struct {
 type filterVariableSpecs struct {
 	HashKey    *ebpf.VariableSpec `ebpf:"hash_key"`
 	TallyCount *ebpf.VariableSpec `ebpf:"tally_count"`
+	Unsampled  *ebpf.VariableSpec `ebpf:"unsampled"`
 }
 
 // filterObjects contains all objects after they have been loaded into the kernel.
@@ -278,6 +280,7 @@ func (m *filterMaps) Close() error {
 type filterVariables struct {
 	HashKey    *ebpf.Variable `ebpf:"hash_key"`
 	TallyCount *ebpf.Variable `ebpf:"tally_count"`
+	Unsampled  *ebpf.Variable `ebpf:"unsampled"`
 }
 
 // filterPrograms contains all programs after they have been loaded into the kernel.

@@ -7,9 +7,15 @@
 // Each CPU reports this many drops in a tick, and after that the nth with a chance of EXACT_DROPS / n.
 #define EXACT_DROPS 256ULL
 
+// Only a benchmark sets this, and then the kernel leaves the sampling out.
+volatile const __u32 unsampled;
+
 static __always_inline void sample_drop(const struct limits *limit, struct counters *cpu, enum family family,
 					const __be32 *addr)
 {
+	if (unsampled)
+		return;
+
 	__u32 nth = ++cpu->drops_in_tick;
 	// Multiples of the golden ratio fall evenly, even among sources that take turns.
 	__u32 chance = (__u32)cpu->dropped * 0x9e3779b1;

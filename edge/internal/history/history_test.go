@@ -321,7 +321,7 @@ func TestACounterKeepsTheLargestAmongTooMany(t *testing.T) {
 			n.count("frequent", 1)
 		}
 	}
-	if first := n.ranked()[0]; !n.pruned || len(n.counts) > mostCounted || first != (control.Ranked{Name: "frequent", Count: 300}) {
+	if first := n.ranked()[0]; !n.pruned || len(n.counts) > mostCounted || first != (control.Ranked{Name: "frequent", Count: 3 * mostCounted / 1000}) {
 		t.Errorf("%v of %d", first, len(n.counts))
 	}
 }

@@ -19,7 +19,7 @@ const (
 	// listed is the length of a report's lists.
 	listed = 10
 	// A report counts this many sources, or names of one kind, exactly.
-	mostCounted = 100_000
+	mostCounted = 50_000
 )
 
 // Traffic names the totals that are recorded each minute.
