@@ -13,13 +13,13 @@ import (
 
 // The routes, as patterns for http.ServeMux.
 const (
-	RouteBans        = "GET /v1/bans"          // ?within=CIDR&origin=O; []Ban
+	RouteBans        = "GET /v1/bans"          // ?within=CIDR&origin=O&country=NL&asn=64500&sort=S; []Ban
 	RouteBan         = "POST /v1/ban"          // BanRequest; BanResult
 	RouteUnban       = "POST /v1/unban"        // UnbanRequest; UnbanResult
 	RouteAllowed     = "GET /v1/allow"         // []Allowed
 	RouteAllowAdd    = "POST /v1/allow/add"    // AllowRequest; []Allowed
 	RouteAllowRemove = "POST /v1/allow/remove" // AllowRequest; []Allowed
-	RouteWhy         = "GET /v1/why"           // ?address=ADDR; Why
+	RouteWhy         = "GET /v1/why"           // ?address=ADDR&since=T&until=T; Why
 	RouteConns       = "GET /v1/conns"         // []Conn
 	RouteBusiest     = "GET /v1/busiest"       // Busiest
 	RouteSetMode     = "POST /v1/mode"         // ModeRequest; Mode
@@ -41,6 +41,11 @@ type Ban struct {
 	Host string `json:"host,omitzero"`
 	// Spared reports that the allow list covers the whole prefix, so that the ban drops nothing.
 	Spared bool `json:"spared"`
+	// By is the user who made a manual ban.
+	By string `json:"by,omitzero"`
+	Effect
+	// Place is that of the first address.
+	Place
 }
 
 // BanRequest bans prefixes by hand: all of them, or none.
@@ -117,6 +122,13 @@ type Why struct {
 	Recent   []Event   `json:"recent"`
 	// Connections are those of the address's source.
 	Connections []Conn `json:"connections"`
+	// Evidence is what earned the automatic ones among Bans and PastBans.
+	Evidence []Evidence `json:"evidence"`
+	// History is the latest few of HistoryCount records, oldest first. HistoryProblem says why some may be missing.
+	History        []Record `json:"history"`
+	HistoryCount   int      `json:"history_total"`
+	HistoryProblem string   `json:"history_problem,omitzero"`
+	Place
 }
 
 // Standing is how near a source is to its limits.
@@ -216,4 +228,5 @@ type Conn struct {
 	WindowStalled float64 `json:"window_stalled_ms"`
 	// Verdict is clean, far, lossy, holding or unknown.
 	Verdict string `json:"verdict"`
+	Place
 }

@@ -36,6 +36,8 @@ type List struct {
 	// Problem says why the source as it stands was refused.
 	Problem  string   `json:"problem,omitzero"`
 	Warnings []string `json:"warnings"`
+	// Effect counts from the start of the daemon.
+	Effect
 }
 
 // ListChange says what an import did.

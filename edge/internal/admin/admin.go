@@ -18,4 +18,5 @@ type Admin struct {
 	Notes atomic.Pointer[[]string]
 
 	rates rates
+	recorder
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/cidr"
 )
 
-func (a *Admin) ban(now time.Time, req control.BanRequest) (result control.BanResult, err error) {
+func (a *Admin) ban(now time.Time, by string, req control.BanRequest) (result control.BanResult, err error) {
 	prefixes, expires, err := readTerms(now, req.Prefixes, req.For)
 	if err != nil {
 		return result, err
@@ -27,13 +27,13 @@ func (a *Admin) ban(now time.Time, req control.BanRequest) (result control.BanRe
 			return result, refusef("%s cannot be banned: it is %s", cidr.Text(prefix), entry.Describe())
 		}
 		allowed = append(allowed, a.Allowed.Within(now, prefix)...)
-		wanted = append(wanted, bans.Ban{Prefix: prefix, Reason: bans.CleanReason(req.Reason), Since: now, Expires: expires})
+		wanted = append(wanted, bans.Ban{Prefix: prefix, Reason: bans.CleanReason(req.Reason), Since: now, Expires: expires, By: by})
 	}
 	made, kept, err := a.Table.Add(now, wanted)
 	if err != nil {
 		return result, refusal{err}
 	}
-	a.Logger.Info("banned by hand", "first", prefixes[0], "count", len(prefixes), "why", req.Reason)
+	a.Logger.Info("banned by hand", "first", prefixes[0], "count", len(prefixes), "why", req.Reason, "by", by)
 	if err := a.Commit(prefixes); err != nil {
 		return result, err
 	}
@@ -43,7 +43,7 @@ func (a *Admin) ban(now time.Time, req control.BanRequest) (result control.BanRe
 	}, nil
 }
 
-func (a *Admin) unban(now time.Time, req control.UnbanRequest) (result control.UnbanResult, err error) {
+func (a *Admin) unban(now time.Time, by string, req control.UnbanRequest) (result control.UnbanResult, err error) {
 	filter, err := newBanFilter(req.Within, req.Origin)
 	if err != nil {
 		return result, err
@@ -52,6 +52,7 @@ func (a *Admin) unban(now time.Time, req control.UnbanRequest) (result control.U
 	if filter.byOrigin && !filter.origin.Liftable() {
 		return result, refusef("bans of origin %s are lifted by editing the %[1]s that they come from", req.Origin)
 	}
+	a.countDrops(now)
 	var named []netip.Prefix
 	var selected []bans.Ban
 	if len(req.Prefixes) > 0 || filter == (banFilter{}) {
@@ -65,7 +66,7 @@ func (a *Admin) unban(now time.Time, req control.UnbanRequest) (result control.U
 	}
 	selected = slices.DeleteFunc(distinct(selected), func(b bans.Ban) bool { return !b.Origin.Liftable() })
 
-	a.Table.Remove(selected)
+	a.Table.RemoveBy(by, selected)
 	var touched []netip.Prefix
 	for _, b := range selected {
 		touched = append(touched, b.Prefix)
@@ -81,7 +82,7 @@ func (a *Admin) unban(now time.Time, req control.UnbanRequest) (result control.U
 		}
 		remaining = append(remaining, a.covering(now, prefix)...)
 	}
-	a.Logger.Info("unbanned by hand", "count", len(selected))
+	a.Logger.Info("unbanned by hand", "count", len(selected), "by", by)
 	// A failure of the disk or the kernel must not skip the first, or the remote bans would come back.
 	unseen, err := a.ShareUnban(now, selected, req)
 	if err := errors.Join(err, a.Commit(touched)); err != nil {

@@ -18,6 +18,7 @@ func (a *Admin) connections(now time.Time, within netip.Prefix) []control.Conn {
 			Remote: r.Remote, Local: r.Local, Protocol: r.Protocol, State: r.State, Since: date(now, r.Opened),
 			KernelRTT: measured(r.KernelRTT), AppRTT: measured(r.AppRTT), TransportRTT: measured(r.TransportRTT),
 			Retransmits: r.Retransmits, WindowStalled: milliseconds(r.WindowStalled), Verdict: string(r.Verdict),
+			Place: a.atlas.Locate(r.Remote.Addr()),
 		}
 	}
 	slices.SortFunc(rows, func(x, y control.Conn) int { return x.Remote.Compare(y.Remote) })

@@ -37,6 +37,7 @@ type sample struct {
 func (a *Admin) Sample(now time.Time) {
 	figures, _ := a.Supervisor.Figures()
 	r, totals := &a.rates, a.addLayers(figures.Totals)
+	a.addSecond(now, totals)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.samples = append(r.samples[max(0, len(r.samples)-rateSamples+1):], sample{now, totals})

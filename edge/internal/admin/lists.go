@@ -20,8 +20,9 @@ const examples = 5
 
 func (a *Admin) mountLists(mux *http.ServeMux) {
 	mux.Handle(control.RouteListImport, route(a.importList))
-	mux.Handle(control.RouteListRemove, withBody(a.removeList))
+	mux.Handle(control.RouteListRemove, withBody(a, a.removeList))
 	mux.Handle(control.RouteLists, route(func(now time.Time, _ *http.Request) ([]control.List, error) {
+		a.countDrops(now)
 		rows := []control.List{}
 		for _, l := range a.Catalog.Lists() {
 			rows = append(rows, a.listRow(now, l))
@@ -59,15 +60,18 @@ func (a *Admin) importList(_ time.Time, r *http.Request) (result control.ListCha
 		result.Warnings = append(result.Warnings, fmt.Sprintf("this is a copy, which the daemon cannot keep up to date: %v", change.Unfollowed))
 	}
 	a.Logger.Info("list imported", "name", spec.Name, "kind", spec.Kind, "entries", result.Entries, "added", result.Added, "removed", result.Removed)
+	a.note(time.Now(), "list", caller(r), "imported the %s list %s; entries: %d, added: %d, removed: %d", spec.Kind, spec.Name, result.Entries, result.Added, result.Removed)
 	return result, nil
 }
 
-func (a *Admin) removeList(now time.Time, req control.ListRemoveRequest) (control.List, error) {
+func (a *Admin) removeList(now time.Time, by string, req control.ListRemoveRequest) (control.List, error) {
 	l, err := a.Catalog.Remove(req.Name)
 	if err != nil {
 		return control.List{}, err
 	}
 	a.Logger.Info("list removed", "name", l.Name)
+	a.note(now, "list", by, "removed the %s list %s", l.Kind, l.Name)
+	defer a.effects.forgetList(l.Name)
 	return a.listRow(now, l), nil
 }
 
@@ -75,6 +79,7 @@ func (a *Admin) listRow(now time.Time, l *lists.List) control.List {
 	row := control.List{
 		Name: l.Name, Kind: string(l.Kind), Format: l.Format, Entries: l.Set.Running(now), Source: l.Source(),
 		Refresh: l.Refresh, Configured: l.Configured, Updated: expiry(now, l.Updated), Warnings: append([]string{}, l.Warnings...),
+		Effect: a.effects.ofList(now, l.Name),
 	}
 	if problem := a.Catalog.Problem(l.Name); problem != nil {
 		row.Problem = problem.Error()

@@ -7,7 +7,7 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 )
 
-func (a *Admin) setMode(now time.Time, req control.ModeRequest) (control.Mode, error) {
+func (a *Admin) setMode(now time.Time, by string, req control.ModeRequest) (control.Mode, error) {
 	mode, err := guard.ParseMode(string(req.Mode))
 	if err != nil {
 		return control.Mode{}, refusal{err}
@@ -16,7 +16,15 @@ func (a *Admin) setMode(now time.Time, req control.ModeRequest) (control.Mode, e
 	if err != nil {
 		return control.Mode{}, err
 	}
-	err = a.SetMode(mode, until)
+	// The lock keeps watch from recording it too.
+	a.seen.mu.Lock()
+	defer a.seen.mu.Unlock()
+	err, a.seen.mode = a.SetMode(mode, until), mode.String()
+	if until.IsZero() {
+		a.note(now, "mode", by, "%s", mode)
+	} else {
+		a.note(now, "mode", by, "%s for %v", mode, req.For)
+	}
 	return a.mode(now), err
 }
 

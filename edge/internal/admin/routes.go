@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,6 +10,8 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/control"
+	"github.com/hv-edge/hv-edge/edge/internal/bans"
+	"github.com/hv-edge/hv-edge/edge/internal/history"
 	"github.com/hv-edge/hv-edge/edge/internal/lists"
 )
 
@@ -24,11 +27,11 @@ func refusef(format string, args ...any) error { return refusal{fmt.Errorf(forma
 // table, so serve them to operators only.
 func (a *Admin) Mount(mux *http.ServeMux) {
 	a.mountLists(mux)
-	mux.Handle(control.RouteBan, withBody(a.ban))
-	mux.Handle(control.RouteUnban, withBody(a.unban))
-	mux.Handle(control.RouteAllowAdd, withBody(a.allowAdd))
-	mux.Handle(control.RouteAllowRemove, withBody(a.allowRemove))
-	mux.Handle(control.RouteSetMode, withBody(a.setMode))
+	mux.Handle(control.RouteBan, withBody(a, a.ban))
+	mux.Handle(control.RouteUnban, withBody(a, a.unban))
+	mux.Handle(control.RouteAllowAdd, withBody(a, a.allowAdd))
+	mux.Handle(control.RouteAllowRemove, withBody(a, a.allowRemove))
+	mux.Handle(control.RouteSetMode, withBody(a, a.setMode))
 	mux.Handle(control.RouteBusiest, route(func(now time.Time, _ *http.Request) (control.Busiest, error) { return a.busiest(now), nil }))
 	mux.Handle(control.RouteConns, route(func(now time.Time, _ *http.Request) ([]control.Conn, error) {
 		return a.connections(now, netip.Prefix{}), nil
@@ -36,27 +39,32 @@ func (a *Admin) Mount(mux *http.ServeMux) {
 	mux.Handle(control.RouteAllowed, route(func(now time.Time, _ *http.Request) ([]control.Allowed, error) {
 		return allowRows(now, a.Allowed.All(now)), nil
 	}))
-	mux.Handle(control.RouteBans, route(func(now time.Time, r *http.Request) ([]control.Ban, error) {
-		var within netip.Prefix
-		if err := within.UnmarshalText([]byte(r.FormValue("within"))); err != nil {
-			return nil, refusal{err}
-		}
-		filter, err := newBanFilter(within, r.FormValue("origin"))
-		if err != nil {
-			return nil, err
-		}
-		return a.selectBans(now, filter)
-	}))
+	mux.HandleFunc(control.RouteBans, a.serveBans)
+	mux.HandleFunc(control.RouteHistory, a.serveHistory)
+	mux.Handle(control.RouteReport, route(a.report))
+	mux.Handle(control.RouteErase, withBody(a, a.erase))
 	mux.Handle(control.RouteWhy, route(func(now time.Time, r *http.Request) (control.Why, error) {
 		addr, err := netip.ParseAddr(r.FormValue("address"))
 		if err != nil {
 			return control.Why{}, refusal{err}
 		}
-		return a.why(now, addr), nil
+		q, err := readQuery(r)
+		if err != nil {
+			return control.Why{}, err
+		}
+		why := a.why(now, addr)
+		a.explainPast(r.Context(), q, &why)
+		return why, nil
 	}))
 }
 
-func withBody[In, Out any](handle func(time.Time, In) (Out, error)) http.Handler {
+// caller names who has sent a request.
+func caller(r *http.Request) string {
+	return bans.CleanReason(cmp.Or(r.Header.Get(control.CallerHeader), "unknown"))
+}
+
+// withBody serves a change. Its record is on disk before the answer, unless the status says otherwise.
+func withBody[In, Out any](a *Admin, handle func(now time.Time, by string, in In) (Out, error)) http.Handler {
 	return http.MaxBytesHandler(route(func(_ time.Time, r *http.Request) (out Out, err error) {
 		var in In
 		decoder := json.NewDecoder(r.Body)
@@ -65,22 +73,27 @@ func withBody[In, Out any](handle func(time.Time, In) (Out, error)) http.Handler
 		if err := decoder.Decode(&in); err != nil {
 			return out, refusef("the request must be JSON of at most %d MiB: %w", maxRequestBytes>>20, err)
 		}
-		return handle(time.Now(), in)
+		defer func() { _ = a.history.Flush() }()
+		return handle(time.Now(), caller(r), in)
 	}), maxRequestBytes)
 }
 
 func route[Out any](handle func(time.Time, *http.Request) (Out, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		out, err := handle(time.Now(), r)
-		if errors.As(err, new(refusal)) || errors.As(err, new(lists.Refusal)) {
-			http.Error(w, err.Error(), http.StatusBadRequest)
-			return
-		}
 		if err != nil {
-			http.Error(w, err.Error(), http.StatusInternalServerError)
+			fail(w, err)
 			return
 		}
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(out) // It fails only if the caller has gone.
 	})
+}
+
+func fail(w http.ResponseWriter, err error) {
+	status := http.StatusInternalServerError
+	if errors.As(err, new(refusal)) || errors.As(err, new(lists.Refusal)) || errors.Is(err, history.ErrOff) {
+		status = http.StatusBadRequest
+	}
+	http.Error(w, err.Error(), status)
 }

@@ -39,22 +39,6 @@ func (f banFilter) matches(b *bans.Ban) bool {
 	return f.matchesMaker(b) && (!f.within.IsValid() || cidr.Covers(f.within, b.Prefix))
 }
 
-// mostListedRows bounds the memory that one answer takes.
-const mostListedRows = 250_000
-
-// selectBans includes the block lists only if the filter asks for them, or names a prefix.
-func (a *Admin) selectBans(now time.Time, f banFilter) ([]control.Ban, error) {
-	found := slices.DeleteFunc(a.Table.All(), func(b bans.Ban) bool { return !b.Running(now) || !f.matches(&b) })
-	if f != (banFilter{}) && f.matchesMaker(&bans.Ban{Origin: bans.List}) {
-		listed, ok := a.Table.ListedWithin(now, f.within, mostListedRows)
-		if !ok {
-			return nil, refusef("more than %d list entries match: ask for a narrower prefix, or another origin", mostListedRows)
-		}
-		found = append(found, listed...)
-	}
-	return a.banRows(now, distinct(found)), nil
-}
-
 // covering returns the bans, ended ones included, and the list entries that cover the whole prefix.
 func (a *Admin) covering(now time.Time, prefix netip.Prefix) []bans.Ban {
 	return distinct(append(a.Table.Covering(prefix), a.Table.ListedOver(now, prefix)...))
@@ -62,11 +46,15 @@ func (a *Admin) covering(now time.Time, prefix netip.Prefix) []bans.Ban {
 
 // distinct sorts list by address and drops repeats, in place.
 func distinct(list []bans.Ban) []bans.Ban {
-	order := func(a, b bans.Ban) int {
-		return cmp.Or(a.Prefix.Compare(b.Prefix), cmp.Compare(a.Origin, b.Origin), cmp.Compare(a.Reason, b.Reason))
+	slices.SortFunc(list, func(a, b bans.Ban) int { return byAddress(&a, &b) })
+	return slices.CompactFunc(list, func(a, b bans.Ban) bool { return byAddress(&a, &b) == 0 })
+}
+
+func byAddress(a, b *bans.Ban) int {
+	if order := a.Prefix.Compare(b.Prefix); order != 0 {
+		return order
 	}
-	slices.SortFunc(list, order)
-	return slices.CompactFunc(list, func(a, b bans.Ban) bool { return order(a, b) == 0 })
+	return cmp.Or(cmp.Compare(a.Origin, b.Origin), cmp.Compare(a.Reason, b.Reason))
 }
 
 // running drops the bans that have ended, in place.
@@ -76,15 +64,20 @@ func running(now time.Time, list []bans.Ban) []bans.Ban {
 
 func (a *Admin) banRows(now time.Time, list []bans.Ban) []control.Ban {
 	rows := make([]control.Ban, len(list))
-	for i, b := range list {
-		rows[i] = control.Ban{
-			Prefix: b.Prefix, Origin: b.Origin.String(), Host: b.Host, Reason: b.Reason,
-			Since: date(now, b.Since), Expires: expiry(now, b.Expires),
-			Count: a.Table.Count(now, &b), Soft: b.Soft,
-			Spared: a.Allowed.Match(now, b.Prefix).Kind != bans.NotAllowed,
-		}
+	for i := range list {
+		rows[i] = a.banRow(now, &list[i])
 	}
 	return rows
+}
+
+func (a *Admin) banRow(now time.Time, b *bans.Ban) control.Ban {
+	return control.Ban{
+		Prefix: b.Prefix, Origin: b.Origin.String(), Host: b.Host, Reason: b.Reason,
+		Since: date(now, b.Since), Expires: expiry(now, b.Expires),
+		Count: a.Table.Count(now, b), Soft: b.Soft,
+		Spared: a.Allowed.Match(now, b.Prefix).Kind != bans.NotAllowed,
+		By:     b.By, Effect: a.effects.ofBan(now, b), Place: a.place(b.Prefix),
+	}
 }
 
 // date gives whole seconds in UTC, the one form of RFC 3339 that every tool reads.

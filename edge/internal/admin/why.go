@@ -3,6 +3,7 @@ package admin
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/control"
@@ -13,6 +14,7 @@ import (
 
 func (a *Admin) why(now time.Time, addr netip.Addr) control.Why {
 	addr = cidr.Canonical(addr)
+	a.countDrops(now)
 	st := a.Supervisor.Explain(now, addr)
 	if st.Sheds {
 		st.Verdict = guard.Admit
@@ -20,7 +22,7 @@ func (a *Admin) why(now time.Time, addr netip.Addr) control.Why {
 	why := control.Why{
 		Address: addr, Verdict: st.Verdict.String(), Reasons: []string{}, Recent: []control.Event{},
 		Banned: st.Banned, Observing: a.Guard.Observing(),
-		Connections: a.connections(now, st.Source),
+		Connections: a.connections(now, st.Source), Place: a.atlas.Locate(addr), Evidence: []control.Evidence{},
 	}
 	if entry := a.Allowed.Match(now, cidr.Single(addr)); entry.Kind != bans.NotAllowed && !why.Banned {
 		why.Reasons = append(why.Reasons, "never banned: it is "+entry.Describe())
@@ -38,6 +40,9 @@ func (a *Admin) why(now time.Time, addr netip.Addr) control.Why {
 		}
 	}
 	why.Bans, why.PastBans = a.banRows(now, current), a.banRows(now, past)
+	for _, b := range slices.Concat(past, current) {
+		why.Evidence = append(why.Evidence, b.Evidence.Offences()...)
+	}
 	if why.Banned {
 		for _, b := range current {
 			why.Reasons = append(why.Reasons, describeBan(b))

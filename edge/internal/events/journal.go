@@ -74,10 +74,11 @@ type Journal struct {
 	every time.Duration
 	lines chan slog.Record
 
-	mu      sync.Mutex
-	sources *cidr.Table[history]
-	tallies map[Tally]int
-	overall [kindCount]struct {
+	mu         sync.Mutex
+	sources    *cidr.Table[history]
+	tallies    map[Tally]int
+	subscriber func(time.Time, Tally)
+	overall    [kindCount]struct {
 		limiter  *rate.Limiter
 		withheld int
 	}
@@ -87,7 +88,8 @@ type Journal struct {
 func NewJournal(start time.Time, host limits.Host) *Journal {
 	j := &Journal{
 		start: start, every: host.LogEvery, lines: make(chan slog.Record, queuedLines),
-		sources: cidr.NewTable(rememberedSources, func(h *history) { *h = history{events: h.events[:0]} }),
+		subscriber: func(time.Time, Tally) {},
+		sources:    cidr.NewTable(rememberedSources, func(h *history) { *h = history{events: h.events[:0]} }),
 	}
 	for k := range j.overall {
 		j.overall[k].limiter = rate.NewLimiter(rate.Limit(host.LogLinesPerSecond), host.LogLinesPerSecond)
@@ -104,6 +106,7 @@ func (j *Journal) Record(now time.Time, source netip.Prefix, kind Kind, what str
 		j.tally(Tally{Source: source, Kind: kind, What: what})
 	} else {
 		h.remember(Event{Kind: kind, What: what, Count: 1, Last: now})
+		j.subscriber(now, Tally{source, kind, what, 1})
 	}
 
 	own, overall := &h.logs[kind], &j.overall[kind]
@@ -144,6 +147,20 @@ func (j *Journal) Recent(source netip.Prefix) []Event {
 		return slices.Clone(e.Value.events)
 	}
 	return nil
+}
+
+// Subscribe has receive hear of every event that is remembered. It runs under the journal's lock.
+func (j *Journal) Subscribe(receive func(time.Time, Tally)) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.subscriber = receive
+}
+
+// Forget drops the events of the sources that overlap prefix.
+func (j *Journal) Forget(prefix netip.Prefix) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.sources.Within(prefix, func(e *cidr.Entry[history]) { e.Value.events = nil })
 }
 
 // Run writes the log until ctx ends.

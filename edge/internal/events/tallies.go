@@ -44,8 +44,12 @@ func (j *Journal) Merge(now time.Time, tallies []Tally) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	for _, t := range tallies[:min(len(tallies), mostTallies+int(kindCount))] {
-		if t.Source.IsValid() && t.Kind < kindCount && t.Kind != Banned && t.Count > 0 {
-			j.sources.Obtain(t.Source.Masked(), now.Sub(j.start)).Value.remember(Event{Kind: t.Kind, What: t.What, Count: t.Count, Last: now})
+		if t.Kind >= kindCount || t.Kind == Banned || t.Count <= 0 {
+			continue
+		}
+		t.Source = t.Source.Masked()
+		if j.subscriber(now, t); t.Source.IsValid() {
+			j.sources.Obtain(t.Source, now.Sub(j.start)).Value.remember(Event{Kind: t.Kind, What: t.What, Count: t.Count, Last: now})
 		}
 	}
 }

@@ -49,6 +49,13 @@ func check(t testing.TB, err error) {
 	}
 }
 
+func open(dir string, keep Retention) *Store {
+	s := new(Store)
+	s.Open(dir)
+	s.SetRetention(keep)
+	return s
+}
+
 func all(t testing.TB, s *Store, q Query) (found []control.Record) {
 	t.Helper()
 	check(t, s.Read(t.Context(), q, func(r control.Record) error { found = append(found, r); return nil }))
@@ -75,7 +82,7 @@ func content(t testing.TB, s *Store) (data []byte) {
 
 // sampled writes each record of the sample in a block of its own.
 func sampled(t testing.TB) *Store {
-	s := New(t.TempDir(), always)
+	s := open(t.TempDir(), always)
 	for _, r := range sample {
 		s.Add(r)
 		check(t, s.Flush())
@@ -86,7 +93,7 @@ func sampled(t testing.TB) *Store {
 func TestEveryReleasedFormatIsRead(t *testing.T) {
 	expect(t, all(t, sampled(t), Query{}), sample)
 	for version := range format.Version {
-		expect(t, all(t, New(fmt.Sprint("testdata/v", version+1), always), Query{}), sample)
+		expect(t, all(t, open(fmt.Sprint("testdata/v", version+1), always), Query{}), sample)
 	}
 }
 
@@ -94,7 +101,7 @@ func TestANewerFormatIsNamedAndLeftAlone(t *testing.T) {
 	s := sampled(t)
 	newer := bytes.Replace(content(t, s), []byte("history 1"), []byte("history 2"), 1)
 	check(t, os.WriteFile(s.current.path, newer, 0o600))
-	s = New(s.dir, always)
+	s = open(s.dir, always)
 	_, eraseErr := s.Erase(prefix("192.0.2.1/32"))
 	for _, err := range []error{eraseErr, s.Tick(monday), s.Read(t.Context(), Query{}, nil)} {
 		if err == nil || !strings.Contains(err.Error(), "newer hv-edge") || !bytes.Equal(content(t, s), newer) {
@@ -104,7 +111,7 @@ func TestANewerFormatIsNamedAndLeftAlone(t *testing.T) {
 }
 
 func TestQueriesAgreeWithAPlainSearch(t *testing.T) {
-	random, s := rand.New(rand.NewPCG(1, 2)), New(t.TempDir(), always)
+	random, s := rand.New(rand.NewPCG(1, 2)), open(t.TempDir(), always)
 	somewhere := func() netip.Prefix {
 		addr := netip.AddrFrom4([4]byte{10, 0, byte(random.IntN(3)), byte(random.IntN(4))})
 		if random.IntN(2) == 0 {
@@ -151,11 +158,11 @@ func TestDamageCostsOnlyItsBlock(t *testing.T) {
 		}
 	}
 	for torn := 1; torn <= last; torn += 7 {
-		s = New(t.TempDir(), always)
+		s = open(t.TempDir(), always)
 		check(t, os.WriteFile(filepath.Join(s.dir, "2026-03-02.000001"), whole[:len(whole)-torn], 0o600))
 		s.Add(sample[3])
 		check(t, s.Tick(monday))
-		expect(t, all(t, New(s.dir, always), Query{}), sample)
+		expect(t, all(t, open(s.dir, always), Query{}), sample)
 	}
 }
 
@@ -178,7 +185,7 @@ func FuzzBlock(f *testing.F) {
 func TestWhatCannotBeWrittenWaitsAndStaysBounded(t *testing.T) {
 	obstacle := filepath.Join(t.TempDir(), "history")
 	check(t, os.WriteFile(obstacle, nil, 0o600))
-	s := New(obstacle, always)
+	s := open(obstacle, always)
 	for range mostQueued {
 		s.Add(sample[2])
 	}
@@ -188,7 +195,7 @@ func TestWhatCannotBeWrittenWaitsAndStaysBounded(t *testing.T) {
 	}
 	check(t, os.Remove(obstacle))
 	check(t, errors.Join(s.Flush(), s.Flush()))
-	got := all(t, New(obstacle, always), Query{Events: []string{"banned", "lost"}})
+	got := all(t, open(obstacle, always), Query{Events: []string{"banned", "lost"}})
 	if len(got) != 2 || got[0].Event != "banned" || got[1].Count != mostQueued-mostQueued/4 {
 		t.Errorf("%+v", got)
 	}
@@ -196,7 +203,7 @@ func TestWhatCannotBeWrittenWaitsAndStaysBounded(t *testing.T) {
 
 func TestAnAttackGrowsWithItsSourcesAndNotItsPackets(t *testing.T) {
 	size := func(sources, each int) int {
-		s := New(t.TempDir(), always)
+		s := open(t.TempDir(), always)
 		for i := range sources * each {
 			source := netip.PrefixFrom(netip.AddrFrom4([4]byte{10, byte(i % sources >> 16), byte(i % sources >> 8), byte(i % sources)}), 32)
 			s.Count(monday.Add(time.Minute*time.Duration(i)/time.Duration(sources*each)), source, "refused", fmt.Sprint("reason ", i/sources), 1)
@@ -220,7 +227,7 @@ func TestAnAttackGrowsWithItsSourcesAndNotItsPackets(t *testing.T) {
 func TestRetention(t *testing.T) {
 	now := time.Now()
 	fill := func(keep Retention) *Store {
-		s := New(t.TempDir(), keep)
+		s := open(t.TempDir(), keep)
 		for hour := range 200 {
 			for i := range 50 {
 				s.Add(control.Record{Time: now.Add(time.Duration(hour-199) * time.Hour), Event: "mode", Reason: fmt.Sprintf("hour %d, %0100d", hour, i)})

@@ -60,12 +60,8 @@ type Store struct {
 	followers map[*follower]struct{}
 }
 
-// New returns the store in dir. It touches no file yet.
-func New(dir string, keep Retention) *Store {
-	s := &Store{dir: dir, bySource: map[netip.Prefix][]int{}, followers: map[*follower]struct{}{}}
-	s.keep.Store(&keep)
-	return s
-}
+// Open names the store's folder, and touches no file yet. Nothing is kept until SetRetention.
+func (s *Store) Open(dir string) { s.dir, s.followers = dir, map[*follower]struct{}{} }
 
 // SetRetention takes effect at the next Tick.
 func (s *Store) SetRetention(keep Retention) {
@@ -75,7 +71,7 @@ func (s *Store) SetRetention(keep Retention) {
 	s.tidyAt = time.Time{}
 }
 
-func (s *Store) off() bool { return s.keep.Load().For == 0 }
+func (s *Store) off() bool { keep := s.keep.Load(); return keep == nil || keep.For == 0 }
 
 // Add records something that happened once.
 func (s *Store) Add(r control.Record) {

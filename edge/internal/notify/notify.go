@@ -19,6 +19,9 @@ const (
 	postTimeout  = 15 * time.Second
 )
 
+// Failure is how every error begins.
+const Failure = "the webhook cannot be told"
+
 // Event is attack, calm, degraded or recovered.
 type Event struct {
 	Time   time.Time `json:"time"`
@@ -107,7 +110,7 @@ func (n *Notifier) Run(ctx context.Context, post func(ctx context.Context, url s
 		}
 		if err != nil {
 			// The URL is a secret.
-			report(fmt.Errorf("the webhook cannot be told: %s", strings.ReplaceAll(err.Error(), target.URL, "its URL")))
+			report(fmt.Errorf("%s: %s", Failure, strings.ReplaceAll(err.Error(), target.URL, "its URL")))
 			pause = max(target.Every, min(2*pause, longestPause))
 			n.signal()
 			continue

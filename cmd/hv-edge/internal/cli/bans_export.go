@@ -22,6 +22,23 @@ var banFormats = map[string]func(w io.Writer, now time.Time, bans []control.Ban)
 }
 
 func writeCSV(w io.Writer, _ time.Time, bans []control.Ban) {
+	_ = csv.NewWriter(w).WriteAll(csvRows(bans))
+}
+
+func writeWideCSV(w io.Writer, bans []control.Ban) {
+	rows := csvRows(bans)
+	rows[0] = append(rows[0], "dropped", "last_dropped", "country", "asn", "network", "by")
+	for i, b := range bans {
+		last := ""
+		if b.Dropped > 0 {
+			last = b.LastDropped.Format(time.RFC3339)
+		}
+		rows[i+1] = append(rows[i+1], fmt.Sprint(b.Dropped), last, b.Country, fmt.Sprint(b.ASN), escapeFormula(b.Network), escapeFormula(b.By))
+	}
+	_ = csv.NewWriter(w).WriteAll(rows)
+}
+
+func csvRows(bans []control.Ban) [][]string {
 	rows := [][]string{{"prefix", "origin", "reason", "since", "expires", "count"}}
 	for _, b := range bans {
 		expires := ""
@@ -30,7 +47,7 @@ func writeCSV(w io.Writer, _ time.Time, bans []control.Ban) {
 		}
 		rows = append(rows, []string{b.Prefix.String(), originOf(b), escapeFormula(b.Reason), b.Since.Format(time.RFC3339), expires, strconv.Itoa(b.Count)})
 	}
-	_ = csv.NewWriter(w).WriteAll(rows)
+	return rows
 }
 
 // Where the comma is the decimal mark, a spreadsheet starts a new cell at each semicolon, quoted or not.

@@ -80,7 +80,8 @@ func (a *app) printConns(conns []control.Conn, limit int) {
 		return
 	}
 	byVerdict := map[string]int{}
-	t := newTable("REMOTE", ">PORT", "PROTOCOL", "STATE", ">AGE", ">KERNEL", ">APP", ">RETX", "VERDICT")
+	placed := slices.ContainsFunc(conns, func(c control.Conn) bool { return c.Place != control.Place{} })
+	t := newTable(append([]string{"REMOTE", ">PORT", "PROTOCOL", "STATE", ">AGE", ">KERNEL", ">APP", ">RETX", "VERDICT"}, cellsIf(placed, "PLACE")...)...)
 	for i, c := range conns {
 		if byVerdict[c.Verdict]++; i >= limit {
 			continue
@@ -89,8 +90,10 @@ func (a *app) printConns(conns []control.Conn, limit int) {
 		if c.TransportRTT != nil {
 			verdict += " (QUIC's own RTT: " + roundTrip(c.TransportRTT) + ")"
 		}
-		t.add(c.Remote.String(), strconv.Itoa(int(c.Local.Port())), c.Protocol, c.State, units.Rough(time.Since(c.Since)),
-			roundTrip(c.KernelRTT), roundTrip(c.AppRTT), commas(c.Retransmits), verdict)
+		t.add(append([]string{
+			c.Remote.String(), strconv.Itoa(int(c.Local.Port())), c.Protocol, c.State, units.Rough(time.Since(c.Since)),
+			roundTrip(c.KernelRTT), roundTrip(c.AppRTT), commas(c.Retransmits), verdict,
+		}, cellsIf(placed, describePlace(c.Place))...)...)
 	}
 	t.write(a.out)
 	a.printLine("")

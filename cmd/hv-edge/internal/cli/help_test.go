@@ -75,7 +75,7 @@ func TestSwitchesArePrintedWithoutAValue(t *testing.T) {
 
 func TestABadFlagValueIsNamed(t *testing.T) {
 	for line, want := range map[string]string{
-		"bans --sort size":           `--sort: "size" is not one of address, age, left` + "\n",
+		"bans --sort size":           `--sort: "size" is not one of address, age, left, dropped` + "\n",
 		"bans --format xml":          `--format: "xml" is not one of csv, ipset, nft, plain` + "\n",
 		"conns --verdict far,slow":   `--verdict: "slow" is not one of`,
 		"conns --within nowhere":     `--within: "nowhere" is not an address`,

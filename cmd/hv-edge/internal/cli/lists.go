@@ -134,13 +134,14 @@ func (a *app) printLists(lists []control.List) {
 		a.printLine(`No lists. Add one with "hv-edge lists import".`)
 		return
 	}
-	t := newTable("NAME", "KIND", ">ENTRIES", ">AGE", "FORMAT", "SOURCE")
+	drops := slices.ContainsFunc(lists, func(l control.List) bool { return l.Dropped > 0 })
+	t := newTable(append([]string{"NAME", "KIND", ">ENTRIES", ">AGE", "FORMAT", "SOURCE"}, cellsIf(drops, ">DROPPED", ">LAST")...)...)
 	for _, l := range lists {
 		age := "-"
 		if l.Updated != nil {
 			age = units.Rough(time.Since(*l.Updated))
 		}
-		t.add(l.Name, l.Kind, commas(l.Entries), age, l.Format, describeSource(l))
+		t.add(append([]string{l.Name, l.Kind, commas(l.Entries), age, l.Format, describeSource(l)}, cellsIf(drops, effectCells(l.Effect)...)...)...)
 	}
 	t.write(a.out)
 	for _, l := range lists {

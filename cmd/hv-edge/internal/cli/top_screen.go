@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
 	"github.com/mattn/go-runewidth"
@@ -32,17 +31,14 @@ type screenLine struct {
 	style style
 }
 
-var graphs = []struct {
-	label, unit string
-	style       style
-	counters    []string
+// graphs are drawn from the series of these names.
+var graphs = map[string]struct {
+	unit  string
+	style style
 }{
-	{"admitted", "connections", goodStyle, []string{"admitted"}},
-	{"refused", "connections", warningStyle, []string{"refused"}},
-	{"dropped", "packets", alarmStyle, []string{"dropped_packets", "over_budget"}},
+	"admitted": {"connections", goodStyle}, "requests": {"", goodStyle}, "refused": {"connections", warningStyle},
+	"dropped": {"packets", alarmStyle}, "bans": {"", alarmStyle},
 }
-
-const longestHistory = 512
 
 // screen is the view of "hv-edge top". It needs one sample before it can be drawn.
 type screen struct {
@@ -51,24 +47,10 @@ type screen struct {
 	at      time.Time
 	// failure is set while the daemon does not answer. The last figures are still shown.
 	failure error
-	// history holds each graph's rates per second, oldest first.
-	history [3][]float64
 }
 
 // add takes the daemon's latest answers.
 func (s *screen) add(now time.Time, status daemon.Status, busiest control.Busiest) {
-	for i, graph := range graphs {
-		var grown, recent float64
-		for _, name := range graph.counters {
-			grown += float64(status.Counters[name].Total) - float64(s.status.Counters[name].Total)
-			recent += status.Counters[name].PerSecond
-		}
-		// After a start, ours or the daemon's, there is no earlier total to go by.
-		if status.PID == s.status.PID && grown >= 0 {
-			recent = grown / now.Sub(s.at).Seconds()
-		}
-		s.history[i] = append(s.history[i][max(0, len(s.history[i])-longestHistory):], recent)
-	}
 	s.status, s.busiest, s.at, s.failure = status, busiest, now, nil
 }
 
@@ -103,24 +85,32 @@ func (s *screen) header(width int) []screenLine {
 	return []screenLine{{fmt.Sprintf("%-*s q quits", max(0, width-8), title), headingStyle}, health}
 }
 
+// sparklines gives each mark the highest rate of its seconds, so that the whole trend fits.
 func (s *screen) sparklines(width int) (lines []screenLine) {
-	for i, graph := range graphs {
-		history := s.history[i]
-		label := fmt.Sprintf("%-8s %6s %-13s ", graph.label, shortRate(history[len(history)-1]), graph.unit+"/s")
-		room := max(1, width-utf8.RuneCountInString(label)-len(" peak 999.9k"))
-		history = history[max(0, len(history)-room):]
-		lines = append(lines, screenLine{fmt.Sprintf("%s%*s peak %6s", label, room, spark(history), shortRate(slices.Max(history))), graph.style})
+	const trendSeconds = 300
+	for _, series := range s.busiest.Trend {
+		if len(series.Values) == 0 {
+			continue
+		}
+		graph := graphs[series.Name]
+		label := fmt.Sprintf("%-8s %6s %-13s ", series.Name, shortRate(float64(series.Values[len(series.Values)-1])), graph.unit+"/s")
+		room := max(1, width-len(label)-len(" 5m peak 999.9k"))
+		var marks []uint64
+		for end, seconds := len(series.Values), (trendSeconds-1)/room+1; end > 0; end -= seconds {
+			marks = slices.Insert(marks, 0, slices.Max(series.Values[max(0, end-seconds):end]))
+		}
+		lines = append(lines, screenLine{fmt.Sprintf("%s%*s 5m peak %6s", label, room, spark(marks), shortRate(float64(slices.Max(marks)))), graph.style})
 	}
 	return lines
 }
 
 // spark gives zero a mark of its own, so that a low rate is visible beside a high one.
-func spark(values []float64) string {
+func spark(values []uint64) string {
 	levels, peak := []rune("▁▂▃▄▅▆▇█"), slices.Max(values)
 	marks := make([]rune, len(values))
 	for i, v := range values {
 		if marks[i] = '·'; v > 0 {
-			marks[i] = levels[int(v/peak*float64(len(levels)-1))]
+			marks[i] = levels[int(float64(v)/float64(peak)*float64(len(levels)-1))]
 		}
 	}
 	return string(marks)
@@ -136,7 +126,7 @@ func shortRate(n float64) string {
 
 func (s *screen) activity(width, rows int) []screenLine {
 	const figures = " %5s %5s %5s"
-	name := min(26, (width-2)/2-len(fmt.Sprintf(figures, "", "", "")))
+	name := min(60, (width-2)/2-len(fmt.Sprintf(figures, "", "", "")))
 	cell := func(prefix, connections, attempts, requests string) string {
 		return runewidth.FillRight(runewidth.Truncate(prefix, max(1, name), "…"), name) + fmt.Sprintf(figures, connections, attempts, requests)
 	}
@@ -145,7 +135,7 @@ func (s *screen) activity(width, rows int) []screenLine {
 			return cell("", "", "", "")
 		}
 		a := list[i]
-		return cell(units.Prefix(a.Prefix), shortCount(a.Connections), shortCount(a.Attempts), shortCount(a.Requests))
+		return cell(joinSome(" ", units.Prefix(a.Prefix), describePlace(a.Place)), shortCount(a.Connections), shortCount(a.Attempts), shortCount(a.Requests))
 	}
 	lines := []screenLine{{cell("BUSIEST SOURCES", "CONNS", "TRIES", "REQS") + "  " + cell("BUSIEST SUBNETS", "CONNS", "TRIES", "REQS"), headingStyle}}
 	for i := range rows {
@@ -170,7 +160,7 @@ func (s *screen) newestBans(rows int) []screenLine {
 	}
 	lines := []screenLine{{fmt.Sprintf(layout, name, "NEWEST BANS", "ORIGIN", "AGE", "LEFT", "REASON"), headingStyle}}
 	for _, b := range bans {
-		lines = append(lines, screenLine{fmt.Sprintf(layout, name, units.Prefix(b.Prefix), b.Origin, units.Rough(s.at.Sub(b.Since)), timeLeft(s.at, b.Expires), b.Reason), plainStyle})
+		lines = append(lines, screenLine{fmt.Sprintf(layout, name, units.Prefix(b.Prefix), b.Origin, units.Rough(s.at.Sub(b.Since)), timeLeft(s.at, b.Expires), joinSome("; ", b.Reason, describePlace(b.Place))), plainStyle})
 	}
 	return append(lines, make([]screenLine, rows-len(bans))...)
 }

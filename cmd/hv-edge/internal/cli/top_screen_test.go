@@ -22,12 +22,15 @@ func busyScreen() *screen {
 		Sources:    slices.Repeat([]control.Activity{{Prefix: prefix, Requests: 1_234_567}}, 32),
 		NewestBans: slices.Repeat([]control.Ban{{Prefix: prefix, Origin: "auto", Since: start, Reason: "\x1b[2J" + strings.Repeat("界", 100)}}, 32),
 	}
-	for second, total := range []uint64{0, 0, 1, 4001, 12_001} {
-		status := daemon.Status{PID: 1, Node: &node.Status{Ready: true, Peers: 7}}
-		status.Healthy, status.Since = true, start
-		status.Counters = map[string]control.Counter{"dropped_packets": {Total: total}}
-		s.add(start.Add(time.Duration(second)*time.Second), status, busiest)
+	for _, name := range []string{"admitted", "requests", "refused", "dropped", "bans"} {
+		// The oldest second is the highest, and each mark has nine seconds each.
+		values := make([]uint64, 300)
+		values[0], values[280], values[290], values[299] = 9000, 1, 4500, 8000
+		busiest.Trend = append(busiest.Trend, control.Series{Name: name, Values: values})
 	}
+	status := daemon.Status{PID: 1, Node: &node.Status{Ready: true, Peers: 7}}
+	status.Healthy, status.Since = true, start
+	s.add(start, status, busiest)
 	return s
 }
 
@@ -50,7 +53,7 @@ func TestScreenAt80By24(t *testing.T) {
 	s := busyScreen()
 	s.failure = errors.New("gone")
 	lines := s.draw(80, 24)
-	for row, want := range map[int]string{1: "NO ANSWER: gone", 5: "··▁▄█ peak   8.0k", 8: "1234k", 23: "node: 7 peers"} {
+	for row, want := range map[int]string{1: "NO ANSWER: gone", 3: " █··", 6: "··▁▄▇ 5m peak   9.0k", 10: "1234k", 23: "node: 7 peers"} {
 		if !strings.Contains(lines[row].text, want) {
 			t.Errorf("row %d is %q, want %q in it", row, lines[row].text, want)
 		}

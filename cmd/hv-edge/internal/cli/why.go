@@ -3,7 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
-	"net/url"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -33,20 +33,24 @@ func describeRefusal(verdict string) string {
 }
 
 func (a *app) whyCommand() *cobra.Command {
-	return a.withJSON(&cobra.Command{
+	var when period
+	command := a.withJSON(&cobra.Command{
 		Use:   "why ADDRESS",
 		Short: "Explain whether an address would be admitted now, and why",
 		Long: `Explain whether a connection from an address would be admitted now, and why.
 
 Limits apply to its source: the prefix that counts as one client, normally an IPv4
-address or an IPv6 /64. The last table shows the source's recent events:
+address or an IPv6 /64. One table shows the source's recent events:
 
   refused   a connection was refused
   scored    an offence, such as a bad request or a timeout, added to its score
   waived    a timeout was not scored, because the network was lossy or flooded
   closed    hv-edge closed one of its connections
-  banned    it was banned automatically`,
-		Example: "  hv-edge why 198.51.100.7",
+  banned    it was banned automatically
+
+Its history follows: the latest few records, within --since and --until if they are given.
+` + timesHelp,
+		Example: "  hv-edge why 198.51.100.7\n  hv-edge why 198.51.100.7 --since tuesday --until wednesday",
 		Args:    cobra.ExactArgs(1),
 		RunE: showResult(a, a.printWhy, func(ctx context.Context, args []string) (why control.Why, err error) {
 			prefixes, err := parsePrefixes(args)
@@ -57,9 +61,16 @@ address or an IPv6 /64. The last table shows the source's recent events:
 			if p := prefixes[0]; p.Addr().Is4() && !p.IsSingleIP() {
 				return why, usagef("%v is more than one address; for the bans inside it, use \"hv-edge bans --within\"", p)
 			}
-			return socket.Get[control.Why](ctx, a.stateDir, control.RouteWhy, url.Values{"address": {prefixes[0].Addr().String()}})
+			query, err := when.query()
+			if err != nil {
+				return why, err
+			}
+			query.Set("address", prefixes[0].Addr().String())
+			return socket.Get[control.Why](ctx, a.stateDir, control.RouteWhy, query)
 		}),
 	})
+	when.addFlags(command)
+	return command
 }
 
 func (a *app) printWhy(why control.Why) {
@@ -74,12 +85,20 @@ func (a *app) printWhy(why control.Why) {
 	for _, reason := range why.Reasons {
 		a.printLine("  %s", reason)
 	}
+	if place := describePlace(why.Place); place != "" {
+		a.printLine("  place: %s", place)
+	}
 	if why.Observing {
 		a.printLine("%s", observingNote)
 	}
 	if len(why.Bans) > 0 {
 		a.printLine("")
 		a.printBans(why.Bans)
+	}
+	if len(why.Evidence) > 0 {
+		a.printLine("")
+		a.printLine("Evidence:")
+		a.printEvidence(why.Evidence)
 	}
 	if why.Standing != nil {
 		a.printLine("")
@@ -99,6 +118,25 @@ func (a *app) printWhy(why control.Why) {
 		}
 		a.printLine("")
 		t.write(a.out)
+	}
+	a.printPast(why)
+}
+
+func (a *app) printPast(why control.Why) {
+	if len(why.History) > 0 {
+		a.printLine("")
+	}
+	line := a.historyLines()
+	for _, r := range why.History {
+		// What has been shown above need not be shown again.
+		r.Place, r.Evidence = control.Place{}, slices.DeleteFunc(r.Evidence, func(e control.Evidence) bool { return slices.Contains(why.Evidence, e) })
+		line(r)
+	}
+	if more := why.HistoryCount - len(why.History); more > 0 {
+		a.printLine("%s more: see \"hv-edge history %v\".", commas(more), why.Address)
+	}
+	if why.HistoryProblem != "" {
+		a.printLine("The history cannot be read: %s.", why.HistoryProblem)
 	}
 }
 

@@ -78,6 +78,38 @@ func Download(ctx context.Context, dir, route string) (io.ReadCloser, error) {
 	return send(ctx, dir, route, nil, 0)
 }
 
+// Each visits the values that a route answers with as they come: those of a JSON list, or else one on each line.
+func Each[T any](ctx context.Context, dir, route string, query url.Values, list bool, visit func(T) error) error {
+	// Only the start is timed, since a reader may take as long as it likes.
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	patience := time.AfterFunc(callTimeout, func() { cancel(os.ErrDeadlineExceeded) })
+	answer, err := Download(ctx, dir, route+"?"+query.Encode())
+	if patience.Stop(); err != nil {
+		return err
+	}
+	defer answer.Close()
+	decoder := json.NewDecoder(answer)
+	if list {
+		_, err = decoder.Token()
+	}
+	for err == nil && decoder.More() {
+		var value T
+		if err = decoder.Decode(&value); err == nil {
+			if err := visit(value); err != nil {
+				return err
+			}
+		}
+	}
+	if err == nil {
+		_, err = decoder.Token()
+	}
+	if err != nil && (list || !errors.Is(err, io.EOF)) {
+		return fmt.Errorf("the daemon's answer broke off, as when it stops: %w", err)
+	}
+	return nil
+}
+
 func call[Out any](ctx context.Context, dir, route string, body []byte, timeout time.Duration) (out Out, err error) {
 	answer, err := send(ctx, dir, route, body, timeout)
 	if err != nil {
@@ -96,6 +128,7 @@ func send(ctx context.Context, dir, route string, body []byte, timeout time.Dura
 	if err != nil {
 		return nil, err
 	}
+	request.Header.Set(sudoHeader, url.QueryEscape(os.Getenv("SUDO_USER")))
 	client := http.Client{Timeout: timeout, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {

@@ -40,6 +40,7 @@ type listener struct {
 // caller is a connection's remote address. Unlike a method, that shows withShortPath whatever wraps the connection.
 type caller struct {
 	net.Addr
+	uid   uint32
 	owner bool
 }
 
@@ -69,7 +70,7 @@ func (l *listener) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		c := &conn{Conn: local, caller: caller{local.LocalAddr(), isOwner(local)}}
+		c := &conn{Conn: local, caller: callerOf(local)}
 		c.onClose = sync.OnceFunc(func() { l.count(c.caller, -1); l.openSpares() })
 		if readers := l.count(c.caller, +1); c.caller.owner || readers <= maxReaders {
 			return c, nil

@@ -1,0 +1,11 @@
+package enforcer
+
+import (
+	"net/netip"
+)
+
+// Drops returns what XDP has dropped from each address since the last call.
+func (e *Enforcer) Drops() (map[netip.Addr]uint64, error) { return e.mirror.firewall.Drops() }
+
+// SaveSoon has the bans on these prefixes stored again, with the next batch.
+func (e *Enforcer) SaveSoon(prefixes []netip.Prefix) { e.saver.feed.Add(prefixes...) }
