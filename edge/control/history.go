@@ -94,6 +94,8 @@ type EraseResult struct {
 	Prefix    netip.Prefix `json:"prefix"`
 	Erased    int          `json:"erased"`
 	Remaining []Ban        `json:"remaining"`
+	// Copies are earlier ban stores in the state directory, which may still hold the address.
+	Copies []string `json:"copies"`
 }
 
 // Report sums up a period. Each list holds only its first few, and has its full length beside it.

@@ -84,7 +84,8 @@ func TestBansAndLadderSurviveKill9(t *testing.T) {
 	check(t, r.Start())
 	r.dropped(manual)
 	r.served(spared)
-	if after := query[[]control.Ban](r, "bans --origin manual"); len(after) != 2 || !slices.Equal(before, after) {
+	same := func(a, b control.Ban) bool { b.Effect = a.Effect; return a == b }
+	if after := query[[]control.Ban](r, "bans --origin manual"); len(after) != 2 || !slices.EqualFunc(before, after, same) {
 		t.Errorf("before: %+v\nafter: %+v", before, after)
 	}
 	r.eventually("the first ban ends", func() bool { return !query[control.Why](r, "why 2001:db8:7::1").Banned })

@@ -5,7 +5,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io/fs"
 	"net/http"
+	"os"
 	"slices"
 	"time"
 
@@ -119,6 +121,8 @@ func (a *Admin) erase(now time.Time, by string, req control.EraseRequest) (resul
 	a.Table.Remove(slices.DeleteFunc(slices.Clone(inside), func(b bans.Ban) bool { return b.Running(now) }))
 	a.Journal.Forget(prefix)
 	result = control.EraseResult{Prefix: prefix, Remaining: a.banRows(now, distinct(running(now, inside)))}
+	result.Copies, _ = fs.Glob(os.DirFS(a.StateDir), "bans.db.*") // The pattern is valid.
+	result.Copies = append([]string{}, result.Copies...)
 	if result.Erased, err = a.history.Erase(prefix); err == nil {
 		a.note(now, "erased", by, "records: %d", result.Erased)
 	}

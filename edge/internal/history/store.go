@@ -89,7 +89,7 @@ func (s *Store) enqueue(r control.Record) {
 		f.offer(&r)
 	}
 	// Sums give way first, so that a long wait for the disk keeps the bans.
-	if s.weight >= mostQueued || s.weight >= mostQueued/4 && r.Count > 0 && r.Event != "expired" {
+	if s.weight >= mostQueued || s.weight >= mostQueued/4 && r.Count > 0 && r.Origin == "" {
 		s.lost++
 		return
 	}

@@ -64,7 +64,7 @@ func (s *Store) open(path string, now time.Time, boot Boot) (contents Contents, 
 		found = &reading{rows: map[string][]row{}, damage: err}
 		err = diskfile.SalvageBolt(path, found.add)
 	}
-	if err := cmp.Or(err, found.checkVersion()); err != nil {
+	if err := cmp.Or(err, found.checkVersion(path)); err != nil {
 		return contents, err
 	}
 	var written clockRecord
@@ -72,6 +72,11 @@ func (s *Store) open(path string, now time.Time, boot Boot) (contents Contents, 
 	s.opened, s.notedSkew = written.resumed(now, boot), written.Skew
 	contents = found.contents(s.opened)
 
+	if found.version > 0 && found.version < formatVersion && found.damage == nil {
+		if err := diskfile.KeepCopy(path, found.version); err != nil {
+			return contents, err
+		}
+	}
 	writeAll := func(tx *bolt.Tx) error { return found.writeAll(tx, s.opened) }
 	switch {
 	case found.damage != nil:
@@ -133,9 +138,9 @@ func (r *reading) keep(bucket string, use func(row) error) {
 	r.rows[bucket] = kept
 }
 
-func (r *reading) checkVersion() error {
+func (r *reading) checkVersion(path string) error {
 	if r.version > formatVersion {
-		return fmt.Errorf("written by a newer hv-edge: it has format %d, and this one reads up to %d", r.version, formatVersion)
+		return diskfile.Newer(path, r.version, formatVersion)
 	}
 	if r.version < 1 && len(r.rows) > 0 {
 		r.note(errors.New("it has no format version"))

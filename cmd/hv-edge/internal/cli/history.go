@@ -233,6 +233,9 @@ func (a *app) erase(ctx context.Context, prefix netip.Prefix) error {
 	}
 	return a.show(result, func() {
 		a.printLine("Erased %s of %s.", plural(result.Erased, "record"), units.Prefix(result.Prefix))
+		if len(result.Copies) > 0 {
+			a.printLine("These old files in the state directory may still hold it: %s.", strings.Join(result.Copies, ", "))
+		}
 		if len(result.Remaining) > 0 {
 			a.printLine("These bans still run. To forget them too, unban them and erase again:")
 			a.printBans(result.Remaining)
