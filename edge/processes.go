@@ -21,6 +21,8 @@ import (
 type Workers struct {
 	// Launch starts a process that calls [OpenWorker] on the descriptor, and closes it here.
 	Launch func(link int) (*os.Process, error)
+	// Stale is asked each second. If it is true, a fresh worker takes over.
+	Stale func() bool
 	// TrustLengths lets a verdict say how long its ban lasts. Without it, a worker has no say in that.
 	TrustLengths bool
 	// Status answers [Worker.Status].
@@ -28,7 +30,7 @@ type Workers struct {
 
 	// Estate is what [Edge.Leave] returned, in the program that this one has replaced. Its descriptors remain the caller's to close.
 	Estate []byte
-	// Drain is how long the estate's worker may take to finish. With Resume, it goes on serving instead.
+	// Drain is how long a worker may take to finish. With Resume, the estate's goes on serving instead.
 	Drain  time.Duration
 	Resume bool
 }
@@ -42,7 +44,7 @@ func OpenEnforcer(ctx context.Context, config Config, w Workers) (*Edge, error) 
 			return nil, fmt.Errorf("what the last program left: %w", err)
 		}
 	}
-	e, err := open(config, supervisor.Config{Launch: w.Launch, TrustLengths: w.TrustLengths, Status: w.Status}, estate)
+	e, err := open(config, supervisor.Config{Launch: w.Launch, Stale: w.Stale, TrustLengths: w.TrustLengths, Status: w.Status}, estate)
 	if err != nil {
 		return nil, err
 	}

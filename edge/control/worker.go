@@ -6,6 +6,6 @@ type Worker struct {
 	PID int `json:"pid"`
 	// Retired counts the earlier workers that are still finishing their connections.
 	Retired int `json:"retired"`
-	// Replacements counts the workers that were started because one had failed.
+	// Replacements counts the workers that were started in place of another, other than by a restart.
 	Replacements int `json:"replacements"`
 }

@@ -53,7 +53,7 @@ func TestAnInterfaceThatAppearsLateOrAgainIsGuarded(t *testing.T) {
 
 func (r *rig) descriptors() int {
 	r.Helper()
-	open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", r.PID()))
+	open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", r.WorkerPID()))
 	check(r.T, err)
 	return len(open)
 }
@@ -68,7 +68,7 @@ func TestCommandsWorkWhileAFloodWantsEveryDescriptor(t *testing.T) {
 				r.Under = []string{"prlimit", fmt.Sprint("--nofile=", limit)}
 			}
 			check(t, r.Start())
-			check(t, unix.Prlimit(r.PID(), unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: limit, Max: limit}, nil))
+			check(t, unix.Prlimit(r.WorkerPID(), unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: limit, Max: limit}, nil))
 			s := familyRig{rig: r}
 			var flood []net.Conn
 			for i := range 2 * limit {

@@ -71,7 +71,8 @@ func TestStoppingTheDaemonScoresNoOne(t *testing.T) {
 		stalling = append(stalling, s.session(v, unfinishedHeaders), s.open(v, lab.Port))
 	})
 	r.eventually("the connections are admitted", func() bool { return r.total("admitted") == 6 })
-	check(t, syscall.Kill(r.PID(), syscall.SIGSTOP))
+	worker := r.WorkerPID()
+	check(t, errors.Join(syscall.Kill(r.PID(), syscall.SIGSTOP), syscall.Kill(worker, syscall.SIGSTOP)))
 	var pause sync.WaitGroup
 	pause.Go(func() {
 		if _, err := r.Appliance.Run("status"); err == nil || !strings.Contains(err.Error(), "stopped or stuck") {
@@ -85,7 +86,7 @@ func TestStoppingTheDaemonScoresNoOne(t *testing.T) {
 	}
 	pause.Wait()
 	resumed := time.Now()
-	check(t, syscall.Kill(r.PID(), syscall.SIGCONT))
+	check(t, errors.Join(syscall.Kill(worker, syscall.SIGCONT), syscall.Kill(r.PID(), syscall.SIGCONT)))
 
 	r.eventually("the queued connections are admitted", func() bool { return r.total("admitted") == 6+2*retries })
 	familyRig{rig: r}.answers("Host: lab\r\n\r\n", finishing...)

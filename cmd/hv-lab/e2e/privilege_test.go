@@ -52,7 +52,20 @@ func TestEachSetOfCapabilitiesEnforcesWhatItCan(t *testing.T) {
 					t.Errorf("%s is off, and does not say why", layer.Name)
 				}
 			}
-			r.everyThreadHolds(c.keeps)
+			// Each start is alike, whatever the one before has dropped.
+			r.do("restart")
+			if again := query[control.Status](r, "status"); !again.Healthy || !slices.Equal(again.EnforcedBy, c.enforces) {
+				t.Fatalf("after a restart: %+v", again)
+			}
+			var dormant uint64
+			for _, value := range c.given {
+				dormant |= 1 << value
+			}
+			if c.given == nil {
+				dormant = 1<<bind | 1<<admin | 1<<raw | 1<<unix.CAP_BPF | 1<<unix.CAP_PERFMON
+			}
+			r.everyThreadHolds(r.PID(), dormant, c.keeps, "")
+			r.everyThreadHolds(r.WorkerPID(), 0, 0, "\nSeccomp:\t2")
 
 			bad := r.visitor("198.51.100.66")
 			r.served(bad)
@@ -71,13 +84,13 @@ func TestEachSetOfCapabilitiesEnforcesWhatItCan(t *testing.T) {
 	}
 }
 
-func (r *rig) everyThreadHolds(capabilities uint64) {
+func (r *rig) everyThreadHolds(pid int, permitted, effective uint64, rest string) {
 	r.Helper()
-	threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", r.PID()))
+	threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", pid))
 	if err != nil || len(threads) < 2 {
 		r.Fatalf("threads: %v, %v", threads, err)
 	}
-	want := regexp.MustCompile(fmt.Sprintf(`(?s)CapPrm:\t%016[1]x\nCapEff:\t%016[1]x\n.*NoNewPrivs:\t1`, capabilities))
+	want := regexp.MustCompile(fmt.Sprintf(`(?s)CapPrm:\t%016x\nCapEff:\t%016x\n.*NoNewPrivs:\t1%s`, permitted, effective, rest))
 	for _, thread := range threads {
 		if status, err := os.ReadFile(thread); err == nil && !want.Match(status) {
 			r.Fatalf("%s does not match %v:\n%s", thread, want, status)

@@ -160,7 +160,7 @@ func TestFragmentsDoNotDodgeTheBudget(t *testing.T) {
 }
 
 func (r *rig) residentBytes() int {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", r.PID()))
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", r.WorkerPID()))
 	check(r.T, err)
 	var total, resident int
 	_, err = fmt.Sscan(string(text), &total, &resident)

@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/bench"
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
 	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
@@ -85,14 +85,8 @@ func benchmarkIdle(b *testing.B, settings string, connect func(*lab.Visitor) (ne
 	b.ReportMetric(float64(resident>>20), "MiB-resident")
 }
 
-func usageOf(pid int) (cpu time.Duration, residentBytes int, err error) {
-	const tick = 10 * time.Millisecond
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	if err != nil {
-		return 0, 0, err
-	}
-	var user, system, pages int
-	fields := strings.Fields(string(stat))
-	_, err = fmt.Sscan(strings.Join([]string{fields[13], fields[14], fields[23]}, " "), &user, &system, &pages)
-	return time.Duration(user+system) * tick, pages * os.Getpagesize(), err
+func usageOf(pid int) (cpu time.Duration, bytes uint64, err error) {
+	cpu, err = bench.CPUTime(pid)
+	bytes, failure := bench.Memory(pid)
+	return cpu, bytes, errors.Join(err, failure)
 }

@@ -45,6 +45,8 @@ type Config struct {
 	Settings worker.Settings
 	// Launch starts a worker, and takes over its end of the link. The process is nil for a worker within this one.
 	Launch func(link int) (*os.Process, error)
+	// Stale reports that the current worker should give way to a fresh one.
+	Stale func() bool
 	// TrustLengths lets a worker say how long a ban lasts, as an upstream's verdict may.
 	TrustLengths bool
 	// Status describes the daemon, for the metrics that a worker serves.
@@ -234,16 +236,9 @@ func (s *Supervisor) Run(ctx context.Context) {
 		if c := s.serving(); c != nil {
 			s.Problems.Set("worker", nil)
 			since := time.Now()
-			select {
-			case <-ctx.Done():
-				return
-			case <-c.gone:
-			}
-			if time.Since(since) >= steadyAfter {
+			if s.awaitEnd(ctx, c); time.Since(since) >= steadyAfter {
 				failures = 0
 			}
-			s.forget(c)
-			s.noteFailure(ctx, c.cause)
 		}
 		select {
 		case <-ctx.Done():
@@ -252,6 +247,25 @@ func (s *Supervisor) Run(ctx context.Context) {
 		}
 		if ctx.Err() == nil {
 			s.noteFailure(ctx, s.replace(ctx))
+		}
+	}
+}
+
+// awaitEnd returns when ctx ends, or the worker needs replacing.
+func (s *Supervisor) awaitEnd(ctx context.Context, c *child) {
+	for ticks := time.Tick(time.Second); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.gone:
+			s.forget(c)
+			s.noteFailure(ctx, c.cause)
+			return
+		case <-ticks:
+			if s.Stale() {
+				s.Logger.Info("starting a fresh worker, since a file in its sandbox was replaced")
+				return
+			}
 		}
 	}
 }

@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"log/slog"
-
 	"github.com/spf13/cobra"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
@@ -10,7 +8,8 @@ import (
 )
 
 func (a *app) runCommand() *cobra.Command {
-	return a.withAllOverrides(&cobra.Command{
+	var trial bool
+	command := a.withAllOverrides(&cobra.Command{
 		Use:   "run",
 		Short: "Run the daemon in the foreground",
 		Long: `Run the daemon in the foreground, logging to standard error.
@@ -20,15 +19,13 @@ Bans stay in the kernel when it stops, and expire by themselves.`,
   sudo hv-edge run --listen :443
   sudo hv-edge run --listen :443 --upstream http://127.0.0.1:8080 --observe`,
 		Args: cobra.NoArgs,
-		RunE: a.configured(func(command *cobra.Command, settings *config.Config, _ []string) error {
-			logs := slog.Handler(slog.NewTextHandler(a.errOut, nil))
-			if settings.LogFormat == "json" {
-				logs = slog.NewJSONHandler(a.errOut, nil)
+		RunE: func(command *cobra.Command, _ []string) error {
+			load := func() (*config.Config, error) { return a.loadConfig(command) }
+			if trial {
+				return daemon.Trial(load, a.out)
 			}
 			return daemon.Run(command.Context(), daemon.Options{
-				Config: settings, StateDir: a.stateDir, Version: version(),
-				Load:   func() (*config.Config, error) { return a.loadConfig(command) },
-				Logger: slog.New(logs),
+				Load: load, StateDir: a.stateDir, Version: version(), Logs: a.errOut,
 				Ready: func(status daemon.Status) {
 					a.printSummary(status)
 					a.printLine("")
@@ -37,6 +34,18 @@ Bans stay in the kernel when it stops, and expire by themselves.`,
 					a.out.Flush()
 				},
 			})
-		}),
+		},
 	})
+	command.Flags().BoolVar(&trial, daemon.TrialFlag, false, "only check that this binary can take over from the running daemon")
+	command.Flag(daemon.TrialFlag).Hidden = true
+	return command
+}
+
+func (a *app) workerCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: daemon.WorkerCommand, Short: "Serve the network for the daemon that starts it", Hidden: true, Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			return daemon.RunWorker(command.Context(), version(), a.errOut)
+		},
+	}
 }

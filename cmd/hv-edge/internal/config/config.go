@@ -26,6 +26,7 @@ const DefaultPath = "/etc/hv-edge/hv-edge.toml"
 type Config struct {
 	// Path is the file that was read, if any.
 	Path    string
+	Source  Source
 	Profile string
 	Edge    edge.Config
 	Node    node.Config
@@ -46,14 +47,11 @@ type Flag struct {
 // Load applies the file at path, if path is not empty, and then the flags, to
 // the defaults of the profile that they choose. It reports every mistake it finds.
 func Load(path string, flags ...Flag) (*Config, error) {
-	given, err := readFile(path)
+	text, err := readFile(path)
 	if err != nil {
 		return nil, err
 	}
-	for _, f := range flags {
-		given = append(given, f.assignment())
-	}
-	return build(path, given)
+	return Source{path, text, flags}.Load()
 }
 
 // Parse is Load for text that is in no file. Its errors name only the key.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -60,7 +59,7 @@ func (a assignment) locate(err error) error {
 	return fmt.Errorf("%s%.80s: %w", a.place, strings.Join(a.path, "."), err)
 }
 
-func readFile(path string) ([]assignment, error) {
+func readFile(path string) ([]byte, error) {
 	if path == "" {
 		return nil, nil
 	}
@@ -76,11 +75,7 @@ func readFile(path string) ([]assignment, error) {
 	if len(text) > maxFileBytes {
 		return nil, fmt.Errorf("%s: larger than %d MiB; long lists go in a list file", path, maxFileBytes>>20)
 	}
-	dir, err := filepath.Abs(filepath.Dir(path))
-	if err != nil {
-		return nil, err
-	}
-	return (&reader{path: path, dir: dir}).read(text)
+	return text, nil
 }
 
 // reader flattens a TOML document into assignments.

@@ -32,37 +32,33 @@ type publicAddress struct {
 	problem atomic.Pointer[string]
 }
 
-// guessAddress sets d.address, and contacts no one.
-func (d *daemon) guessAddress() error {
-	a, c := &d.address, d.Config
+// guessAddress sets w.address, and contacts no one.
+func (w *worker) guessAddress(host []kernel.HostAddress) {
+	a, c := &w.address, w.config
 	a.guess, a.ready = c.Node.Address, make(chan struct{})
-	if a.guess.IsValid() {
-		return nil
-	}
-	candidates, err := reachableAt(d.edge.Addrs())
-	if err != nil {
-		return err
+	candidates := reachableAt(w.edge.Addrs(), host)
+	if a.guess.IsValid() || len(candidates) == 0 {
+		return
 	}
 	a.guess = slices.MaxFunc(candidates, func(a, b netip.AddrPort) int { return cmp.Compare(reachOf(a), reachOf(b)) })
 	// At boot there may be no address yet, other than loopback.
-	external := slices.ContainsFunc(d.edge.Addrs(), func(l netip.AddrPort) bool { return !l.Addr().IsLoopback() })
+	external := slices.ContainsFunc(w.edge.Addrs(), func(l netip.AddrPort) bool { return !l.Addr().IsLoopback() })
 	// No public authority certifies a private address.
 	certified := c.Upstream.URL != nil && slices.Contains(c.Edge.TLS.ACME.For, "public")
 	a.behindNAT = (c.Node.Network == node.Main || certified) && len(c.Discover.AddressServices) > 0 && external && reachOf(a.guess) < publicIPv4
-	return nil
 }
 
 // followAddress tells the edge and the node the public address, and every change of it, until ctx ends.
-func (d *daemon) followAddress(ctx context.Context) {
-	a := &d.address
+func (w *worker) followAddress(ctx context.Context) {
+	a := &w.address
 	markReady := sync.OnceFunc(func() { close(a.ready) })
 	var current netip.AddrPort
 	adopt := func(addr netip.AddrPort) {
 		if addr != current {
-			d.Logger.Info("public address", "address", addr)
-			d.edge.SetPublicAddress(addr.Addr())
-			if current = addr; d.node != nil {
-				d.node.SetAddress(addr)
+			w.log.Info("public address", "address", addr)
+			w.edge.SetPublicAddress(addr.Addr())
+			if current = addr; w.node != nil {
+				w.node.SetAddress(addr)
 			}
 		}
 		a.problem.Store(nil)
@@ -73,10 +69,10 @@ func (d *daemon) followAddress(ctx context.Context) {
 		return
 	}
 	for wait := firstAddressRetry; ; wait = min(2*wait, addressRecheck) {
-		switch addr, err := d.Config.Discover.Address(ctx); {
+		switch addr, err := w.config.Discover.Address(ctx); {
 		case ctx.Err() != nil:
 			return
-		case err == nil && (addr.Is6() || d.takesIPv4()):
+		case err == nil && (addr.Is6() || w.takesIPv4()):
 			adopt(netip.AddrPortFrom(addr, a.guess.Port()))
 			wait = addressRecheck
 		case current.IsValid():
@@ -87,7 +83,7 @@ func (d *daemon) followAddress(ctx context.Context) {
 			err = cmp.Or(err, fmt.Errorf("it is %v, but no listener takes IPv4", addr))
 			problem := fmt.Sprintf("public address: %v; node.address can name it", err)
 			if a.problem.Swap(&problem) == nil {
-				d.Logger.Error("problem", "error", problem)
+				w.log.Error("problem", "error", problem)
 			}
 		}
 		select {
@@ -98,26 +94,22 @@ func (d *daemon) followAddress(ctx context.Context) {
 	}
 }
 
-func (d *daemon) takesIPv4() bool {
-	return slices.ContainsFunc(d.edge.Addrs(), func(l netip.AddrPort) bool { return l.Addr().Is4() || l.Addr().IsUnspecified() })
+func (w *worker) takesIPv4() bool {
+	return slices.ContainsFunc(w.edge.Addrs(), func(l netip.AddrPort) bool { return l.Addr().Is4() || l.Addr().IsUnspecified() })
 }
 
 // runNode waits for an address, since other servers keep a wrong one for a long time.
-func (d *daemon) runNode(ctx context.Context) error {
+func (w *worker) runNode(ctx context.Context) error {
 	select {
 	case <-ctx.Done():
 		return nil
-	case <-d.address.ready:
-		return d.node.Run(ctx)
+	case <-w.address.ready:
+		return w.node.Run(ctx)
 	}
 }
 
 // reachableAt lists the addresses that the listeners answer on.
-func reachableAt(listen []netip.AddrPort) (candidates []netip.AddrPort, err error) {
-	host, err := kernel.HostAddresses()
-	if err != nil {
-		return nil, err
-	}
+func reachableAt(listen []netip.AddrPort, host []kernel.HostAddress) (candidates []netip.AddrPort) {
 	for _, l := range listen {
 		if !l.Addr().IsUnspecified() {
 			candidates = append(candidates, l)
@@ -130,7 +122,7 @@ func reachableAt(listen []netip.AddrPort) (candidates []netip.AddrPort, err erro
 			}
 		}
 	}
-	return candidates, nil
+	return candidates
 }
 
 // reach ranks addresses by how many peers can dial them. Stock servers speak IPv4 only.

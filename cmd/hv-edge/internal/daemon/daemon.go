@@ -1,19 +1,23 @@
-// Package daemon wires the edge, the node and the control socket together.
+// Package daemon is hv-edge's two processes: the enforcer with the control socket, and the worker with the node.
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
-	"net/http"
+	"net"
 	"net/netip"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
+	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
@@ -23,7 +27,6 @@ import (
 	"github.com/hv-edge/hv-edge/edge"
 	"github.com/hv-edge/hv-edge/edge/control"
 	"github.com/hv-edge/hv-edge/kernel"
-	"github.com/hv-edge/hv-edge/node"
 )
 
 // The daemon's own routes, beside those of package control.
@@ -33,116 +36,193 @@ const (
 	RouteReload = "POST /v1/reload" // Reloaded
 )
 
-// Status describes the edge, the node and the process.
-type Status struct {
-	control.Status
-	Version      string         `json:"version"`
-	PID          int            `json:"pid"`
-	Profile      string         `json:"profile"`
-	Capabilities []string       `json:"capabilities"`
-	Metrics      netip.AddrPort `json:"metrics,omitzero"`
-	// One of Node and Upstream is set.
-	Node     *node.Status `json:"node"`
-	Upstream string       `json:"upstream,omitzero"`
-}
-
 // Options describe a daemon.
 type Options struct {
-	// Config is the settings at the start, and Load reads them afresh.
-	Config   *config.Config
+	// Load reads the settings afresh.
 	Load     func() (*config.Config, error)
 	StateDir string
 	Version  string
-	Logger   *slog.Logger
-	// Ready is called once the bans are in force and every socket is bound.
+	Logs     io.Writer
+	// Ready is called once the bans are in force and a worker serves, but not again after a restart.
 	Ready func(Status)
 }
 
+// daemon is the enforcer's process.
 type daemon struct {
 	Options
-	edge *edge.Edge
-	// node is nil with an outside upstream.
-	node    *node.Node
-	address publicAddress
+	// Config is the settings at the start.
+	Config *config.Config
+	log    *slog.Logger
+	edge   *edge.Edge
+	first  firstThread
+	grants grants
+	// lastHeard is the worker's part of the latest status.
+	lastHeard atomic.Pointer[workerStatus]
 
-	metrics netip.AddrPort
-	notes   []string
+	control              net.Listener
+	controlFD, metricsFD int
+	metrics              netip.AddrPort
+	notes                []string
+
+	// opened is set once the fields above are.
+	opened atomic.Bool
 
 	reloading sync.Mutex
 	// settings are those in force.
 	settings atomic.Pointer[config.Config]
+
+	// binary is what a restart runs. leave ends serving, for that.
+	binary     string
+	leave      context.CancelCauseFunc
+	restarting atomic.Bool
+	restarted  atomic.Pointer[Restarted]
 }
 
-// Run serves until ctx ends. The kernel goes on enforcing afterwards.
-func Run(ctx context.Context, o Options) (err error) {
-	d := &daemon{Options: o}
-	d.settings.Store(o.Config)
-	reloadOnHangup := d.catchHangup()
-	if err := prepareStateDir(o.StateDir); err != nil {
-		return err
-	}
-	var upstream http.Handler
-	if o.Config.Upstream.URL != nil {
-		if upstream, err = edge.NewProxy(o.Config.Upstream, o.Logger); err != nil {
-			return err
-		}
-	}
+// Run serves until ctx ends. The kernel goes on enforcing afterwards. Call it from the main goroutine.
+func Run(ctx context.Context, o Options) error {
+	d := &daemon{Options: o, first: make(firstThread)}
+	return d.first.lend(func() error { return d.run(ctx) })
+}
 
-	// The edge opens first, because its store is what locks the state directory.
-	edgeConfig := o.Config.Edge
-	edgeConfig.StateDir, edgeConfig.Logger, edgeConfig.Proxying = o.StateDir, o.Logger, upstream != nil
-	if d.edge, err = edge.Open(edgeConfig); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, d.edge.Close()) }()
-	// The daemon must start even on a full disk.
-	if err := d.markKernel(); err != nil {
-		o.Logger.Warn("cannot note that the kernel is in use", "error", err)
-	}
-	if err := d.guessAddress(); err != nil {
-		return err
-	}
-	if upstream == nil {
-		if err := d.openNode(); err != nil {
-			return err
-		}
-		defer func() { err = errors.Join(err, d.node.Close()) }()
-		upstream = d.node
-	}
-	controlSocket, err := socket.Listen(o.StateDir)
+func (d *daemon) run(ctx context.Context) error {
+	reloadOnHangup := d.catchHangup()
+	h, failure, err := takeHandover()
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, socket.Remove(o.StateDir)) }()
-	defer controlSocket.Close()
-	serveMetrics := d.listenMetrics()
-	if err := d.dropCapabilities(); err != nil {
+	if err := d.open(ctx, cmp.Or(h, new(handover)), failure); err != nil {
+		if h != nil && failure == "" && ctx.Err() == nil {
+			return d.goBack(h, err)
+		}
 		return err
 	}
-	o.Ready(d.status())
-
-	tasks, ctx := errgroup.WithContext(ctx)
-	tasks.Go(func() error { d.edge.Serve(ctx, upstream); return nil })
-	if d.node != nil {
-		tasks.Go(func() error { return d.runNode(ctx) })
+	if status := d.status(); h == nil {
+		d.Ready(status)
+	} else {
+		d.concludeRestart(h, failure)
 	}
-	tasks.Go(func() error { d.followAddress(ctx); return nil })
+
+	serving, leave := context.WithCancelCause(ctx)
+	d.leave = leave
+	err = d.serveAll(serving, reloadOnHangup)
+	if wanted, ok := errors.AsType[restartWanted](context.Cause(serving)); ok && ctx.Err() == nil {
+		return d.handOver(wanted.drain)
+	}
+	d.notify(systemd.SdNotifyStopping)
+	return errors.Join(err, d.close())
+}
+
+func (d *daemon) serveAll(ctx context.Context, reloadOnHangup func(context.Context)) error {
+	// The edge runs on until the last command has been answered.
+	edgeCtx, stopEdge := context.WithCancel(context.WithoutCancel(ctx))
+	tasks, ctx := errgroup.WithContext(ctx)
+	tasks.Go(func() error { d.edge.Serve(edgeCtx, nil); return nil })
+	tasks.Go(func() error { defer stopEdge(); return d.serveControl(ctx) })
 	tasks.Go(func() error { reloadOnHangup(ctx); return nil })
-	tasks.Go(func() error { return d.serveControl(ctx, controlSocket) })
-	tasks.Go(func() error { return serveMetrics(ctx) })
 	tasks.Go(func() error { return d.notifySystemd(ctx) })
 	return tasks.Wait()
 }
 
-func (d *daemon) openNode() (err error) {
-	c := d.Config.Node
-	c.StateDir, c.Version, c.Logger = d.StateDir, "hv-edge "+d.Version, d.Logger
-	c.CertificateChain = d.edge.CertificateChain
-	c.Address, c.Seeds = d.address.guess, d.Config.Seeds()
-	if d.node, err = node.Open(c); err != nil {
-		return fmt.Errorf("node: %w", err)
+// open starts from the handover, which is empty at a first start. With a failure, it goes back to the handover's settings.
+func (d *daemon) open(ctx context.Context, h *handover, failure string) (err error) {
+	if h.Estate != nil {
+		defer func() {
+			// The old program can still serve.
+			if cause := recover(); cause != nil {
+				err = fmt.Errorf("the new version crashed: %v", cause)
+			}
+		}()
 	}
+	if err := d.loadSettings(h, failure != ""); err != nil {
+		return err
+	}
+	d.lastHeard.Store(new(workerStatus))
+	d.restarted.Store(new(Restarted))
+	if d.binary = h.Binary; d.binary == "" {
+		d.binary = ownPath()
+	}
+	if err := prepareStateDir(d.StateDir); err != nil {
+		return err
+	}
+	// A worker would fail on this too, but could not say why as well.
+	if _, err := newUpstream(d.Config, d.log); err != nil {
+		return err
+	}
+	d.listenMetrics(h)
+
+	// The edge comes before the control socket, because its store is what locks the state directory.
+	c := d.settings.Load().Edge
+	c.StateDir, c.Logger, c.Proxying = d.StateDir, d.log, d.Config.Upstream.URL != nil
+	if d.edge, err = edge.OpenEnforcer(ctx, c, edge.Workers{
+		Launch: d.launch, Stale: d.grants.stale, Status: d.statusForMetrics, TrustLengths: d.Config.Upstream.TrustVerdicts,
+		Estate: h.Estate, Drain: cmp.Or(h.Drain, DefaultDrain), Resume: failure != "",
+	}); err != nil {
+		return err
+	}
+	// The daemon must start even on a full disk.
+	if err := d.markKernel(); err != nil {
+		d.log.Warn("cannot note that the kernel is in use", "error", err)
+	}
+	if err := errors.Join(d.listenControl(h), d.dropCapabilities()); err != nil {
+		return errors.Join(err, d.edge.Close())
+	}
+	d.opened.Store(true)
 	return nil
+}
+
+func (d *daemon) loadSettings(h *handover, goingBack bool) (err error) {
+	load := d.Load
+	if goingBack {
+		load = h.Started.Load
+	}
+	if d.Config, err = load(); err != nil {
+		return err
+	}
+	d.log = newLogger(d.Logs, d.Config)
+	if d.settings.Store(d.Config); !goingBack {
+		return nil
+	}
+	wanted, err := h.Reloaded.Load()
+	if err == nil {
+		d.settings.Store(withReloadable(d.Config, wanted))
+	}
+	return err
+}
+
+func newLogger(to io.Writer, c *config.Config) *slog.Logger {
+	if c.LogFormat == "json" {
+		return slog.New(slog.NewJSONHandler(to, nil))
+	}
+	return slog.New(slog.NewTextHandler(to, nil))
+}
+
+// ownPath keeps a symbolic link, which an upgrade may point elsewhere.
+func ownPath() string {
+	named, _ := exec.LookPath(os.Args[0]) // Whoever starts a program can give it any name.
+	found, _ := os.Stat(named)
+	if running, _ := os.Stat("/proc/self/exe"); os.SameFile(found, running) {
+		return named
+	}
+	resolved, _ := os.Executable() // A restart then says that it cannot run "".
+	return resolved
+}
+
+func (d *daemon) concludeRestart(h *handover, failure string) {
+	h.close()
+	nameProcess(filepath.Base(d.binary))
+	h.Restarted.Done, h.Restarted.To = true, d.Version
+	if failure != "" {
+		h.Restarted.Failure = stillServing(errors.New(failure))
+		d.log.Error("restart failed, and the old version serves on", "error", failure)
+	} else {
+		d.log.Info("restarted", "from", h.Restarted.From, "to", d.Version)
+	}
+	d.restarted.Store(&h.Restarted)
+}
+
+func (d *daemon) close() error {
+	unix.Close(d.controlFD)
+	return errors.Join(socket.Remove(d.StateDir), d.edge.Close())
 }
 
 func prepareStateDir(dir string) error {
@@ -172,44 +252,5 @@ func (d *daemon) dropCapabilities() error {
 	if slices.ContainsFunc(status.Layers, func(l control.Layer) bool { return l.Active && l.Name == string(kernel.Ipset) }) {
 		running = append(running, capabilities.Ipset)
 	}
-	return capabilities.KeepOnly(running...)
-}
-
-const statusTimeout = 4 * time.Second
-
-// GetStatus asks the daemon that uses stateDir.
-func GetStatus(ctx context.Context, stateDir string) (Status, error) {
-	// A daemon that is stopped or stuck still has its connections accepted.
-	ctx, cancel := context.WithTimeoutCause(ctx, statusTimeout, fmt.Errorf("it has been silent for %v, so it may be stopped or stuck", statusTimeout))
-	defer cancel()
-	return socket.Get[Status](ctx, stateDir, RouteStatus, nil)
-}
-
-func (d *daemon) status() Status {
-	s := Status{Status: d.edge.Status(), Version: d.Version, PID: os.Getpid(), Profile: d.settings.Load().Profile, Capabilities: capabilities.Held()}
-	s.Metrics, s.Notes = d.metrics, slices.Concat(s.Notes, d.notes, d.settings.Load().Warnings())
-	if d.node != nil {
-		s.Node = new(d.node.Status())
-		s.Problems = append(s.Problems, nodeProblems(s.Node)...)
-	} else {
-		s.Upstream = d.Config.Upstream.URL.String()
-	}
-	if problem := d.address.problem.Load(); problem != nil {
-		s.Problems = append(s.Problems, *problem)
-	}
-	if !usesKernel(s.Status) && d.hasLeftovers() {
-		s.Problems = append(s.Problems, Leftovers)
-	}
-	if len(s.Watched) > 0 && !slices.Contains(s.Capabilities, "CAP_NET_ADMIN") {
-		s.Problems = append(s.Problems, "the watched ports are counted but not guarded: that needs CAP_NET_ADMIN")
-	}
-	s.Healthy = len(s.Problems) == 0
-	return s
-}
-
-func (d *daemon) peers() []node.Peer {
-	if d.node == nil {
-		return []node.Peer{}
-	}
-	return d.node.Peers()
+	return capabilities.KeepForRestart(running...)
 }

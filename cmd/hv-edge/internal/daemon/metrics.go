@@ -1,46 +1,13 @@
 package daemon
 
 import (
-	"context"
-	"net"
-	"net/http"
-	"net/netip"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"golang.org/x/net/netutil"
 
 	"github.com/hv-edge/hv-edge/edge/control"
 	"github.com/hv-edge/hv-edge/node"
 )
-
-const maxScrapers = 16
-
-// listenMetrics returns the task that serves them. If the port is taken, the daemon runs without metrics.
-func (d *daemon) listenMetrics() func(context.Context) error {
-	off := func(context.Context) error { return nil }
-	if !d.Config.Metrics.IsValid() {
-		return off
-	}
-	l, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(d.Config.Metrics))
-	if err != nil {
-		d.notes = append(d.notes, "metrics are off: "+err.Error())
-		return off
-	}
-	d.metrics = netip.AddrPortFrom(d.Config.Metrics.Addr(), l.Addr().(*net.TCPAddr).AddrPort().Port())
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(
-		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		prometheus.CollectorFunc(func(out chan<- prometheus.Metric) { emitter(out).status(d.status()) }),
-	)
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
-	return func(ctx context.Context) error {
-		return d.serve(ctx, netutil.LimitListener(l, maxScrapers), &http.Server{Handler: mux})
-	}
-}
 
 // emitter turns a status into metrics. Its methods take an optional label as its name and value.
 // Every label has a fixed set of values, so no attack can add a series.

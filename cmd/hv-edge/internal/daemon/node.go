@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/backup"
 	"github.com/hv-edge/hv-edge/node"
 )
 
@@ -55,13 +54,18 @@ type Located struct {
 	Left  int64 `json:"left"`
 }
 
-func (d *daemon) mountNode(mux *http.ServeMux) {
-	n := d.node
-	mux.HandleFunc(RouteBackup, d.serveBackup)
+func (w *worker) mountNode(mux *http.ServeMux) {
+	n := w.node
+	mux.Handle(RoutePeers, jsonHandler(func() []node.Peer {
+		if n == nil {
+			return []node.Peer{}
+		}
+		return n.Peers()
+	}))
 	mux.Handle(RoutePosts, nodeRoute(n, n.Posts))
 	mux.Handle(RouteImport, nodeRoute(n, func(_ context.Context, bundle []byte) (node.Imported, error) { return n.ImportBundle(bundle) }))
 	mux.Handle(RouteAdopt, nodeRoute(n, func(_ context.Context, stock []byte) (bool, error) {
-		return Adopt(node.Config{Network: d.Config.Node.Network, StateDir: d.StateDir}, stock)
+		return Adopt(node.Config{Network: w.config.Node.Network, StateDir: w.StateDir}, stock)
 	}))
 	mux.Handle(RouteTakedowns, nodeRoute(n, func(context.Context, struct{}) ([]node.Takedown, error) { return n.Takedowns(), nil }))
 	mux.Handle(RouteTakeDown, nodeRoute(n, func(ctx context.Context, asked TakedownRequest) (TakenDown, error) {
@@ -106,9 +110,8 @@ func nodeRoute[In, Out any](n *node.Node, do func(context.Context, In) (Out, err
 		var out Out
 		err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxNodeRequest)).Decode(&in)
 		if n == nil {
-			err = errors.New("this daemon guards an upstream, and runs no Hashiverse node")
+			err = errors.New("this daemon guards other servers, and runs no Hashiverse node")
 		} else if err == nil || errors.Is(err, io.EOF) {
-			liftDeadlines(w)
 			out, err = do(r.Context(), in)
 		}
 		if err != nil {
@@ -123,18 +126,6 @@ func nodeRoute[In, Out any](n *node.Node, do func(context.Context, In) (Out, err
 func liftDeadlines(w http.ResponseWriter) {
 	c := http.NewResponseController(w)
 	_, _ = c.SetReadDeadline(time.Time{}), c.SetWriteDeadline(time.Time{}) // They fail only if the caller has gone.
-}
-
-func (d *daemon) serveBackup(w http.ResponseWriter, _ *http.Request) {
-	liftDeadlines(w)
-	live := map[string]backup.Snapshot{}
-	if d.node != nil {
-		live[d.node.StorePath()] = d.node.Snapshot
-	}
-	// The archive itself says why it is not whole.
-	if err := backup.Write(w, d.StateDir, live); err != nil {
-		d.Logger.Error("backup failed", "error", err)
-	}
 }
 
 func nodeProblems(s *node.Status) (problems []string) {

@@ -16,7 +16,6 @@ func (d *daemon) notifySystemd(ctx context.Context) error {
 		return err
 	}
 	d.notify(systemd.SdNotifyReady)
-	defer d.notify(systemd.SdNotifyStopping)
 	var ticks <-chan time.Time
 	if period > 0 {
 		ticks = time.Tick(period / 4)
@@ -29,7 +28,7 @@ func (d *daemon) notifySystemd(ctx context.Context) error {
 			if _, err := GetStatus(ctx, d.StateDir); err == nil {
 				d.notify(systemd.SdNotifyWatchdog)
 			} else if ctx.Err() == nil {
-				d.Logger.Error("the daemon does not answer on its control socket", "error", err)
+				d.log.Error("the daemon does not answer on its control socket", "error", err)
 			}
 		}
 	}
@@ -38,6 +37,6 @@ func (d *daemon) notifySystemd(ctx context.Context) error {
 // notify does nothing outside systemd.
 func (d *daemon) notify(state string) {
 	if _, err := systemd.SdNotify(false, state); err != nil {
-		d.Logger.Warn("cannot notify systemd", "error", err)
+		d.log.Warn("cannot notify systemd", "error", err)
 	}
 }

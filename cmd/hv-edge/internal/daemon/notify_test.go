@@ -24,7 +24,7 @@ func TestTheWatchdogIsPingedOnlyWhileStatusAnswers(t *testing.T) {
 	t.Setenv("NOTIFY_SOCKET", address)
 	t.Setenv("WATCHDOG_USEC", "4000")
 
-	d := &daemon{Options: Options{StateDir: t.TempDir(), Logger: slog.New(slog.DiscardHandler)}}
+	d := &daemon{Options: Options{StateDir: t.TempDir()}, log: slog.New(slog.DiscardHandler)}
 	l, err := socket.Listen(d.StateDir)
 	if err != nil {
 		t.Fatal(err)
@@ -45,7 +45,7 @@ func TestTheWatchdogIsPingedOnlyWhileStatusAnswers(t *testing.T) {
 
 	ctx, stop := context.WithCancel(t.Context())
 	go func() { <-hung; time.Sleep(20 * time.Millisecond); stop() }()
-	go func() { _ = d.notifySystemd(ctx) }()
+	go func() { _ = d.notifySystemd(ctx); d.notify("STOPPING=1") }()
 	if err := systemd.SetDeadline(time.Now().Add(time.Minute)); err != nil {
 		t.Fatal(err)
 	}

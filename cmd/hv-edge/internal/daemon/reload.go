@@ -7,7 +7,9 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
 	"github.com/hv-edge/hv-edge/edge"
 	"github.com/hv-edge/hv-edge/node"
 )
@@ -25,9 +27,9 @@ func (d *daemon) reload() (result Reloaded, err error) {
 	defer d.reloading.Unlock()
 	defer func() {
 		if err != nil {
-			d.Logger.Error("reload failed", "error", err)
+			d.log.Error("reload failed", "error", err)
 		} else {
-			d.Logger.Info("reloaded", "applied", result.Applied, "needs_restart", result.NeedsRestart)
+			d.log.Info("reloaded", "applied", result.Applied, "needs_restart", result.NeedsRestart)
 		}
 	}()
 	wanted, err := d.Load()
@@ -35,25 +37,31 @@ func (d *daemon) reload() (result Reloaded, err error) {
 		return result, fmt.Errorf("%w\nthe old settings stay in force", err)
 	}
 	old := d.settings.Load()
-	next := *old
-	from, to := &wanted.Edge, &next.Edge
-	next.Profile, to.Limits, to.Networks, to.Host, to.TLS = wanted.Profile, from.Limits, from.Networks, from.Host, from.TLS
-	to.Lists, to.Share.Caps = from.Lists, from.Share.Caps
-	next.Node.QuotaBytes = wanted.Node.QuotaBytes
-	to.Host.KeepFixed(&old.Edge.Host)
-	if err = d.edge.Reload(*to); err == nil || errors.Is(err, edge.ErrNotInKernel) {
-		d.settings.Store(&next)
-		if d.node != nil && next.Node.QuotaBytes != old.Node.QuotaBytes {
+	next := withReloadable(old, wanted)
+	if err = d.edge.Reload(next.Edge); err == nil || errors.Is(err, edge.ErrNotInKernel) {
+		d.settings.Store(next)
+		if runsNode(next) && next.Node.QuotaBytes != old.Node.QuotaBytes {
 			var failure error
-			result.Evicted, failure = d.node.SetQuota(next.Node.QuotaBytes)
+			result.Evicted, failure = askWorker[node.Evicted](d, routeQuota, fmt.Append(nil, next.Node.QuotaBytes), time.Hour)
 			err = errors.Join(err, failure)
 		}
 	}
 	if err != nil {
 		return result, err
 	}
-	result.Applied, result.NeedsRestart = append([]string{}, old.Differences(&next)...), append([]string{}, next.Differences(wanted)...)
+	result.Applied, result.NeedsRestart = append([]string{}, old.Differences(next)...), append([]string{}, next.Differences(wanted)...)
 	return result, nil
+}
+
+// withReloadable returns old, but for the settings that can change while the daemon runs.
+func withReloadable(old, wanted *config.Config) *config.Config {
+	next := *old
+	from, to := &wanted.Edge, &next.Edge
+	next.Profile, to.Limits, to.Networks, to.Host, to.TLS = wanted.Profile, from.Limits, from.Networks, from.Host, from.TLS
+	to.Lists, to.Share.Caps = from.Lists, from.Share.Caps
+	next.Source, next.Node.QuotaBytes = wanted.Source, wanted.Node.QuotaBytes
+	to.Host.KeepFixed(&old.Edge.Host)
+	return &next
 }
 
 // catchHangup keeps SIGHUP from ending the process, and returns the task that reloads on it.

@@ -2,12 +2,12 @@ package socket
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/url"
-	"os"
 	"os/user"
 
 	"golang.org/x/sys/unix"
@@ -54,15 +54,23 @@ func userName(uid uint32, sudoer string) string {
 	return name
 }
 
-// callerOf asks the kernel who connected. An unknown caller is no owner.
-func callerOf(local *net.UnixConn) caller {
-	who := caller{Addr: local.LocalAddr()}
-	if raw, err := local.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			if peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-				who.uid, who.owner = peer.Uid, peer.Uid == 0 || int(peer.Uid) == os.Geteuid()
-			}
-		})
+// peerOf asks the kernel who connected.
+func peerOf(local *net.UnixConn) (peer *unix.Ucred, err error) {
+	raw, err := local.SyscallConn()
+	if err != nil {
+		return nil, err
 	}
-	return who
+	closed := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	return peer, errors.Join(closed, err)
+}
+
+// mayBeWorker is true of this process's children, which run as its user, and of a
+// caller that has ended and so may have been one. A worker can start no process of its own.
+func mayBeWorker(pid int) bool {
+	// That is how a caller outside our PID namespace shows.
+	if pid == 0 {
+		return false
+	}
+	isChild := unix.Waitid(unix.P_PID, pid, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) == nil
+	return isChild || errors.Is(unix.Kill(pid, 0), unix.ESRCH)
 }

@@ -38,13 +38,13 @@ func serve(t *testing.T) (dir string) {
 		t.Skip("this needs root, to call as another user")
 	}
 	dir = t.TempDir()
-	l, err := Listen(dir)
+	local, err := Listen(dir)
 	if err != nil {
 		t.Fatal(err)
 	}
 	server := &http.Server{ReadTimeout: time.Minute, Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})}
 	Protect(server)
-	go func() { _ = server.Serve(l) }()
+	go func() { _ = server.Serve(Bound(local)) }()
 	t.Cleanup(func() { server.Close() })
 	return dir
 }

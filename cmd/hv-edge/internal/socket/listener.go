@@ -37,7 +37,7 @@ type listener struct {
 	closed bool
 }
 
-// caller is a connection's remote address. Unlike a method, that shows withShortPath whatever wraps the connection.
+// caller is a connection's remote address. Unlike a method, that shows through whatever wraps the connection.
 type caller struct {
 	net.Addr
 	uid   uint32
@@ -70,7 +70,12 @@ func (l *listener) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		c := &conn{Conn: local, caller: callerOf(local)}
+		peer, err := peerOf(local)
+		if err != nil || mayBeWorker(int(peer.Pid)) {
+			local.Close()
+			continue
+		}
+		c := &conn{Conn: local, caller: caller{local.LocalAddr(), peer.Uid, peer.Uid == 0 || int(peer.Uid) == os.Geteuid()}}
 		c.onClose = sync.OnceFunc(func() { l.count(c.caller, -1); l.openSpares() })
 		if readers := l.count(c.caller, +1); c.caller.owner || readers <= maxReaders {
 			return c, nil
@@ -130,8 +135,8 @@ func (l *listener) Close() error {
 }
 
 // Listen replaces any socket in dir with one that this user, its group and root
-// can reach. Serve it withShortPath [Protect]. The caller must hold the directory's lock.
-func Listen(dir string) (net.Listener, error) {
+// can reach. The caller must hold the directory's lock.
+func Listen(dir string) (*net.UnixListener, error) {
 	path := filepath.Join(dir, name)
 	if err := Remove(dir); err != nil {
 		return nil, err
@@ -146,9 +151,14 @@ func Listen(dir string) (net.Listener, error) {
 	if err := os.Chmod(path, 0o660); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
+	return l, nil
+}
+
+// Bound limits the callers of a socket from [Listen], and tells [Protect] who each one is.
+func Bound(l *net.UnixListener) net.Listener {
 	bounded := &listener{UnixListener: l}
 	bounded.openSpares()
-	return netutil.LimitListener(bounded, maxCallers), nil
+	return netutil.LimitListener(bounded, maxCallers)
 }
 
 // Remove deletes the socket in dir, if there is one.

@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/hv-edge/hv-edge/edge/control"
 )
 
 // Appliance is one installation of hv-edge on the lab's host. It can be started and stopped repeatedly.
@@ -102,6 +104,12 @@ func (a *Appliance) Log() string {
 
 // PID returns the running daemon's process id.
 func (a *Appliance) PID() int { return a.daemon.Process.Pid }
+
+// WorkerPID returns the process id of the worker that serves, or 0.
+func (a *Appliance) WorkerPID() int {
+	status, _ := Query[control.Status](a, "status") // A daemon that does not answer has none that serves.
+	return status.Worker.PID
+}
 
 // Stop ends the daemon as a service manager would.
 func (a *Appliance) Stop() error { return a.signal(syscall.SIGTERM) }

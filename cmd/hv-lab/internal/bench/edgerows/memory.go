@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/bench"
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/lab"
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/load"
@@ -25,7 +23,7 @@ func memory(ctx context.Context, suite *bench.Suite) error {
 		suite.Compare(ctx, idleMemory(suite, "HTTP/1.1", false)),
 		suite.Compare(ctx, idleMemory(suite, "HTTP/2", true)),
 		suite.Compare(ctx, bench.Comparison{
-			Title: "Resident memory as sources connect, each once", Rounds: 1,
+			Title: "Memory (PSS) as sources connect, each once", Rounds: 1,
 			Measures: []bench.Measure{
 				{Unit: "MiB after 250,000"}, {Unit: "MiB after 1,000,000"}, {Unit: "bytes for each of the last 750,000", Ceiling: 8},
 			},
@@ -36,12 +34,8 @@ func memory(ctx context.Context, suite *bench.Suite) error {
 
 func (s *site) resident() (float64, error) {
 	time.Sleep(settling)
-	process, err := procfs.NewProc(s.pid)
-	if err != nil {
-		return 0, err
-	}
-	stat, err := process.Stat()
-	return float64(stat.ResidentMemory()), err
+	bytes, err := bench.Memory(s.pid)
+	return float64(bytes), err
 }
 
 func idleMemory(suite *bench.Suite, protocol string, http2 bool) bench.Comparison {
@@ -52,8 +46,8 @@ func idleMemory(suite *bench.Suite, protocol string, http2 bool) bench.Compariso
 		return []float64{before / mib, (after - before) / idleClients / kib}, errors.Join(errBefore, err, errAfter)
 	}
 	return bench.Comparison{
-		Title: "Resident memory, " + protocol, Rounds: 3,
-		Measures: []bench.Measure{{Unit: "MiB with no connection", Ceiling: 50}, {Unit: "KiB for each idle connection", Ceiling: 64}},
+		Title: "Memory of all processes (PSS), " + protocol, Rounds: 3,
+		Measures: []bench.Measure{{Unit: "MiB with no connection", Ceiling: 70}, {Unit: "KiB for each idle connection", Ceiling: 64}},
 		Subjects: []bench.Subject{onNewSite(suite, "hv-edge", ours(""), measure), onNewSite(suite, "bare Go server", bare, measure)},
 	}
 }

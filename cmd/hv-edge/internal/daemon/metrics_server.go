@@ -1,0 +1,72 @@
+package daemon
+
+import (
+	"context"
+	"encoding/json"
+	"net"
+	"net/http"
+	"net/netip"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/net/netutil"
+	"golang.org/x/sys/unix"
+)
+
+const maxScrapers = 16
+
+// listenMetrics binds the port for the workers to serve. If it is taken, the daemon runs without metrics.
+func (d *daemon) listenMetrics(h *handover) {
+	asked := d.Config.Metrics
+	if !asked.IsValid() {
+		return
+	}
+	var l net.Listener
+	var err error
+	if h.MetricsAsked == asked {
+		l, err = listenerAt(h.Metrics)
+	} else {
+		l, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(asked))
+	}
+	if err == nil {
+		defer l.Close()
+		d.metricsFD, err = hold(l.(*net.TCPListener))
+	}
+	if err != nil {
+		d.notes = append(d.notes, "metrics are off: "+err.Error())
+		return
+	}
+	d.metrics = netip.AddrPortFrom(asked.Addr(), l.Addr().(*net.TCPAddr).AddrPort().Port())
+}
+
+func (d *daemon) statusForMetrics() []byte {
+	if !d.opened.Load() {
+		return nil
+	}
+	text, _ := json.Marshal(d.status()) // The worker reports what it cannot read.
+	return text
+}
+
+func (w *worker) serveMetrics(ctx context.Context) {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /metrics", func(out http.ResponseWriter, r *http.Request) {
+		var status Status
+		if text, err := w.edge.Status(r.Context()); err != nil || json.Unmarshal(text, &status) != nil {
+			http.Error(out, "the enforcer is starting, or busy with other scrapes", http.StatusServiceUnavailable)
+			return
+		}
+		own := prometheus.NewRegistry()
+		own.MustRegister(prometheus.CollectorFunc(func(out chan<- prometheus.Metric) { emitter(out).status(status) }))
+		promhttp.HandlerFor(prometheus.Gatherers{registry, own}, promhttp.HandlerOpts{}).ServeHTTP(out, r)
+	})
+	l, err := listenerAt(metricsFD)
+	if unix.Close(metricsFD); err == nil {
+		err = serve(ctx, netutil.LimitListener(l, maxScrapers), &http.Server{Handler: mux}, w.log)
+	}
+	if err != nil {
+		w.log.Error("metrics are off", "error", err)
+	}
+}
