@@ -50,9 +50,10 @@ test-long: test-conformance test-clients
 	$(GO) test ./cmd/hv-lab/e2e -run ForgedFloods -forged-sources 1000000
 	HV_MEASURE=1 $(GO) test ./cmd/hv-lab/e2e -v -run MeasureAMillion
 	$(GO) test ./cmd/hv-lab/e2e -v -timeout 30m -run KillsUnderLoad -kills 100
+	$(GO) test ./cmd/hv-lab/e2e -v -timeout 30m -run RestartsUnderLoad -restarts 100
 	$(GO) test ./cmd/hv-lab/e2e -v -timeout 30m -run ClockStepped -step-clock
 	$(GO) test ./cmd/hv-lab/e2e -v -timeout 30m -run ADozenDaemons -churn-rounds 10
-	$(GO) test ./node/internal/simtest -v -timeout 90m -run 'ThirtyDays|AThirdKilled|CachesFollow' -long
+	$(GO) test ./node/internal/simtest -v -timeout 90m -run 'ThirtyDays|AThirdKilled|CachesFollow|ReadersAlone' -long
 
 # These two are parts of test-long; see docs/reference/conformance.md. Debian's gRPC client is a library, so no program shows that it is there.
 test-clients:
@@ -104,8 +105,8 @@ dist:
 	GO=$(GO) scripts/dist/build.sh
 
 # Boots Debian under qemu; needs root, debootstrap and qemu-system-x86.
-test-system:
-	GO=$(GO) scripts/system/run.sh
+test-system: $(RELEASE_SOURCE)
+	GO=$(GO) RELEASE_SOURCE=$(RELEASE_SOURCE) scripts/system/run.sh
 
 $(GOLANGCI_LINT):
 	GO=$(GO) scripts/linter.sh $(LINTER_VERSION) $@

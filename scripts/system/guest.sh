@@ -74,6 +74,14 @@ without_leak() {
 }
 counted() { nft -j list counter ip leak_check "$1" | jq '.nftables[1].counter.packets'; }
 
+# in_place runs a command that must replace the worker, and keep the process that systemd started.
+in_place() {
+	local pid worker
+	pid=$(systemctl show -P MainPID hv-edge) worker=$(hv-edge status --json | jq .worker.pid)
+	"$@"
+	status_is ".pid == $pid and .worker.pid != $worker and .worker.replacements == 0"
+}
+
 # snapshot lists what an install may touch, leaving out the account files' backups.
 snapshot() {
 	find /etc /usr/local /var/lib/hv-edge /run/hv-edge ! -name '*-' ! -name .pwd.lock 2>/dev/null | sort || true
@@ -103,8 +111,10 @@ before_reboot() {
 	grep -qx 'keep_open = \[2222\]' $config
 	[ ! -e /usr/local/bin/hv-edge ]
 	status_is '.capabilities == ["CAP_NET_ADMIN"]'
-	systemd-analyze security --threshold=25 hv-edge | tail -n 1
+	systemd-analyze security --threshold=19 hv-edge | tail -n 1
 	hv-edge doctor
+	status_is '.unconfined == []'
+	[ "$(grep -c '^Cap\(Prm\|Eff\|Amb\):.0\{16\}\|^Seccomp:.2\|^NoNewPrivs:.1' "/proc/$(hv-edge status --json | jq .worker.pid)/status")" = 5 ]
 
 	step "an abuser is banned"
 	sed -i 's/^\[limits\]/&\nattempts_per_source = 10\nattempt_window = "1m"\nsoft_ban = "1h"\nladder = ["1h"]/' $config
@@ -125,6 +135,8 @@ before_reboot() {
 	step "restart"
 	without_leak systemctl restart hv-edge
 	banned
+	in_place without_leak hv-edge restart
+	banned
 
 	step "the pins alone drop while it is stopped"
 	systemctl stop hv-edge
@@ -133,7 +145,7 @@ before_reboot() {
 	systemctl start hv-edge
 
 	step "upgrade the package"
-	without_leak dpkg -i 1.0.1/*.deb
+	in_place without_leak dpkg -i 1.0.1/*.deb
 	status_is '.version == "v1.0.1"'
 	cmp edited.toml $config
 	banned
@@ -248,6 +260,35 @@ conformance() {
 	CI=1 ./xdp.test -test.v -test.parallel 2 -test.run 'Beneath|Fragments' | grep -v '^ *=== '
 }
 
+from_release() {
+	step "an upgrade from the release keeps every ban and post"
+	release/hv-edge install --network dev --accept-terms=false
+	hv-edge ban $abuser --for 1h
+	hv-edge client post --bootstrap $host:443 'from the release'
+	without_leak 1.0.1/hv-edge-linux-amd64 install
+	status_is '.version == "v1.0.1" and .healthy and .unconfined == [] and .bans.manual == 1'
+	dropped
+	hv-edge node posts --json | jq -e 'length == 1' >/dev/null
+
+	step "a stopped worker is replaced"
+	local worker
+	worker=$(hv-edge status --json | jq .worker.pid)
+	kill -STOP "$worker"
+	visit $honest 30
+	timeout 60 tail --pid="$worker" -f /dev/null
+	hv-edge uninstall --purge
+	hash -r
+
+	step "a hostile worker on $(uname -r)"
+	CI=1 ./daemon.test -test.v -test.run Hostile | grep -e '--- \|can:\|succeeds:'
+}
+
+if [[ $* == *upgrade* ]] && [ ! -e rebooted ]; then
+	connect
+	from_release
+	ip netns delete outside
+	ip link delete eth0 2>/dev/null || true
+fi
 if [[ $* == *service* ]]; then
 	connect
 	[ -e rebooted ] || before_reboot

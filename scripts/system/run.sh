@@ -2,12 +2,12 @@
 # Boots Debian 12, with its own kernel and systemd, in a machine that has no network
 # card, and runs guest.sh there. Needs root, debootstrap, mke2fs and qemu-system-x86.
 # CACHE keeps the Debian tree between runs; MIRROR is debootstrap's; ACCEL=kvm is faster.
-# PARTS picks from "service conformance".
+# PARTS picks from "upgrade service conformance".
 set -eu
 cd "$(dirname "$0")/../.."
 go=${GO:-go}
 cache=${CACHE:-/var/cache/hv-edge-system-test}
-parts=${PARTS:-service conformance}
+parts=${PARTS:-upgrade service conformance}
 export CGO_ENABLED=0 PATH="$PATH:/usr/sbin:/sbin"
 
 [ "$(id -u)" = 0 ] || { echo "this needs root, to build a Debian tree" >&2; exit 1; }
@@ -43,8 +43,10 @@ mkdir -p "$stage"
 for version in 1.0.0 1.0.1; do
 	VERSION=$version ARCHES=amd64 OUT=$stage/$version scripts/dist/build.sh >/dev/null
 done
+GOARCH=amd64 "$go" -C "$RELEASE_SOURCE" build -buildvcs=false -o "$stage/release/hv-edge" ./cmd/hv-edge
 GOARCH=amd64 "$go" test -c -o "$stage/kernel.test" ./kernel
 GOARCH=amd64 "$go" test -c -o "$stage/xdp.test" ./kernel/internal/xdp
+GOARCH=amd64 "$go" test -c -o "$stage/daemon.test" ./cmd/hv-edge/internal/daemon
 cp scripts/system/guest.sh "$stage"
 cat >"$work/root/etc/systemd/system/system-test.service" <<UNIT
 [Unit]

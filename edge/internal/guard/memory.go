@@ -47,6 +47,7 @@ func (g *Guard) Recall(now time.Time, memories []Memory) {
 		case !m.Source.IsValid() || m.Source != l.Source(m.Source.Addr()):
 		case m.Known:
 			g.known.Obtain(m.Source, at-m.Ago)
+			g.cfg.OnKnown(m.Source, now.Add(l.KnownFor-m.Ago))
 		default:
 			if e := g.sources.Obtain(m.Source, at); e != nil {
 				e.Value.score, e.Value.drainedAt, e.Value.goodwill = m.Score, at, goodwill{m.Goodwill, at}

@@ -44,6 +44,7 @@ Bans stay in the kernel when it stops, and expire by themselves.`,
 func (a *app) workerCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: daemon.WorkerCommand, Short: "Serve the network for the daemon that starts it", Hidden: true, Args: cobra.NoArgs,
+		Example: "  hv-edge run  # starts hv-edge worker",
 		RunE: func(command *cobra.Command, _ []string) error {
 			return daemon.RunWorker(command.Context(), version(), a.errOut)
 		},

@@ -33,6 +33,8 @@ type installer struct {
 	before *daemon.Status
 	// restarted is set once the old service may have been stopped.
 	restarted bool
+	// inPlace means that the daemon can replace itself, since only its binary changes.
+	inPlace, unitChanges bool
 }
 
 // Install plans a first install or an upgrade.
@@ -57,7 +59,7 @@ func (t Target) Install(ctx context.Context, release Release) (*Plan, error) {
 		return nil, err
 	}
 	if t.System != nil {
-		i.planStart()
+		i.planStart(ctx)
 	}
 	return i.Plan, nil
 }
@@ -107,6 +109,7 @@ func (i *installer) put(path string, content []byte, mode fs.FileMode) {
 	if i.receipt.Files[path] = checksum(content); t.hasChecksum(path, i.receipt.Files[path]) {
 		return
 	}
+	i.unitChanges = i.unitChanges || path == unitPath
 	verb := "Write "
 	if t.Has(path) {
 		verb = "Replace "
@@ -186,6 +189,9 @@ func (i *installer) planRecovery(ctx context.Context) error {
 		if err != nil || pid == 0 || !i.restarted {
 			return err
 		}
+		if i.inPlace && !t.Has(rollbackPath) && system.Restart(ctx) == nil {
+			return nil
+		}
 		return system.systemctl(ctx, "restart", unit)
 	}})
 	return nil
@@ -207,14 +213,16 @@ func (i *installer) runFromCopy(binary []byte, path string) error {
 	return t.write(rollbackPath, render("rollback.conf", rollbackBinary), 0o644)
 }
 
-func (i *installer) planStart() {
+func (i *installer) planStart(ctx context.Context) {
 	t, system := i.target, i.target.System
 	if !i.upgrade && t.Has(config.SystemPinDir) {
 		// The service could not reach these pins, and so could never lift their bans.
 		i.add(step{what: "Detach the XDP program left by an earlier \"hv-edge run\"", do: func(context.Context) error { return system.ClearKernel() }})
 	}
 	what := "Start " + unit
-	if i.before != nil {
+	if i.inPlace = i.canRestartInPlace(ctx); i.inPlace {
+		what = "Restart " + unit + ", while the bans stay in force and connections stay open"
+	} else if i.before != nil {
 		what = "Restart " + unit + ", while the bans stay in force"
 	}
 	hadState := t.Has(StateDir)
@@ -224,11 +232,18 @@ func (i *installer) planStart() {
 			if err := system.systemctl(ctx, "daemon-reload"); err != nil {
 				return err
 			}
+			if i.inPlace {
+				err := system.Restart(ctx)
+				// After a failure the old version serves on, unless the daemon has died.
+				status, unreachable := system.Status(context.WithoutCancel(ctx))
+				i.restarted = err == nil || unreachable != nil || status.PID != i.before.PID || status.Version != i.before.Version
+				return err
+			}
 			i.restarted = true
 			return system.withLog(ctx, system.systemctl(ctx, "restart", unit))
 		},
 		undo: func(ctx context.Context) error {
-			if !i.restarted {
+			if !i.restarted || i.inPlace {
 				return nil
 			}
 			err := system.systemctl(ctx, "stop", unit)
@@ -245,4 +260,14 @@ func (i *installer) planStart() {
 	i.add(step{what: "Wait until it is healthy", do: func(ctx context.Context) error {
 		return system.withLog(ctx, system.awaitHealth(ctx, i.release.Version, i.before))
 	}})
+}
+
+// canRestartInPlace is false for a release without workers, and where systemd has to apply a changed unit.
+func (i *installer) canRestartInPlace(ctx context.Context) bool {
+	t := i.target
+	if i.before == nil || i.before.Worker.PID == 0 || t.Has(rollbackPath) || i.unitChanges {
+		return false
+	}
+	changed, err := t.System.Run(ctx, "systemctl", "show", "--value", "--property=NeedDaemonReload", unit)
+	return err == nil && changed != "yes"
 }

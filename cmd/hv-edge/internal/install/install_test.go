@@ -266,3 +266,24 @@ func TestARunningHostIsLockedByAFileOfRoots(t *testing.T) {
 	m.must(err)
 	m.must(lock.Close())
 }
+
+func TestAnUpgradeRestartsInPlaceUnlessTheUnitChanges(t *testing.T) {
+	onMachine(t, func(m *machine) {
+		m.hasWorker = true
+		m.must(m.install("v1"))
+		pid := m.pid
+		m.failing = "v2"
+		m.expectRollback("staged failure")
+		m.failing = ""
+		faults["store is full"](m)
+		m.expectRollback("store is full")
+		if m.must(m.install("v3")); m.running != "v3" || m.pid != pid {
+			m.Errorf("%s runs, after %d restarts by systemd", m.running, m.pid-pid)
+		}
+		// The unit then names another path.
+		m.put(packagedBinary, "v4")
+		if m.must(m.install("v4")); m.running != "v4" || m.pid == pid {
+			m.Errorf("%s runs, and the new unit is not applied", m.running)
+		}
+	})
+}

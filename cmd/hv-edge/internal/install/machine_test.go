@@ -23,6 +23,8 @@ type machine struct {
 	running          string
 	pid              int
 	account, banning bool
+	// hasWorker makes the service a release that can restart in place.
+	hasWorker bool
 	// failing is the start of a command that fails once.
 	failing string
 	// editStatus changes a status, to simulate a fault.
@@ -31,7 +33,7 @@ type machine struct {
 
 func newMachine(t *testing.T) *machine {
 	m := &machine{T: t, editStatus: func(*daemon.Status) {}}
-	m.Target = Target{Root: t.TempDir(), System: &System{Run: m.run, Status: m.status, ClearKernel: m.clearKernel}}
+	m.Target = Target{Root: t.TempDir(), System: &System{Run: m.run, Status: m.status, Restart: m.restartInPlace, ClearKernel: m.clearKernel}}
 	m.put("/etc/systemd/system/other.service", "someone else's")
 	return m
 }
@@ -91,8 +93,19 @@ func (m *machine) status(context.Context) (daemon.Status, error) {
 	}
 	s := daemon.Status{Version: m.running, PID: m.pid}
 	s.EnforcedBy, s.Layers = []string{"xdp"}, []control.Layer{{Name: "xdp", Active: true}}
+	if m.hasWorker {
+		s.Worker.PID = 1
+	}
 	m.editStatus(&s)
 	return s, nil
+}
+
+func (m *machine) restartInPlace(context.Context) error {
+	if m.text(localBinary) == m.failing {
+		return errors.New("staged failure")
+	}
+	m.running = m.text(localBinary)
+	return nil
 }
 
 func (m *machine) clearKernel() error {

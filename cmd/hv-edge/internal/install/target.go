@@ -37,6 +37,8 @@ type System struct {
 	Run func(ctx context.Context, program string, args ...string) (string, error)
 	// Status asks the daemon in [StateDir].
 	Status func(ctx context.Context) (daemon.Status, error)
+	// Restart has that daemon run the binary on disk, and closes no connection.
+	Restart func(ctx context.Context) error
 	// ClearKernel removes the bans from the kernel.
 	ClearKernel func() error
 }
@@ -46,6 +48,10 @@ func ThisMachine() Target {
 	return Target{Root: "/", System: &System{
 		Run: run, ClearKernel: clearKernel,
 		Status: func(ctx context.Context) (daemon.Status, error) { return daemon.GetStatus(ctx, StateDir) },
+		Restart: func(ctx context.Context) error {
+			_, err := daemon.Restart(ctx, StateDir, daemon.RestartRequest{})
+			return err
+		},
 	}}
 }
 
