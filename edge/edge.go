@@ -48,7 +48,8 @@ type Edge struct {
 	// local is nil if the workers are other processes.
 	local *worker.Worker
 	// started is the outcome of a local worker's start, which ends in Serve.
-	started chan error
+	started   chan error
+	hasWorker bool
 }
 
 // Open binds the listeners, loads the stored bans and puts them in force. It
@@ -71,6 +72,7 @@ func Open(config Config) (*Edge, error) {
 	go func() { e.started <- e.supervisor.Start(context.Background()) }()
 	select {
 	case e.local = <-opened:
+		e.hasWorker = true
 		e.admin.Sample(time.Now())
 		return e, nil
 	case err := <-e.started:
@@ -147,6 +149,9 @@ func (e *Edge) Status() control.Status { return e.admin.Status() }
 
 // Close saves what is unsaved and leaves the kernel enforcing. Call it after Serve has returned.
 func (e *Edge) Close() error {
+	if !e.hasWorker {
+		return e.abandon(nil)
+	}
 	if e.local != nil {
 		e.local.Close(nil)
 		<-e.started

@@ -36,8 +36,8 @@ type Workers struct {
 }
 
 // OpenEnforcer is [Open] for an edge that reads nothing from the network itself, and
-// keeps a worker running for that. It returns once the first one serves.
-func OpenEnforcer(ctx context.Context, config Config, w Workers) (*Edge, error) {
+// keeps a worker running for that. Call [Edge.StartWorker] next.
+func OpenEnforcer(config Config, w Workers) (*Edge, error) {
 	estate := &supervisor.Estate{Drain: w.Drain, Resume: w.Resume}
 	if w.Estate != nil {
 		if err := json.Unmarshal(w.Estate, estate); err != nil {
@@ -48,11 +48,15 @@ func OpenEnforcer(ctx context.Context, config Config, w Workers) (*Edge, error) 
 	if err != nil {
 		return nil, err
 	}
-	if err := e.supervisor.Start(ctx); err != nil {
-		return nil, e.abandon(err)
-	}
 	e.admin.Sample(time.Now())
 	return e, nil
+}
+
+// StartWorker returns once the first worker serves. Until it has succeeded, Close leaves the estate's workers running.
+func (e *Edge) StartWorker(ctx context.Context) error {
+	err := e.supervisor.Start(ctx)
+	e.hasWorker = err == nil
+	return err
 }
 
 // Leave is Close for a program that is about to exec another. The workers carry

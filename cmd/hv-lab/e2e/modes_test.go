@@ -38,7 +38,7 @@ datagrams = 10`)
 			s.Errorf("%d of 100 datagrams arrived", arrived)
 		}
 		sockets := []net.Conn{s.watched(greedy), s.watched(greedy), s.watched(greedy), s.watched(manual)}
-		sessions := []net.Conn{s.session(greedy, ""), s.session(slow, unfinishedHeaders)}
+		sessions := []net.Conn{s.session(greedy, ""), s.session(greedy, ""), s.session(greedy, ""), s.session(slow, unfinishedHeaders)}
 		s.eventually("the timeout is on record", func() bool { return s.times(slow, "scored", headersTimeOut) > 0 })
 		// Once a later connection has timed out, the first has been silent for two timeouts.
 		later := s.at(1, 6)

@@ -30,6 +30,6 @@ func (a *app) printReloaded(result daemon.Reloaded) {
 		a.printLine("The quota evicted %s, those read longest ago.", describeEvicted(result.Evicted))
 	}
 	if len(result.NeedsRestart) > 0 {
-		a.printLine("These take effect at the next restart, which \"hv-edge restart\" makes: %s.", joinOr(result.NeedsRestart, ""))
+		a.printLine("These take effect at the next restart: %s. \"hv-edge restart\" closes no connection.", joinOr(result.NeedsRestart, ""))
 	}
 }

@@ -153,7 +153,7 @@ func (d *daemon) open(ctx context.Context, h *handover, failure string) (err err
 	// The edge comes before the control socket, because its store is what locks the state directory.
 	c := d.settings.Load().Edge
 	c.StateDir, c.Logger, c.Proxying = d.StateDir, d.log, d.Config.Upstream.URL != nil
-	if d.edge, err = edge.OpenEnforcer(ctx, c, edge.Workers{
+	if d.edge, err = edge.OpenEnforcer(c, edge.Workers{
 		Launch: d.launch, Stale: d.grants.stale, Status: d.statusForMetrics, TrustLengths: d.Config.Upstream.TrustVerdicts,
 		Estate: h.Estate, Drain: cmp.Or(h.Drain, DefaultDrain), Resume: failure != "",
 	}); err != nil {
@@ -163,7 +163,13 @@ func (d *daemon) open(ctx context.Context, h *handover, failure string) (err err
 	if err := d.markKernel(); err != nil {
 		d.log.Warn("cannot note that the kernel is in use", "error", err)
 	}
-	if err := errors.Join(d.listenControl(h), d.dropCapabilities()); err != nil {
+	if err = d.dropCapabilities(); err == nil {
+		err = d.edge.StartWorker(ctx)
+	}
+	if err == nil {
+		err = d.listenControl(h)
+	}
+	if err != nil {
 		return errors.Join(err, d.edge.Close())
 	}
 	d.opened.Store(true)
