@@ -64,6 +64,9 @@ func Bind(addr netip.AddrPort, family string) (*Binding, error) {
 
 // AddLanes binds UDP sockets until there are that many. The kernel numbers them in this order, so none is closed alone.
 func (b *Binding) AddLanes(count int) error {
+	if len(b.Lanes) >= count {
+		return nil
+	}
 	for len(b.Lanes) < count {
 		config := net.ListenConfig{Control: setOption(unix.SOL_SOCKET, unix.SO_REUSEPORT, 1)}
 		udp, err := config.ListenPacket(context.Background(), "udp"+b.Family, b.Addr.String())
@@ -76,7 +79,7 @@ func (b *Binding) AddLanes(count int) error {
 		}
 		b.Lanes = append(b.Lanes, fd)
 	}
-	return nil
+	return b.Steer(0, nil)
 }
 
 // Steer has the kernel deliver the QUIC packets of the retired lanes' connections there, and all others to the current one.

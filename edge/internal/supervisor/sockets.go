@@ -40,7 +40,8 @@ func (s *Supervisor) bind() error {
 			return err
 		}
 		if s.bindings = append(s.bindings, b); s.HTTP3 {
-			if err := b.AddLanes(1); err != nil {
+			// Later there may be no privilege to bind.
+			if err := b.AddLanes(mostWorkers); err != nil {
 				return err
 			}
 		}
@@ -87,11 +88,6 @@ func (s *Supervisor) assignLane(next *child) error {
 		// A worker can shut down the socket that it shares with us.
 		if err := unix.Listen(b.TCP, math.MaxInt32); err != nil {
 			return fmt.Errorf("listen on %v: %w", b.Addr, err)
-		}
-		if s.HTTP3 {
-			if err := b.AddLanes(int(lane) + 1); err != nil {
-				return err
-			}
 		}
 	}
 	return nil
