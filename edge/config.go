@@ -68,6 +68,8 @@ type Config struct {
 	Watch Watch
 	Share Share
 
+	History History
+
 	// Layers must all work. Nil takes what the host offers, and an empty list uses none.
 	Layers []kernel.Layer
 	// WholeHost makes a ban cover everything but the KeepOpen ports, and not
@@ -100,7 +102,7 @@ func NewProxy(config Upstream, log *slog.Logger) (http.Handler, error) {
 func (c *Config) CheckFiles() error {
 	now := time.Now()
 	_, err := lists.New(lists.Config{MostBlocked: bans.MaxListed, MostAllowed: c.Host.ListEntries}).Prepare(now, c.Lists.wanted(now))
-	return errors.Join(c.TLS.Check(), c.Share.Check(), err)
+	return errors.Join(c.TLS.Check(), c.Share.Check(), checkGeoFiles(c.History.GeoFiles), err)
 }
 
 // Watch describes servers that own their ports, and are guarded from outside.

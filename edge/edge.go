@@ -112,6 +112,7 @@ func open(config Config, workers supervisor.Config, estate *supervisor.Estate) (
 	}
 	e.admin = &admin.Admin{Enforcer: e.enforcer, Supervisor: e.supervisor, Started: now}
 	e.admin.Notes.Store(&notes)
+	e.admin.OpenRecords(now, config.History)
 	return e, nil
 }
 
@@ -137,6 +138,7 @@ func (e *Edge) Serve(ctx context.Context, handler http.Handler) {
 		tasks.Go(func() { e.supervisor.Run(ctx) })
 	}
 	tasks.Go(func() { e.enforcer.Run(ctx) })
+	tasks.Go(func() { e.admin.Record(ctx) })
 	tasks.Go(func() { periodic.Run(ctx, time.Second, e.admin.Sample) })
 }
 
@@ -157,5 +159,6 @@ func (e *Edge) Close() error {
 		<-e.started
 	}
 	e.supervisor.Stop()
+	e.admin.CloseRecords()
 	return e.enforcer.Close()
 }

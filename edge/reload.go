@@ -29,6 +29,7 @@ func (e *Edge) Reload(config Config) error {
 	}
 	e.enforcer.Limits.Set(config.Host, config.Limits, config.Networks)
 	e.admin.Notes.Store(&notes)
+	e.admin.SetRecording(config.History)
 	_ = applyLists() // A failure of the kernel shows in the next step.
 	return e.enforcer.Reload(config.Share.Caps)
 }

@@ -177,6 +177,7 @@ type Status struct {
 	Listen      []netip.AddrPort `json:"listen"`
 	HTTP3       bool             `json:"http3"`
 	Watched     []uint16         `json:"watched_ports"`
+	Services    []Service        `json:"services"`
 	Mode        Mode             `json:"mode"`
 	Certificate Certificate      `json:"certificate"`
 	// Share is nil unless bans are shared with other hosts.

@@ -68,7 +68,7 @@ func build(path string, given []assignment) (_ *Config, err error) {
 		Path: path, Upstream: edge.Upstream{Timeout: 2 * time.Minute},
 		Metrics: netip.MustParseAddrPort("127.0.0.1:9477"), LogFormat: "text",
 		Edge: edge.Config{
-			Share: defaultShare(), Lists: edge.Lists{Refresh: 6 * time.Hour},
+			History: defaultHistory(), Share: defaultShare(), Lists: edge.Lists{Refresh: 6 * time.Hour},
 			Listen: []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:8443")},
 			HTTP3:  true, Mode: control.Normal, TLS: defaultTLS(),
 			Watch:    edge.Watch{Every: 500 * time.Millisecond, Ipset: "hashiverse_ddos_blacklist"},

@@ -78,6 +78,9 @@ func (c *Config) sections() []section {
 		}},
 		c.listsSection(),
 		c.shareSection(),
+		c.historySection(),
+		c.geoSection(),
+		c.notifySection(),
 		{"host", []setting{
 			{"connections", count.at(&h.Connections), "open connections in total"},
 			{"reserve", number(0, 0.9).at(&h.Reserve), "fraction of the connections kept for known sources"},

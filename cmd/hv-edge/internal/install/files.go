@@ -15,6 +15,8 @@ type Settings struct {
 	Network  string
 	Upstream string
 	KeepOpen []uint16
+	// Services has the lines of each [[service]].
+	Services [][]string
 	// Certificates are ordered for Names only if AgreeTerms is set.
 	Names      []string
 	AgreeTerms bool
