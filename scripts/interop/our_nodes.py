@@ -214,10 +214,10 @@ def leading_bits(hex_id):
 def take_over(network):
     """Our node takes a stock server's directory, as it was when that was killed."""
     server = network.server("--advertise", lan.STOCK)
-    alice = network.client("alice", server)
-    posts = [alice("post", text=f"#moving {n}")["post_id"] for n in range(23)]
     voted = publish(network, server)
     votes = stored_votes(server, voted)
+    alice = network.client("alice", server)
+    posts = [alice("post", text=f"#moving {n}")["post_id"] for n in range(23)]
     server.stop()
     node = lan.host(network)
     imported = node("node", "import", network.directory / "0")
