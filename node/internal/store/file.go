@@ -56,6 +56,27 @@ func (s *Store) hasRoom(size int64) bool {
 	return unix.Statfs(s.config.Path, &disk) == nil && float64(disk.Bavail)*float64(disk.Bsize) > 1.1*float64(size)
 }
 
+// keepOldFormat copies a file of format 1 before its first write, for an older release
+// to go back to. It goes without if the copy would take over half of the free disk.
+func (s *Store) keepOldFormat() error {
+	if s.copyDue && s.hasRoom(2*s.FileBytes()) {
+		defer s.frozen.Store(s.frozen.Swap(true))
+		if err := diskfile.KeepCopy(s.config.Path, 1); err != nil {
+			return err
+		}
+	}
+	s.copyDue = false
+	return nil
+}
+
+// dropOldFormat removes that copy, since it may hold what was taken down.
+func (s *Store) dropOldFormat() error {
+	if err := os.Remove(s.config.Path + ".format-1"); !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
 // wipeFreePages turns the pages that no row uses into holes, which read as zeros
 // and take no disk. The caller has frozen the store.
 func (s *Store) wipeFreePages() error {
@@ -150,7 +171,12 @@ func (s *Store) copyRows() error {
 		draft.View(func(tx *bolt.Tx) error { size = tx.Size(); return nil }),
 	)
 	// bbolt grows a file ahead of need.
-	return errors.Join(err, os.Truncate(s.draftPath(), size), draft.Sync(), draft.Close())
+	file, openErr := os.OpenFile(s.draftPath(), os.O_WRONLY, 0)
+	if openErr == nil {
+		defer file.Close()
+		openErr = file.Truncate(size)
+	}
+	return errors.Join(err, openErr, draft.Sync(), draft.Close())
 }
 
 // Snapshot gives use the file as it is at one moment. A long transaction would

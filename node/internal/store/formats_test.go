@@ -2,6 +2,7 @@ package store
 
 import (
 	"errors"
+	"os"
 	"slices"
 	"testing"
 
@@ -32,5 +33,21 @@ func TestEveryFormatOpens(t *testing.T) {
 			t.Errorf("format %d: %+v, %d votes, posts %v", version, u, votes, ids)
 		}
 		add(t, s, locations[0], 100, epoch)
+	}
+}
+
+func TestFormat1IsCopiedBeforeItsFirstWriteUntilATakedown(t *testing.T) {
+	path := nodetest.Stored(t, 1, "store.db.gz")
+	s := open(t, path, 1<<20)
+	before, err := os.ReadFile(path)
+	nodetest.Must(t, err)
+	add(t, s, wire.Hash{1}, 100, epoch)
+	add(t, s, wire.Hash{2}, 100, epoch)
+	if kept, err := os.ReadFile(path + ".format-1"); err != nil || !slices.Equal(kept, before) {
+		t.Errorf("the copy has %d of %d bytes, or others: %v", len(kept), len(before), err)
+	}
+	nodetest.Must(t, errors.Join(s.TakeDown(Takedown{ID: wire.Hash{3}}), s.Tidy()))
+	if _, err := os.Stat(path + ".format-1"); !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("after a takedown: %v", err)
 	}
 }

@@ -69,6 +69,7 @@ type Store struct {
 	frozen      atomic.Bool  // writing is held for long
 	swapping    sync.RWMutex // guards db, and is held for reading by each transaction
 	db          *diskfile.Bolt
+	copyDue     bool // the file is of format 1, and has not been copied; guarded by writing
 
 	oversize  atomic.Bool // a lower quota has left the file larger than it need be
 	takedowns atomic.Pointer[takedowns]
@@ -125,9 +126,11 @@ func (s *Store) prepare() error {
 		if meta == nil {
 			return errors.New("not an hv-edge node store")
 		}
-		if version := binary.BigEndian.Uint32(meta.Get(versionKey)); version == 0 || version > formatVersion {
-			return fmt.Errorf("written by a newer hv-edge: format %d, and this one reads %d", version, formatVersion)
+		version := binary.BigEndian.Uint32(meta.Get(versionKey))
+		if version == 0 || version > formatVersion {
+			return diskfile.Newer(s.config.Path, int(version), formatVersion)
 		}
+		s.copyDue = version < formatVersion
 		return within(tx, func(*txn) error { return nil })
 	})
 	if err != nil || !isNew {
@@ -209,6 +212,9 @@ func (s *Store) write(change func(*txn) error) error {
 
 // commit is for the holder of s.writing.
 func (s *Store) commit(change func(*txn) error) error {
+	if err := s.keepOldFormat(); err != nil {
+		return err
+	}
 	defer s.revision.Add(1)
 	var evicted Usage
 	err := s.db.Update(func(tx *bolt.Tx) error {

@@ -157,7 +157,7 @@ func TestUnreadableFileIsNamedAndLeftAlone(t *testing.T) {
 		content []byte
 		want    string
 	}{
-		"newer":       {newer, "newer hv-edge: format 7"},
+		"newer":       {newer, "newer hv-edge: it has format 7"},
 		"noise":       {random.Bytes(len(sound)), "damaged"},
 		"wiped pages": {append(sound[:metaPages:metaPages], make([]byte, len(sound))...), "damaged"},
 		"cut short":   {sound[:metaPages], "damaged"},

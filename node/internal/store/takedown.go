@@ -170,6 +170,9 @@ func (s *Store) Purge() (removed int, err error) {
 	if err := s.wipeFreePages(); err != nil {
 		return removed, fmt.Errorf("wiping the store's free pages: %w", err)
 	}
+	if err := s.dropOldFormat(); err != nil {
+		return removed, err
+	}
 	return removed, s.commit(func(t *txn) error { return t.meta.Put(purgedKey, s.takedownsDigest()) })
 }
 
