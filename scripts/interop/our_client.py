@@ -28,6 +28,7 @@ def join(network, seed):
     time.sleep(DRAIN_SECONDS)
     if len(seed("peers")["peers"]) == 1:
         server("announce", id=seed.greeting["id"])
+    check("the seed knows the late server", len(seed("peers")["peers"]), 2)
     return server
 
 
