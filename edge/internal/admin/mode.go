@@ -20,11 +20,7 @@ func (a *Admin) setMode(now time.Time, by string, req control.ModeRequest) (cont
 	a.seen.mu.Lock()
 	defer a.seen.mu.Unlock()
 	err, a.seen.mode = a.SetMode(mode, until), mode.String()
-	if until.IsZero() {
-		a.note(now, "mode", by, "%s", mode)
-	} else {
-		a.note(now, "mode", by, "%s for %v", mode, req.For)
-	}
+	a.history.Add(control.Record{Time: now, Event: "mode", Reason: mode.String(), By: by, Expires: until})
 	return a.mode(now), err
 }
 

@@ -131,7 +131,7 @@ func (a *app) printHistory(ctx context.Context, query url.Values, follow bool) e
 		a.printLine("[]")
 	case a.json:
 		fmt.Fprintln(a.out, "\n]")
-	case count == 0 && query.Has("since"):
+	case count == 0 && (query.Has("since") || query.Has("until")):
 		a.printLine("Nothing is recorded in that period.")
 	case count == 0:
 		a.printLine("Nothing is recorded.")
@@ -170,7 +170,7 @@ func describeRecord(r control.Record) string {
 	}
 	packets := r.Event == "dropped" || r.Event == "expired" || r.Event == "unbanned"
 	add(r.Origin != "", r.Origin)
-	add(r.Event == "banned" || r.Event == "allowed", term)
+	add(r.Event == "banned" || r.Event == "allowed" || !r.Expires.IsZero(), term)
 	add(r.Soft, "soft")
 	add(r.Known, "a known source")
 	add(r.By != "", "by "+r.By)
