@@ -46,9 +46,7 @@ type Edge struct {
 	supervisor *supervisor.Supervisor
 	admin      *admin.Admin
 	// local is nil if the workers are other processes.
-	local *worker.Worker
-	// started is the outcome of a local worker's start, which ends in Serve.
-	started   chan error
+	local     *worker.Worker
 	hasWorker bool
 }
 
@@ -60,6 +58,7 @@ func Open(config Config) (*Edge, error) {
 		go func() {
 			if w, err := worker.Open(link, config.logger()); err == nil {
 				opened <- w
+				w.Ready()
 			}
 		}()
 		return nil, nil
@@ -68,16 +67,11 @@ func Open(config Config) (*Edge, error) {
 	if err != nil {
 		return nil, err
 	}
-	e.started = make(chan error, 1)
-	go func() { e.started <- e.supervisor.Start(context.Background()) }()
-	select {
-	case e.local = <-opened:
-		e.hasWorker = true
-		e.admin.Sample(time.Now())
-		return e, nil
-	case err := <-e.started:
+	if err := e.StartWorker(context.Background()); err != nil {
 		return nil, e.abandon(err)
 	}
+	e.local = <-opened
+	return e, nil
 }
 
 // open does all but start a worker.
@@ -113,11 +107,14 @@ func open(config Config, workers supervisor.Config, estate *supervisor.Estate) (
 	e.admin = &admin.Admin{Enforcer: e.enforcer, Supervisor: e.supervisor, Started: now}
 	e.admin.Notes.Store(&notes)
 	e.admin.OpenRecords(now, config.History)
+	e.admin.Sample(now)
 	return e, nil
 }
 
 func (e *Edge) abandon(cause error) error {
-	e.supervisor.Abandon()
+	if e.supervisor.Abandon(); e.admin != nil {
+		e.admin.CloseRecords()
+	}
 	return errors.Join(cause, e.enforcer.Close())
 }
 
@@ -132,8 +129,6 @@ func (e *Edge) Serve(ctx context.Context, handler http.Handler) {
 	defer tasks.Wait()
 	if e.local != nil {
 		tasks.Go(func() { e.local.Serve(ctx, handler) })
-		e.enforcer.Problems.Set("worker", <-e.started)
-		e.started <- nil
 	} else {
 		tasks.Go(func() { e.supervisor.Run(ctx) })
 	}
@@ -156,7 +151,6 @@ func (e *Edge) Close() error {
 	}
 	if e.local != nil {
 		e.local.Close(nil)
-		<-e.started
 	}
 	e.supervisor.Stop()
 	e.admin.CloseRecords()

@@ -44,12 +44,7 @@ func OpenEnforcer(config Config, w Workers) (*Edge, error) {
 			return nil, fmt.Errorf("what the last program left: %w", err)
 		}
 	}
-	e, err := open(config, supervisor.Config{Launch: w.Launch, Stale: w.Stale, TrustLengths: w.TrustLengths, Status: w.Status}, estate)
-	if err != nil {
-		return nil, err
-	}
-	e.admin.Sample(time.Now())
-	return e, nil
+	return open(config, supervisor.Config{Launch: w.Launch, Stale: w.Stale, TrustLengths: w.TrustLengths, Status: w.Status}, estate)
 }
 
 // StartWorker returns once the first worker serves. Until it has succeeded, Close leaves the estate's workers running.
@@ -63,6 +58,7 @@ func (e *Edge) StartWorker(ctx context.Context) error {
 // on, and the descriptors must stay open for [OpenEnforcer] to find in the estate.
 func (e *Edge) Leave() (estate []byte, descriptors []int, err error) {
 	left, descriptors := e.supervisor.Leave()
+	e.admin.CloseRecords()
 	estate, err = json.Marshal(left)
 	return estate, descriptors, errors.Join(err, e.enforcer.Close())
 }

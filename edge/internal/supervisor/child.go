@@ -57,6 +57,8 @@ type child struct {
 	pardons  []netip.Prefix
 	flows    map[guard.Flow]struct{}
 	figures  worker.Figures
+	// earlier are its counters as another enforcer left them.
+	earlier map[string]uint64
 }
 
 // newChild takes over the link and the process.

@@ -33,6 +33,9 @@ func (s *Supervisor) Figures() (worker.Figures, control.Worker) {
 				f.Problems = f.Problems[:min(len(f.Problems), mostProblems)]
 				s.mu.Lock()
 				defer s.mu.Unlock()
+				for name, count := range f.Totals {
+					f.Totals[name] -= min(count, c.earlier[name])
+				}
 				c.figures = f
 			}
 		})
@@ -49,6 +52,7 @@ func (s *Supervisor) Figures() (worker.Figures, control.Worker) {
 	}
 	totals["bans"] += s.bans.made.Load()
 	totals["bans_unrecorded"] += s.bans.unrecorded.Load()
+	totals["worker_messages"] = s.messages.Load()
 	totals["bans_denied"] = s.bans.denied.Load()
 	for _, c := range s.children {
 		if !c.deadline.IsZero() {

@@ -55,7 +55,7 @@ func (c *child) handleRequests() {
 
 func whenEnlisted[In any](c *child, notice ipc.Notice[In], receive func(In)) {
 	notice.Handle(c.link, func(in In) {
-		if c.enlisted.Load() {
+		if c.owner.messages.Add(1); c.enlisted.Load() {
 			receive(in)
 		}
 	})

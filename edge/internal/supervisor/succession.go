@@ -76,6 +76,12 @@ func (s *Supervisor) adopt() error {
 		s.enlist(c)
 		go c.run()
 		go c.watch()
+		// Counters begin at zero, so that what it did before is taken for no sudden traffic.
+		if f, err := ask(c, worker.Report, ipc.None{}, questionTimeout); err == nil {
+			s.mu.Lock()
+			c.earlier = f.Totals
+			s.mu.Unlock()
+		}
 		if c.push() != nil || !w.Deadline.IsZero() {
 			continue
 		}

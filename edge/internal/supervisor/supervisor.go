@@ -62,6 +62,8 @@ type Supervisor struct {
 	banRate    *rate.Limiter
 	bans       struct{ made, unrecorded, denied atomic.Uint64 }
 	validation validation
+	// messages counts the workers' notices.
+	messages atomic.Uint64
 
 	// replacing is held from a worker's launch until it serves, and guards Settings.
 	replacing sync.Mutex

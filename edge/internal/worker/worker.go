@@ -177,10 +177,20 @@ func (w *Worker) Serve(ctx context.Context, handler http.Handler) {
 	})
 	proxy, streams := handler.(*upstream.Proxy)
 	w.proxy.Store(proxy)
-	w.serving <- nil
+	w.Ready()
 	server.Serve(w.life, handler, streams)
 	tasks.Wait()
 	w.sendEvents()
+}
+
+// Ready answers the enforcer's Start. Serve does that too.
+func (w *Worker) Ready() { w.concludeStart(nil) }
+
+func (w *Worker) concludeStart(outcome error) {
+	select {
+	case w.serving <- outcome:
+	default:
+	}
 }
 
 func (w *Worker) sendEvents() {
@@ -191,10 +201,7 @@ func (w *Worker) sendEvents() {
 
 // Close ends the link. If the worker never served, cause is what the enforcer reports.
 func (w *Worker) Close(cause error) {
-	select {
-	case w.serving <- cmp.Or(cause, net.ErrClosed):
-	default:
-	}
+	w.concludeStart(cmp.Or(cause, net.ErrClosed))
 	w.endLife()
 	w.bucket.replace(nil)
 	w.web.Load().Close()

@@ -7,6 +7,7 @@ import "github.com/hv-edge/hv-edge/cmd/hv-lab/internal/bench"
 var All = []bench.Row{
 	{Name: "admit", Run: admit},
 	{Name: "tls", Run: serveTLS},
+	{Name: "messages", Run: messages},
 	{Name: "proxy", Run: proxy},
 	{Name: "attack", Run: attack},
 	{Name: "memory", Run: memory},
