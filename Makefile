@@ -8,7 +8,7 @@ RELEASE := e74da38
 RELEASE_SOURCE := .tools/release-$(RELEASE)
 export CGO_ENABLED = 0
 
-.PHONY: build run demo test compat test-long test-clients test-conformance soak fuzz bench race lint check-bpf interop dist test-system clean
+.PHONY: build run demo test compat test-long test-clients test-conformance test-servers soak fuzz bench race lint check-bpf interop dist test-system clean
 
 build:
 	$(GO) build -trimpath -o bin/hv-edge ./cmd/hv-edge
@@ -44,9 +44,9 @@ $(RELEASE_SOURCE):
 	tar -xf $@.tar -C $@.part && rm $@.tar && mv $@.part $@
 
 # Slow or demanding checks that "make test" runs in a smaller form, or not at all. They need root.
-test-long test-clients test-conformance: export CI = true
-test-long test-clients test-conformance: export GOFLAGS += -count=1
-test-long: test-conformance test-clients
+test-long test-clients test-conformance test-servers: export CI = true
+test-long test-clients test-conformance test-servers: export GOFLAGS += -count=1
+test-long: test-conformance test-clients test-servers
 	$(GO) test ./cmd/hv-lab/e2e -run ForgedFloods -forged-sources 1000000
 	HV_MEASURE=1 $(GO) test ./cmd/hv-lab/e2e -v -run MeasureAMillion
 	$(GO) test ./cmd/hv-lab/e2e -v -timeout 30m -run KillsUnderLoad -kills 100
@@ -64,6 +64,14 @@ test-clients:
 test-conformance: $(H2SPEC)
 	@scripts/test-setup.sh
 	$(GO) test ./cmd/hv-lab/e2e -v -timeout 30m -run 'H2spec|ComparedWithNginx' -h2spec $(abspath $(H2SPEC)) -exchanges 2000
+
+# This part of test-long guards real mail and web servers, reads a real journal, and asks a real CrowdSec.
+test-servers: .tools/crowdsec
+	@scripts/test-setup.sh postfix:postfix dovecot:dovecot-core /usr/lib/dovecot/imap:dovecot-imapd journalctl:systemd
+	$(GO) test ./cmd/hv-lab/e2e -v -run RealServers -real-servers -crowdsec $(abspath $<)
+
+.tools/crowdsec: scripts/crowdsec.sh
+	$< $@
 
 $(H2SPEC): scripts/h2spec.sh
 	GO=$(GO) scripts/h2spec.sh $@

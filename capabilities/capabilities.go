@@ -21,15 +21,18 @@ const (
 	Firewall Feature = iota
 	// Ipset is enforcing with ipset and iptables, which asks about sets through a raw socket.
 	Ipset
+	// Logs is reading other servers' logs, whoever owns them.
+	Logs
 )
 
 var needs = map[Feature][]cap.Value{
 	Firewall: {cap.NET_ADMIN},
 	Ipset:    {cap.NET_ADMIN, cap.NET_RAW},
+	Logs:     {cap.DAC_READ_SEARCH},
 }
 
-// forStarting is all that any start needs: to bind, and to load and write the kernel layers.
-var forStarting = []cap.Value{cap.NET_ADMIN, cap.NET_RAW, cap.NET_BIND_SERVICE, cap.BPF, cap.PERFMON}
+// forStarting is all that any start needs: to bind, to load and write the kernel layers, and to read logs.
+var forStarting = []cap.Value{cap.NET_ADMIN, cap.NET_RAW, cap.NET_BIND_SERVICE, cap.BPF, cap.PERFMON, cap.DAC_READ_SEARCH}
 
 // Held names the capabilities in effect, such as CAP_NET_ADMIN.
 func Held() []string {

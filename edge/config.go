@@ -7,12 +7,14 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"os"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/control"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/edge/internal/certs"
 	"github.com/hv-edge/hv-edge/edge/internal/cidr"
+	"github.com/hv-edge/hv-edge/edge/internal/enforcer"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 	"github.com/hv-edge/hv-edge/edge/internal/lists"
 	"github.com/hv-edge/hv-edge/edge/internal/share"
@@ -27,6 +29,10 @@ type (
 	HostLimits = limits.Host
 	// TLS says which certificate to serve.
 	TLS = certs.Config
+	// Service is a server that keeps its own ports.
+	Service = enforcer.Service
+	// CrowdSec is a local API whose bans are enforced here.
+	CrowdSec = enforcer.CrowdSec
 )
 
 // Profile returns the defaults called name: strict, hashiverse or web. Start
@@ -65,8 +71,12 @@ type Config struct {
 	// Proxying sets descriptors aside for the sockets of [NewProxy]'s handler.
 	Proxying bool
 
-	Watch Watch
-	Share Share
+	Watch    Watch
+	Services []Service
+	// LogParser is a command that calls [ParseLogs] on its standard input. Without one, logs are parsed in this process.
+	LogParser []string
+	CrowdSec  CrowdSec
+	Share     Share
 
 	History History
 
@@ -102,7 +112,19 @@ func NewProxy(config Upstream, log *slog.Logger) (http.Handler, error) {
 func (c *Config) CheckFiles() error {
 	now := time.Now()
 	_, err := lists.New(lists.Config{MostBlocked: bans.MaxListed, MostAllowed: c.Host.ListEntries}).Prepare(now, c.Lists.wanted(now))
+	if c.CrowdSec.URL != "" {
+		_, failure := os.ReadFile(c.CrowdSec.KeyFile)
+		err = errors.Join(err, failure)
+	}
 	return errors.Join(c.TLS.Check(), c.Share.Check(), checkGeoFiles(c.History.GeoFiles), err)
+}
+
+func (c *Config) wantedLists(now time.Time) []*lists.List {
+	wanted := c.Lists.wanted(now)
+	if c.CrowdSec.URL != "" {
+		wanted = append(wanted, &lists.List{Spec: c.CrowdSec.List()})
+	}
+	return wanted
 }
 
 // Watch describes servers that own their ports, and are guarded from outside.

@@ -87,7 +87,8 @@ func open(config Config, workers supervisor.Config, estate *supervisor.Estate) (
 	}
 	e := &Edge{proxying: config.Proxying}
 	e.enforcer, err = enforcer.Open(now, enforcer.Config{
-		StateDir: config.StateDir, Lists: config.Lists.wanted(now), Mode: mode, Watch: enforcer.Watch(config.Watch), Share: config.Share,
+		StateDir: config.StateDir, Lists: config.wantedLists(now), Mode: mode, Share: config.Share,
+		Watch: enforcer.Watch(config.Watch), Services: config.Services, LogParser: config.LogParser, CrowdSec: config.CrowdSec,
 		Layers: config.Layers, Scope: kernel.Scope{WholeHost: config.WholeHost, KeepOpen: config.KeepOpen}, PinDir: config.PinDir,
 		Limits:  limits.NewLive(config.Host, config.Limits, config.Networks),
 		Journal: events.NewJournal(now, config.Host), Problems: &events.Problems{Log: log}, Logger: log,

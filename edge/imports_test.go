@@ -11,8 +11,8 @@ import (
 var wayIn = [][]string{
 	{"cidr", "periodic", "message", "ipc"},
 	{"limits"},
-	{"bans", "events"},
-	{"guard", "store", "lists", "share", "certs", "upstream", "history", "geo", "notify"},
+	{"bans", "events", "detect"},
+	{"guard", "store", "lists", "share", "certs", "logs", "upstream", "history", "geo", "notify"},
 	{"rules", "listener"},
 	{"web", "enforcer"},
 	{"worker"},
@@ -21,7 +21,7 @@ var wayIn = [][]string{
 }
 
 // decisions take the time as an argument and make no system call.
-var decisions = []string{"cidr", "limits", "bans", "events", "guard", "rules"}
+var decisions = []string{"cidr", "limits", "bans", "events", "detect", "guard", "rules"}
 
 // mayImport gives the other top-level folders that each one may use.
 var mayImport = map[string][]string{

@@ -21,7 +21,7 @@ func Preload(config Config) (ports []uint16, err error) {
 		return nil, err
 	}
 	return enforcer.Preload(now, enforcer.Config{
-		StateDir: config.StateDir, Lists: config.Lists.wanted(now), Mode: mode, Watch: enforcer.Watch{Ports: config.Watch.Ports},
+		StateDir: config.StateDir, Lists: config.wantedLists(now), Mode: mode, Watch: enforcer.Watch{Ports: config.Watch.Ports}, Services: config.Services,
 		Layers: config.Layers, Scope: kernel.Scope{WholeHost: config.WholeHost, KeepOpen: config.KeepOpen},
 		Limits: limits.NewLive(config.Host, config.Limits, config.Networks), Problems: &events.Problems{Log: log}, Logger: log,
 	})

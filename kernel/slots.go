@@ -78,6 +78,11 @@ func (f *Firewall) Recount(service string, prefix netip.Prefix, subnet bool) err
 	return f.withNftables(func(_ *layerState, b *nft.Backend) error { return b.Recount(service, prefix, subnet) })
 }
 
+// Forgive gives a source all its attempts back.
+func (f *Firewall) Forgive(service string, source netip.Prefix) error {
+	return f.withNftables(func(_ *layerState, b *nft.Backend) error { return b.Forgive(service, source) })
+}
+
 // Welcome frees a source from a service's attempt rates and from its subnet's cap.
 func (f *Firewall) Welcome(service string, source Entry) error {
 	return f.withNftables(func(_ *layerState, b *nft.Backend) error { return b.Welcome(service, source) })

@@ -62,7 +62,7 @@ func TestEachSetOfCapabilitiesEnforcesWhatItCan(t *testing.T) {
 				dormant |= 1 << value
 			}
 			if c.given == nil {
-				dormant = 1<<bind | 1<<admin | 1<<raw | 1<<unix.CAP_BPF | 1<<unix.CAP_PERFMON
+				dormant = 1<<bind | 1<<admin | 1<<raw | 1<<unix.CAP_BPF | 1<<unix.CAP_PERFMON | 1<<unix.CAP_DAC_READ_SEARCH
 			}
 			r.everyThreadHolds(r.PID(), dormant, c.keeps, "")
 			r.everyThreadHolds(r.WorkerPID(), 0, 0, "\nSeccomp:\t2")

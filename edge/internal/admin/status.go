@@ -17,7 +17,7 @@ func (a *Admin) Status() control.Status {
 	s := control.Status{
 		Problems: append([]string{}, slices.Concat(a.Problems.List(), figures.Problems)...), Notes: append([]string{}, *a.Notes.Load()...),
 		EnforcedBy: a.enforcedBy(layers), Mode: a.mode(now), Since: date(now, a.Started),
-		Listen: slices.Clone(a.Addrs), HTTP3: a.Supervisor.HTTP3, Watched: append([]uint16{}, a.Watch.Ports...),
+		Listen: slices.Clone(a.Addrs), HTTP3: a.Supervisor.HTTP3, Watched: a.GuardedPorts(),
 		Certificate: figures.Certificate, Worker: workers, Proxy: figures.Proxy, Share: a.ShareStatus(),
 		Scope: "ports", Ports: append([]uint16{}, a.Scope.Ports...),
 		Bans: map[string]int{},
@@ -34,9 +34,8 @@ func (a *Admin) Status() control.Status {
 		},
 		Counters: a.rates.counters(now, a.addLayers(figures.Totals)),
 	}
-	if len(s.Watched) > 0 {
-		s.Notes = append(s.Notes, fmt.Sprintf("%d sockets open on the watched ports", a.Watcher.Len()))
-	}
+	services, notes := a.Watcher.ServiceStatus()
+	s.Services, s.Notes = services, append(s.Notes, notes...)
 	for _, entry := range a.Allowed.Vast(now) {
 		s.Notes = append(s.Notes, fmt.Sprintf("protection is off for all of %v: it is %s", entry.Prefix, entry.Describe()))
 	}

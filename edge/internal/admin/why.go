@@ -63,6 +63,7 @@ func (a *Admin) why(now time.Time, addr netip.Addr) control.Why {
 	for _, event := range a.Journal.Recent(a.Guard.Source(addr)) {
 		why.Recent = append(why.Recent, control.Event{Kind: event.Kind.String(), What: event.What, Count: event.Count, Last: date(now, event.Last)})
 	}
+	why.Reasons = append(why.Reasons, a.Watcher.Explain(now, addr)...)
 	return why
 }
 

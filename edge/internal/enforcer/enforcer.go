@@ -35,8 +35,12 @@ type Config struct {
 	Lists    []*lists.List
 	Mode     guard.Mode
 	Watch    Watch
-	Share    share.Config
-	Layers   []kernel.Layer
+	Services []Service
+	// LogParser is the command of [logs.Parser].
+	LogParser []string
+	CrowdSec  CrowdSec
+	Share     share.Config
+	Layers    []kernel.Layer
 	// Scope gains the guarded ports at Start.
 	Scope  kernel.Scope
 	PinDir string
@@ -52,7 +56,7 @@ type Enforcer struct {
 	Config
 	Workers Workers
 	Addrs   []netip.AddrPort
-	// Guard counts and scores the clients of other servers. It also holds the mode.
+	// Guard counts and scores the clients of the watched ports. It also holds the mode.
 	Guard   *guard.Guard
 	Table   *bans.Table
 	Allowed *bans.AllowList
@@ -94,12 +98,13 @@ func Open(now time.Time, config Config) (*Enforcer, error) {
 // another reason leaves the kernel as it was.
 func (e *Enforcer) Start(now time.Time, workers Workers) error {
 	e.Guard = guard.New(guard.Config{Limits: e.Limits, Bans: e.Table, Allow: e.Allowed, Start: now, OnKnown: e.AddKnown})
-	e.Workers, e.Addrs, e.Watcher = workers, workers.Addrs(), newWatcher(e.Guard, e.Journal)
+	e.Workers, e.Addrs = &bouncer{Workers: workers, config: e.CrowdSec}, workers.Addrs()
 	if err := e.openSharing(now); err != nil {
 		return err
 	}
 	e.sharing.setObserving(e.modes.first == guard.Observe)
 	e.Guard.SetMode(e.modes.first)
+	e.Watcher = newWatcher(now, e)
 	if e.Watch.FollowIpset {
 		e.Problems.Set("followed ipset", e.followIpset(now))
 	}
@@ -107,6 +112,7 @@ func (e *Enforcer) Start(now time.Time, workers Workers) error {
 		return err
 	}
 	e.Table.Subscribe(e.onBanEvent)
+	e.Watcher.start(now)
 	return nil
 }
 
@@ -131,9 +137,10 @@ func (e *Enforcer) Run(ctx context.Context) {
 		e.Table.Expire(now)
 		e.endTimedMode(now)
 	})
-	if len(e.Watch.Ports) > 0 || e.Watch.FollowIpset {
-		every(e.Watch.Every, e.pollWatched)
+	if e.Watch.FollowIpset {
+		every(e.Watch.Every, func(now time.Time) { e.Problems.Set("followed ipset", e.followIpset(now)) })
 	}
+	tasks.Go(func() { e.Watcher.run(ctx) })
 	if e.sharing != nil {
 		every(sweepEvery, e.sharing.replica.Sweep)
 		every(time.Second, e.sharing.tick)
@@ -167,6 +174,9 @@ func (e *Enforcer) Reload(caps share.Caps) error {
 // Close saves what is unsaved and leaves the kernel enforcing. Call it after Run has returned.
 func (e *Enforcer) Close() error {
 	var errs []error
+	if e.Watcher != nil {
+		e.Watcher.close()
+	}
 	if e.mirror.firewall != nil {
 		errs = append(errs, e.syncBans(), e.mirror.firewall.Close())
 	}

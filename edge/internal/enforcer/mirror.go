@@ -38,13 +38,13 @@ func kernelFailure(err error) error {
 func (e *Enforcer) openFirewall(now time.Time) (err error) {
 	e.mirror.feed = e.Table.Follow()
 	var guarded []netip.Addr
-	ports := slices.Clone(e.Watch.Ports)
+	ports := e.GuardedPorts()
 	for _, l := range e.Addrs {
 		if !l.Addr().IsLoopback() {
 			guarded, ports = append(guarded, l.Addr()), append(ports, l.Port())
 		}
 	}
-	if len(e.Watch.Ports) > 0 {
+	if len(e.GuardedPorts()) > 0 {
 		guarded = append(guarded, netip.IPv6Unspecified())
 	}
 	slices.Sort(ports)
@@ -57,7 +57,7 @@ func (e *Enforcer) openFirewall(now time.Time) (err error) {
 	host := e.Limits.Host()
 	e.mirror.firewall, err = kernel.Open(kernel.Options{
 		Layers: e.Layers, Addrs: guarded, Scope: e.Scope, PinDir: e.PinDir, Logger: e.Logger,
-		Capacity: e.capacity(), List: e.listed(), DeferList: true,
+		Capacity: e.capacity(), List: e.listed(), DeferList: true, Slots: e.Watcher.slots(),
 		Budgets: budgets(host, e.Guard.Mode()), Observe: e.Guard.Observing(),
 		BudgetSources4: host.DatagramSources4, BudgetSources6: host.DatagramSources6,
 		KnownSources: host.KnownSources, Flows: host.Connections,

@@ -16,7 +16,7 @@ import (
 // ports alone: the host has no gateway yet to exempt, and a ban that covered more could
 // keep it from getting one. It returns no ports if there is nothing to do.
 func Preload(now time.Time, config Config) (ports []uint16, err error) {
-	ports = slices.DeleteFunc(slices.Clone(config.Watch.Ports), func(port uint16) bool {
+	ports = slices.DeleteFunc(config.GuardedPorts(), func(port uint16) bool {
 		return config.Scope.WholeHost && slices.Contains(config.Scope.KeepOpen, port)
 	})
 	layers := slices.DeleteFunc([]kernel.Layer{kernel.Nftables, kernel.Ipset}, func(l kernel.Layer) bool {

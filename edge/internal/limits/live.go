@@ -32,6 +32,15 @@ func (l *Live) Host() *Host { return &l.current.Load().host }
 // For returns the limits of addr.
 func (l *Live) For(addr netip.Addr) *Limits { return &l.current.Load().networks.find(addr).normal }
 
+// Networks returns the limits of each prefix that has its own, and those of everyone else.
+func (l *Live) Networks() (fallback *Limits, byPrefix map[netip.Prefix]*Limits) {
+	n, byPrefix := l.current.Load().networks, map[netip.Prefix]*Limits{}
+	for prefix, v := range n.overrides.All() {
+		byPrefix[prefix] = &v.normal
+	}
+	return &n.fallback.normal, byPrefix
+}
+
 // UnderAttack returns the limits of a stranger at addr in attack mode.
 func (l *Live) UnderAttack(addr netip.Addr) *Limits {
 	return &l.current.Load().networks.find(addr).underAttack

@@ -24,7 +24,7 @@ type Slots struct {
 
 // Service is one such server.
 type Service struct {
-	// Name has up to 32 letters, digits, dashes and underscores.
+	// Name has up to 32 letters, digits, dots, dashes and underscores.
 	Name  string
 	Ports []uint16
 	// Networks are tried in order. An address in none of them has no limits.
@@ -114,16 +114,24 @@ func (b *Backend) lookUp(set *nftables.Set, addr netip.Addr) ([]byte, error) {
 
 // Recount makes a service forget the open connections of a source or a subnet.
 func (b *Backend) Recount(service string, prefix netip.Prefix, subnet bool) error {
+	if subnet {
+		return b.forget(service, subnetLevel, prefix, opened, completed)
+	}
+	return b.forget(service, sourceLevel, prefix, opened, completed)
+}
+
+// Forgive gives a source all its attempts back.
+func (b *Backend) Forgive(service string, source netip.Prefix) error {
+	return b.forget(service, sourceLevel, source, attempts)
+}
+
+func (b *Backend) forget(service string, l level, prefix netip.Prefix, uses ...setUse) error {
 	at := slices.IndexFunc(b.Slots.Services, func(s Service) bool { return s.Name == service })
 	if at < 0 {
 		return nil
 	}
-	level, suffix := sourceLevel, limitsSuffix(b.Slots.Services[at])
-	if subnet {
-		level = subnetLevel
-	}
-	for _, use := range []setUse{opened, completed} {
-		set := countingSet(service, level, use, prefix.Addr(), suffix)
+	for _, use := range uses {
+		set := countingSet(service, l, use, prefix.Addr(), limitsSuffix(b.Slots.Services[at]))
 		// A transaction that fails takes the kernel many milliseconds.
 		found, err := b.lookUp(set, prefix.Addr())
 		if found != nil {

@@ -84,7 +84,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.PersistentFlags().StringVar(&a.stateDir, "state-dir", defaultStateDir(), "`directory` of the stores and the control socket ($HV_EDGE_STATE_DIR)")
 	root.SetFlagErrorFunc(shortenFlagError)
 	addTask(root, "Set up and run", a.installCommand(), a.runCommand(), a.doctorCommand(), a.configCommand(), a.reloadCommand(), a.restartCommand(), a.backupCommand(), a.restoreCommand(), a.preloadCommand(), a.uninstallCommand(), a.cleanupCommand())
-	addTask(root, "See what is happening", a.statusCommand(), a.topCommand(), a.whyCommand(), a.bansCommand(), a.connsCommand(), a.historyCommand(), a.reportCommand())
+	addTask(root, "See what is happening", a.statusCommand(), a.topCommand(), a.whyCommand(), a.bansCommand(), a.connsCommand(), a.historyCommand(), a.reportCommand(), a.logsCommand())
 	addTask(root, "Block or allow traffic", a.banCommand(), a.unbanCommand(), a.allowCommand(), a.listsCommand(), a.modeCommand())
 	addTask(root, "Use Hashiverse", a.identityCommand(), a.peersCommand(), a.nodeCommand(), a.clientCommand())
 	root.AddCommand(a.versionCommand(), a.manCommand(), a.workerCommand())

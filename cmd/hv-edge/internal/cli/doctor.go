@@ -18,7 +18,8 @@ func (a *app) doctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Check the host, and say how to fix what is wrong",
 		Long: `Check the kernel, capabilities, the BPF file system, XDP on each interface, other
-firewalls, SYN cookies, the limit on open files, the ports and the clock.
+firewalls, SYN cookies, the limit on open files, the ports and the clock. Name the
+other servers that could be guarded.
 
 It changes nothing, and can check more as root. It exits 1 on a failure, but not on a warning.`,
 		Example: "  sudo hv-edge doctor\n  sudo hv-edge doctor --listen :443 --json",

@@ -6,21 +6,25 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/host"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/install"
 )
 
 // choices are the flags that go into a new configuration.
 type choices struct {
 	install.Settings
-	yes bool
+	yes, guard, servicesOnly bool
+	// found are the other servers on this host.
+	found []host.Service
 }
 
-var choiceFlags = []string{"listen", "network", "upstream", "accept-terms", "domain", "email"}
+var choiceFlags = []string{"listen", "network", "upstream", "accept-terms", "domain", "email", "services", "services-only"}
 
 func (c *choices) addFlags(command *cobra.Command) {
 	flags := command.Flags()
@@ -30,10 +34,35 @@ func (c *choices) addFlags(command *cobra.Command) {
 	flags.BoolVar(&c.AgreeTerms, "accept-terms", false, "agree to Let's Encrypt's terms, and get certificates; =false declines")
 	flags.StringSliceVar(&c.Names, "domain", []string{"public"}, "`name` or address to certify, repeatable; public is this host's address")
 	flags.StringVar(&c.Email, "email", "", "contact `address` for the certificate authority")
+	flags.BoolVar(&c.guard, "services", false, "guard the other servers found on this host, such as sshd; =false declines")
+	flags.BoolVar(&c.servicesOnly, "services-only", false, "guard those and nothing else: no listener and no node")
 	flags.BoolVarP(&c.yes, "yes", "y", false, "answer yes to each question that no other flag answers")
 }
 
-// askQuestions answers the two questions: by flag, else by asking, else with no.
+// findServices runs before the settings are first checked.
+func (c *choices) findServices(root string, listening []host.Listener) error {
+	if c.servicesOnly {
+		c.Listen = []string{}
+	}
+	c.found = host.Services(root, listening, func(port uint16) bool {
+		return slices.ContainsFunc(c.Listen, func(addr string) bool { return strings.HasSuffix(addr, fmt.Sprint(":", port)) })
+	})
+	if c.servicesOnly && len(c.found) == 0 {
+		return usagef("--services-only found no server to guard: write the [[service]] tables in %s, and install again", config.DefaultPath)
+	}
+	if c.guard || c.servicesOnly {
+		c.guardFound()
+	}
+	return nil
+}
+
+func (c *choices) guardFound() {
+	for _, s := range c.found {
+		c.Services = append(c.Services, s.Keys())
+	}
+}
+
+// askQuestions answers the questions: by flag, else by asking, else with no.
 func (a *app) askQuestions(command *cobra.Command, c *choices, mayAsk bool) error {
 	answers := bufio.NewScanner(command.InOrStdin())
 	ask := func(question, flags string) (bool, error) {
@@ -41,6 +70,23 @@ func (a *app) askQuestions(command *cobra.Command, c *choices, mayAsk bool) erro
 			return c.yes, nil
 		}
 		return a.confirm(command.Context(), answers, question, flags)
+	}
+	if c.servicesOnly {
+		c.Network = "dev"
+		return nil
+	}
+	if len(c.found) > 0 && !command.Flags().Changed("services") {
+		var servers []string
+		for _, s := range c.found {
+			servers = append(servers, fmt.Sprintf("%s (port %s)", s.Name, joinOr(s.Ports, "")))
+		}
+		guard, err := ask("Also guard "+joinOr(servers, "")+"?\nFloods and failed logins then earn bans, and every ban covers those ports.", "--services or --services=false")
+		if err != nil {
+			return err
+		}
+		if guard {
+			c.guardFound()
+		}
 	}
 	if c.Network == "" && c.Upstream == "" {
 		join, err := ask("Join the public Hashiverse network? This host will announce its address,\nand store and serve other people's posts.", "--network main or --network dev")

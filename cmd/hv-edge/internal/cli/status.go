@@ -49,6 +49,10 @@ func (a *app) printStatus(s daemon.Status) {
 		a.printLine("")
 		part(s)
 	}
+	if len(s.Services) > 0 {
+		a.printLine("")
+		a.printServices(s.Services)
+	}
 	if s.Node != nil {
 		a.printNode(s.Node)
 	}
@@ -83,19 +87,23 @@ func (a *app) printSummary(s daemon.Status) {
 	if s.HTTP3 {
 		listening += ", TCP and QUIC"
 	}
-	t.add("Listening on", listening)
-	t.add("Certificate", describeCertificate(s.Certificate))
+	if len(s.Listen) > 0 {
+		t.add("Listening on", listening)
+		t.add("Certificate", describeCertificate(s.Certificate))
+	}
 	if len(s.Watched) > 0 {
 		t.add("Watching", "port "+joinOr(s.Watched, ""))
 	}
 	t.add("Enforced by", joinOr(s.EnforcedBy, "nothing"))
 	t.add("Bans", describeBans(s))
 	t.add("Capabilities", joinOr(s.Capabilities, "none"))
-	if n := s.Node; n == nil {
+	switch n := s.Node; {
+	case len(s.Listen) == 0:
+	case n == nil:
 		t.add("Upstream", s.Upstream+describeUpstream(s.Proxy))
-	} else if n.Ready {
+	case n.Ready:
 		t.add("Node", fmt.Sprintf("%.16s at %v on %s, %s", n.ID, n.Address, n.Network, plural(n.Peers, "peer")))
-	} else {
+	default:
 		t.add("Node", fmt.Sprintf("mining its identity for %s; requests get 503 until then", n.Network))
 	}
 	if s.Share != nil {
@@ -204,6 +212,22 @@ func (a *app) printTraffic(s daemon.Status) {
 				add("  "+describeRefusal(strings.ReplaceAll(detail, "_", "-")), name)
 			}
 		}
+	}
+	t.write(a.out)
+}
+
+func (a *app) printServices(services []control.Service) {
+	t := newTable("SERVICE", "PORTS", ">OPEN", ">CONNECTIONS", ">REFUSED", ">FAILURES", ">LOGINS", "LOG")
+	for _, s := range services {
+		failures, logins, log := "-", "-", "-"
+		if s.Log != "" {
+			failures, logins = commas(s.Failures), commas(s.Successes)
+			log = fmt.Sprintf("%s: understood %s of %s lines", s.Log, commas(s.Understood), commas(s.Lines))
+		}
+		if s.Unconfirmed > 0 {
+			log += fmt.Sprintf(", and ignored %s about addresses that never connected", commas(s.Unconfirmed))
+		}
+		t.add(s.Name, joinOr(s.Ports, ""), commas(s.Open), commas(s.Connections), commas(s.Refused), failures, logins, log)
 	}
 	t.write(a.out)
 }

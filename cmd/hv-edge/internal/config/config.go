@@ -11,8 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/agnivade/levenshtein"
-
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/discover"
 	"github.com/hv-edge/hv-edge/edge"
 	"github.com/hv-edge/hv-edge/edge/control"
@@ -69,6 +67,7 @@ func build(path string, given []assignment) (_ *Config, err error) {
 		Metrics: netip.MustParseAddrPort("127.0.0.1:9477"), LogFormat: "text",
 		Edge: edge.Config{
 			History: defaultHistory(), Share: defaultShare(), Lists: edge.Lists{Refresh: 6 * time.Hour},
+			CrowdSec: edge.CrowdSec{Every: 2 * time.Second}, LogParser: []string{"/proc/self/exe", "logs", "parse"},
 			Listen: []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:8443")},
 			HTTP3:  true, Mode: control.Normal, TLS: defaultTLS(),
 			Watch:    edge.Watch{Every: 500 * time.Millisecond, Ipset: "hashiverse_ddos_blacklist"},
@@ -90,18 +89,24 @@ func build(path string, given []assignment) (_ *Config, err error) {
 			}
 		}
 	}
-	apply(func(a assignment) bool { return a.isTable }, c.checkHeading)
-	given = slices.DeleteFunc(given, func(a assignment) bool { return a.isTable })
-	apply(func(a assignment) bool { return len(a.path) == 1 }, c.assign)
-	if c.Upstream.URL != nil {
+	isKey := func(a assignment) bool { return !a.isTable && !a.inArray }
+	apply(func(a assignment) bool { return a.isTable && !a.inArray }, c.checkHeading)
+	apply(func(a assignment) bool { return isKey(a) && len(a.path) == 1 }, c.assign)
+	if c.Upstream.URL != nil || len(c.Edge.Listen) == 0 {
 		c.Profile = cmp.Or(c.Profile, "web")
 	}
 	c.Profile = cmp.Or(c.Profile, "hashiverse")
 	if c.Edge.Limits, c.Edge.Host, err = edge.Profile(c.Profile); err != nil {
 		return nil, err
 	}
-	apply(func(a assignment) bool { return len(a.path) == 2 }, c.assign)
-	apply(func(a assignment) bool { return len(a.path) > 2 }, c.assignNetwork)
+	// Only our own QUIC can earn a larger budget, so this one would throttle other servers'.
+	if len(c.Edge.Listen) == 0 {
+		c.Edge.Host.Datagrams = 0
+	}
+	apply(func(a assignment) bool { return isKey(a) && len(a.path) == 2 }, c.assign)
+	apply(func(a assignment) bool { return isKey(a) && len(a.path) > 2 }, c.assignNetwork)
+	apply(func(a assignment) bool { return a.inArray }, c.assignInArray)
+	c.giveServicesNetworks()
 	if mistakes != nil {
 		return nil, errors.Join(mistakes...)
 	}
@@ -130,12 +135,19 @@ func (c *Config) checkHeading(a assignment) error {
 		_, err := edge.ParsePrefix(a.path[1])
 		return err
 	}
+	if slices.ContainsFunc(c.sections()[1:], func(sec section) bool { return sec.name == strings.Join(a.path, ".") }) {
+		return nil
+	}
+	return c.unknownSection()
+}
+
+func (c *Config) unknownSection() error {
 	var names []string
 	for _, sec := range c.sections()[1:] {
 		names = append(names, sec.name)
 	}
-	if slices.Contains(names, strings.Join(a.path, ".")) {
-		return nil
+	for _, list := range c.arrays() {
+		names = append(names, "[["+list.name+"]]")
 	}
 	return fmt.Errorf("unknown section; there are %s", strings.Join(names, ", "))
 }
@@ -162,14 +174,15 @@ func (c *Config) assignNetwork(a assignment) error {
 }
 
 func (c *Config) unknownKey(key string) error {
-	best, nearest := "", len(key)/3+1
-	for _, sec := range c.sections() {
-		for _, s := range sec.settings {
-			if distance := levenshtein.ComputeDistance(strings.ToLower(key), s.key); distance < nearest {
-				best, nearest = fmt.Sprintf("%s under [%s]", s.key, sec.name), distance
-				if sec.name == "" {
-					best = s.key + " at the top of the file, above any [section]"
-				}
+	best, nearest, sections := "", len(key), c.sections()
+	for _, list := range c.arrays() {
+		sections = append(sections, section{"[" + list.name + "]", list.blank.settings})
+	}
+	for _, sec := range sections {
+		if similar, distance := sec.nearest(key); similar != "" && distance < nearest {
+			best, nearest = fmt.Sprintf("%s under [%s]", similar, sec.name), distance
+			if sec.name == "" {
+				best = similar + " at the top of the file, above any [section]"
 			}
 		}
 	}
@@ -195,8 +208,8 @@ func (c *Config) Warnings() []string {
 // check finds the mistakes that involve more than one key.
 func (c *Config) check() error {
 	e := &c.Edge
-	if len(e.Listen) == 0 {
-		return errors.New("listen: name at least one address")
+	if len(e.Listen) == 0 && (len(e.Services)+len(e.Watch.Ports) == 0 || c.Upstream.URL != nil) {
+		return errors.New("listen: name at least one address, unless this host has only services to guard")
 	}
 	for i, addr := range e.Listen {
 		if addr.Port() != 0 && slices.Contains(e.Listen[:i], addr) {
@@ -204,14 +217,6 @@ func (c *Config) check() error {
 		}
 		if e.WholeHost && slices.Contains(e.KeepOpen, addr.Port()) {
 			return fmt.Errorf("keep_open: port %d is one that hv-edge listens on, so bans would never cover it", addr.Port())
-		}
-	}
-	for _, port := range e.Watch.Ports {
-		if slices.ContainsFunc(e.Listen, func(addr netip.AddrPort) bool { return addr.Port() == port }) {
-			return fmt.Errorf("watch.ports: hv-edge itself listens on port %d", port)
-		}
-		if e.WholeHost && slices.Contains(e.KeepOpen, port) {
-			return fmt.Errorf("watch.ports: port %d is also in keep_open, where no ban covers it", port)
 		}
 	}
 	if c.Upstream.TrustVerdicts && c.Upstream.URL == nil {
@@ -231,7 +236,7 @@ func (c *Config) check() error {
 			return err
 		}
 	}
-	return nil
+	return c.checkServices()
 }
 
 func checkLimits(section string, l edge.Limits) error {

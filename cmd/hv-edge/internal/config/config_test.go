@@ -25,6 +25,20 @@ ladder = ["2m", "1d"]
 [lists]
 allow = "192.0.2.1"
 block_file = "block.txt"
+
+[[service]]
+name = "ssh"
+ports = [22, 2222]
+detector = "sshd"
+connections_per_source = 3
+attempts_per_source = 4
+
+[[service]]
+name = "app"
+ports = 8080
+patterns = ['bad password=.* from (?P<address>\S+) ']
+log = "app.log"
+limit = 2
 `
 
 func load(t *testing.T, text string, flags ...Flag) (*Config, error) {
@@ -94,9 +108,9 @@ func TestMistakesAreNamed(t *testing.T) {
 }
 
 func TestWhatIsShownReadsBack(t *testing.T) {
-	c := mustLoad(t, "backend = 'ipset, xdp'\nscope = 'host'\nnode.address = '192.0.2.1:443'\n"+sample)
+	c := mustLoad(t, "backend = 'ipset, xdp'\nscope = 'host'\nkeep_open = []\nnode.address = '192.0.2.1:443'\n"+sample)
 	again := mustLoad(t, c.TOML())
-	if again.TOML() != c.TOML() || !reflect.DeepEqual(again.Edge.Networks, c.Edge.Networks) || !again.Edge.WholeHost {
+	if again.TOML() != c.TOML() || !reflect.DeepEqual(again.Edge.Networks, c.Edge.Networks) || !again.Edge.WholeHost || again.Edge.Services[1].Patterns[0] != c.Edge.Services[1].Patterns[0] {
 		t.Errorf("first:\n%s\nthen:\n%s", c.TOML(), again.TOML())
 	}
 	text, err := json.Marshal(c)
@@ -130,7 +144,11 @@ func TestEveryKeyIsDocumented(t *testing.T) {
 		}
 		docs = append(docs, text...)
 	}
-	for _, sec := range new(Config).sections() {
+	sections := new(Config).sections()
+	for _, list := range new(Config).arrays() {
+		sections = append(sections, list.blank)
+	}
+	for _, sec := range sections {
 		for _, s := range sec.settings {
 			if !strings.Contains(string(docs), "`"+s.key+"`") {
 				t.Errorf("%s is missing", s.key)

@@ -28,6 +28,8 @@ type assignment struct {
 	isFlag bool
 	// isTable marks a heading, which has no value.
 	isTable bool
+	// inArray marks a [[heading]], and the keys under it.
+	inArray bool
 }
 
 // literal is a value as it was written: text, or the items of a list.
@@ -83,6 +85,8 @@ type reader struct {
 	path, dir string
 	parser    unstable.Parser
 	found     []assignment
+	// inArray is that of the last heading.
+	inArray bool
 }
 
 func (r *reader) read(text []byte) ([]assignment, error) {
@@ -92,8 +96,8 @@ func (r *reader) read(text []byte) ([]assignment, error) {
 		if expression := r.parser.Expression(); expression.Kind == unstable.KeyValue {
 			r.keyValue(table, expression)
 		} else {
-			table = keyOf(expression)
-			r.found = append(r.found, assignment{path: table, place: r.placeOf(expression), isTable: true})
+			table, r.inArray = keyOf(expression), expression.Kind == unstable.ArrayTable
+			r.found = append(r.found, assignment{path: table, place: r.placeOf(expression), isTable: true, inArray: r.inArray})
 		}
 	}
 	if len(r.found) > maxKeys {
@@ -120,13 +124,13 @@ func (r *reader) place(line int) string {
 func (r *reader) keyValue(table []string, n *unstable.Node) {
 	path := slices.Concat(table, keyOf(n))
 	if n.Value().Kind == unstable.InlineTable {
-		r.found = append(r.found, assignment{path: path, place: r.placeOf(n), isTable: true})
+		r.found = append(r.found, assignment{path: path, place: r.placeOf(n), isTable: true, inArray: r.inArray})
 		for inner := n.Value().Children(); inner.Next() && len(r.found) <= maxKeys; {
 			r.keyValue(path, inner.Node())
 		}
 		return
 	}
-	r.found = append(r.found, assignment{path: path, literal: r.literal(n.Value()), place: r.placeOf(n)})
+	r.found = append(r.found, assignment{path: path, literal: r.literal(n.Value()), place: r.placeOf(n), inArray: r.inArray})
 }
 
 func (r *reader) placeOf(n *unstable.Node) string {

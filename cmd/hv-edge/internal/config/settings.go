@@ -3,7 +3,10 @@ package config
 import (
 	"math"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/agnivade/levenshtein"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/units"
 	"github.com/hv-edge/hv-edge/edge"
@@ -27,6 +30,25 @@ func (s section) find(key string) *setting {
 		return &s.settings[i]
 	}
 	return nil
+}
+
+// nearest returns the key that was probably meant, if any.
+func (s section) nearest(key string) (best string, distance int) {
+	distance = len(key)/3 + 1
+	for _, other := range s.settings {
+		if d := levenshtein.ComputeDistance(strings.ToLower(key), other.key); d < distance {
+			best, distance = other.key, d
+		}
+	}
+	return best, distance
+}
+
+func (s section) keys() string {
+	var keys []string
+	for _, setting := range s.settings {
+		keys = append(keys, setting.key)
+	}
+	return strings.Join(keys, ", ")
 }
 
 var (
@@ -77,6 +99,7 @@ func (c *Config) sections() []section {
 			{"ipset", setName.at(&e.Watch.Ipset), "the name of that ipset"},
 		}},
 		c.listsSection(),
+		c.crowdSecSection(),
 		c.shareSection(),
 		c.historySection(),
 		c.geoSection(),

@@ -12,7 +12,12 @@ import (
 // secretInURL finds a password, a token in place of a user, and a query's key or token.
 var secretInURL = regexp.MustCompile(`(?i)(://(?:[^/:@"]*:)?)[^/"]+(@)|((?:key|token|secret|password|sig|signature)=)[^"\\]+`)
 
-func masked(shown string) string { return secretInURL.ReplaceAllString(shown, "${1}${3}xxxxx${2}") }
+func (s setting) masked() string {
+	if s.key == "patterns" {
+		return s.value.show()
+	}
+	return secretInURL.ReplaceAllString(s.value.show(), "${1}${3}xxxxx${2}")
+}
 
 // TOML writes every setting, with a comment each, as a file that Load reads back. Secrets in URLs are masked.
 func (c *Config) TOML() string {
@@ -22,17 +27,28 @@ func (c *Config) TOML() string {
 			fmt.Fprintf(&text, "\n[%s]\n", sec.name)
 		}
 		for _, s := range sec.settings {
-			fmt.Fprintf(&text, "%-35s # %s\n", s.key+" = "+masked(s.value.show()), s.help)
+			fmt.Fprintf(&text, "%-35s # %s\n", s.key+" = "+s.masked(), s.help)
 		}
 	}
 	for _, sec := range c.sections() {
 		write(sec)
 	}
-	inherited := limitsSection("", &c.Edge.Limits)
+	limits := limitsSection("", &c.Edge.Limits)
+	own := func(sec section) section {
+		sec.settings = slices.DeleteFunc(sec.settings, func(s setting) bool {
+			inherited := limits.find(s.key)
+			return inherited != nil && s.value.show() == inherited.value.show()
+		})
+		return sec
+	}
 	for _, prefix := range c.networks() {
-		sec := limitsSection(networkSection(prefix), new(c.Edge.Networks[prefix]))
-		sec.settings = slices.DeleteFunc(sec.settings, func(s setting) bool { return s.value.show() == inherited.find(s.key).value.show() })
-		write(sec)
+		write(own(limitsSection(networkSection(prefix), new(c.Edge.Networks[prefix]))))
+	}
+	for _, list := range c.arrays() {
+		for _, table := range list.tables() {
+			table.name = "[" + list.name + "]"
+			write(own(table))
+		}
 	}
 	return text.String()
 }
@@ -53,6 +69,13 @@ func (c *Config) MarshalJSON() ([]byte, error) {
 		}
 		top.add(sec.name, object.String())
 	}
+	for _, list := range c.arrays() {
+		var tables []string
+		for _, table := range list.tables() {
+			tables = append(tables, objectOf(table).String())
+		}
+		top.add(list.name, "["+strings.Join(tables, ",")+"]")
+	}
 	return json.RawMessage(top.String()), nil
 }
 
@@ -61,7 +84,7 @@ type jsonObject []string
 
 func objectOf(sec section) (o jsonObject) {
 	for _, s := range sec.settings {
-		o.add(s.key, masked(s.value.show()))
+		o.add(s.key, s.masked())
 	}
 	return o
 }
@@ -71,12 +94,21 @@ func (o jsonObject) String() string         { return "{" + strings.Join(o, ",") 
 
 // Differences names the keys, such as "host.connections", whose values differ between c and other.
 func (c *Config) Differences(other *Config) (keys []string) {
-	theirs := other.sections()
-	for i, sec := range c.sections() {
-		for j, s := range sec.settings {
-			if s.value.show() != theirs[i].settings[j].value.show() {
-				keys = append(keys, strings.TrimPrefix(sec.name+"."+s.key, "."))
+	compare := func(ours, theirs []section) {
+		for i, sec := range ours {
+			for j, s := range sec.settings {
+				if key := strings.TrimPrefix(sec.name+"."+s.key, "."); s.value.show() != theirs[i].settings[j].value.show() && !slices.Contains(keys, key) {
+					keys = append(keys, key)
+				}
 			}
+		}
+	}
+	compare(c.sections(), other.sections())
+	for i, list := range c.arrays() {
+		if ours, theirs := list.tables(), other.arrays()[i].tables(); len(ours) == len(theirs) {
+			compare(ours, theirs)
+		} else {
+			keys = append(keys, "the number of [["+list.name+"]] tables")
 		}
 	}
 	if !reflect.DeepEqual(c.Edge.Networks, other.Edge.Networks) {

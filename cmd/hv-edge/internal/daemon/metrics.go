@@ -64,6 +64,9 @@ func (e emitter) status(s Status) {
 		e.counter("dropped_bytes", "Bytes of banned sources dropped in the kernel.", l.DroppedBytes, "layer", l.Name)
 		e.counter("layer_repairs", "Times that the layer was found damaged and rewritten.", l.Repairs, "layer", l.Name)
 	}
+	for _, service := range s.Services {
+		e.service(service)
+	}
 	if s.Share != nil {
 		e.gauge("share_connected", "1 while bans are being shared with other hosts.", oneIf(s.Share.Connected))
 		e.counter("share_refused", "Other hosts' records that were over a cap or unreadable.", s.Share.Refused)
@@ -72,6 +75,20 @@ func (e emitter) status(s Status) {
 	if s.Node != nil {
 		e.node(s.Node)
 		e.nodeActivity(s.Node)
+	}
+}
+
+func (e emitter) service(s control.Service) {
+	label := []string{"service", s.Name}
+	e.gauge("service_open_connections", "Connections open to another server, as of the last poll.", float64(s.Open), label...)
+	e.counter("service_connections", "Handshakes completed with another server.", s.Connections, label...)
+	e.counter("service_refused", "Connections to another server that the kernel reset.", s.Refused, label...)
+	if s.Log != "" {
+		e.counter("service_lines", "Lines read from a server's log.", s.Lines, label...)
+		e.counter("service_understood_lines", "Lines that its detector understood.", s.Understood, label...)
+		e.counter("service_unconfirmed_lines", "Lines ignored because the kernel never saw their address connect.", s.Unconfirmed, label...)
+		e.counter("service_failures", "Failed logins counted.", s.Failures, label...)
+		e.counter("service_logins", "Successful logins counted.", s.Successes, label...)
 	}
 }
 

@@ -42,7 +42,7 @@ func (f Facts) Check() []Finding {
 	c := &checker{Facts: f}
 	for _, check := range []func(){
 		c.checkKernel, c.checkCapabilities, c.checkLayers, c.checkPins, c.checkInterfaces, c.checkFirewalls,
-		c.checkSynCookies, c.checkDescriptors, c.checkPorts, c.checkSSH, c.checkClock, c.checkReleases, c.checkSandbox, c.checkDaemon,
+		c.checkSynCookies, c.checkDescriptors, c.checkPorts, c.checkServices, c.checkSSH, c.checkClock, c.checkReleases, c.checkSandbox, c.checkDaemon,
 	} {
 		check()
 	}

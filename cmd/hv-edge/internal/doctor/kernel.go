@@ -142,7 +142,7 @@ func whyGeneric(detail, name string) string {
 }
 
 func (c *checker) guards(i iface) bool {
-	return slices.ContainsFunc(c.Daemon.Listen, func(l netip.AddrPort) bool {
+	return len(c.Daemon.Watched) > 0 || slices.ContainsFunc(c.Daemon.Listen, func(l netip.AddrPort) bool {
 		return l.Addr().IsUnspecified() || slices.Contains(i.addrs, l.Addr())
 	})
 }

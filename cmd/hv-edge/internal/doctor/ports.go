@@ -7,12 +7,16 @@ import (
 	"strings"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/host"
+	"github.com/hv-edge/hv-edge/edge"
 )
 
 func (c *checker) checkFirewalls() {
 	const check = "firewalls"
 	if c.nftables != nil && len(c.lacks("CAP_NET_ADMIN")) > 0 {
 		c.report(Warn, check, "cannot be read without CAP_NET_ADMIN", "sudo hv-edge doctor")
+		return
+	}
+	if len(c.Config.Edge.Listen) == 0 {
 		return
 	}
 	port, before := c.Config.Edge.Listen[0].Port(), len(c.findings)
@@ -84,7 +88,29 @@ func freePortRemedy(program string) string {
 	if strings.HasPrefix(program, "hashiverse") {
 		return "sudo systemctl disable --now hashiverse-server, and its update timer"
 	}
-	return "stop it; or move it to a loopback port, and name that as the upstream; or listen on another port"
+	return "guard it where it is, with \"install --services-only\" or a [[service]]; or stop it; or move it to a loopback port, and name that as the upstream; or listen on another port"
+}
+
+// checkServices offers the servers that are not guarded, which is no fault.
+func (c *checker) checkServices() {
+	settings := c.Config.Edge
+	guarded := slices.Clone(settings.Watch.Ports)
+	for _, s := range settings.Services {
+		guarded = append(guarded, s.Ports...)
+	}
+	udp := slices.IndexFunc(c.listeners, func(l host.Listener) bool {
+		return l.Protocol == "UDP" && !l.Addr.Addr().IsLoopback() && slices.Contains(guarded, l.Addr.Port())
+	})
+	if udp >= 0 && settings.Host.Datagrams > 0 {
+		c.report(Warn, "services", fmt.Sprintf("another server takes UDP on port %d, where each client may send only %d packets a second",
+			c.listeners[udp].Addr.Port(), settings.Host.Datagrams), "raise host.datagrams, or set it to 0")
+	}
+	for _, addr := range settings.Listen {
+		guarded = append(guarded, addr.Port())
+	}
+	for _, s := range host.Services("/", c.listeners, func(port uint16) bool { return slices.Contains(guarded, port) }) {
+		c.ok("services", s.Name+" is not guarded; to guard it, add a [[service]] with "+strings.Join(s.Keys(), ", "))
+	}
 }
 
 func (c *checker) checkSSH() {
@@ -95,7 +121,12 @@ func (c *checker) checkSSH() {
 		// The daemon's ports stay as they were until it is restarted.
 		watched, wholeHost := slices.Contains(settings.Watch.Ports, port), settings.WholeHost && !slices.Contains(settings.KeepOpen, port)
 		running := c.Daemon != nil && slices.Contains(c.Daemon.Ports, port) != (c.Daemon.Scope == "host")
+		at := slices.IndexFunc(settings.Services, func(s edge.Service) bool { return slices.Contains(s.Ports, port) })
 		switch {
+		case at >= 0 && settings.Services[at].Detector == "sshd":
+			c.ok("ssh", fmt.Sprintf("bans cover port %d, but each login from now on keeps automatic bans off its address for a day", port))
+		case at >= 0:
+			c.report(Warn, "ssh", fmt.Sprintf("bans cover sshd's port %d, and its service does not see who logs in"+cutsOff, port), `give it detector = "sshd"; or `+allow)
 		case watched:
 			c.report(Warn, "ssh", fmt.Sprintf("bans cover sshd's port %d, which is in watch.ports"+cutsOff, port), allow)
 		case wholeHost:

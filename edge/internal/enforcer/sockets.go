@@ -12,10 +12,14 @@ import (
 	"github.com/hv-edge/hv-edge/kernel"
 )
 
-// Watcher applies the bans and the caps to the sockets of other servers. It is safe for concurrent use.
-type Watcher struct {
+// sockets applies the bans and the caps to the sockets of one service. It is safe for concurrent use.
+type sockets struct {
 	guard   *guard.Guard
 	journal *events.Journal
+	// where names the service in a sentence.
+	service, where string
+	// welcome reports whether an address is free of its subnet's cap.
+	welcome func(netip.Addr) bool
 
 	mu       sync.Mutex
 	byCookie map[uint64]*watched
@@ -31,13 +35,13 @@ type watched struct {
 	round   int
 }
 
-func newWatcher(g *guard.Guard, j *events.Journal) *Watcher {
-	return &Watcher{guard: g, journal: j, byCookie: map[uint64]*watched{}}
+func newSockets(g *guard.Guard, j *events.Journal, service, where string) *sockets {
+	return &sockets{guard: g, journal: j, service: service, where: where, byCookie: map[uint64]*watched{}}
 }
 
 // review takes every socket now open on the watched ports, and destroys all of
 // a banned source's, and the newcomers that are over a cap.
-func (w *Watcher) review(now time.Time, open []kernel.Socket, destroy func([]kernel.Socket) error) error {
+func (w *sockets) review(now time.Time, open []kernel.Socket, destroy func([]kernel.Socket) error) error {
 	refused := w.judge(now, open)
 	if len(refused) == 0 {
 		return nil
@@ -49,7 +53,7 @@ func (w *Watcher) review(now time.Time, open []kernel.Socket, destroy func([]ker
 	return nil
 }
 
-func (w *Watcher) judge(now time.Time, open []kernel.Socket) (refused []kernel.Socket) {
+func (w *sockets) judge(now time.Time, open []kernel.Socket) (refused []kernel.Socket) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.round++
@@ -73,15 +77,15 @@ func (w *Watcher) judge(now time.Time, open []kernel.Socket) (refused []kernel.S
 	return refused
 }
 
-func (w *Watcher) admit(now time.Time, socket kernel.Socket) bool {
+func (w *sockets) admit(now time.Time, socket kernel.Socket) bool {
 	s := &watched{socket: socket, opened: now, round: w.round}
-	verdict := w.guard.Admit(now, guard.Attempt{Addr: socket.Remote.Addr(), Via: guard.Watched, Service: "watched"}, &s.slot)
+	verdict := w.guard.Admit(now, guard.Attempt{Addr: socket.Remote.Addr(), Via: guard.Watched, Service: w.service}, &s.slot)
 	// Our own table being full is no reason to cut someone else's client.
-	if verdict == guard.TableFull {
+	if verdict == guard.TableFull || verdict == guard.SubnetFull && w.welcome(s.slot.Addr()) {
 		return true
 	}
 	if s.refused = verdict != guard.Admit; s.refused {
-		w.journal.Record(now, s.slot.Source(), events.Refused, verdict.String()+" on a watched port")
+		w.journal.Record(now, s.slot.Source(), events.Refused, verdict.String()+" on "+w.where)
 	}
 	if s.slot.Held() {
 		w.byCookie[socket.Cookie] = s
@@ -90,7 +94,7 @@ func (w *Watcher) admit(now time.Time, socket kernel.Socket) bool {
 }
 
 // Reports describes the sockets, as of the last review, whose peers are wanted.
-func (w *Watcher) Reports(wanted func(netip.Addr) bool) (reports []path.Report) {
+func (w *sockets) Reports(wanted func(netip.Addr) bool) (reports []path.Report) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, s := range w.byCookie {
@@ -106,7 +110,7 @@ func (w *Watcher) Reports(wanted func(netip.Addr) bool) (reports []path.Report) 
 }
 
 // Len returns how many sockets are watched.
-func (w *Watcher) Len() int {
+func (w *sockets) Len() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return len(w.byCookie)

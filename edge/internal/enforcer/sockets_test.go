@@ -19,7 +19,7 @@ var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 // rig allows two sockets to a source and three to a subnet, and tracks two sources.
 type rig struct {
 	*testing.T
-	*Watcher
+	*sockets
 	table *bans.Table
 	// A socket's peer is the one that the tens of its cookie name. The first two share a subnet.
 	peers []string
@@ -35,12 +35,14 @@ func inBothFamilies(t *testing.T, test func(r *rig)) {
 			l.ConnectionsPerSource, l.ConnectionsPerSubnet, host.Sources = 2, 3, 2
 			table := bans.NewTable(host, nil)
 			g := guard.New(guard.Config{Limits: limits.NewLive(host, l, nil), Bans: table, Allow: new(bans.AllowList), Start: now})
-			test(&rig{t, newWatcher(g, events.NewJournal(now, host)), table, peers})
+			s := newSockets(g, events.NewJournal(now, host), "ssh", "ssh")
+			s.welcome = func(netip.Addr) bool { return false }
+			test(&rig{t, s, table, peers})
 		})
 	}
 }
 
-func (r *rig) sockets(cookies ...uint64) (open []kernel.Socket) {
+func (r *rig) open(cookies ...uint64) (open []kernel.Socket) {
 	for _, cookie := range cookies {
 		open = append(open, kernel.Socket{Cookie: cookie, Remote: netip.AddrPortFrom(netip.MustParseAddr(r.peers[cookie/10]), uint16(cookie))})
 	}
@@ -70,9 +72,9 @@ func (r *rig) ban(peer int) {
 
 func TestNewcomersOverACapGoAndTheClosedMakeRoom(t *testing.T) {
 	inBothFamilies(t, func(r *rig) {
-		r.destroys(r.sockets(1, 2))
-		r.destroys(r.sockets(3, 1, 2, 11, 12), 3, 12)
-		r.destroys(r.sockets(4, 2, 11))
+		r.destroys(r.open(1, 2))
+		r.destroys(r.open(3, 1, 2, 11, 12), 3, 12)
+		r.destroys(r.open(4, 2, 11))
 		r.destroys(nil)
 		if open, destroyed := r.Len(), r.journal.Totals.Destroyed.Load(); open != 0 || destroyed != 2 || r.guard.Explain(now, netip.MustParseAddr(r.peers[0])).SubnetConnections != 0 {
 			r.Errorf("%d open and %d destroyed", open, destroyed)
@@ -82,9 +84,9 @@ func TestNewcomersOverACapGoAndTheClosedMakeRoom(t *testing.T) {
 
 func TestABanTakesEverySocketOfItsSource(t *testing.T) {
 	inBothFamilies(t, func(r *rig) {
-		r.destroys(r.sockets(1, 2, 11))
+		r.destroys(r.open(1, 2, 11))
 		r.ban(0)
-		r.destroys(r.sockets(1, 2, 3, 11, 12), 1, 2, 3)
+		r.destroys(r.open(1, 2, 3, 11, 12), 1, 2, 3)
 	})
 }
 
@@ -92,7 +94,7 @@ func TestWhatObservingSparedGoesWhenItEnds(t *testing.T) {
 	inBothFamilies(t, func(r *rig) {
 		r.guard.SetMode(guard.Observe)
 		r.ban(1)
-		open := r.sockets(1, 2, 3, 11)
+		open := r.open(1, 2, 3, 11)
 		r.destroys(open)
 		r.destroys(open)
 		if reports, counts := r.Reports(netip.Addr.IsValid), r.guard.Usage().Verdicts; len(reports) != 4 || counts[guard.AddressFull] != 1 || counts[guard.Banned] != 1 {
@@ -105,7 +107,7 @@ func TestWhatObservingSparedGoesWhenItEnds(t *testing.T) {
 
 func TestOurOwnFullTableCutsNoOne(t *testing.T) {
 	inBothFamilies(t, func(r *rig) {
-		r.destroys(r.sockets(1, 11, 21))
+		r.destroys(r.open(1, 11, 21))
 		if r.guard.Usage().Verdicts[guard.TableFull] == 0 {
 			r.Error("the table was not full")
 		}
@@ -114,7 +116,7 @@ func TestOurOwnFullTableCutsNoOne(t *testing.T) {
 
 func TestASocketThatSurvivesIsTriedAgainAndCountedOnce(t *testing.T) {
 	inBothFamilies(t, func(r *rig) {
-		open := r.sockets(1, 2, 3)
+		open := r.open(1, 2, 3)
 		if err := r.review(now, open, func([]kernel.Socket) error { return errors.ErrUnsupported }); !errors.Is(err, errors.ErrUnsupported) {
 			r.Errorf("got %v", err)
 		}

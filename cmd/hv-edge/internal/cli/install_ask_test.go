@@ -1,0 +1,43 @@
+package cli
+
+import (
+	"bufio"
+	"io"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/host"
+)
+
+func TestInstallOffersTheServersThatItFinds(t *testing.T) {
+	listening := []host.Listener{
+		{Addr: netip.MustParseAddrPort("[::]:22"), Protocol: "TCP", Program: "sshd"},
+		{Addr: netip.MustParseAddrPort("[::]:80"), Protocol: "TCP", Program: "nginx"},
+	}
+	for _, c := range []struct {
+		flags, typed        string
+		services, listeners int
+	}{
+		{"", "y\nn\nn\n", 2, 1}, {"", "n\nn\nn\n", 0, 1}, {"--services", "n\nn\n", 2, 1}, {"--yes --services=false", "", 0, 1}, {"--services-only", "", 2, 0},
+	} {
+		var chosen choices
+		command := &cobra.Command{}
+		chosen.addFlags(command)
+		command.SetIn(strings.NewReader(c.typed))
+		command.SetContext(t.Context())
+		err := command.ParseFlags(strings.Fields(c.flags))
+		if chosen.KeepOpen = []uint16{22}; err == nil {
+			err = chosen.findServices(t.TempDir(), listening)
+		}
+		if err == nil {
+			err = (&app{out: bufio.NewWriter(io.Discard)}).askQuestions(command, &chosen, true)
+		}
+		settings, loadErr := chosen.Load()
+		if err != nil || loadErr != nil || len(settings.Edge.Services) != c.services || len(settings.Edge.Listen) != c.listeners {
+			t.Errorf("%+v: %v, %v\n%s", c, err, loadErr, chosen.TOML())
+		}
+	}
+}

@@ -1,0 +1,36 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestLogsTestShowsWhatALogWouldCause(t *testing.T) {
+	log := strings.Repeat("x", 600_000) + "\n\xff\x00\nJan  2 01:00:00 h sshd[1]: Accepted password for a from 192.0.2.8 port 1 ssh2\n"
+	for i := range 5 {
+		// Only the first is quick enough, and has not logged in.
+		for source, minutes := range map[int]int{7: 1, 8: 1, 9: 3} {
+			log += fmt.Sprintf("Jan  2 02:%02d:00 h sshd[%d]: Invalid user x from 192.0.2.%d port 1\n", i*minutes, i, source)
+		}
+	}
+	path := filepath.Join(t.TempDir(), "log")
+	if err := os.WriteFile(path, []byte(strings.TrimSpace(log)), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for flags, want := range map[string]string{
+		"--detector sshd":           "192.0.2.7  ban\n",
+		"--detector=sshd":           "Understood 16 of 18 lines: 15 failures, 1 login and 1 ban.",
+		"--detector sshd --json":    "\"line\": 3,\n    \"address\": \"192.0.2.8\",\n    \"kind\": \"success\"",
+		"--detector postfix --json": "[]",
+	} {
+		if got := output(t, 0, "logs test "+path+" "+flags); !strings.Contains(got, want) {
+			t.Errorf("%s: no %q in\n%s", flags, want, got)
+		}
+	}
+	for _, flags := range []string{"", "--detector ssh", "--pattern (.*)"} {
+		output(t, 2, "logs test "+path+" "+flags)
+	}
+}

@@ -1,0 +1,232 @@
+// Package detect finds failed and successful logins in servers' logs. It makes no system call.
+package detect
+
+import (
+	"fmt"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/hv-edge/hv-edge/edge/internal/cidr"
+)
+
+// quotedBytes is how much of a line is kept as evidence.
+const quotedBytes = 300
+
+// Kind is what a line says about a client.
+type Kind string
+
+// The kinds. Other is a line that is understood, and neither of the two.
+const (
+	Failure Kind = "failure"
+	Success Kind = "success"
+	Other   Kind = "other"
+)
+
+// Finding is what one line says.
+type Finding struct {
+	Kind Kind
+	Addr netip.Addr
+	// Connection is shared by the lines of one connection from Addr. It is empty if the line stands alone.
+	Connection string `json:",omitzero"`
+	// Last means that a later line with the same Connection is about another one.
+	Last bool `json:",omitzero"`
+	// At is zero if the line does not say.
+	At time.Time `json:",omitzero"`
+	// Line counts from 1 within a Result.
+	Line int
+	Text string `json:",omitzero"`
+}
+
+// Result is what a run of lines says.
+type Result struct {
+	Findings          []Finding
+	Lines, Understood int
+	// Cursor is the journal's name for the last entry.
+	Cursor string
+}
+
+// Spec is a built-in detector, the operator's patterns, or both.
+type Spec struct {
+	Detector string
+	Patterns []string
+}
+
+// IsZero reports that there is nothing to look for.
+func (s Spec) IsZero() bool { return s.Detector == "" && len(s.Patterns) == 0 }
+
+// builtin knows one server's log.
+type builtin struct {
+	read func(entry) Finding
+	// journal selects its entries, and lastUID is the highest user that may have written them.
+	journal []string
+	lastUID uint64
+}
+
+const lastSystemUID = 999
+
+var builtins = map[string]builtin{
+	"sshd":       {readSSH, []string{"SYSLOG_IDENTIFIER=sshd", "SYSLOG_IDENTIFIER=sshd-session", "SYSLOG_IDENTIFIER=sshd-auth"}, 0},
+	"postfix":    {readPostfix, []string{"SYSLOG_FACILITY=2"}, lastSystemUID},
+	"dovecot":    {readDovecot, []string{"SYSLOG_IDENTIFIER=dovecot"}, lastSystemUID},
+	"access-log": {readAccess, nil, lastSystemUID},
+}
+
+// JournalMatches returns journalctl's arguments for the entries of a service.
+func (s Spec) JournalMatches(service string) []string {
+	matches := []string{"_SYSTEMD_UNIT=" + service + ".service", "+", "CONTAINER_NAME=" + service, "+", "SYSLOG_IDENTIFIER=" + service}
+	for _, match := range builtins[s.Detector].journal {
+		matches = append(matches, "+", match)
+	}
+	return matches
+}
+
+// Detector is safe for concurrent use.
+type Detector struct {
+	builtin
+	patterns []pattern
+}
+
+type pattern struct {
+	*regexp.Regexp
+	group int
+}
+
+// New checks a Spec.
+func New(spec Spec) (*Detector, error) {
+	b, ok := builtins[spec.Detector]
+	if !ok && spec.Detector != "" {
+		return nil, fmt.Errorf("unknown detector %.40q: use sshd, postfix, dovecot or access-log", spec.Detector)
+	}
+	d := &Detector{builtin: b}
+	for _, text := range spec.Patterns {
+		compiled, err := regexp.Compile(text)
+		if err != nil {
+			return nil, err
+		}
+		group := compiled.SubexpIndex("address")
+		if named := slices.DeleteFunc(slices.Clone(compiled.SubexpNames()), func(name string) bool { return name == "" }); len(named) == 1 {
+			group = compiled.SubexpIndex(named[0])
+		}
+		if group < 0 {
+			return nil, fmt.Errorf(`the pattern %.60q needs a named group for the address, such as (?P<address>\S+)`, text)
+		}
+		d.patterns = append(d.patterns, pattern{compiled, group})
+	}
+	return d, nil
+}
+
+// Scan reads whole lines: of a log file, or else of "journalctl --output=json".
+func (d *Detector) Scan(now time.Time, lines string, journal bool) (r Result) {
+	for line := range strings.Lines(lines) {
+		r.Lines++
+		// A file that is emptied under its writer begins with a hole.
+		line = strings.TrimLeft(strings.TrimRight(line, "\r\n"), "\x00")
+		var e entry
+		if journal {
+			if e = journalEntry(line); e.cursor != "" {
+				r.Cursor = e.cursor
+			}
+		} else {
+			e = splitSyslog(line)
+		}
+		f := d.read(e)
+		if f.Kind == "" {
+			continue
+		}
+		if r.Understood++; !f.Addr.IsValid() || f.Kind == Other && !f.Last {
+			continue
+		}
+		if f.Line = r.Lines; f.Kind != Other {
+			f.Text = e.line[:min(len(e.line), quotedBytes)]
+		}
+		if f.At.IsZero() && f.Kind != Other {
+			f.At = e.time(now)
+		}
+		r.Findings = append(r.Findings, f)
+	}
+	return r
+}
+
+func (d *Detector) read(e entry) (f Finding) {
+	if d.builtin.read != nil && e.uid <= d.lastUID {
+		if f = d.builtin.read(e); f.Kind == Failure || f.Kind == Success {
+			return f
+		}
+	}
+	for _, p := range d.patterns {
+		match := p.FindStringSubmatch(e.line)
+		if match == nil && e.message != e.line {
+			match = p.FindStringSubmatch(e.message)
+		}
+		if match != nil {
+			if addr := parseAddr(match[p.group]); addr.IsValid() {
+				return Finding{Kind: Failure, Addr: addr}
+			}
+		}
+	}
+	return f
+}
+
+func journalEntry(line string) (e entry) {
+	e.uid = lastSystemUID + 1
+	gjson.Parse(line).ForEach(func(key, value gjson.Result) bool {
+		switch key.Str {
+		case "__CURSOR":
+			e.cursor = value.Str
+		case "__REALTIME_TIMESTAMP":
+			e.at = plausible(time.UnixMicro(value.Int()))
+		case "_UID":
+			e.uid = value.Uint()
+		case "_PID":
+			e.pid = value.Str
+		case "CONTAINER_NAME":
+			e.contained = true
+		case "SYSLOG_IDENTIFIER":
+			e.program = value.Str
+		case "MESSAGE":
+			if e.message = value.Str; value.IsArray() {
+				// What is not UTF-8 comes as a list of bytes.
+				var raw []byte
+				value.ForEach(func(_, b gjson.Result) bool { raw = append(raw, byte(b.Uint())); return true })
+				e.message = string(raw)
+			}
+		}
+		return true
+	})
+	e.message = strings.TrimRight(e.message, "\r\n")
+	if e.contained {
+		// The entry is the runtime's, and holds a line as the server wrote it.
+		inner := splitSyslog(e.message)
+		inner.cursor, inner.at, inner.uid = e.cursor, e.at, e.uid
+		return inner
+	}
+	e.line = e.program + "[" + e.pid + "]: " + e.message
+	return e
+}
+
+// parseAddr also takes a port and brackets. It returns the zero address for anything else, such as a host name.
+func parseAddr(text string) netip.Addr {
+	addr, err := netip.ParseAddr(strings.TrimSuffix(strings.TrimPrefix(text, "["), "]"))
+	if err != nil {
+		withPort, _ := netip.ParseAddrPort(text)
+		addr = withPort.Addr()
+	}
+	return cidr.Canonical(addr)
+}
+
+func hasAnyPrefix(text string, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
+}
+
+// cutLast is strings.Cut at the last separator.
+func cutLast(text, separator string) (before, after string, found bool) {
+	if i := strings.LastIndex(text, separator); i >= 0 {
+		return text[:i], text[i+len(separator):], true
+	}
+	return text, "", false
+}

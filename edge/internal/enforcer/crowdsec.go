@@ -1,0 +1,110 @@
+package enforcer
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/netip"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/cidr"
+	"github.com/hv-edge/hv-edge/edge/internal/lists"
+)
+
+// The stream of changes can miss one, so all decisions are asked for now and then.
+const allDecisionsEvery = 10 * time.Minute
+
+// CrowdSec is a local API whose bans are enforced here.
+type CrowdSec struct {
+	// URL is empty if there is none. KeyFile holds the key from "cscli bouncers add".
+	URL, KeyFile string
+	Every        time.Duration
+}
+
+// List describes the block list that holds its decisions.
+func (c CrowdSec) List() lists.Spec {
+	return lists.Spec{Name: "crowdsec.url", Kind: lists.Block, URL: c.stream(), Refresh: c.Every, AllowEmpty: true, Configured: true}
+}
+
+func (c CrowdSec) stream() string { return strings.TrimSuffix(c.URL, "/") + "/v1/decisions/stream" }
+
+// bouncer fetches one list in CrowdSec's own way. The catalog fetches one at a time.
+type bouncer struct {
+	Workers
+	config CrowdSec
+	// decisions holds each ban's end. It was last complete at that time, which is zero after a failure.
+	decisions map[netip.Prefix]time.Time
+	complete  time.Time
+}
+
+type decision struct{ Scope, Type, Value, Duration string }
+
+func (b *bouncer) Fetch(ctx context.Context, d lists.Download) lists.Fetched {
+	if b.config.URL == "" || d.URL != b.config.stream() {
+		return b.Workers.Fetch(ctx, d)
+	}
+	now := time.Now()
+	all := now.Sub(b.complete) > allDecisionsEvery
+	added, deleted, err := b.ask(ctx, all)
+	if err != nil {
+		b.complete = time.Time{}
+		return lists.Fetched{Failure: &lists.Failure{Cause: err.Error()}}
+	}
+	if all {
+		b.decisions, b.complete = map[netip.Prefix]time.Time{}, now
+	}
+	changed := all
+	for _, gone := range deleted {
+		if prefix, ok := gone.banned(); ok && b.decisions[prefix].After(now) {
+			delete(b.decisions, prefix)
+			changed = true
+		}
+	}
+	for _, made := range added {
+		lasts, err := time.ParseDuration(made.Duration)
+		if prefix, ok := made.banned(); ok && err == nil && now.Add(lasts).After(b.decisions[prefix]) {
+			b.decisions[prefix], changed = now.Add(lasts), true
+		}
+	}
+	if !changed {
+		return lists.Fetched{Unchanged: true}
+	}
+	maps.DeleteFunc(b.decisions, func(_ netip.Prefix, end time.Time) bool { return !end.After(now) })
+	var set cidr.SetBuilder
+	for prefix, end := range b.decisions {
+		set.Add(prefix, end)
+	}
+	return lists.Fetched{Set: set.Set(), Format: "crowdsec"}
+}
+
+func (b *bouncer) ask(ctx context.Context, all bool) (added, deleted []decision, err error) {
+	key, err := os.ReadFile(b.config.KeyFile)
+	if err != nil {
+		return nil, nil, err
+	}
+	header := http.Header{"X-Api-Key": {strings.TrimSpace(string(key))}}
+	status, answer, err := b.Request(ctx, http.MethodGet, fmt.Sprint(b.config.stream(), "?startup=", all), header, nil)
+	switch {
+	case err != nil:
+		return nil, nil, err
+	case status == http.StatusForbidden:
+		return nil, nil, fmt.Errorf(`CrowdSec refuses the key in %s: make one with "cscli bouncers add hv-edge"`, b.config.KeyFile)
+	case status != http.StatusOK:
+		return nil, nil, fmt.Errorf("the server answered %d %s", status, http.StatusText(status))
+	}
+	var stream struct{ New, Deleted []decision }
+	if err := json.Unmarshal(answer, &stream); err != nil {
+		return nil, nil, fmt.Errorf("the answer is not CrowdSec's: %w", err)
+	}
+	return stream.New, stream.Deleted, nil
+}
+
+// banned leaves out captchas, and decisions about countries or users.
+func (d decision) banned() (netip.Prefix, bool) {
+	prefix, err := cidr.Parse(d.Value)
+	return prefix, err == nil && strings.EqualFold(d.Type, "ban") && (strings.EqualFold(d.Scope, "ip") || strings.EqualFold(d.Scope, "range"))
+}

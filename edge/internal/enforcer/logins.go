@@ -1,0 +1,193 @@
+package enforcer
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/hv-edge/hv-edge/edge/control"
+	"github.com/hv-edge/hv-edge/edge/internal/bans"
+	"github.com/hv-edge/hv-edge/edge/internal/cidr"
+	"github.com/hv-edge/hv-edge/edge/internal/detect"
+	"github.com/hv-edge/hv-edge/edge/internal/events"
+	"github.com/hv-edge/hv-edge/edge/internal/guard"
+	"github.com/hv-edge/hv-edge/edge/internal/logs"
+	"github.com/hv-edge/hv-edge/kernel"
+)
+
+const (
+	failedLogins guard.Rule = "failed logins"
+	// A detector is silent once this many connections have come, that long ago, without a line that it understands.
+	silentConnections, silentFor = 5, 3 * time.Second
+	lookAgainAfter               = 250 * time.Millisecond
+)
+
+// logState is the part of a service that reads its log.
+type logState struct {
+	// files is nil for the journal.
+	files    *logs.Files
+	position logs.Position
+	tally    *detect.Tally
+	// lookedAt is when a line last had the sockets read.
+	lookedAt time.Time
+	// heard has the figures as of the last line that was understood.
+	heard       control.Service
+	silentSince time.Time
+	silence     error
+}
+
+func (s *Service) logName() string      { return cmp.Or(s.Log, "the journal") }
+func (s *Service) detectorName() string { return cmp.Or(s.Detector, "patterns") }
+
+func (w *Watcher) openLog(now time.Time, s *service) {
+	if w.unsaved = true; s.Log != "" {
+		s.files = logs.OpenFiles(now, s.Log, s.position)
+		s.position = s.files.Position()
+	} else if s.position.Since.IsZero() {
+		s.position.Since = now
+	}
+	for addr, until := range w.shields.all(now) {
+		w.welcome(s, addr, until)
+	}
+}
+
+func (w *Watcher) followLog(ctx context.Context, s *service) {
+	r := logReader{w, s}
+	// This starts the parser, so that the first offence need not wait for it.
+	r.scan(nil)
+	if s.files != nil {
+		s.files.Run(ctx, r)
+	} else {
+		logs.FollowJournal(ctx, s.spec().JournalMatches(s.Name), s.position, r)
+	}
+}
+
+type logReader struct {
+	w *Watcher
+	s *service
+}
+
+func (r logReader) Trouble(err error) { r.report("log of ", err) }
+
+func (r logReader) report(subject string, err error) {
+	if err != nil {
+		err = fmt.Errorf("%s's log is not being read: %w", r.s.Name, err)
+	}
+	r.w.Problems.Set(subject+r.s.Name, err)
+}
+
+func (r logReader) scan(lines []byte) detect.Result {
+	result, err := r.w.parser.Scan(r.s.spec(), lines, r.s.Log == "")
+	r.report("parser of ", err)
+	return result
+}
+
+// Lines counts the findings and moves the position in one step, so that what is saved has both or neither.
+func (r logReader) Lines(lines []byte, after logs.Position) logs.Position {
+	w, s, result := r.w, r.s, r.scan(lines)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	now := time.Now()
+	for _, f := range result.Findings {
+		// What is still in flight when a ban starts must not count toward the next one.
+		banned, listed := w.Table.Blocks(now, f.Addr)
+		if f.Kind != detect.Failure || !banned && !listed && w.Allowed.Match(now, cidr.Single(f.Addr)).Kind == bans.NotAllowed {
+			w.count(now, s, f)
+		}
+	}
+	s.figures.Lines += uint64(result.Lines)
+	s.figures.Understood += uint64(result.Understood)
+	after.Cursor = cmp.Or(result.Cursor, after.Cursor)
+	s.position, w.unsaved = after, true
+	return after
+}
+
+// connected reports whether the kernel has lately seen the address's source connect to the service.
+func (w *Watcher) connected(now time.Time, s *service, addr netip.Addr) bool {
+	source := s.guard.Source(addr)
+	if e := s.clients.Find(source); e != nil && now.Sub(w.started)-e.Seen < clientMemory {
+		return true
+	}
+	n, _ := w.mirror.firewall.CompletedBy(s.Name, source) // Without slots, sockets are all that we have.
+	if n > 0 {
+		w.see(now, s, addr)
+		return true
+	}
+	if s.behindProxy(now) || !now.After(s.lookedAt) || w.noSlots == nil && now.Sub(s.lookedAt) < lookAgainAfter {
+		return false
+	}
+	// Only the sockets show a connection that is older than the slots, or a proxy.
+	s.lookedAt = now
+	w.refresh(now)
+	return w.connected(now, s, addr)
+}
+
+func (s *service) behindProxy(now time.Time) bool { return now.Sub(s.proxySeen) < clientMemory }
+
+func (w *Watcher) count(now time.Time, s *service, f detect.Finding) {
+	switch {
+	case f.Kind == detect.Other || w.connected(now, s, f.Addr):
+	case s.behindProxy(now):
+		s.figures.Believed++
+	default:
+		s.figures.Unconfirmed++
+		return
+	}
+	// Only a line from while we were down needs its own time, which may be in any zone.
+	if f.At.Before(w.savedAt) || f.At.After(w.started) || w.savedAt.IsZero() {
+		f.At = now
+	}
+	source := s.guard.Source(f.Addr)
+	news, failures := s.tally.Add(source, f)
+	switch {
+	case !news:
+	case f.Kind == detect.Success:
+		s.figures.Successes++
+		s.guard.LoggedIn(now, f.Addr)
+		if s.Detector == "sshd" && w.shields.raise(now, f.Addr) {
+			w.welcome(s, f.Addr, now.Add(shieldFor))
+		}
+	case failures < s.Limit:
+		s.figures.Failures++
+		w.Journal.Record(now, source, events.Scored, "failed login on "+s.Name)
+	default:
+		s.figures.Failures++
+		s.tally.Forgive(source)
+		s.guard.Report(now, guard.Offence{
+			Addr: f.Addr, Service: s.Name, Rule: failedLogins, Weight: guard.BanNow,
+			Evidence: fmt.Sprintf("%d in %v on %s", failures, s.Window, s.Name), Seen: control.Evidence{Line: f.Text},
+		})
+	}
+}
+
+func (w *Watcher) welcome(s *service, addr netip.Addr, until time.Time) {
+	if s.Detector == "sshd" {
+		_ = w.mirror.firewall.Welcome(s.Name, kernel.Entry{Prefix: s.guard.Source(addr), Expires: until}) // Otherwise it has a stranger's limits.
+	}
+}
+
+// checkSilence notices a detector that has stopped understanding its server, as after an upgrade.
+func (w *Watcher) checkSilence(now time.Time, s *service) {
+	f := s.figures
+	if f.Refused = s.refused.Load(); f.Understood != s.heard.Understood {
+		s.heard = f
+	}
+	connections, lines := int64(f.Connections-s.heard.Connections)-int64(f.Refused-s.heard.Refused), f.Lines-s.heard.Lines
+	// A server need not log a connection that says nothing, and patterns match only what is rare.
+	if connections < silentConnections || f.Understood > 0 && (lines < silentConnections || s.Detector == "") {
+		s.silentSince = now
+	}
+	if s.silence = nil; now.Sub(s.silentSince) >= silentFor {
+		s.silence = fmt.Errorf(`%s has connections, but its detector (%s) understands no line in %s: try "hv-edge logs test"`, s.Name, s.detectorName(), s.logName())
+	}
+	if s.silence == nil || s.silenceIsFault() {
+		w.Problems.Set("detector of "+s.Name, s.silence)
+	}
+}
+
+// silenceIsFault is false where all may be well: nothing has failed yet, or nothing has made a request.
+func (s *service) silenceIsFault() bool {
+	return s.Detector != "" && (s.Detector != "access-log" || s.figures.Lines > 0)
+}

@@ -1,0 +1,131 @@
+package logs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hv-edge/hv-edge/edge/internal/detect"
+	"github.com/hv-edge/hv-edge/edge/internal/ipc"
+)
+
+const scanTimeout = 30 * time.Second
+
+type scanRequest struct {
+	Spec    detect.Spec
+	Journal bool
+	Lines   []byte
+}
+
+var (
+	scan = ipc.Method[scanRequest, detect.Result]("scan")
+	// The shortest line that says anything is an address, so these allow for a chunk of such lines.
+	parserLimits = ipc.Limits{Bytes: 64 * ChunkBytes, Values: 4 * ChunkBytes, Calls: 2}
+)
+
+// Serve is the parser's side of the link. It returns once the other side has gone.
+func Serve(fd int) error {
+	link, err := ipc.New(fd, parserLimits)
+	if err != nil {
+		return err
+	}
+	defer link.Close()
+	var detectors sync.Map
+	scan.Handle(link, func(r scanRequest) (detect.Result, error) {
+		key := fmt.Sprintf("%q", r.Spec)
+		d, ok := detectors.Load(key)
+		if !ok {
+			made, err := detect.New(r.Spec)
+			if err != nil {
+				return detect.Result{}, err
+			}
+			d, _ = detectors.LoadOrStore(key, made)
+		}
+		return d.(*detect.Detector).Scan(time.Now(), string(r.Lines), r.Journal), nil
+	})
+	if err := link.Run(); !errors.Is(err, io.EOF) {
+		return err
+	}
+	return nil
+}
+
+// Parser has lines read by another process, which it starts when needed. It is safe for concurrent use.
+type Parser struct {
+	// Command calls [Serve] on its standard input. Without one, lines are read in this process.
+	Command []string
+
+	mu   sync.Mutex
+	link *ipc.Link
+	stop func()
+}
+
+// Scan tries twice, so that a parser that was killed costs no line.
+func (p *Parser) Scan(spec detect.Spec, lines []byte, journal bool) (result detect.Result, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	ctx, cancel := context.WithTimeout(context.Background(), scanTimeout)
+	defer cancel()
+	for range 2 {
+		if p.link == nil {
+			if err = p.start(); err != nil {
+				break
+			}
+		}
+		if result, err = scan.Call(ctx, p.link, scanRequest{spec, journal, lines}); err == nil {
+			return result, nil
+		}
+		p.close()
+	}
+	return detect.Result{}, fmt.Errorf("the process that reads the lines has failed: %w", err)
+}
+
+func (p *Parser) start() error {
+	ends, err := ipc.Pair(unix.SOCK_SEQPACKET)
+	if err != nil {
+		return err
+	}
+	link, err := ipc.New(ends[0], parserLimits)
+	if err != nil {
+		ends[1:].Close()
+		return err
+	}
+	p.link, p.stop = link, func() {}
+	go func() { _ = link.Run() }() // A call that is waiting fails with it.
+	if p.Command == nil {
+		go func() { _ = Serve(ends[1]) }() // So does this.
+		return nil
+	}
+	input := os.NewFile(uintptr(ends[1]), "link")
+	defer input.Close()
+	// It gets its own group, so that Ctrl-C reaches it only through us.
+	command := &exec.Cmd{Path: p.Command[0], Args: append([]string{os.Args[0]}, p.Command[1:]...), Stdin: input, Stderr: os.Stderr}
+	command.SysProcAttr = &unix.SysProcAttr{Setpgid: true}
+	if err := command.Start(); err != nil {
+		p.close()
+		return err
+	}
+	p.stop = func() { _, _ = command.Process.Kill(), command.Wait() } // It holds nothing.
+	return nil
+}
+
+// Close ends the process.
+func (p *Parser) Close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.close()
+}
+
+func (p *Parser) close() {
+	if p.link != nil {
+		p.link.Close()
+		p.stop()
+		p.link = nil
+	}
+}

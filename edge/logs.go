@@ -1,0 +1,76 @@
+package edge
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"net/netip"
+	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/detect"
+	"github.com/hv-edge/hv-edge/edge/internal/logs"
+)
+
+// ParseLogs is the work of the process that [Config.LogParser] starts. It needs no privilege, file or network.
+func ParseLogs(link int) error { return logs.Serve(link) }
+
+// LogFinding is a line that would count.
+type LogFinding struct {
+	Line    int        `json:"line"`
+	Address netip.Addr `json:"address"`
+	// Kind is failure or success.
+	Kind string `json:"kind"`
+	// Bans means that this failure reaches the limit, and no SSH login shields its source.
+	Bans bool `json:"bans"`
+}
+
+// LogTrial is what a log would cause, if the kernel had seen each of its addresses connect.
+type LogTrial struct {
+	Findings          []LogFinding
+	Lines, Understood int
+}
+
+// TryLog reads a log as the service would. A line without a time has that of the one before.
+func TryLog(s Service, log io.Reader) (trial LogTrial, err error) {
+	detector, err := detect.New(detect.Spec{Detector: s.Detector, Patterns: s.Patterns})
+	if err != nil {
+		return trial, err
+	}
+	const sources = 1 << 20
+	now := time.Now()
+	at, tally, loggedIn := now, detect.NewTally(s.Window, sources, nil), map[netip.Prefix]bool{}
+	trial.Findings = []LogFinding{}
+	for lines := bufio.NewReaderSize(log, logs.ChunkBytes); err == nil; {
+		var line []byte
+		line, err = lines.ReadSlice('\n')
+		for errors.Is(err, bufio.ErrBufferFull) {
+			line = []byte("\n")
+			_, err = lines.ReadSlice('\n')
+		}
+		result := detector.Scan(now, string(line), false)
+		trial.Lines, trial.Understood = trial.Lines+result.Lines, trial.Understood+result.Understood
+		for _, f := range result.Findings {
+			if f.At.IsZero() {
+				f.At = at
+			}
+			at = f.At
+			source := s.Limits.Source(f.Addr)
+			news, failures := tally.Add(source, f)
+			if !news {
+				continue
+			}
+			if f.Kind == detect.Success && s.Detector == "sshd" {
+				loggedIn[source] = true
+			}
+			reached := f.Kind == detect.Failure && failures >= s.Limit
+			if reached {
+				tally.Forgive(source)
+			}
+			trial.Findings = append(trial.Findings, LogFinding{trial.Lines, f.Addr, string(f.Kind), reached && !loggedIn[source]})
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return trial, err
+}
