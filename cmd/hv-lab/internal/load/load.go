@@ -44,6 +44,8 @@ type Job struct {
 	First, Clients int
 	For            time.Duration
 	HTTP2          bool
+	// Plain leaves TLS out.
+	Plain bool
 	// RequestsEach, if not zero, is how many requests a connection carries. The next comes from a new address.
 	RequestsEach int
 	// Splits are the times at which one result of requests ends and the next begins.

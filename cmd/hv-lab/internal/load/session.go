@@ -30,7 +30,13 @@ func (j Job) connect(ctx context.Context, client int) (*session, error) {
 	if j.HTTP2 {
 		return j.connectHTTP2(ctx, client)
 	}
-	conn, err := dialTLS(ctx, client, target, "http/1.1")
+	var conn net.Conn
+	var err error
+	if j.Plain {
+		conn, err = dial(ctx, client, target)
+	} else {
+		conn, err = dialTLS(ctx, client, target, "http/1.1")
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -11,4 +11,6 @@ var All = []bench.Row{
 	{Name: "proxy", Run: proxy},
 	{Name: "attack", Run: attack},
 	{Name: "memory", Run: memory},
+	{Name: "service", Run: guardService},
+	{Name: "idle", Run: holdIdle},
 }

@@ -53,7 +53,7 @@ func banComparison(binary string) bench.Comparison {
 			{Unit: "microseconds", Targets: map[string]float64{ipsetServer: 10, ipsetAlone: 10}, Headline: "From offence to drop"},
 		},
 	}
-	for _, b := range []banMethod{{ours, 15, withOurBans}, {ipsetServer, 15, withIpsetServer}, {ipsetAlone, 15, withIpsetAlone}, {"fail2ban", 3, withFail2ban}} {
+	for _, b := range []banMethod{{ours, 15, withOurBans}, {ipsetServer, 15, withIpsetServer}, {ipsetAlone, 15, withIpsetAlone}, {fail2ban, 3, withFail2ban}} {
 		comparison.Subjects = append(comparison.Subjects, bench.Subject{Name: b.name, Run: func(ctx context.Context) (median []float64, err error) {
 			err = inLab(binary, func(l *lab.Lab) error {
 				return b.with(ctx, l, func(offend offend) error {

@@ -29,10 +29,7 @@ enabled = true
 backend = pyinotify
 usedns = no
 ignoreself = false
-filter =
-logpath = %s
-failregex = ^\s*junk from <ADDR>$
-maxretry = 1
+%s
 bantime = 60
 action = iptables-ipset-proto6-allports[name=web, protocol=udp, blocktype=DROP]
 `
@@ -44,9 +41,25 @@ func withFail2ban(ctx context.Context, l *lab.Lab, do func(offend) error) error 
 		return err
 	}
 	defer log.Close()
+	return runFail2ban(ctx, l, "filter =\nfailregex = ^\\s*junk from <ADDR>$\nmaxretry = 1\nlogpath = "+log.Name(), func() error {
+		return do(func(_ context.Context, v *lab.Visitor) (start time.Time, finish func() error, err error) {
+			// It polls for work, so offences must not keep step with its last ban.
+			time.Sleep(rand.N(200 * time.Millisecond))
+			start = time.Now()
+			_, err = fmt.Fprintf(log, "%s junk from %v\n", start.Format(time.DateTime), v.Addr)
+			return start, func() error { return nil }, err
+		})
+	})
+}
+
+// runFail2ban runs one jail, with these further keys, while do runs.
+func runFail2ban(ctx context.Context, l *lab.Lab, keys string, do func() error) error {
 	_, errSettings := save(l, "fail2ban.conf", fmt.Appendf(nil, fail2banSettings, l.Dir))
-	_, errJail := save(l, "jail.conf", fmt.Appendf(nil, fail2banJail, log.Name()))
-	if err := errors.Join(errSettings, errJail, os.Symlink("/etc/fail2ban/action.d", filepath.Join(l.Dir, "action.d"))); err != nil {
+	_, err := save(l, "jail.conf", fmt.Appendf(nil, fail2banJail, keys))
+	for _, dir := range []string{"action.d", "filter.d"} {
+		err = errors.Join(err, os.Symlink("/etc/fail2ban/"+dir, filepath.Join(l.Dir, dir)))
+	}
+	if err := errors.Join(errSettings, err); err != nil {
 		return err
 	}
 	server := exec.Command("fail2ban-server", "-c", l.Dir, "-f", "start")
@@ -62,11 +75,5 @@ func withFail2ban(ctx context.Context, l *lab.Lab, do func(offend) error) error 
 			return fmt.Errorf("fail2ban, which needs python3-pyinotify here, did not start: %w", err)
 		}
 	}
-	return do(func(_ context.Context, v *lab.Visitor) (start time.Time, finish func() error, err error) {
-		// It polls for work, so offences must not keep step with its last ban.
-		time.Sleep(rand.N(200 * time.Millisecond))
-		start = time.Now()
-		_, err = fmt.Fprintf(log, "%s junk from %v\n", start.Format(time.DateTime), v.Addr)
-		return start, func() error { return nil }, err
-	})
+	return do()
 }

@@ -8,6 +8,7 @@ var All = []bench.Row{
 	{Name: "xdp", Run: measureXDP},
 	{Name: "maps", Run: measureMaps},
 	{Name: "offence", Run: measureBanLatency},
+	{Name: "logs", Run: measureLogs},
 	{Name: "million", Run: loadMillion},
 }
 
