@@ -20,7 +20,7 @@ func (e *Edge) Reload(config Config) error {
 		return err
 	}
 	now := time.Now()
-	applyLists, err := e.enforcer.Catalog.Prepare(now, config.Lists.wanted(now))
+	applyLists, err := e.enforcer.Catalog.Prepare(now, config.wantedLists(now))
 	if err == nil {
 		err = e.supervisor.Reload(config.applyTo)
 	}
@@ -28,6 +28,7 @@ func (e *Edge) Reload(config Config) error {
 		return fmt.Errorf("%w\nthe old settings stay in force", err)
 	}
 	e.enforcer.Limits.Set(config.Host, config.Limits, config.Networks)
+	e.enforcer.Watcher.ReloadServices(config.Services)
 	e.admin.Notes.Store(&notes)
 	e.admin.SetRecording(config.History)
 	_ = applyLists() // A failure of the kernel shows in the next step.

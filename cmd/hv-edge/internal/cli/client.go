@@ -84,7 +84,7 @@ func (a *app) pingCommand() *cobra.Command {
 
 // entryPoints returns the bootstrap servers, or else this host's first listener.
 func entryPoints(settings *config.Config) []netip.AddrPort {
-	if len(settings.Node.Bootstrap) > 0 {
+	if len(settings.Node.Bootstrap) > 0 || len(settings.Edge.Listen) == 0 {
 		return settings.Node.Bootstrap
 	}
 	own := settings.Edge.Listen[0]

@@ -123,6 +123,9 @@ func (i *installation) newConfig(ctx context.Context, target install.Target) err
 		listening, _ = host.Listeners() // The host check reports a failure.
 	}
 	i.KeepOpen = host.SSHPorts(target.Root, listening)
+	if err := i.findServices(target.Root, listening); err != nil {
+		return err
+	}
 	draft := i.Settings
 	draft.Network, draft.AgreeTerms = cmp.Or(i.Network, "dev"), i.AgreeTerms || i.command.Flags().Changed("domain")
 	settings, err := draft.Load()
@@ -160,6 +163,9 @@ func (i *installation) checkHost(ctx context.Context, settings *config.Config) e
 }
 
 func (i *installation) explainChoices(target install.Target) {
+	if i.servicesOnly {
+		return
+	}
 	path := target.Path(config.DefaultPath)
 	if i.Network == "dev" && i.Upstream == "" {
 		i.printLine(`The node stays off the public network. To join it, set network = "main" in %s.`, path)

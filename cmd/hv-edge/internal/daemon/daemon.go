@@ -252,11 +252,14 @@ func (d *daemon) dropCapabilities() error {
 	var running []capabilities.Feature
 	status, c := d.edge.Status(), d.Config.Edge
 	// XDP may be waiting for an interface to appear.
-	if usesKernel(status) || slices.Contains(c.Layers, kernel.XDP) || len(c.Watch.Ports) > 0 || c.Watch.FollowIpset {
+	if usesKernel(status) || slices.Contains(c.Layers, kernel.XDP) || len(status.Watched) > 0 || c.Watch.FollowIpset {
 		running = append(running, capabilities.Firewall)
 	}
 	if slices.ContainsFunc(status.Layers, func(l control.Layer) bool { return l.Active && l.Name == string(kernel.Ipset) }) {
 		running = append(running, capabilities.Ipset)
+	}
+	if slices.ContainsFunc(status.Services, func(s control.Service) bool { return s.Log != "" }) {
+		running = append(running, capabilities.Logs)
 	}
 	return capabilities.KeepForRestart(running...)
 }

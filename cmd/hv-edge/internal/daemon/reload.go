@@ -60,6 +60,7 @@ func withReloadable(old, wanted *config.Config) *config.Config {
 	next.Profile, to.Limits, to.Networks, to.Host, to.TLS = wanted.Profile, from.Limits, from.Networks, from.Host, from.TLS
 	to.Lists, to.Share.Caps, to.History = from.Lists, from.Share.Caps, from.History
 	next.Source, next.Node.QuotaBytes = wanted.Source, wanted.Node.QuotaBytes
+	next.TakeServiceLimits(wanted)
 	to.Host.KeepFixed(&old.Edge.Host)
 	return &next
 }
