@@ -19,6 +19,9 @@ import (
 // that a client can tie up by not reading.
 const unsentBytes = 128 << 10
 
+// udpBufferBytes is what quic-go wants, and has no privilege to set in a worker.
+const udpBufferBytes = 7 << 20
+
 // IDLength is that of our QUIC connection ids. Those that clients choose are longer.
 const IDLength = 7
 
@@ -62,24 +65,37 @@ func Bind(addr netip.AddrPort, family string) (*Binding, error) {
 	return b, err
 }
 
-// AddLanes binds UDP sockets until there are that many. The kernel numbers them in this order, so none is closed alone.
-func (b *Binding) AddLanes(count int) error {
-	if len(b.Lanes) >= count {
+// BindLanes binds that many UDP sockets, unless it has them. The kernel numbers them in this order, so none is closed alone.
+func (b *Binding) BindLanes(count int) error {
+	if len(b.Lanes) > 0 {
 		return nil
 	}
-	for len(b.Lanes) < count {
-		config := net.ListenConfig{Control: setOption(unix.SOL_SOCKET, unix.SO_REUSEPORT, 1)}
-		udp, err := config.ListenPacket(context.Background(), "udp"+b.Family, b.Addr.String())
+	// Sharing the port would also succeed beside another program that shares it.
+	alone, err := b.bindUDP(net.ListenConfig{})
+	if err != nil {
+		return err
+	}
+	unix.Close(alone)
+	for range count {
+		fd, err := b.bindUDP(net.ListenConfig{Control: setOption(unix.SOL_SOCKET, unix.SO_REUSEPORT, 1)})
 		if err != nil {
-			return fmt.Errorf("%w: HTTP/3 needs the UDP port too, unless http3 is set to false", err)
-		}
-		fd, err := ipc.Hold(udp.(*net.UDPConn))
-		if udp.Close(); err != nil {
 			return err
 		}
 		b.Lanes = append(b.Lanes, fd)
+		for _, option := range []int{unix.SO_RCVBUFFORCE, unix.SO_SNDBUFFORCE} {
+			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, option, udpBufferBytes) // Without the privilege, the system's limit holds.
+		}
 	}
 	return b.Steer(0, nil)
+}
+
+func (b *Binding) bindUDP(config net.ListenConfig) (fd int, err error) {
+	udp, err := config.ListenPacket(context.Background(), "udp"+b.Family, b.Addr.String())
+	if err != nil {
+		return 0, fmt.Errorf("%w: HTTP/3 needs the UDP port too, unless http3 is set to false", err)
+	}
+	defer udp.Close()
+	return ipc.Hold(udp.(*net.UDPConn))
 }
 
 // Steer has the kernel deliver the QUIC packets of the retired lanes' connections there, and all others to the current one.

@@ -41,7 +41,7 @@ func (s *Supervisor) bind() error {
 		}
 		if s.bindings = append(s.bindings, b); s.HTTP3 {
 			// Later there may be no privilege to bind.
-			if err := b.AddLanes(mostWorkers); err != nil {
+			if err := b.BindLanes(mostWorkers); err != nil {
 				return err
 			}
 		}

@@ -11,10 +11,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/net/netutil"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
 )
 
-const maxScrapers = 16
+const maxScrapers, scrapesAtOnce = 16, 4
 
 // listenMetrics binds the port for the workers to serve. If it is taken, the daemon runs without metrics.
 func (d *daemon) listenMetrics(h *handover) {
@@ -51,11 +52,17 @@ func (d *daemon) statusForMetrics() []byte {
 func (w *worker) serveMetrics(ctx context.Context) {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	mux := http.NewServeMux()
+	mux, scrapes := http.NewServeMux(), semaphore.NewWeighted(scrapesAtOnce)
 	mux.HandleFunc("GET /metrics", func(out http.ResponseWriter, r *http.Request) {
+		// The enforcer answers only a few calls at once, and the worker needs the others.
+		if !scrapes.TryAcquire(1) {
+			http.Error(out, "too many scrapes at once", http.StatusServiceUnavailable)
+			return
+		}
+		defer scrapes.Release(1)
 		var status Status
 		if text, err := w.edge.Status(r.Context()); err != nil || json.Unmarshal(text, &status) != nil {
-			http.Error(out, "the enforcer is starting, or busy with other scrapes", http.StatusServiceUnavailable)
+			http.Error(out, "the daemon is starting", http.StatusServiceUnavailable)
 			return
 		}
 		own := prometheus.NewRegistry()
