@@ -128,6 +128,17 @@ func TestTheMorningAfter(t *testing.T) {
 	t.Log(r.do("history"), r.do("report"))
 }
 
+func TestGuideToTheMorningAfter(t *testing.T) {
+	r := started(t, "")
+	r.getBanned(r.visitor("198.51.100.7"))
+	r.follow("morning-after.md", map[string]func(string){
+		`report --since "`: r.prints(`connection flood +1  198.51.100.0/24 +1  https +1`),
+		"why":              r.prints(`(?s)Evidence:.*connection flood`),
+		"--by reason":      r.prints(`100% .* connection flood`),
+		"--html":           r.prints(`^Wrote yesterday.html`),
+	})
+}
+
 func TestFirstScreenOfALongTable(t *testing.T) {
 	if !*firstScreen {
 		t.Skip("a benchmark: run it with -first-screen")

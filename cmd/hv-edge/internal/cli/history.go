@@ -26,9 +26,12 @@ type period struct{ now, since, until time.Time }
 
 func (p *period) addFlags(command *cobra.Command) {
 	p.now = time.Now()
-	parse := func(text string) (time.Time, error) { return units.ParseTime(p.now, text) }
-	addFlag(command, &p.since, "since", "", "start at this `time`", parse)
-	addFlag(command, &p.until, "until", "", "end before this `time`", parse)
+	var end string
+	addFlag(command, &p.since, "since", "", "start at this `time`", func(text string) (time.Time, error) { return units.ParseTime(p.now, text) })
+	addFlag(command, &p.until, "until", "", "end before this `time`", func(text string) (time.Time, error) { end = text; return units.ParseTime(p.now, text) })
+	command.PreRun = func(*cobra.Command, []string) {
+		p.until, _ = units.ParseEnd(p.now, p.since, end) // It has been parsed, or is not given.
+	}
 }
 
 // lastDay makes the period a day long, unless its start is given.

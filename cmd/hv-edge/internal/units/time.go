@@ -36,6 +36,22 @@ func ParseTime(now time.Time, text string) (time.Time, error) {
 	return time.Time{}, fmt.Errorf("%.40q is not a time, such as 2h, yesterday, tuesday or \"2026-03-01 14:00\"", text)
 }
 
+// ParseEnd is ParseTime for the end of a period. A weekday or a time of day that would lie before the start
+// is the next one, so that tuesday to wednesday works on a Wednesday too.
+func ParseEnd(now, start time.Time, text string) (time.Time, error) {
+	end, err := ParseTime(now, text)
+	if err != nil || !end.Before(start) {
+		return end, err
+	}
+	if _, isClock := parseClock(strings.TrimSpace(text)); isClock {
+		return end.AddDate(0, 0, 1), nil
+	}
+	if strings.HasPrefix(strings.ToLower(strings.TrimSpace(text)), strings.ToLower(end.Weekday().String()[:3])) {
+		return end.AddDate(0, 0, 7), nil
+	}
+	return end, nil
+}
+
 func at(date, clock time.Time) time.Time {
 	return time.Date(date.Year(), date.Month(), date.Day(), clock.Hour(), clock.Minute(), clock.Second(), 0, date.Location())
 }

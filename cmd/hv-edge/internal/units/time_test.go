@@ -27,6 +27,18 @@ func TestTimesAsTyped(t *testing.T) {
 	}
 }
 
+func TestAPeriodEndsAfterItsStart(t *testing.T) {
+	wednesday := time.Date(2026, 3, 4, 10, 15, 0, 0, time.UTC)
+	for period, want := range map[[2]string]time.Duration{
+		{"tuesday", "wednesday"}: day, {"sunday", "monday"}: day, {"10:00", "10:30"}: 30 * time.Minute, {"tue", "tue"}: 0, {"1h", "2h"}: -time.Hour,
+	} {
+		start, _ := ParseTime(wednesday, period[0])
+		if end, err := ParseEnd(wednesday, start, period[1]); err != nil || end.Sub(start) != want {
+			t.Errorf("%v lasts %v, %v", period, end.Sub(start), err)
+		}
+	}
+}
+
 func FuzzTime(f *testing.F) {
 	f.Add("last tue 9:30")
 	f.Add("2026-03-01 14:00")
