@@ -11,11 +11,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/hv-edge/hv-edge/edge/control"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/edge/internal/certs"
 	"github.com/hv-edge/hv-edge/edge/internal/enforcer"
@@ -23,6 +25,7 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/ipc"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
+	"github.com/hv-edge/hv-edge/edge/internal/lists"
 	"github.com/hv-edge/hv-edge/edge/internal/worker"
 	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
@@ -48,6 +51,8 @@ type rig struct {
 	// link is the latest worker's end, and raw another descriptor of it.
 	link *ipc.Link
 	raw  int
+	// onUpdate, if set, runs before the worker acknowledges a change.
+	onUpdate atomic.Pointer[func()]
 }
 
 func agree[In any](link *ipc.Link, method ipc.Method[In, ipc.None]) {
@@ -82,7 +87,17 @@ func (r *rig) launch(fd int) (_ *os.Process, err error) {
 	link, err := ipc.New(fd, ipc.Limits{Bytes: 1 << 30, Values: math.MaxInt, Calls: 64})
 	check(r.t, err)
 	agree(link, worker.Prepare)
-	agree(link, worker.Update)
+	worker.Update.Handle(link, func(worker.Changes) (ipc.None, error) {
+		if act := r.onUpdate.Load(); act != nil {
+			(*act)()
+		}
+		return ipc.None{}, nil
+	})
+	worker.Fetch.Handle(link, func(lists.Download) (f worker.Fetched, _ error) {
+		long := strings.Repeat("x", 1<<20)
+		f.Warnings, f.Stamp.ETag, f.Failure = []string{long}, long, &lists.Failure{Cause: long}
+		return f, nil
+	})
 	agree(link, worker.Start)
 	go func() { _ = link.Run() }()
 	r.link = link
@@ -172,7 +187,7 @@ func TestAWorkerCannotLiftTheSYNBudgetsUnasked(t *testing.T) {
 	r := newRig(t, func(*limits.Host) {})
 	lifted := func() (times int) {
 		for range 3 * validationsAtOnce {
-			if worker.Validation.Send(r.link, true); r.settle() && r.validation.end != nil {
+			if worker.Validation.Send(r.link, true); r.settle() && r.validation.pending() {
 				times++
 			}
 			worker.Validation.Send(r.link, false)
@@ -185,6 +200,42 @@ func TestAWorkerCannotLiftTheSYNBudgetsUnasked(t *testing.T) {
 	r.files.permit(certs.Config{ACME: certs.ACME{For: []string{"a.example"}}})
 	if times := lifted(); times != validationsAtOnce {
 		t.Errorf("lifted %d times in a row", times)
+	}
+}
+
+func TestAValidationDuringAChangeOfModeEndsNoWorker(t *testing.T) {
+	r := newRig(t, func(*limits.Host) {})
+	r.files.permit(certs.Config{ACME: certs.ACME{For: []string{"a.example"}}})
+	r.onUpdate.Store(new(func() { worker.Validation.Send(r.link, true) }))
+	check(t, r.SetMode(guard.Attack, time.Time{}))
+	if !r.settle() || !r.validation.pending() {
+		t.Error("the worker was ended, or not heard")
+	}
+}
+
+func TestAWorkersDatesCanBePrinted(t *testing.T) {
+	r, honest := newRig(t, func(*limits.Host) {}), time.Now().Add(-time.Minute).Truncate(time.Second)
+	// In UTC, these are in the years -1 and 10000.
+	early, late := time.Date(0, 1, 1, 0, 0, 0, 0, time.FixedZone("", 3600)), time.Date(9999, 12, 31, 23, 30, 0, 0, time.FixedZone("", -3600))
+	offences := r.ask(bans.Request{Source: stranger, Cause: bans.Cause{Offences: []control.Evidence{{Time: honest}, {Time: early}, {Time: late}}}})[0].Evidence.Offences()
+	if len(offences) != 3 || !offences[0].Time.Equal(honest) || offences[1].Time.Year() < 2000 || offences[2].Time.After(time.Now()) {
+		t.Errorf("%+v", offences)
+	}
+}
+
+func TestWhatAWorkerSaysOfAListIsShort(t *testing.T) {
+	text, err := json.Marshal(newRig(t, func(*limits.Host) {}).Fetch(t.Context(), lists.Download{}))
+	if err != nil || len(text) < 6000 || len(text) > 10_000 {
+		t.Errorf("%d bytes: %v", len(text), err)
+	}
+}
+
+func TestAShortDrainIsOnlyForTheWorkerThatARestartReplaces(t *testing.T) {
+	r := newRig(t, func(*limits.Host) {})
+	r.estate.Drain = time.Second
+	c := r.serving()
+	if r.markRetired(c); time.Until(c.deadline) < ordinaryDrain/2 {
+		t.Errorf("a later worker has until %v", c.deadline)
 	}
 }
 

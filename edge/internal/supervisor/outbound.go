@@ -3,6 +3,7 @@ package supervisor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"time"
@@ -46,8 +47,23 @@ func (s *Supervisor) Fetch(ctx context.Context, d lists.Download) lists.Fetched 
 	if err != nil {
 		return lists.Fetched{Failure: &lists.Failure{Cause: err.Error(), Unanswered: true}}
 	}
-	f.Format, f.Warnings = bans.CleanReason(f.Format), f.Warnings[:min(len(f.Warnings), mostWarnings)]
+	// These are stored, logged and shown.
+	f.Format, f.Warnings = bans.CleanReason(f.Format), shortened(f.Warnings, mostWarnings)
+	f.Stamp.File, f.Stamp.ETag, f.Stamp.LastModified = "", short(f.Stamp.ETag), short(f.Stamp.LastModified)
+	if f.Failure != nil {
+		f.Failure.Cause = short(f.Failure.Cause)
+	}
 	return f.Fetched
+}
+
+// short bounds a worker's text.
+func short(text string) string { return fmt.Sprintf("%.2000s", text) }
+
+func shortened(texts []string, most int) (kept []string) {
+	for _, text := range texts[:min(len(texts), most)] {
+		kept = append(kept, short(text))
+	}
+	return kept
 }
 
 // Request has a worker make an HTTP request, which follows no redirect and takes at most 30 s.

@@ -30,7 +30,7 @@ func (s *Supervisor) Figures() (worker.Figures, control.Worker) {
 			if f, err := ask(c, worker.Report, ipc.None{}, questionTimeout); err == nil {
 				// A worker must not be able to add a metric.
 				maps.DeleteFunc(f.Totals, func(name string, _ uint64) bool { _, known := totals[name]; return !known })
-				f.Problems = f.Problems[:min(len(f.Problems), mostProblems)]
+				f.Problems = shortened(f.Problems, mostProblems)
 				s.mu.Lock()
 				defer s.mu.Unlock()
 				for name, count := range f.Totals {

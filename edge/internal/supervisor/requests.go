@@ -5,14 +5,10 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
-	"sync"
 	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/edge/internal/cidr"
-	"github.com/hv-edge/hv-edge/edge/internal/enforcer"
 	"github.com/hv-edge/hv-edge/edge/internal/events"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/ipc"
@@ -94,6 +90,14 @@ func (s *Supervisor) grantBan(now time.Time, r bans.Request) ([]bans.Ban, error)
 	if r.For = min(max(r.For, 0), longestAskedBan); !s.TrustLengths {
 		r.For = 0
 	}
+	for i := range r.Cause.Offences {
+		// A date that cannot be printed would break off every answer that holds it.
+		if at := &r.Cause.Offences[i].Time; at.After(now) || now.Sub(*at) > longestAskedBan {
+			*at = now.UTC().Truncate(time.Second)
+		} else {
+			*at = at.UTC()
+		}
+	}
 	return s.Table.AutoBan(now, r, l)
 }
 
@@ -126,28 +130,5 @@ func (s *Supervisor) endFlow(c *child, flow guard.Flow) {
 	delete(c.flows, flow)
 	if !slices.ContainsFunc(s.children, func(other *child) bool { _, has := other.flows[flow]; return has }) {
 		s.SetFlow(flow, false)
-	}
-}
-
-// validation lifts the SYN budgets for a certificate authority, but neither for long nor often.
-type validation struct {
-	starts *rate.Limiter
-
-	mu sync.Mutex
-	// end is nil while the budgets hold.
-	end *time.Timer
-}
-
-func (v *validation) set(e *enforcer.Enforcer, pending bool) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	switch {
-	case pending && v.end == nil && v.starts.Allow():
-		v.end = time.AfterFunc(longestValidation, func() { v.set(e, false) })
-		e.SuspendSYNBudgets(true)
-	case !pending && v.end != nil:
-		v.end.Stop()
-		v.end = nil
-		e.SuspendSYNBudgets(false)
 	}
 }

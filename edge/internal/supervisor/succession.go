@@ -18,6 +18,9 @@ import (
 // By this time after a worker retires, its busy clients have moved, and counting those left counts no one twice.
 const settleAfter = 250 * time.Millisecond
 
+// A restart's short deadline is for the worker that it replaces, and not for a later one.
+const ordinaryDrain = 15 * time.Minute
+
 // Estate is what one enforcer leaves to the program that replaces it in the same
 // process. Later releases read it, so it may gain fields but never change.
 type Estate struct {
@@ -44,7 +47,6 @@ type Bequeathed struct {
 
 // Leave is Stop for a program that is about to be replaced: the workers carry on. It returns the descriptors that the estate names.
 func (s *Supervisor) Leave() (estate Estate, fds ipc.FDs) {
-	s.validation.set(s.Enforcer, false)
 	estate.Mode, estate.ModeUntil, estate.Standing = s.Modes()
 	estate.Left, estate.Configured, estate.ModeUntil = true, s.Mode, bans.Rebase(time.Now(), estate.ModeUntil)
 	for _, c := range s.all() {
@@ -53,6 +55,7 @@ func (s *Supervisor) Leave() (estate Estate, fds ipc.FDs) {
 			estate.Workers, fds = append(estate.Workers, Bequeathed{c.process.Pid, link, c.lane, c.deadline}), append(fds, link)
 		}
 	}
+	s.validation.finish(s.Enforcer)
 	for _, b := range s.bindings {
 		estate.Bindings, fds = append(estate.Bindings, *b), append(append(fds, b.TCP), b.Lanes...)
 	}
@@ -114,7 +117,11 @@ func (s *Supervisor) retire(ctx context.Context, c *child) ipc.FDs {
 func (s *Supervisor) markRetired(c *child) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c.deadline = time.Now().Add(s.estate.Drain)
+	drain := s.estate.Drain
+	if !c.inherited {
+		drain = max(drain, ordinaryDrain)
+	}
+	c.deadline = time.Now().Add(drain)
 }
 
 // countRetired ends the retired workers whose time is up, and has the current one count the others' connections.

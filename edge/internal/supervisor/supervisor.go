@@ -337,7 +337,7 @@ func (s *Supervisor) Stop() {
 			<-c.gone
 		}
 	}
-	s.validation.set(s.Enforcer, false)
+	s.validation.finish(s.Enforcer)
 }
 
 // Abandon undoes an Open or a Start that has failed. Inherited workers live on.
