@@ -202,6 +202,20 @@ after_reboot() {
 	pid=$(systemctl show -P MainPID hv-edge)
 	sleep 8
 	status_is ".pid == $pid"
+	# A new version may take longer to start than the watchdog waits.
+	mv /usr/bin/hv-edge /usr/bin/hv-edge.real
+	cat >/usr/bin/hv-edge <<-'SLOW'
+		#!/bin/sh
+		[ -z "${HV_EDGE_HANDOVER:-}" ] || sleep 8
+		exec /usr/bin/hv-edge.real "$@"
+	SLOW
+	chmod 755 /usr/bin/hv-edge
+	in_place hv-edge restart
+	mv /usr/bin/hv-edge.real /usr/bin/hv-edge
+	# The allowance for that start ends with the first answer to the watchdog.
+	local answered
+	answered=$(systemctl show -P WatchdogTimestampMonotonic hv-edge)
+	while [ "$(systemctl show -P WatchdogTimestampMonotonic hv-edge)" = "$answered" ]; do sleep 1; done
 	kill -STOP "$pid"
 	timeout 60 tail --pid="$pid" -f /dev/null
 	rm -r /run/systemd/system/hv-edge.service.d

@@ -44,9 +44,12 @@ for version in 1.0.0 1.0.1; do
 	VERSION=$version ARCHES=amd64 OUT=$stage/$version scripts/dist/build.sh >/dev/null
 done
 GOARCH=amd64 "$go" -C "$RELEASE_SOURCE" build -buildvcs=false -o "$stage/release/hv-edge" ./cmd/hv-edge
-GOARCH=amd64 "$go" test -c -o "$stage/kernel.test" ./kernel
-GOARCH=amd64 "$go" test -c -o "$stage/xdp.test" ./kernel/internal/xdp
-GOARCH=amd64 "$go" test -c -o "$stage/daemon.test" ./cmd/hv-edge/internal/daemon
+case $parts in *conformance*)
+	GOARCH=amd64 "$go" test -vet=off -c -o "$stage/kernel.test" ./kernel
+	GOARCH=amd64 "$go" test -vet=off -c -o "$stage/xdp.test" ./kernel/internal/xdp
+	;;
+esac
+GOARCH=amd64 "$go" test -vet=off -c -o "$stage/daemon.test" ./cmd/hv-edge/internal/daemon
 cp scripts/system/guest.sh "$stage"
 cat >"$work/root/etc/systemd/system/system-test.service" <<UNIT
 [Unit]

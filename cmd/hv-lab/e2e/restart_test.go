@@ -184,6 +184,12 @@ func TestAFailedRestartLeavesTheOldOneServing(t *testing.T) {
 		check(t, r.Configure(settings))
 		fails(words)
 	}
+	// The settings to go back to name a list that has since been renamed.
+	list := filepath.Join(l.Dir, "old.txt")
+	check(t, errors.Join(os.WriteFile(list, []byte("203.0.113.9\n"), 0o644), r.Configure(public+siteSettings+"[lists]\nblock_file = 'old.txt'")))
+	r.do("reload")
+	check(t, errors.Join(os.Rename(list, filepath.Join(l.Dir, "new.txt")), r.Configure("listen = [':443', '"+siteAddr+"']\n"+siteSettings+"[lists]\nallow_file = 'new.txt'")))
+	fails("address already in use")
 	r.do("ban 198.51.100.66")
 	r.dropped(r.visitor("198.51.100.66"))
 

@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"log/slog"
 	"net"
 	"net/http"
@@ -34,6 +35,13 @@ func (d *daemon) serveControl(ctx context.Context) error {
 	mux := http.NewServeMux()
 	d.edge.Mount(mux)
 	toWorker := privateProxy(d.edge.DialWorker, func(*httputil.ProxyRequest) {})
+	toWorker.ModifyResponse = func(answer *http.Response) error {
+		// The caller would repeat its request, with its own rights, on a route of the worker's choice.
+		if answer.StatusCode/100 == 3 {
+			return errors.New("it sent a redirect")
+		}
+		return nil
+	}
 	for _, route := range []string{RoutePeers, RoutePosts, RouteTakedowns, RouteTakeDown, RouteDrained, RouteDrain, RouteImport, RouteAdopt, RouteLocate} {
 		mux.HandleFunc(route, func(w http.ResponseWriter, r *http.Request) {
 			liftDeadlines(w)

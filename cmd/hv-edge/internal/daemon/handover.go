@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"os/signal"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -22,6 +23,8 @@ const (
 	handoverFormat = 1
 	// handoverVariable names the descriptor that holds the handover.
 	handoverVariable = "HV_EDGE_HANDOVER"
+	// longestStart lets a node migrate a large store.
+	longestStart = 11 * time.Minute
 )
 
 // handover is what the daemon leaves to the program that replaces it in the same process.
@@ -36,6 +39,8 @@ type handover struct {
 	// FDs are all the descriptors that the rest names. Old is the binary to go back to.
 	FDs                   []int
 	Old, Control, Metrics int
+	// Log is the ends of the workers' standard error. They are not among FDs, since they stay open for good.
+	Log [2]int
 	// MetricsAsked is the configured address that Metrics is bound to, if any.
 	MetricsAsked netip.AddrPort
 	// Started and Reloaded are the settings to go back to.
@@ -62,6 +67,7 @@ func takeHandover() (h *handover, failure string, err error) {
 	}
 	h.FDs = append(h.FDs, fd)
 	h.setInheritable(false)
+	workerLog.resume(h.Log)
 	return h, failure, nil
 }
 
@@ -70,7 +76,7 @@ func (h *handover) setInheritable(inheritable bool) {
 	if inheritable {
 		flags = 0
 	}
-	for _, fd := range h.FDs {
+	for _, fd := range slices.Concat(h.FDs, h.Log[:]) {
 		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFD, flags) // It fails only for a closed descriptor.
 	}
 }
@@ -88,7 +94,7 @@ func (d *daemon) handOver(drain time.Duration) error {
 		return errors.Join(fmt.Errorf("open the running binary: %w", err), d.close())
 	}
 	h := handover{
-		Binary: d.binary, Restarted: *d.restarted.Load(), Drain: drain, Old: old, Control: d.controlFD,
+		Binary: d.binary, Restarted: *d.restarted.Load(), Drain: drain, Old: old, Control: d.controlFD, Log: workerLog.ends,
 		Started: d.Config.Source, Reloaded: d.settings.Load().Source,
 	}
 	// A full disk must not end the workers too.
@@ -117,6 +123,11 @@ func (d *daemon) goBack(h *handover, cause error) error {
 func (d *daemon) exec(h *handover, path string, variables ...string) error {
 	// The next program would die of this signal before it can catch it.
 	signal.Ignore(syscall.SIGHUP)
+	// Nor can it answer systemd's watchdog before it serves.
+	if d.log != nil {
+		d.notify(fmt.Sprint("EXTEND_TIMEOUT_USEC=", longestStart.Microseconds()))
+	}
+	workerLog.stop()
 	return d.first.do(func() error {
 		h.setInheritable(true)
 		err := capabilities.Bequeath()

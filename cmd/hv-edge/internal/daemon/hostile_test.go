@@ -19,11 +19,13 @@ import (
 	"syscall"
 	"testing"
 	"time"
+	"unicode"
 
 	"github.com/cilium/ebpf"
 	seccomp "github.com/elastic/go-seccomp-bpf"
 	"golang.org/x/sys/unix"
 
+	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/backup"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/socket"
 	"github.com/hv-edge/hv-edge/edge"
@@ -129,7 +131,13 @@ func runHostileWorker(dir string) (err error) {
 		return err
 	}
 	mux := http.NewServeMux()
-	mux.Handle(routeWorkerStatus, jsonHandler(w.status))
+	fmt.Fprintln(os.Stderr, "\x1b[2J\u009bthe worker's words")
+	mux.Handle(routeWorkerStatus, jsonHandler(func() workerStatus {
+		return workerStatus{Missing: w.missing, StorePath: filepath.Join(w.StateDir, "bans.db")}
+	}))
+	mux.Handle(routeSnapshot, jsonHandler(func() string { return "forged" }))
+	_, setMode, _ := strings.Cut(control.RouteSetMode, " ")
+	mux.Handle(RouteDrain, http.RedirectHandler(setMode, http.StatusTemporaryRedirect))
 	mux.Handle(RoutePeers, jsonHandler(func() (succeeded []string) {
 		for name, attack := range attacks(dir) {
 			if attack() == nil {
@@ -143,13 +151,16 @@ func runHostileWorker(dir string) (err error) {
 	return nil
 }
 
-// startDaemon returns its state directory. The upstream is a Unix socket, which gives a worker the most room.
-func startDaemon(t *testing.T, kind string) string {
+// startDaemon returns its state directory. The upstream is a Unix socket, which gives a worker the most room, or else the node.
+func startDaemon(t *testing.T, kind string, log io.Writer) string {
 	nettest.Require(t)
 	dir := t.TempDir()
 	settings := fmt.Sprintf("listen = '127.0.0.1:0'\nmetrics = ''\nupstream = 'unix:%s/site.sock'\npin_dir = '%[1]s/pins'\n", dir)
+	if kind == "node" {
+		settings = strings.Replace(settings, "upstream", "#", 1)
+	}
 	daemon := exec.Command(os.Args[0], "run")
-	daemon.Env, daemon.Stderr = append(os.Environ(), dirVariable+"="+dir, kindVariable+"="+kind), t.Output()
+	daemon.Env, daemon.Stderr = append(os.Environ(), dirVariable+"="+dir, kindVariable+"="+kind), log
 	ready, err := daemon.StdoutPipe()
 	if err := errors.Join(
 		err, os.WriteFile(filepath.Join(dir, "hv-edge.toml"), []byte(settings), 0o600),
@@ -166,7 +177,7 @@ func startDaemon(t *testing.T, kind string) string {
 
 func TestAHostileWorkerCanDoNothingToTheHost(t *testing.T) {
 	attack := func(kind string) (succeeded []string, status Status) {
-		state := startDaemon(t, kind)
+		state := startDaemon(t, kind, t.Output())
 		succeeded, attackErr := socket.Get[[]string](t.Context(), state, RoutePeers, nil)
 		status, err := GetStatus(t.Context(), state)
 		if err := errors.Join(attackErr, err); err != nil || status.Mode.Name != control.Normal {
@@ -190,8 +201,41 @@ func TestAHostileWorkerCanDoNothingToTheHost(t *testing.T) {
 	}
 }
 
+func TestAHostileWorkerCannotActThroughTheOperator(t *testing.T) {
+	logged, log, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer logged.Close()
+	defer log.Close()
+	state := startDaemon(t, "node", log)
+
+	for lines := bufio.NewScanner(logged); lines.Scan() && !strings.HasSuffix(lines.Text(), "\ufffd[2J\ufffdthe worker's words"); {
+		if strings.ContainsFunc(lines.Text(), unicode.IsControl) {
+			t.Errorf("the log has %q", lines.Text())
+			break
+		}
+	}
+
+	_, refusal := socket.Post[control.Mode](t.Context(), state, RouteDrain, control.ModeRequest{Mode: control.Observe})
+	if status, err := GetStatus(t.Context(), state); refusal == nil || status.Mode.Name != control.Normal {
+		t.Errorf("after a redirect, the mode is %s: %v", status.Mode.Name, err)
+	}
+
+	archive, err := socket.Download(t.Context(), state, RouteBackup)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer archive.Close()
+	restored := t.TempDir()
+	_, restoreErr := backup.Restore(archive, restored)
+	if store, err := os.ReadFile(filepath.Join(restored, "bans.db")); errors.Join(restoreErr, err) != nil || strings.Contains(string(store), "forged") {
+		t.Errorf("the backup's ban store is %.20q: %v", store, errors.Join(restoreErr, err))
+	}
+}
+
 func TestAKernelWithoutTheSandboxIsNamed(t *testing.T) {
-	status, err := GetStatus(t.Context(), startDaemon(t, "old kernel"))
+	status, err := GetStatus(t.Context(), startDaemon(t, "old kernel", t.Output()))
 	if notes := strings.Join(status.Notes, "\n"); err != nil || !status.Healthy || !strings.Contains(notes, "without Landlock") || !strings.Contains(notes, "without seccomp") {
 		t.Errorf("%+v: %v", status, err)
 	}

@@ -30,6 +30,7 @@ func (t firstThread) lend(task func() error) error {
 		case call := <-t:
 			call()
 		case err := <-result:
+			workerLog.stop()
 			return err
 		}
 	}
@@ -54,7 +55,11 @@ func (d *daemon) launch(link int) (*os.Process, error) {
 		return nil, err
 	}
 	defer input.Close()
-	files := []uintptr{input.Fd(), uintptr(unix.Stderr), uintptr(unix.Stderr), linkFD: uintptr(link)}
+	log, err := workerLog.open()
+	if err != nil {
+		return nil, err
+	}
+	files := []uintptr{input.Fd(), uintptr(log), uintptr(log), linkFD: uintptr(link)}
 	if d.metrics.IsValid() {
 		files = append(files, uintptr(d.metricsFD))
 	}

@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -115,8 +116,9 @@ func askWorker[Out any](d *daemon, route string, body []byte, timeout time.Durat
 func (d *daemon) serveBackup(w http.ResponseWriter, r *http.Request) {
 	liftDeadlines(w)
 	live := map[string]backup.Snapshot{}
-	if runsNode(d.Config) {
-		live[d.lastHeard.Load().StorePath] = func(use func(int64, io.WriterTo) error) error {
+	// A worker must not be able to put its own ban store, or list, in the archive.
+	if store := d.lastHeard.Load().StorePath; runsNode(d.Config) && filepath.Dir(store) == filepath.Join(d.StateDir, string(d.Config.Node.Network)) {
+		live[store] = func(use func(int64, io.WriterTo) error) error {
 			response, err := d.callWorker(r.Context(), routeSnapshot, nil)
 			if err != nil {
 				return err

@@ -64,7 +64,7 @@ func privateTransport(dial dialFunc) *http.Transport {
 }
 
 // privateProxy passes requests to a worker.
-func privateProxy(dial dialFunc, rewrite func(*httputil.ProxyRequest)) http.Handler {
+func privateProxy(dial dialFunc, rewrite func(*httputil.ProxyRequest)) *httputil.ReverseProxy {
 	return &httputil.ReverseProxy{
 		Transport: privateTransport(dial),
 		Rewrite: func(r *httputil.ProxyRequest) {

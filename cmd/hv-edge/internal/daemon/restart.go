@@ -19,6 +19,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/socket"
+	"github.com/hv-edge/hv-edge/edge"
 )
 
 // A restart is begun by one route. The other says how the latest went, and is answered by whichever program then runs.
@@ -130,11 +131,22 @@ func (d *daemon) serveRestart(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, stillServing(err), http.StatusUnprocessableEntity)
 		return
 	}
+	d.keepWayBack()
 	begun := &Restarted{ID: rand.Text(), From: d.Version}
 	d.restarted.Store(begun)
 	d.log.Info("restarting", "binary", d.binary)
 	d.leave(restartWanted{cmp.Or(request.Drain, DefaultDrain)})
 	jsonHandler(d.restarted.Load).ServeHTTP(w, r)
+}
+
+// keepWayBack reloads if the settings in force name a list file that the new ones do not, and that can no longer
+// be read. The new program deletes its stored copy, so those settings could not start again after a failure.
+func (d *daemon) keepWayBack() {
+	files := func(l edge.Lists) [3]string { return [3]string{l.Allow.File, l.Block.File, l.TrustedProxies.File} }
+	running := d.settings.Load().Edge
+	if wanted, err := d.Load(); err == nil && files(wanted.Edge.Lists) != files(running.Lists) && running.CheckFiles() != nil {
+		_, _ = d.reload() // It logs its outcome.
+	}
 }
 
 // restartWanted is why serving ended.
