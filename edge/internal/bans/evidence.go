@@ -21,6 +21,10 @@ var (
 	userInfo = regexp.MustCompile(`://[^/\s]*(@|$)`)
 	// Other protocols may open with a password.
 	login = regexp.MustCompile(`(?i)\b(auth|authenticate|authorization|cookie|login|pass)[\s:].*`)
+	// A server logs such an opening as it would a request.
+	loggedLogin = regexp.MustCompile(`(?i)("(?:\w+ )?(?:auth|authenticate|login|pass)) [^"]*`)
+	// A log's format is the operator's, and a form or JSON may name a secret anywhere.
+	labelled = regexp.MustCompile(`(?i)(authorization|cookie|pass(?:word|wd)?|secret|token|api[-_]?key|body)(?:\\x22|\\?["'])?\s*[=:].*`)
 )
 
 // CleanEvidence bounds and escapes every field, and cuts out queries and credentials.
@@ -29,8 +33,8 @@ func CleanEvidence(e control.Evidence) control.Evidence {
 	e.Count, e.Port = max(1, e.Count), int(uint16(e.Port))
 	e.Service, e.Rule, e.Detail = escape(e.Service, 40), escape(e.Rule, 80), escape(e.Detail, 120)
 	e.Method, e.Path = escape(e.Method, 16), escape(withoutUser(before(e.Path, "?#;")), 120)
-	e.Sent = escape(login.ReplaceAllString(withoutUser(before(e.Sent, "?#;\r\n")), "$1"), 100)
-	e.Line = escape(withoutUser(query.ReplaceAllString(before(e.Line, "\r\n"), "")), 240)
+	e.Sent = escape(upTo(withoutUser(opening(before(e.Sent, "?#;\r\n"))), login, labelled), 100)
+	e.Line = escape(upTo(withoutUser(query.ReplaceAllString(before(e.Line, "\r\n"), "")), loggedLogin, labelled), 240)
 	e.UserAgent, e.Fingerprint = escape(e.UserAgent, 140), escape(e.Fingerprint, 40)
 	e.KernelRTT, e.AppRTT = roundTrip(e.KernelRTT), roundTrip(e.AppRTT)
 	return e
@@ -41,6 +45,22 @@ func before(text, stops string) string {
 	text = text[:min(len(text), 1024)]
 	if i := strings.IndexAny(text, stops); i >= 0 {
 		return text[:i]
+	}
+	return text
+}
+
+// opening keeps enough of a binary protocol to tell which it is. MQTT and LDAP go on with a password.
+func opening(sent string) string {
+	if start := sent[:min(len(sent), 12)]; strings.ContainsFunc(start, func(r rune) bool { return r < ' ' }) {
+		return start
+	}
+	return sent
+}
+
+// upTo keeps only the first group of each match.
+func upTo(text string, secrets ...*regexp.Regexp) string {
+	for _, secret := range secrets {
+		text = secret.ReplaceAllString(text, "$1")
 	}
 	return text
 }

@@ -14,18 +14,25 @@ import (
 func TestEvidenceKeepsNoSecret(t *testing.T) {
 	type E = control.Evidence
 	for given, want := range map[E]E{
-		{Path: "/a?token=SECRET"}:                    {Path: "/a"},
-		{Path: "/a;jsessionid=SECRET"}:               {Path: "/a"},
-		{Path: "http://me:SECRET@example.org/a"}:     {Path: "http://example.org/a"},
-		{Path: "/a//b/@me"}:                          {Path: "/a//b/@me"},
-		{Sent: "GET /?a b SECRET HTTP/1.1"}:          {Sent: "GET /"},
-		{Sent: "GET / HTTP/1.1\r\nCookie: SECRET"}:   {Sent: "GET / HTTP/1.1"},
-		{Sent: "GET http://me:SECRET"}:               {Sent: "GET http://"},
-		{Sent: "a1 login me SECRET"}:                 {Sent: "a1 login"},
-		{Sent: "\x03\x00\xff"}:                       {Sent: `\x03\x00\xff`},
-		{Line: `"GET /?a=\" SECRET" 404 "/?SECRET"`}: {Line: `"GET /" 404 "/"`},
-		{Line: "Failed password for root"}:           {Line: "Failed password for root"},
-		{UserAgent: "\x1b[2J\u202e"}:                 {UserAgent: `\x1b[2J\xe2\x80\xae`},
+		{Path: "/a?token=SECRET"}:                                                    {Path: "/a"},
+		{Path: "/a;jsessionid=SECRET"}:                                               {Path: "/a"},
+		{Path: "http://me:SECRET@example.org/a"}:                                     {Path: "http://example.org/a"},
+		{Path: "/a//b/@me"}:                                                          {Path: "/a//b/@me"},
+		{Sent: "GET /?a b SECRET HTTP/1.1"}:                                          {Sent: "GET /"},
+		{Sent: "GET / HTTP/1.1\r\nCookie: SECRET"}:                                   {Sent: "GET / HTTP/1.1"},
+		{Sent: "GET http://me:SECRET"}:                                               {Sent: "GET http://"},
+		{Sent: "a1 login me SECRET"}:                                                 {Sent: "a1 login"},
+		{Sent: "\x03\x00\xff"}:                                                       {Sent: `\x03\x00\xff`},
+		{Line: `"GET /?a=\" SECRET" 404 "/?SECRET"`}:                                 {Line: `"GET /" 404 "/"`},
+		{Line: "Failed password for root"}:                                           {Line: "Failed password for root"},
+		{Sent: "\x10\x1b\x00\x04MQTT\x04\xc2\x00<\x00\x01a\x00\x02me\x00\x06SECRET"}: {Sent: `\x10\x1b\x00\x04MQTT\x04\xc2\x00<`},
+		{Sent: `CONNECT {"user":"me","pass":"SECRET"}`}:                              {Sent: `CONNECT {"user":"me","pass`},
+		{Sent: "user=me&password=SECRET"}:                                            {Sent: "user=me&password"},
+		{Line: `"AUTH PLAIN SECRET" 400 "-"`}:                                        {Line: `"AUTH" 400 "-"`},
+		{Line: `"GET /login HTTP/1.1" 401 "-"`}:                                      {Line: `"GET /login HTTP/1.1" 401 "-"`},
+		{Line: `{"status":401,"http_cookie":"id=SECRET"}`}:                           {Line: `{"status":401,"http_cookie`},
+		{Line: "Password mismatch (given password: SECRET)"}:                         {Line: "Password mismatch (given password"},
+		{UserAgent: "\x1b[2J\u202e"}:                                                 {UserAgent: `\x1b[2J\xe2\x80\xae`},
 	} {
 		if want.Count = 1; CleanEvidence(given) != want {
 			t.Errorf("%+v became %+v", given, CleanEvidence(given))
