@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"flag"
 	"fmt"
+	"io/fs"
 	"net"
 	"net/http"
 	"net/netip"
@@ -126,6 +127,21 @@ func TestTheMorningAfter(t *testing.T) {
 		t.Errorf("%+v", report)
 	}
 	t.Log(r.do("history"), r.do("report"))
+
+	// Evidence is the one text that shows in every file as it is.
+	holders := func() (files []string) {
+		check(t, filepath.WalkDir(r.StateDir(), func(path string, _ fs.DirEntry, err error) error {
+			if content, _ := os.ReadFile(path); bytes.Contains(content, []byte(e.Fingerprint)) {
+				files = append(files, path)
+			}
+			return err
+		}))
+		return files
+	}
+	held := holders()
+	if r.do("history 198.51.100.66 --erase"); len(held) == 0 || len(holders()) > 0 {
+		t.Errorf("the evidence was in %v, and after erasing is in %v", held, holders())
+	}
 }
 
 func TestGuideToTheMorningAfter(t *testing.T) {

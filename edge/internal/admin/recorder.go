@@ -83,6 +83,7 @@ func (a *Admin) Record(ctx context.Context) {
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
 	every := func(period time.Duration, do func(time.Time)) { tasks.Go(func() { periodic.Run(ctx, period, do) }) }
+	tasks.Go(func() { a.recallAlerts(ctx, time.Now()) })
 	// Each has its own goroutine, so that a slow disk or a large file holds up no other.
 	every(time.Second/2, a.countDrops)
 	every(time.Second/2, func(now time.Time) { a.Problems.Set("history", a.history.Tick(now)) })

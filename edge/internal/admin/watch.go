@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"context"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -23,6 +24,8 @@ const (
 	calmAfter = 5 * time.Minute
 	// trendSeconds is how far back the graphs of "top" go.
 	trendSeconds = 300
+	// alertMemory is how far back a start looks for an alert that has not been called off.
+	alertMemory = 48 * time.Hour
 )
 
 // trendCounters make up each series: those of [history.Traffic], and the bans.
@@ -40,12 +43,16 @@ type seen struct {
 	degraded bool
 	// otherLooks counts the latest looks that disagree with degraded.
 	otherLooks int
+	// leftDegraded means that the last word on health, by an earlier run, was that.
+	leftDegraded bool
 
 	totals map[string]uint64
 	trend  [len(trendCounters)][]uint64
 	// attackSince is zero while there is none. The sums are those since a minute before it began.
 	attackSince, attackLast    time.Time
 	attackBans, attackRefusals uint64
+	// attackRecalled means that it began before this run, so its length and sums are not known.
+	attackRecalled bool
 }
 
 // addSecond records the traffic since the last totals.
@@ -83,6 +90,9 @@ func (a *Admin) addSecond(now time.Time, totals map[string]uint64) {
 		a.announce(now, "attack", fmt.Sprintf("within a minute, bans: %d; refusals and dropped packets: %d", banned, turnedAway))
 	case heavy:
 		s.attackLast = now
+	case s.attackRecalled && now.Sub(s.attackLast) >= calmAfter:
+		a.announce(now, "calm", "the attack that began before the last start is over")
+		s.attackSince, s.attackRecalled = time.Time{}, false
 	case !s.attackSince.IsZero() && now.Sub(s.attackLast) >= calmAfter:
 		a.announce(now, "calm", fmt.Sprintf("the attack lasted about %d min; bans: %d; refusals and dropped packets: %d",
 			max(1, s.attackLast.Sub(s.attackSince)/time.Minute), s.attackBans, s.attackRefusals))
@@ -107,6 +117,27 @@ func (a *Admin) announce(now time.Time, event, reason string) {
 	reason = bans.CleanReason(reason)
 	a.note(now, event, "", "%s", reason)
 	a.notifier.Add(notify.Event{Time: date(now, now), Event: event, Reason: reason})
+}
+
+// recallAlerts has this run announce the end of an attack or a fault that an earlier one announced.
+func (a *Admin) recallAlerts(ctx context.Context, now time.Time) {
+	var attack, health control.Record
+	query := history.Query{Since: now.Add(-alertMemory), Until: now, Events: []string{"attack", "calm", "degraded", "recovered"}}
+	// The status tells of a history that cannot be read.
+	_ = a.history.Read(ctx, query, func(r control.Record) error {
+		if r.Event == "attack" || r.Event == "calm" {
+			attack = r
+		} else {
+			health = r
+		}
+		return nil
+	})
+	s := &a.seen
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.leftDegraded = health.Event == "degraded" && !s.degraded; attack.Event == "attack" && s.attackSince.IsZero() {
+		s.attackSince, s.attackLast, s.attackRecalled = attack.Time, now, true
+	}
 }
 
 // watch records the changes that no command has made.
@@ -151,13 +182,13 @@ func (a *Admin) noteLists(now time.Time) {
 
 func (a *Admin) noteHealth(now time.Time, problems []string) {
 	s := &a.seen
-	if s.otherLooks++; s.degraded == (len(problems) > 0) {
+	if s.otherLooks++; s.degraded == (len(problems) > 0) && !s.leftDegraded {
 		s.otherLooks = 0
 	}
 	if s.otherLooks < healthLooks {
 		return
 	}
-	if s.degraded, s.otherLooks = !s.degraded, 0; s.degraded {
+	if s.degraded, s.leftDegraded, s.otherLooks = len(problems) > 0, false, 0; s.degraded {
 		a.announce(now, "degraded", strings.Join(problems, "; "))
 	} else {
 		a.announce(now, "recovered", "healthy again")

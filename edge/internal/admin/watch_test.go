@@ -57,3 +57,20 @@ func TestOnlyALastingChangeInHealthIsAnnounced(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func TestAlertsOfAnEarlierRunAreCalledOff(t *testing.T) {
+	got := announced(t, func(a *Admin, now time.Time, second int) {
+		if second == 0 {
+			a.announce(now, "attack", "earlier")
+			a.announce(now, "degraded", "earlier")
+		} else if second == 1 {
+			a.recallAlerts(t.Context(), now)
+		} else {
+			a.noteHealth(now, nil)
+			a.addSecond(now, nil)
+		}
+	})
+	if got != "0 attack earlier\n0 degraded earlier\n4 recovered healthy again\n301 calm the attack that began before the last start is over\n" {
+		t.Error(got)
+	}
+}

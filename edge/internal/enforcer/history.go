@@ -9,3 +9,6 @@ func (e *Enforcer) Drops() (map[netip.Addr]uint64, error) { return e.mirror.fire
 
 // SaveSoon has the bans on these prefixes stored again, with the next batch.
 func (e *Enforcer) SaveSoon(prefixes []netip.Prefix) { e.saver.feed.Add(prefixes...) }
+
+// CompactStore leaves no trace in the store's file of what has been removed from it.
+func (e *Enforcer) CompactStore() error { return e.store.Compact() }

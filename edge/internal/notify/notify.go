@@ -47,6 +47,8 @@ type Target struct {
 type Notifier struct {
 	host string
 	wake chan struct{}
+	// moved ends the pause that an earlier webhook has earned.
+	moved chan struct{}
 
 	mu      sync.Mutex
 	target  Target
@@ -56,12 +58,17 @@ type Notifier struct {
 }
 
 // New returns a notifier that is off.
-func New(host string) *Notifier { return &Notifier{host: host, wake: make(chan struct{}, 1)} }
+func New(host string) *Notifier {
+	return &Notifier{host: host, wake: make(chan struct{}, 1), moved: make(chan struct{}, 1)}
+}
 
 // SetTarget applies from the next request.
 func (n *Notifier) SetTarget(target Target) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	if n.target.URL != "" && n.target.URL != target.URL {
+		signal(n.moved)
+	}
 	n.target = target
 }
 
@@ -71,13 +78,13 @@ func (n *Notifier) Add(e Event) {
 	defer n.mu.Unlock()
 	if n.target.URL != "" {
 		n.waiting, n.added = append(n.waiting[max(0, len(n.waiting)-mostWaiting+1):], e), n.added+1
-		n.signal()
+		signal(n.wake)
 	}
 }
 
-func (n *Notifier) signal() {
+func signal(to chan struct{}) {
 	select {
-	case n.wake <- struct{}{}:
+	case to <- struct{}{}:
 	default:
 	}
 }
@@ -87,6 +94,7 @@ func (n *Notifier) Run(ctx context.Context, post func(ctx context.Context, url s
 	sleep := func(d time.Duration) bool {
 		select {
 		case <-ctx.Done():
+		case <-n.moved:
 		case <-time.After(d):
 		}
 		return ctx.Err() == nil
@@ -112,7 +120,7 @@ func (n *Notifier) Run(ctx context.Context, post func(ctx context.Context, url s
 			// The URL is a secret.
 			report(fmt.Errorf("%s: %s", Failure, strings.ReplaceAll(err.Error(), target.URL, "its URL")))
 			pause = max(target.Every, min(2*pause, longestPause))
-			n.signal()
+			signal(n.wake)
 			continue
 		}
 		report(nil)

@@ -71,3 +71,15 @@ func TestAStormAndAnOutageKeepToTheRateAndAccountForEveryEvent(t *testing.T) {
 		}
 	}
 }
+
+func TestACorrectedURLIsTriedAtOnce(t *testing.T) {
+	const wrongFor = 40 * time.Minute
+	got, attempts, _ := hook(t, wrongFor, func(n *Notifier) {
+		n.Add(Event{Event: "attack"})
+		time.Sleep(wrongFor)
+		n.SetTarget(Target{secretURL + "2", time.Minute})
+	})
+	if len(got) != 1 || attempts[len(attempts)-1] != wrongFor+gather {
+		t.Errorf("%+v at %v", got, attempts)
+	}
+}
