@@ -7,7 +7,11 @@ import (
 	"net/netip"
 	"time"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/hv-edge/hv-edge/edge/internal/detect"
+	"github.com/hv-edge/hv-edge/edge/internal/enforcer"
 	"github.com/hv-edge/hv-edge/edge/internal/logs"
 )
 
@@ -38,9 +42,9 @@ func TryLog(s Service, log io.Reader) (trial LogTrial, err error) {
 	}
 	const sources = 1 << 20
 	now := time.Now()
-	at, tally, loggedIn := now, detect.NewTally(s.Window, sources, nil), map[netip.Prefix]bool{}
+	at, tally, loggedIn := now, detect.NewTally(s.Window, sources, nil), map[netip.Prefix]time.Time{}
 	trial.Findings = []LogFinding{}
-	for lines := bufio.NewReaderSize(log, logs.ChunkBytes); err == nil; {
+	for lines := bufio.NewReaderSize(transform.NewReader(log, unicode.BOMOverride(transform.Nop)), logs.ChunkBytes); err == nil; {
 		var line []byte
 		line, err = lines.ReadSlice('\n')
 		for errors.Is(err, bufio.ErrBufferFull) {
@@ -60,13 +64,13 @@ func TryLog(s Service, log io.Reader) (trial LogTrial, err error) {
 				continue
 			}
 			if f.Kind == detect.Success && s.Detector == "sshd" {
-				loggedIn[source] = true
+				loggedIn[source] = at
 			}
 			reached := f.Kind == detect.Failure && failures >= s.Limit
 			if reached {
 				tally.Forgive(source)
 			}
-			trial.Findings = append(trial.Findings, LogFinding{trial.Lines, f.Addr, string(f.Kind), reached && !loggedIn[source]})
+			trial.Findings = append(trial.Findings, LogFinding{trial.Lines, f.Addr, string(f.Kind), reached && at.Sub(loggedIn[source]) > enforcer.ShieldFor})
 		}
 	}
 	if errors.Is(err, io.EOF) {

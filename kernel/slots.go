@@ -23,7 +23,7 @@ type (
 	Refusal = nft.Refusal
 	// Refusals receives them.
 	Refusals = nft.Refusals
-	// Tracked is a connection that holds a slot.
+	// Tracked is a connection that holds a slot, or lately did.
 	Tracked = nft.Tracked
 )
 
@@ -40,7 +40,7 @@ var ErrNoSlots = errors.New("the nftables layer is not in use")
 // ListenForRefusals needs CAP_NET_ADMIN, and works for one caller in each network namespace.
 func ListenForRefusals() (*Refusals, error) { return nft.ListenForRefusals() }
 
-// EachTracked walks the connections that hold a slot. It needs CAP_NET_ADMIN.
+// EachTracked walks the connections that hold a slot, or lately did. It needs CAP_NET_ADMIN.
 func EachTracked(each func(Tracked)) error { return nft.EachTracked(each) }
 
 // HandshakesProve is false on a host whose connection tracking takes any acknowledgement, even a blind forger's.

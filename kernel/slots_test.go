@@ -126,7 +126,13 @@ func (r *slotRig) hangUp(conn net.Conn) {
 // tracked says of each connection whether it was admitted.
 func (r *slotRig) tracked() map[netip.AddrPort]bool {
 	found := map[netip.AddrPort]bool{}
-	r.must(r.rig.host.Do(func() error { return EachTracked(func(t Tracked) { found[t.Remote] = t.Admitted }) }))
+	r.must(r.rig.host.Do(func() error {
+		return EachTracked(func(t Tracked) {
+			if !t.Closed {
+				found[t.Remote] = t.Admitted
+			}
+		})
+	}))
 	return found
 }
 

@@ -210,14 +210,28 @@ func TestRealServersInTheJournal(t *testing.T) {
 	beside := []string{"nsenter", "--mount", "--target", strconv.Itoa(pid)}
 	r.Under = beside
 	r.asUser()
-	check(t, r.Start())
 	s := familyRig{rig: r}
+	installer := s.at(4, 1)
+	session, _, _, err := ssh.NewClientConn(s.open(installer, 22), "lab", &ssh.ClientConfig{
+		User: "root", Auth: []ssh.AuthMethod{ssh.PublicKeys(key)}, HostKeyCallback: ssh.InsecureIgnoreHostKey(),
+	})
+	check(t, err)
+	defer session.Close()
+	s.until("the login is in the journal", func() bool {
+		entries, err := r.lab.Host.Output(beside[0], append(beside[1:], "journalctl")...)
+		return err == nil && strings.Contains(entries, "Accepted publickey")
+	})
+	check(t, r.Start())
+	s.explains(installer, "logged in by SSH")
 	guesser, operator, framed := s.at(1, 1), s.at(2, 1), s.at(3, 1)
 	s.open(framed, 22).Close()
 	for port := range 5 {
 		_, err := r.lab.Host.Output(beside[0], append(beside[1:], "setpriv", "--reuid=1000", "logger", "-t", "sshd", fmt.Sprint("Invalid user x from ", framed.Addr, " port ", port))...)
 		check(t, err)
 	}
+	// sshd cuts its message about this name just behind the words, and journald drops the spaces.
+	s.logsIn(s.at(5, 1), strings.Repeat("\xff", 80)+fmt.Sprintf(" %v port 1 [preauth]", framed.Addr)+strings.Repeat(" ", 75), ssh.Password("wrong"))
+	s.explains(s.at(5, 1), "1 of 5")
 	s.logsIn(operator, "root", ssh.PublicKeys(key))
 	s.explains(operator, "logged in by SSH")
 	s.guesses(guesser, "root", 2)

@@ -10,10 +10,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/crypto/ssh"
 
@@ -224,6 +226,10 @@ func TestADetectorThatUnderstandsNothingIsReported(t *testing.T) {
 	s.until("status says so", func() bool { return strings.Contains(problems(), "understands no line") })
 	r.appendTo(log, "Connection closed by 198.18.1.1 port 1 [preauth]\n")
 	s.until("that is over", func() bool { return problems() == "[]" })
+	for range 20 {
+		s.open(s.at(1, 1), watchedPort).Close()
+	}
+	s.until("status notices that the server logs elsewhere", func() bool { return strings.Contains(problems(), "understands no line") })
 
 	parsers := 0
 	children, _ := filepath.Glob("/proc/[0-9]*") // The pattern is sound.
@@ -338,4 +344,122 @@ func TestAServicesLimitsReload(t *testing.T) {
 	if s.stillOpen(first, second); s.times(v, "refused", "address-full on app") != 1 {
 		t.Errorf("%+v", s.why(v))
 	}
+}
+
+const sshFailure, sshLogin = "Invalid user x from %v port %d\n", "Accepted publickey for root from %v port %d ssh2\n"
+
+func sshLines(format string, v *lab.Visitor, times int) (lines string) {
+	for port := range times {
+		lines += fmt.Sprintf(format, v.Addr, 1+port)
+	}
+	return lines
+}
+
+func TestALoginShieldsWhoeverWasThereFirstOrCrossedWithABan(t *testing.T) {
+	r, log := withService(t, "listen = []\nlists.trusted_proxies = '198.18.9.9'", watchedPort, "detector = 'sshd'")
+	s := familyRig{rig: r}
+	r.ownPort()
+	installer, gone, late, unseen := s.at(1, 1), s.at(2, 1), s.at(3, 1), s.at(4, 1)
+	session := s.open(installer, watchedPort)
+	r.appendTo(log, sshLines(sshLogin, installer, 1)+sshLines(sshLogin, gone, 1)+sshLines(sshFailure, installer, 5))
+	check(t, r.Start())
+	s.explains(installer, "logged in by SSH")
+	if why := s.why(gone); len(why.Reasons) > 0 || !s.why(installer).Standing.Known {
+		t.Errorf("%+v\n%+v", why, s.why(installer))
+	}
+	s.unscored(installer)
+
+	// A proxy that connects to sshd vouches for no one.
+	s.watched(s.at(9, 9))
+	r.appendTo(log, sshLines(sshFailure, unseen, 5))
+	s.until("status says that the log bans no one", func() bool { return strings.Contains(r.do("status"), "check its ports") })
+	s.unscored(unseen)
+
+	s.open(late, watchedPort).Close()
+	r.appendTo(log, sshLines(sshFailure, late, 5))
+	s.explains(late, "failed logins")
+	r.appendTo(log, "Accepted password for root from 198.18.3.1 port 99 ssh2\n")
+	s.eventually("the ban is lifted", func() bool { return !late.Dropped(s.Context(), watchedPort) })
+	s.stillOpen(session)
+}
+
+func TestOldLinesCountNoSecondTime(t *testing.T) {
+	r, log := withService(t, "listen = []", watchedPort, "detector = 'sshd'\nladder = ['1s']")
+	s := familyRig{rig: r}
+	r.ownPort()
+	check(t, r.Start())
+	clumsy, guesser := s.at(1, 1), s.at(2, 1)
+	s.open(clumsy, watchedPort).Close()
+	s.open(guesser, watchedPort).Close()
+	stamped := func(ago time.Duration, v *lab.Visitor, times int) string {
+		return sshLines(time.Now().Add(-ago).Format(time.RFC3339)+fmt.Sprintf(" h sshd[%d]: ", ago/time.Hour)+sshFailure, v, times)
+	}
+	// As when someone edits a log, or restores it.
+	r.appendTo(log+".new", stamped(48*time.Hour, clumsy, 3)+stamped(24*time.Hour, clumsy, 3)+stamped(0, clumsy, 1))
+	check(t, os.Rename(log+".new", log))
+	s.explains(clumsy, "1 of 5")
+
+	// A crash loses the place in the log, but not the ban.
+	check(t, r.Stop())
+	state := filepath.Join(r.StateDir(), "logs.state")
+	saved, err := os.ReadFile(state)
+	check(t, err)
+	check(t, r.Start())
+	r.appendTo(log, stamped(0, guesser, 5))
+	s.until("the ban has come and gone", func() bool { return len(s.why(guesser).PastBans) == 1 })
+	check(t, errors.Join(r.Stop(), os.WriteFile(state, saved, 0o600)))
+	r.appendTo(log, stamped(-time.Hour, clumsy, 1))
+	check(t, r.Start())
+	s.explains(clumsy, "2 of 5")
+	s.unscored(guesser)
+}
+
+func TestAPageCanGetItsVisitorOnlyASoftBan(t *testing.T) {
+	r, log := withService(t, "listen = []\nlists.trusted_proxies = '198.18.9.9'", watchedPort, "detector = 'access-log'", "nft")
+	s := familyRig{rig: r}
+	var listener net.Listener
+	check(t, r.container(watchedPort).Do(func() (err error) { listener, err = net.Listen("tcp", ":2222"); return err }))
+	defer listener.Close()
+	check(t, r.Start())
+	// The proxy's connection to the container is over before its lines come.
+	proxy := s.open(s.at(9, 9), watchedPort)
+	served, err := listener.Accept()
+	check(t, err)
+	check(t, served.Close())
+	s.isCut(proxy)
+	check(t, proxy.Close())
+	for agent, v := range map[string]*lab.Visitor{"Mozilla/5.0": s.at(1, 1), "curl": s.at(2, 1)} {
+		r.appendTo(log, strings.Repeat(fmt.Sprintf(`%v - - [02/Jan/2030:03:04:05 +0000] "POST /login HTTP/1.1" 403 1 "-" %q`+"\n", v.Addr, agent), 5))
+		if s.explains(v, "failed logins"); s.why(v).Bans[0].Soft != (agent != "curl") {
+			t.Errorf("%s: %+v", agent, s.why(v).Bans)
+		}
+	}
+}
+
+func TestGuideFromFail2ban(t *testing.T) {
+	r := install(t, newLab(t), "")
+	s := familyRig{rig: r}
+	guesser, inherited := s.at(1, 1), s.at(2, 1)
+	check(t, os.MkdirAll(filepath.Join(r.Dir, "root/etc/ssh"), 0o755))
+	r.appendTo(filepath.Join(r.Dir, "root/etc/ssh/sshd_config"), "Port 2222\n")
+	log := filepath.Join(r.Dir, "auth.log")
+	r.appendTo(log, sshLines(sshFailure, guesser, 5))
+	r.ownPort()
+	page, err := os.ReadFile("../../../docs/guides/fail2ban.md")
+	check(t, err)
+	// These stand in for the host's log and its fail2ban.
+	standIns := strings.NewReplacer("/var/log/auth.log", log, "sudo fail2ban-client get sshd banip --with-time",
+		fmt.Sprintf(`printf '%v \t2020-01-01 00:00:00 + 3155673600 = 2119-12-31 23:59:59\n'`, inherited.Addr))
+	var said strings.Builder
+	for _, line := range regexp.MustCompile(`(?m)^ +(sudo .*hv-edge .*)$`).FindAllStringSubmatch(string(page), -1) {
+		if said.WriteString(r.shell(standIns.Replace(line[1]))); strings.Contains(line[1], "hv-edge install") {
+			settings, err := os.ReadFile(filepath.Join(r.Dir, "root/etc/hv-edge/hv-edge.toml"))
+			check(t, errors.Join(err, r.Configure(fmt.Sprintf("%slog = %q\n", settings, log)), r.Start()))
+		}
+	}
+	r.prints(`(?s)5 failures, 0 logins and 1 ban.*Guarding ssh \(port 2222\)`)(said.String())
+	s.eventually("fail2ban's ban is in force", func() bool { return inherited.Dropped(t.Context(), watchedPort) })
+	s.open(guesser, watchedPort).Close()
+	r.appendTo(log, sshLines(sshFailure, guesser, 5))
+	s.eventually("the guesser is dropped", func() bool { return guesser.Dropped(t.Context(), watchedPort) })
 }

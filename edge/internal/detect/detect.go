@@ -35,6 +35,8 @@ type Finding struct {
 	Connection string `json:",omitzero"`
 	// Last means that a later line with the same Connection is about another one.
 	Last bool `json:",omitzero"`
+	// FromPage means that a page's script or form may have sent the request, without the visitor knowing.
+	FromPage bool `json:",omitzero"`
 	// At is zero if the line does not say.
 	At time.Time `json:",omitzero"`
 	// Line counts from 1 within a Result.
@@ -54,6 +56,8 @@ type Result struct {
 type Spec struct {
 	Detector string
 	Patterns []string
+	// Service is the name that its entries in the journal go by.
+	Service string
 }
 
 // IsZero reports that there is nothing to look for.
@@ -77,18 +81,22 @@ var builtins = map[string]builtin{
 }
 
 // JournalMatches returns journalctl's arguments for the entries of a service.
-func (s Spec) JournalMatches(service string) []string {
-	matches := []string{"_SYSTEMD_UNIT=" + service + ".service", "+", "CONTAINER_NAME=" + service, "+", "SYSLOG_IDENTIFIER=" + service}
+func (s Spec) JournalMatches() []string {
+	matches := []string{"_SYSTEMD_UNIT=" + s.unit(), "+", "CONTAINER_NAME=" + s.Service, "+", "SYSLOG_IDENTIFIER=" + s.Service}
 	for _, match := range builtins[s.Detector].journal {
 		matches = append(matches, "+", match)
 	}
 	return matches
 }
 
+func (s Spec) unit() string { return s.Service + ".service" }
+
 // Detector is safe for concurrent use.
 type Detector struct {
 	builtin
 	patterns []pattern
+	// unit's entries count whoever runs it. It is empty for a server that runs users' commands.
+	unit string
 }
 
 type pattern struct {
@@ -103,6 +111,9 @@ func New(spec Spec) (*Detector, error) {
 		return nil, fmt.Errorf("unknown detector %.40q: use sshd, postfix, dovecot or access-log", spec.Detector)
 	}
 	d := &Detector{builtin: b}
+	if b.journal == nil {
+		d.lastUID, d.unit = lastSystemUID, spec.unit()
+	}
 	for _, text := range spec.Patterns {
 		compiled, err := regexp.Compile(text)
 		if err != nil {
@@ -153,7 +164,10 @@ func (d *Detector) Scan(now time.Time, lines string, journal bool) (r Result) {
 }
 
 func (d *Detector) read(e entry) (f Finding) {
-	if d.builtin.read != nil && e.uid <= d.lastUID {
+	if e.uid > d.lastUID && (d.unit == "" || e.unit != d.unit) {
+		return f
+	}
+	if d.builtin.read != nil {
 		if f = d.builtin.read(e); f.Kind == Failure || f.Kind == Success {
 			return f
 		}
@@ -182,6 +196,8 @@ func journalEntry(line string) (e entry) {
 			e.at = plausible(time.UnixMicro(value.Int()))
 		case "_UID":
 			e.uid = value.Uint()
+		case "_SYSTEMD_UNIT":
+			e.unit = value.Str
 		case "_PID":
 			e.pid = value.Str
 		case "CONTAINER_NAME":
@@ -202,7 +218,7 @@ func journalEntry(line string) (e entry) {
 	if e.contained {
 		// The entry is the runtime's, and holds a line as the server wrote it.
 		inner := splitSyslog(e.message)
-		inner.cursor, inner.at, inner.uid = e.cursor, e.at, e.uid
+		inner.cursor, inner.at, inner.uid, inner.unit = e.cursor, e.at, e.uid, e.unit
 		return inner
 	}
 	e.line = e.program + "[" + e.pid + "]: " + e.message

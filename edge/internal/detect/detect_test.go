@@ -13,8 +13,9 @@ import (
 
 var now = time.Date(2030, 1, 2, 4, 0, 0, 0, time.UTC)
 
-// Each line starts with what it should add: F for a failure of 192.0.2.7, S for its success, - for nothing
-// although it is understood, and ? for a line that is not. 203.0.113.9 is whom the client tries to frame.
+// Each line starts with what it should add: F for a failure of 192.0.2.7, P for one that a page may have caused, S for
+// its success, - for nothing although it is understood, and ? for a line that is not.
+// 203.0.113.9 is whom the client tries to frame.
 var samples = map[string]string{
 	"sshd": `
 ? Server listening on 0.0.0.0 port 22.
@@ -36,6 +37,9 @@ S Accepted publickey for alice from 192.0.2.7 port 53434 ssh2: ED25519-CERT SHA2
 F error: maximum authentication attempts exceeded for alice from 192.0.2.7 port 53436 ssh2 [preauth]
 - Disconnecting authenticating user alice 192.0.2.7 port 53436: Too many authentication failures [preauth]
 - Disconnecting invalid user a 192.0.2.7 port 4: Change of username or service not allowed: (a,b) -> (c, 203.0.113.9 port 1) [preauth]
+- Disconnecting invalid user a 192.0.2.7 port 4: Change of username or service not allowed: (a,b) -> (a, 203.0.113.9 port 1: Too many authentication failures [preauth]
+? Connection closed by invalid user ` + strings.Repeat(`\\377`, 71) + ` 203.0.113.9 port 1 [preauth]
+F Invalid user ` + strings.Repeat(`\377`, 100) + ` from 192.0.2.7 port 7
 F Connection reset by authenticating user root 192.0.2.7 port 53450 [preauth]
 - Connection closed by 192.0.2.7 port 53466 [preauth]
 - banner exchange: Connection from 192.0.2.7 port 53468: invalid format
@@ -48,6 +52,7 @@ S Jan  2 03:04:05 h sshd-session[8]: Accepted keyboard-interactive/pam for root 
 - Jan  2 03:04:05 h sshd[9]: Invalid user x from example.org port 1`,
 
 	"postfix": `
+- Jan  2 03:04:05 h postfix/postscreen[5]: CONNECT from [192.0.2.7]:4000 to [192.0.2.1]:25
 - Jan  2 03:04:05 h postfix/smtpd[1]: connect from unknown[192.0.2.7]
 F Jan  2 03:04:05 h postfix/smtpd[1]: warning: unknown[192.0.2.7]: SASL PLAIN authentication failed: (reason unavailable), sasl_username=[203.0.113.9]
 - Jan  2 03:04:05 h postfix/smtpd[1]: warning: unknown[192.0.2.7]: SASL LOGIN authentication failed: UGFzc3dvcmQ6
@@ -76,10 +81,14 @@ F 192.0.2.7 - 203.0.113.9 - a [b [02/Jan/2030:03:04:05 +0000] "GET / HTTP/1.1" 4
 F example.org:443 192.0.2.7 - - [02/Jan/2030:03:04:05 +0000] "POST /login\" 200 1 HTTP/1.1" 403 1 "-" "curl"
 - 192.0.2.7 - - [02/Jan/2030:03:04:05 +0000] "POST /\" 401 1 HTTP/1.1" 200 1 "-" "curl"
 - 192.0.2.7 - - [02/Jan/2030:03:04:05 +0000] "GET /missing.png HTTP/1.1" 404 1 "-" "-"
+- 192.0.2.7 - - [02/Jan/2030:03:04:05 +0000] "POST /api/authors?next=/login HTTP/1.1" 401 1 "-" "an app that polls after its session has ended"
+P 192.0.2.7 - - [02/Jan/2030:03:04:05 +0000] "POST /wp-%6cogin.php HTTP/1.1" 403 1 "https://evil.example/\"" "Mozilla/5.0"
+F 192.0.2.7 - alice [02/Jan/2030:03:04:05 +0000] "GET / HTTP/1.1" 401 1 "-" "Mozilla/5.0"
+P {"request":{"remote_ip":"192.0.2.7","method":"GET","headers":{"Authorization":[],"User-Agent":["Mozilla/5.0"]}},"status":401}
 - 192.0.2.7 - - [02/Jan/2030:03:04:05 +0000] "" 400 0 "-" "-"
 F Jan  2 03:04:05 h nginx: 192.0.2.7 - - [02/Jan/2030:03:04:05 +0000] "POST /login HTTP/2.0" 401 1 "-" "-"
 F {"ts":1893553445.96,"request":{"remote_ip":"192.0.2.7","method":"GET","headers":{"Authorization":[]}},"user_id":"","status":401}
-F {"ts":1893553445.96,"request":{"remote_ip":"192.0.2.254","client_ip":"192.0.2.7","method":"POST","headers":{"status":["200"]}},"status":401}
+F {"ts":1893553445.96,"request":{"remote_ip":"192.0.2.254","client_ip":"192.0.2.7","method":"POST","uri":"/users/sign_in","headers":{"status":["200"]}},"status":401}
 - {"ts":1893553445.96,"request":{"remote_ip":"192.0.2.7","method":"GET","headers":{}},"status":401}
 F {"ClientHost":"203.0.113.9, 192.0.2.7","ClientUsername":"a","DownstreamStatus":401,"RequestMethod":"GET","StartUTC":"2030-01-02T03:04:05.5Z"}
 - {"ClientHost":"192.0.2.7","ClientUsername":"-","DownstreamStatus":401,"RequestMethod":"GET"}
@@ -103,7 +112,9 @@ func TestEachDetectorReadsItsServersLines(t *testing.T) {
 			for _, f := range r.Findings {
 				f.At = now
 				if news, _ := tally.Add(cidr.Single(f.Addr), f); news {
-					got = strings.ToUpper(string(f.Kind[:1]))
+					if got = strings.ToUpper(string(f.Kind[:1])); f.FromPage {
+						got = "P"
+					}
 				}
 				if f.Addr.String() != "192.0.2.7" {
 					t.Errorf("%s frames %v: %s", name, f.Addr, line)
@@ -156,6 +167,23 @@ func TestTheJournalKnowsWhoWroteAnEntry(t *testing.T) {
 		r := mustNew(t, Spec{Detector: "sshd"}).Scan(now, `{"__CURSOR":"s=1",`+fields+"}\n", true)
 		if len(r.Findings) != want || r.Cursor != "s=1" {
 			t.Errorf("%s: %+v", fields, r)
+		}
+	}
+}
+
+func TestInTheJournalAUserCannotSetOffAPattern(t *testing.T) {
+	for _, c := range []struct {
+		detector, uid, unit string
+		want                int
+	}{
+		{"", "999", "other.service", 1}, {"", "61184", "app.service", 1}, {"", "1000", "session-1.scope", 0},
+		// Without systemd's PAM module, users' shells are part of sshd's unit.
+		{"sshd", "1000", "app.service", 0},
+	} {
+		d := mustNew(t, Spec{Detector: c.detector, Patterns: []string{`^denied (?P<address>\S+)$`}, Service: "app"})
+		r := d.Scan(now, fmt.Sprintf(`{"_UID":%q,"_SYSTEMD_UNIT":%q,"SYSLOG_IDENTIFIER":"app","MESSAGE":"denied 192.0.2.7"}`, c.uid, c.unit), true)
+		if len(r.Findings) != c.want {
+			t.Errorf("%+v: %+v", c, r)
 		}
 	}
 }

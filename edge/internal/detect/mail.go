@@ -4,6 +4,10 @@ import "strings"
 
 // readPostfix counts logins only. Anyone can make an honest mail server ask us to relay, by pointing a domain here.
 func readPostfix(e entry) Finding {
+	// postscreen turns many clients away before smtpd hears of them.
+	if strings.HasSuffix(e.program, "postscreen") && strings.HasPrefix(e.message, "CONNECT from [") {
+		return Finding{Kind: Other}
+	}
 	if !strings.HasSuffix(e.program, "smtpd") {
 		return Finding{}
 	}

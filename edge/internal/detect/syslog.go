@@ -17,6 +17,7 @@ type entry struct {
 	at        time.Time
 	cursor    string
 	uid       uint64
+	unit      string
 	contained bool
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/control"
@@ -14,14 +15,15 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/events"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/logs"
-	"github.com/hv-edge/hv-edge/kernel"
 )
 
 const (
 	failedLogins guard.Rule = "failed logins"
 	// A detector is silent once this many connections have come, that long ago, without a line that it understands.
 	silentConnections, silentFor = 5, 3 * time.Second
-	lookAgainAfter               = 250 * time.Millisecond
+	// One that has worked is given this many, if the log has no new lines at all.
+	unloggedConnections = 20
+	lookAgainAfter      = 250 * time.Millisecond
 )
 
 // logState is the part of a service that reads its log.
@@ -36,16 +38,22 @@ type logState struct {
 	heard       control.Service
 	silentSince time.Time
 	silence     error
+	// silenceIsFault is false where all may be well: nothing has failed yet, or nothing has made a request.
+	silenceIsFault bool
+	// first means that no earlier run has read this log.
+	first bool
 }
 
 func (s *Service) logName() string      { return cmp.Or(s.Log, "the journal") }
 func (s *Service) detectorName() string { return cmp.Or(s.Detector, "patterns") }
 
+func (s *Service) isSSH() bool { return s.Detector == "sshd" }
+
 func (w *Watcher) openLog(now time.Time, s *service) {
-	if w.unsaved = true; s.Log != "" {
+	if w.unsaved, s.first = true, s.position.Since.IsZero(); s.Log != "" {
 		s.files = logs.OpenFiles(now, s.Log, s.position)
 		s.position = s.files.Position()
-	} else if s.position.Since.IsZero() {
+	} else if s.first {
 		s.position.Since = now
 	}
 	for addr, until := range w.shields.all(now) {
@@ -57,10 +65,13 @@ func (w *Watcher) followLog(ctx context.Context, s *service) {
 	r := logReader{w, s}
 	// This starts the parser, so that the first offence need not wait for it.
 	r.scan(nil)
+	if s.first && s.isSSH() {
+		r.shieldSessions(ctx)
+	}
 	if s.files != nil {
 		s.files.Run(ctx, r)
 	} else {
-		logs.FollowJournal(ctx, s.spec().JournalMatches(s.Name), s.position, r)
+		logs.FollowJournal(ctx, s.spec().JournalMatches(), s.position, r)
 	}
 }
 
@@ -90,7 +101,26 @@ func (r logReader) Lines(lines []byte, after logs.Position) logs.Position {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	now := time.Now()
+	var newest time.Time
 	for _, f := range result.Findings {
+		if f.At.After(newest) {
+			newest = f.At
+		}
+	}
+	for _, f := range result.Findings {
+		switch {
+		case w.whileDown(f.At):
+			if f.Kind == detect.Failure && w.bannedSince(f) {
+				s.tally.Forgive(s.guard.Source(f.Addr))
+				continue
+			}
+		case f.Kind == detect.Failure && !f.At.IsZero() && newest.Sub(f.At) > s.Window:
+			// A file that was edited or restored comes with old lines, which must not all count as of now.
+			continue
+		default:
+			// A line's own time may be in any zone.
+			f.At = now
+		}
 		// What is still in flight when a ban starts must not count toward the next one.
 		banned, listed := w.Table.Blocks(now, f.Addr)
 		if f.Kind != detect.Failure || !banned && !listed && w.Allowed.Match(now, cidr.Single(f.Addr)).Kind == bans.NotAllowed {
@@ -102,6 +132,18 @@ func (r logReader) Lines(lines []byte, after logs.Position) logs.Position {
 	after.Cursor = cmp.Or(result.Cursor, after.Cursor)
 	s.position, w.unsaved = after, true
 	return after
+}
+
+// whileDown reports whether a line's time lies between the last run's last save and our start.
+func (w *Watcher) whileDown(at time.Time) bool {
+	return !w.savedAt.IsZero() && !at.Before(w.savedAt) && !at.After(w.started)
+}
+
+// bannedSince finds the ban that the last run made for a line, if it crashed before it had saved its place.
+func (w *Watcher) bannedSince(f detect.Finding) bool {
+	return slices.ContainsFunc(w.Table.Covering(cidr.Single(f.Addr)), func(b bans.Ban) bool {
+		return b.Origin == bans.Auto && !b.Since.Before(f.At) && b.Since.Before(w.started)
+	})
 }
 
 // connected reports whether the kernel has lately seen the address's source connect to the service.
@@ -124,7 +166,10 @@ func (w *Watcher) connected(now time.Time, s *service, addr netip.Addr) bool {
 	return w.connected(now, s, addr)
 }
 
-func (s *service) behindProxy(now time.Time) bool { return now.Sub(s.proxySeen) < clientMemory }
+// behindProxy is never true of sshd, which cannot learn of a client behind a proxy.
+func (s *service) behindProxy(now time.Time) bool {
+	return !s.isSSH() && now.Sub(s.proxySeen) < clientMemory
+}
 
 func (w *Watcher) count(now time.Time, s *service, f detect.Finding) {
 	switch {
@@ -135,36 +180,38 @@ func (w *Watcher) count(now time.Time, s *service, f detect.Finding) {
 		s.figures.Unconfirmed++
 		return
 	}
-	// Only a line from while we were down needs its own time, which may be in any zone.
-	if f.At.Before(w.savedAt) || f.At.After(w.started) || w.savedAt.IsZero() {
-		f.At = now
-	}
 	source := s.guard.Source(f.Addr)
 	news, failures := s.tally.Add(source, f)
 	switch {
 	case !news:
 	case f.Kind == detect.Success:
 		s.figures.Successes++
-		s.guard.LoggedIn(now, f.Addr)
-		if s.Detector == "sshd" && w.shields.raise(now, f.Addr) {
-			w.welcome(s, f.Addr, now.Add(shieldFor))
-		}
+		w.loggedIn(now, s, f.Addr)
 	case failures < s.Limit:
 		s.figures.Failures++
 		w.Journal.Record(now, source, events.Scored, "failed login on "+s.Name)
 	default:
 		s.figures.Failures++
 		s.tally.Forgive(source)
-		s.guard.Report(now, guard.Offence{
+		offence := guard.Offence{
 			Addr: f.Addr, Service: s.Name, Rule: failedLogins, Weight: guard.BanNow,
 			Evidence: fmt.Sprintf("%d in %v on %s", failures, s.Window, s.Name), Seen: control.Evidence{Line: f.Text},
-		})
+		}
+		if f.FromPage {
+			offence.Order = &guard.Order{FromPage: true}
+		}
+		s.guard.Report(now, offence)
 	}
 }
 
-func (w *Watcher) welcome(s *service, addr netip.Addr, until time.Time) {
-	if s.Detector == "sshd" {
-		_ = w.mirror.firewall.Welcome(s.Name, kernel.Entry{Prefix: s.guard.Source(addr), Expires: until}) // Otherwise it has a stranger's limits.
+// loggedIn makes a source known to every service: a mail client that can read but not send is no stranger.
+func (w *Watcher) loggedIn(now time.Time, s *service, addr netip.Addr) {
+	w.Guard.LoggedIn(now, addr)
+	for _, other := range w.services {
+		other.guard.LoggedIn(now, addr)
+	}
+	if s.isSSH() {
+		w.shield(now, s, addr)
 	}
 }
 
@@ -176,18 +223,19 @@ func (w *Watcher) checkSilence(now time.Time, s *service) {
 	}
 	connections, lines := int64(f.Connections-s.heard.Connections)-int64(f.Refused-s.heard.Refused), f.Lines-s.heard.Lines
 	// A server need not log a connection that says nothing, and patterns match only what is rare.
-	if connections < silentConnections || f.Understood > 0 && (lines < silentConnections || s.Detector == "") {
+	silent := connections >= silentConnections
+	if f.Understood > 0 {
+		silent = s.Detector != "" && (silent && lines >= silentConnections || connections >= unloggedConnections)
+	}
+	if !silent {
 		s.silentSince = now
 	}
 	if s.silence = nil; now.Sub(s.silentSince) >= silentFor {
 		s.silence = fmt.Errorf(`%s has connections, but its detector (%s) understands no line in %s: try "hv-edge logs test"`, s.Name, s.detectorName(), s.logName())
 	}
-	if s.silence == nil || s.silenceIsFault() {
-		w.Problems.Set("detector of "+s.Name, s.silence)
+	var problem error
+	if s.silenceIsFault = s.Detector != "" && (s.Detector != "access-log" || lines > 0); s.silenceIsFault {
+		problem = s.silence
 	}
-}
-
-// silenceIsFault is false where all may be well: nothing has failed yet, or nothing has made a request.
-func (s *service) silenceIsFault() bool {
-	return s.Detector != "" && (s.Detector != "access-log" || s.figures.Lines > 0)
+	w.Problems.Set("detector of "+s.Name, problem)
 }

@@ -44,7 +44,9 @@ type Service struct {
 	Window time.Duration
 }
 
-func (s *Service) spec() detect.Spec { return detect.Spec{Detector: s.Detector, Patterns: s.Patterns} }
+func (s *Service) spec() detect.Spec {
+	return detect.Spec{Detector: s.Detector, Patterns: s.Patterns, Service: s.Name}
+}
 
 // ReadsLog reports whether the service has anything to look for.
 func (s *Service) ReadsLog() bool { return !s.spec().IsZero() }
@@ -177,6 +179,7 @@ func (w *Watcher) run(ctx context.Context) {
 	changes := w.Table.Follow()
 	defer w.Table.Unfollow(changes)
 	tasks.Go(func() { periodic.Run(ctx, w.Watch.Every, func(now time.Time) { w.tick(now, changes) }) })
+	tasks.Go(func() { periodic.Run(ctx, sessionAge, w.renewShields) })
 	tasks.Go(func() { periodic.Run(ctx, saveLogsEvery, w.saveLogState) })
 	tasks.Wait()
 }
@@ -246,7 +249,10 @@ func (w *Watcher) ServiceStatus() (all []control.Service, notes []string) {
 		if f.Believed > 0 {
 			notes = append(notes, fmt.Sprintf("%s is behind a trusted proxy, so its log is believed about addresses that the kernel never saw", s.Name))
 		}
-		if s.silence != nil && !s.silenceIsFault() {
+		if f.Unconfirmed >= silentConnections && f.Failures+f.Successes == 0 {
+			notes = append(notes, fmt.Sprintf("%s's log is only about addresses that never connected, so it bans no one: check its ports, or list its proxy in lists.trusted_proxies", s.Name))
+		}
+		if s.silence != nil && !s.silenceIsFault {
 			notes = append(notes, s.silence.Error())
 		}
 	}

@@ -139,6 +139,9 @@ func (w *Watcher) walk(now time.Time) {
 			counts = held
 			w.see(now, s, addr)
 		}
+		if t.Closed {
+			return
+		}
 		l := s.limits.For(addr)
 		counts[holder{s, l.Source(addr), false, l.ConnectionsPerSource}]++
 		counts[holder{s, l.Subnet(addr), true, l.ConnectionsPerSubnet}]++

@@ -112,11 +112,16 @@ func (w *Watcher) Reports(wanted func(netip.Addr) bool) (reports []path.Report) 
 	defer w.mu.Unlock()
 	w.refresh(time.Now())
 	for _, s := range w.services {
-		reports = append(reports, s.sockets.Reports(wanted)...)
-		for _, r := range s.forwarded {
-			if wanted(r.Remote.Addr()) {
-				reports = append(reports, r)
-			}
+		reports = append(reports, s.reports(wanted)...)
+	}
+	return reports
+}
+
+func (s *service) reports(wanted func(netip.Addr) bool) []path.Report {
+	reports := s.sockets.Reports(wanted)
+	for _, r := range s.forwarded {
+		if wanted(r.Remote.Addr()) {
+			reports = append(reports, r)
 		}
 	}
 	return reports

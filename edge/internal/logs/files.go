@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -22,12 +23,16 @@ const (
 	// checkedBytes before an offset tell whether a file still holds what was read.
 	checkedBytes = 256
 	// linger is how long a rotated file stays open after its last line: its writer may not have noticed yet.
-	linger    = time.Minute
-	mostFiles = 256
+	linger       = time.Minute
+	mostFiles    = 256
+	earlierBytes = 8 << 20
 	// A busy log is read in batches, and every log is looked at now and then in case no event came.
 	readsPerSecond = 50
 	lookEvery      = time.Second
 )
+
+// rotationSuffix is what logrotate adds to a name, as in auth.log.2.gz or secure-20300102.
+var rotationSuffix = regexp.MustCompile(`^[.-][0-9][-0-9]*(\.[a-z][a-z0-9]*)?$`)
 
 // Mark is a place in a file, which may since have been renamed, or copied and emptied.
 type Mark struct {
@@ -101,6 +106,14 @@ func (f *Files) Run(ctx context.Context, r Reader) {
 	}
 }
 
+// Earlier delivers the last few megabytes that were in each file when following began. Call it before Run.
+func (f *Files) Earlier(each func(lines []byte)) {
+	for _, t := range f.tails {
+		from := max(0, t.Offset-earlierBytes)
+		readLines(io.NewSectionReader(t.file, from, t.Offset-from), from > 0, each)
+	}
+}
+
 // Close releases the files.
 func (f *Files) Close() {
 	f.events.Close()
@@ -163,10 +176,20 @@ func (f *Files) discover(now time.Time) (err error) {
 		}
 	}
 	for _, path := range paths {
+		// The lines of a rotated copy have been read under the log's own name.
+		rotated := func(log string) bool {
+			suffix, ok := strings.CutPrefix(path, log)
+			return ok && rotationSuffix.MatchString(suffix)
+		}
+		if slices.ContainsFunc(paths, rotated) {
+			continue
+		}
 		if info, failure := os.Stat(path); failure != nil {
 			err = errors.Join(err, failure)
 		} else if t := f.find(inode(info)); t != nil {
 			t.active = now
+		} else if slices.ContainsFunc(f.tails, func(t *tail) bool { return rotated(t.Path) }) {
+			continue
 		} else if t, failure = openTail(now, path); failure != nil {
 			err = errors.Join(err, failure)
 		} else if !f.add(t) {

@@ -138,3 +138,22 @@ func TestAPatternFollowsEachMatchAndLetsRotatedFilesGo(t *testing.T) {
 		t.Errorf("%d files are open", len(r.files.tails))
 	}
 }
+
+func TestAPatternThatMatchesRotatedCopiesReadsNoLineTwice(t *testing.T) {
+	r := &rig{T: t, path: filepath.Join(t.TempDir(), "log"), now: time.Now()}
+	r.write(".2", "ancient\n")
+	r.write("", "old\n")
+	r.files = OpenFiles(r.now, r.path+"*", Position{})
+	defer r.files.Close()
+	r.write("", "a\n")
+	r.write(".1", "old\na\n")
+	r.write("-other", "b\n")
+	r.must(os.Truncate(r.path, 0))
+	if r.must(r.read()); !slices.Equal(slices.Sorted(slices.Values(r.lines)), []string{"a", "b"}) {
+		t.Errorf("after a copy, read %q", r.lines)
+	}
+	r.must(os.Rename(r.path, r.path+"-20300102"))
+	if r.must(r.read()); len(r.lines) > 0 {
+		t.Errorf("while the log is missing, read %q", r.lines)
+	}
+}

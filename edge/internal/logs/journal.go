@@ -15,58 +15,57 @@ import (
 
 const journalRetry = 5 * time.Second
 
-// FollowJournal reads the entries that match, until ctx ends. from.Since must be set.
-func FollowJournal(ctx context.Context, matches []string, from Position, r Reader) {
+// FollowJournal reads the entries that match, until ctx ends. at.Since must be set.
+func FollowJournal(ctx context.Context, matches []string, at Position, r Reader) {
 	for ; ctx.Err() == nil; pause(ctx, journalRetry) {
-		if err := readJournal(ctx, matches, &from, r); ctx.Err() == nil {
-			r.Trouble(fmt.Errorf("%w; without a journal, name a file as the service's log", err))
+		start := "--since=" + journalTime(at.Since)
+		if at.Cursor != "" {
+			start = "--after-cursor=" + at.Cursor
+		}
+		// One that ends at once must not pass for healthy at each try.
+		steady := time.AfterFunc(time.Second, func() { r.Trouble(nil) })
+		complaint := readJournal(ctx, append([]string{"--follow", "--no-tail", start}, matches...), func(lines []byte) { at = r.Lines(lines, at) })
+		if steady.Stop(); strings.Contains(complaint, "cursor") {
+			at = Position{Since: time.Now()}
+		}
+		if ctx.Err() == nil {
+			r.Trouble(fmt.Errorf("journalctl has ended: %s; without a journal, name a file as the service's log", complaint))
 		}
 	}
 }
 
-func readJournal(ctx context.Context, matches []string, at *Position, r Reader) error {
-	start := fmt.Sprintf("--since=@%d.%06d", at.Since.Unix(), at.Since.Nanosecond()/1000)
-	if at.Cursor != "" {
-		start = "--after-cursor=" + at.Cursor
-	}
-	var complaint lastWords
+// EarlierInJournal delivers the latest entries that match, up to until.
+func EarlierInJournal(ctx context.Context, matches []string, until time.Time, each func(lines []byte)) {
+	// Following meets the same trouble, and reports it.
+	readJournal(ctx, append([]string{"--lines=20000", "--until=" + journalTime(until)}, matches...), each)
+}
+
+func journalTime(t time.Time) string { return fmt.Sprintf("@%d.%06d", t.Unix(), t.Nanosecond()/1000) }
+
+// readJournal runs journalctl, and says why it has ended.
+func readJournal(ctx context.Context, args []string, each func(lines []byte)) (complaint string) {
+	var said lastWords
 	var command *exec.Cmd
 	var out io.Reader
 	var err error
 	// Root, and a member of the journal's group, can do without the capability.
 	for _, capabilities := range [][]uintptr{{unix.CAP_DAC_READ_SEARCH}, nil} {
 		command = exec.CommandContext(ctx, "journalctl", append([]string{
-			"--follow", "--no-tail", "--all", "--output=json", "--output-fields=MESSAGE,SYSLOG_IDENTIFIER,CONTAINER_NAME,_PID,_UID", start,
-		}, matches...)...)
-		command.Stderr, command.SysProcAttr = &complaint, &syscall.SysProcAttr{AmbientCaps: capabilities}
-		if out, err = command.StdoutPipe(); err != nil {
-			return err
+			"--all", "--output=json", "--output-fields=MESSAGE,SYSLOG_IDENTIFIER,CONTAINER_NAME,_PID,_UID,_SYSTEMD_UNIT",
+		}, args...)...)
+		command.Stderr, command.SysProcAttr = &said, &syscall.SysProcAttr{AmbientCaps: capabilities}
+		if out, err = command.StdoutPipe(); err == nil {
+			err = command.Start()
 		}
-		if err = command.Start(); !errors.Is(err, syscall.EPERM) {
+		if !errors.Is(err, syscall.EPERM) {
 			break
 		}
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		readLines(out, false, each)
+		err = command.Wait()
 	}
-	r.Trouble(nil)
-	buffer, held, skipping := make([]byte, ChunkBytes), 0, false
-	for {
-		n, err := out.Read(buffer[held:])
-		if err != nil {
-			break
-		}
-		lines, used := wholeLines(buffer[:held+n], &skipping)
-		if len(lines) > 0 {
-			*at = r.Lines(lines, *at)
-		}
-		held = copy(buffer, buffer[used:held+n])
-	}
-	err = errors.Join(command.Wait(), errors.New(strings.TrimSpace(string(complaint))))
-	if strings.Contains(string(complaint), "cursor") {
-		*at = Position{Since: time.Now()}
-	}
-	return fmt.Errorf("journalctl has ended: %s", strings.ReplaceAll(err.Error(), "\n", ": "))
+	return strings.Join(strings.Fields(errors.Join(err, errors.New(string(said))).Error()), " ")
 }
 
 // lastWords keeps the start of the last thing written.

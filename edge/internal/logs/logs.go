@@ -4,6 +4,7 @@ package logs
 import (
 	"bytes"
 	"context"
+	"io"
 	"time"
 )
 
@@ -42,6 +43,21 @@ func wholeLines(data []byte, skipping *bool) (lines []byte, used int) {
 		*skipping = false
 	}
 	return lines, used
+}
+
+// readLines delivers a stream until it ends, for whatever reason.
+func readLines(from io.Reader, skipping bool, each func(lines []byte)) {
+	buffer := make([]byte, ChunkBytes)
+	for held := 0; ; {
+		n, err := from.Read(buffer[held:])
+		lines, used := wholeLines(buffer[:held+n], &skipping)
+		if len(lines) > 0 {
+			each(lines)
+		}
+		if held = copy(buffer, buffer[used:held+n]); err != nil {
+			return
+		}
+	}
 }
 
 func pause(ctx context.Context, d time.Duration) {

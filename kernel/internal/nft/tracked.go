@@ -20,12 +20,14 @@ const (
 	tcpTimeWait, tcpClose                           = 7, 8
 )
 
-// Tracked is a connection that holds a slot.
+// Tracked is a connection that holds a slot, or lately did.
 type Tracked struct {
 	// Local is what the client connected to.
 	Local, Remote netip.AddrPort
 	// Admitted is false during the handshake. Forwarded means that DNAT passes it on.
 	Admitted, Forwarded bool
+	// Closed means that it has given its slot back.
+	Closed bool
 }
 
 // EachTracked walks the kernel's table of connections. It needs CAP_NET_ADMIN.
@@ -38,13 +40,14 @@ func EachTracked(each func(Tracked)) error {
 	err = nfnetlink.Dump(conn, unix.NFNL_SUBSYS_CTNETLINK, conntrackGet, func(m netlink.Message) {
 		body := nfnetlink.Body(m)
 		labels, state, status := nfnetlink.Find(body, ctaLabels), nfnetlink.Find(body, ctaProtoinfo, protoinfoTCP, tcpState), nfnetlink.Find(body, ctaStatus)
-		if !opening.in(labels) || refused.in(labels) || len(state) != 1 || state[0] == tcpTimeWait || state[0] == tcpClose || len(status) != 4 {
+		if !opening.in(labels) || refused.in(labels) || len(state) != 1 || len(status) != 4 {
 			return
 		}
 		tuple := nfnetlink.Find(body, ctaOriginal)
 		each(Tracked{
 			Remote: tupleEnd(tuple, 1), Local: tupleEnd(tuple, 2),
 			Admitted: judged.in(labels), Forwarded: nfnetlink.Order.Uint32(status)&statusDNAT != 0,
+			Closed: state[0] == tcpTimeWait || state[0] == tcpClose,
 		})
 	})
 	if err != nil {

@@ -34,13 +34,14 @@ func (a *app) installCommand() *cobra.Command {
 		Long: `Check the host, copy this binary into place, write a configuration and a hardened
 systemd unit, start the service, and wait until it is healthy. On failure, roll back.
 
-It asks before joining the public network, and before agreeing to a certificate
-authority's terms. --dry-run and --root ask nothing, and assume no unless a
-flag says yes.
+It asks before joining the public network, agreeing to a certificate authority's
+terms, and guarding the other servers that it finds. --dry-run and --root ask
+nothing, and assume no unless a flag says yes.
 
 Run a newer binary's install to upgrade. Your edits are kept, and the bans stay
 in force throughout.`,
 		Example: `  sudo hv-edge install
+  sudo hv-edge install --services-only
   sudo hv-edge install --network main --accept-terms
   sudo hv-edge install --upstream http://127.0.0.1:8080 --domain example.org
   hv-edge install --root image --yes`,
@@ -121,6 +122,8 @@ func (i *installation) newConfig(ctx context.Context, target install.Target) err
 	var listening []host.Listener
 	if target.System != nil {
 		listening, _ = host.Listeners() // The host check reports a failure.
+	} else {
+		listening = host.ImageListeners(target.Root)
 	}
 	i.KeepOpen = host.SSHPorts(target.Root, listening)
 	if err := i.findServices(target.Root, listening); err != nil {
@@ -163,10 +166,15 @@ func (i *installation) checkHost(ctx context.Context, settings *config.Config) e
 }
 
 func (i *installation) explainChoices(target install.Target) {
+	path := target.Path(config.DefaultPath)
+	if len(i.Services) > 0 {
+		i.printLine("Guarding %s.", i.describeFound())
+	} else if len(i.found) > 0 {
+		i.printLine(`Not guarding %s. "hv-edge doctor" says what to add to %s.`, i.describeFound(), path)
+	}
 	if i.servicesOnly {
 		return
 	}
-	path := target.Path(config.DefaultPath)
 	if i.Network == "dev" && i.Upstream == "" {
 		i.printLine(`The node stays off the public network. To join it, set network = "main" in %s.`, path)
 	}

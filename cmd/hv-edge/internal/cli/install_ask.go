@@ -64,29 +64,17 @@ func (c *choices) guardFound() {
 
 // askQuestions answers the questions: by flag, else by asking, else with no.
 func (a *app) askQuestions(command *cobra.Command, c *choices, mayAsk bool) error {
-	answers := bufio.NewScanner(command.InOrStdin())
+	answers, asked := bufio.NewScanner(command.InOrStdin()), false
 	ask := func(question, flags string) (bool, error) {
 		if c.yes || !mayAsk {
 			return c.yes, nil
 		}
+		asked = true
 		return a.confirm(command.Context(), answers, question, flags)
 	}
 	if c.servicesOnly {
 		c.Network = "dev"
 		return nil
-	}
-	if len(c.found) > 0 && !command.Flags().Changed("services") {
-		var servers []string
-		for _, s := range c.found {
-			servers = append(servers, fmt.Sprintf("%s (port %s)", s.Name, joinOr(s.Ports, "")))
-		}
-		guard, err := ask("Also guard "+joinOr(servers, "")+"?\nFloods and failed logins then earn bans, and every ban covers those ports.", "--services or --services=false")
-		if err != nil {
-			return err
-		}
-		if guard {
-			c.guardFound()
-		}
 	}
 	if c.Network == "" && c.Upstream == "" {
 		join, err := ask("Join the public Hashiverse network? This host will announce its address,\nand store and serve other people's posts.", "--network main or --network dev")
@@ -98,14 +86,30 @@ func (a *app) askQuestions(command *cobra.Command, c *choices, mayAsk bool) erro
 		}
 	}
 	c.Network = cmp.Or(c.Network, "dev")
-	if command.Flags().Changed("accept-terms") {
-		return nil
-	}
 	var err error
-	c.AgreeTerms, err = ask("Get a certificate from Let's Encrypt, and agree to its terms?\n"+config.LetsEncryptTerms, "--accept-terms or --accept-terms=false")
+	if !command.Flags().Changed("accept-terms") {
+		c.AgreeTerms, err = ask("Get a certificate from Let's Encrypt, and agree to its terms?\n"+config.LetsEncryptTerms, "--accept-terms or --accept-terms=false")
+	}
+	// A script that answers only the questions above, by flag or on its input, must go on working.
+	if err != nil || len(c.found) == 0 || command.Flags().Changed("services") || !asked && !c.yes {
+		return err
+	}
+	guard, err := ask("Also guard "+c.describeFound()+"?\nFloods and failed logins then earn bans, and every ban covers those ports.", "")
+	if guard {
+		c.guardFound()
+	}
 	return err
 }
 
+func (c *choices) describeFound() string {
+	var servers []string
+	for _, s := range c.found {
+		servers = append(servers, fmt.Sprintf("%s (port %s)", s.Name, joinOr(s.Ports, "")))
+	}
+	return joinOr(servers, "")
+}
+
+// confirm takes the end of the input for a no, unless there are flags that must answer instead.
 func (a *app) confirm(ctx context.Context, answers *bufio.Scanner, question, flags string) (bool, error) {
 	for {
 		fmt.Fprintf(a.out, "%s [y/N] ", question)
@@ -118,7 +122,7 @@ func (a *app) confirm(ctx context.Context, answers *bufio.Scanner, question, fla
 			a.printLine("")
 			return false, errors.New("interrupted; nothing was changed")
 		case ok := <-answered:
-			if a.printLine(""); !ok {
+			if a.printLine(""); !ok && flags != "" {
 				return false, usagef("no answer, so nothing was changed: in a script, give %s", flags)
 			}
 		}

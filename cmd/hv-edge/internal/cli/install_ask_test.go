@@ -21,7 +21,10 @@ func TestInstallOffersTheServersThatItFinds(t *testing.T) {
 		flags, typed        string
 		services, listeners int
 	}{
-		{"", "y\nn\nn\n", 2, 1}, {"", "n\nn\nn\n", 0, 1}, {"--services", "n\nn\n", 2, 1}, {"--yes --services=false", "", 0, 1}, {"--services-only", "", 2, 0},
+		// Scripts from before there were services.
+		{"", "n\ny\n", 0, 1}, {"--network dev --accept-terms=false", "y\n", 0, 1},
+		{"", "n\nn\ny\n", 2, 1}, {"", "n\nn\nn\n", 0, 1}, {"--yes", "", 2, 1},
+		{"--services", "n\nn\n", 2, 1}, {"--yes --services=false", "", 0, 1}, {"--services-only", "", 2, 0},
 	} {
 		var chosen choices
 		command := &cobra.Command{}

@@ -3,6 +3,7 @@ package host
 import (
 	"encoding/json"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -58,6 +59,17 @@ func Services(root string, listening []Listener, taken func(port uint16) bool) (
 		}
 	}
 	return found
+}
+
+// ImageListeners stands in for Listeners in an image that is not running. It finds only sshd, by its files.
+func ImageListeners(root string) (listening []Listener) {
+	if _, err := os.Lstat(filepath.Join(root, "/etc/ssh/sshd_config")); err != nil {
+		return nil
+	}
+	for _, port := range SSHPorts(root, nil) {
+		listening = append(listening, Listener{Addr: netip.AddrPortFrom(netip.IPv6Unspecified(), port), Protocol: "TCP", Program: "sshd"})
+	}
+	return listening
 }
 
 // Keys returns its lines of configuration.
