@@ -1,8 +1,10 @@
 package enforcer
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -15,8 +17,12 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/lists"
 )
 
-// The stream of changes can miss one, so all decisions are asked for now and then.
-const allDecisionsEvery = 10 * time.Minute
+const (
+	// The stream of changes can miss one, so all decisions are asked for now and then.
+	allDecisionsEvery = 10 * time.Minute
+	// mostDecisions is more than the real ones that fit in an answer.
+	mostDecisions = 200_000
+)
 
 // CrowdSec is a local API whose bans are enforced here.
 type CrowdSec struct {
@@ -48,7 +54,7 @@ func (b *bouncer) Fetch(ctx context.Context, d lists.Download) lists.Fetched {
 		return b.Workers.Fetch(ctx, d)
 	}
 	now := time.Now()
-	all := now.Sub(b.complete) > allDecisionsEvery
+	all := now.Sub(b.complete) > allDecisionsEvery || len(b.decisions) > mostDecisions
 	added, deleted, err := b.ask(ctx, all)
 	if err != nil {
 		b.complete = time.Time{}
@@ -95,6 +101,9 @@ func (b *bouncer) ask(ctx context.Context, all bool) (added, deleted []decision,
 		return nil, nil, fmt.Errorf(`CrowdSec refuses the key in %s: make one with "cscli bouncers add hv-edge"`, b.config.KeyFile)
 	case status != http.StatusOK:
 		return nil, nil, fmt.Errorf("the server answered %d %s", status, http.StatusText(status))
+	// The answer comes by way of the worker. A real decision has several commas, and any element needs one.
+	case bytes.Count(answer, []byte(",")) > 4*mostDecisions:
+		return nil, nil, errors.New("the answer has too many decisions")
 	}
 	var stream struct{ New, Deleted []decision }
 	if err := json.Unmarshal(answer, &stream); err != nil {

@@ -64,6 +64,8 @@ type Parser struct {
 	mu   sync.Mutex
 	link *ipc.Link
 	stop func()
+	// said is complete once stop has returned.
+	said lastWords
 }
 
 // Scan tries twice, so that a parser that was killed costs no line.
@@ -83,7 +85,7 @@ func (p *Parser) Scan(spec detect.Spec, lines []byte, journal bool) (result dete
 		}
 		p.close()
 	}
-	return detect.Result{}, fmt.Errorf("the process that reads the lines has failed: %w", err)
+	return detect.Result{}, fmt.Errorf("the process that reads the lines has failed: %w; its last words: %q", err, []byte(p.said))
 }
 
 func (p *Parser) start() error {
@@ -105,7 +107,9 @@ func (p *Parser) start() error {
 	input := os.NewFile(uintptr(ends[1]), "link")
 	defer input.Close()
 	// It gets its own group, so that Ctrl-C reaches it only through us.
-	command := &exec.Cmd{Path: p.Command[0], Args: append([]string{os.Args[0]}, p.Command[1:]...), Stdin: input, Stderr: os.Stderr}
+	command := &exec.Cmd{Path: p.Command[0], Args: append([]string{os.Args[0]}, p.Command[1:]...), Stdin: input}
+	// With our own stderr, it could write to our log, or shut it.
+	command.Stderr, p.said = &p.said, nil
 	command.SysProcAttr = &unix.SysProcAttr{Setpgid: true}
 	if err := command.Start(); err != nil {
 		p.close()
