@@ -1,11 +1,11 @@
 package repair
 
 import (
-	"cmp"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
 
@@ -30,14 +30,21 @@ type queue struct {
 	wake chan struct{}
 
 	mu      sync.Mutex
-	waiting map[wire.Hash]job
+	waiting map[wire.Hash]*place
+	later   line // the jobs that are not yet due
+	// ready holds the others, by the slow keepers that they wait for. Most wait for none.
+	ready   map[[bucket.Copies]wire.Hash]*line
 	running map[wire.Hash]job
 	engaged map[wire.Hash]bool // slow keepers
 	working int
+	failed  int64 // of those waiting
 }
 
 func newQueue() *queue {
-	return &queue{wake: make(chan struct{}, 1), waiting: map[wire.Hash]job{}, running: map[wire.Hash]job{}, engaged: map[wire.Hash]bool{}}
+	return &queue{
+		wake: make(chan struct{}, 1), waiting: map[wire.Hash]*place{}, later: line{order: byDue},
+		ready: map[[bucket.Copies]wire.Hash]*line{}, running: map[wire.Hash]job{}, engaged: map[wire.Hash]bool{},
+	}
 }
 
 func signal(c chan<- struct{}) {
@@ -51,7 +58,7 @@ func signal(c chan<- struct{}) {
 func (q *queue) add(id wire.Hash, copies, tries int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	j, waiting := q.waiting[id]
+	j, waiting := q.take(id)
 	if now := time.Now(); !waiting || j.due.After(now) {
 		j.due = now
 	}
@@ -62,31 +69,66 @@ func (q *queue) add(id wire.Hash, copies, tries int) {
 		j.slow, j.behind = nil, false
 	}
 	j.id, j.copies, j.tries = id, copies, max(tries, j.tries)
-	q.waiting[id] = j
+	q.put(j)
 	signal(q.wake)
+}
+
+// put has a job wait, where its bucket has none waiting.
+func (q *queue) put(j job) {
+	p := &place{job: j}
+	if q.waiting[j.id] = p; j.failed {
+		q.failed++
+	}
+	if _, running := q.running[j.id]; running {
+		return // done puts it again
+	}
+	if j.due.After(time.Now()) {
+		p.join(&q.later)
+	} else {
+		p.join(q.lineFor(j))
+	}
+}
+
+func (q *queue) lineFor(j job) *line {
+	var key [bucket.Copies]wire.Hash
+	if copy(key[:], j.slow); q.ready[key] == nil {
+		q.ready[key] = &line{order: byUrgency}
+	}
+	return q.ready[key]
+}
+
+// take removes a bucket's waiting job.
+func (q *queue) take(id wire.Hash) (j job, found bool) {
+	p := q.waiting[id]
+	if p == nil {
+		return j, false
+	}
+	if delete(q.waiting, id); p.failed {
+		q.failed--
+	}
+	p.leave()
+	return p.job, true
 }
 
 // next starts the most urgent job that can run. With none, it says when one falls due, if ever.
 func (q *queue) next(slowKeepers func(wire.Hash) []wire.Hash) (best job, due <-chan time.Time, ok bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	var soonest time.Time
-	now := time.Now()
-	for id, j := range q.waiting {
-		_, running := q.running[id]
-		switch {
-		case running || q.anyEngaged(j.slow) || q.working >= workers && !j.behind:
-		case j.due.After(now):
-			if soonest.IsZero() || j.due.Before(soonest) {
-				soonest = j.due
-			}
-		case !ok || cmp.Or(cmp.Compare(j.copies, best.copies), j.due.Compare(best.due)) < 0:
+	for q.later.Len() > 0 && !q.later.first().due.After(time.Now()) {
+		p := q.later.first()
+		p.leave()
+		p.join(q.lineFor(p.job))
+	}
+	for key, l := range q.ready {
+		if l.Len() == 0 {
+			delete(q.ready, key)
+		} else if j := l.first().job; !q.anyEngaged(j.slow) && (j.behind || q.working < workers) && (!ok || byUrgency(j, best) < 0) {
 			best, ok = j, true
 		}
 	}
 	if !ok {
-		if !soonest.IsZero() {
-			due = time.After(soonest.Sub(now))
+		if q.later.Len() > 0 {
+			due = time.After(time.Until(q.later.first().due))
 		}
 		return best, due, false
 	}
@@ -98,7 +140,7 @@ func (q *queue) next(slowKeepers func(wire.Hash) []wire.Hash) (best job, due <-c
 	} else {
 		q.engage(best.slow, true)
 	}
-	delete(q.waiting, best.id)
+	q.take(best.id)
 	q.running[best.id] = best
 	return best, nil, true
 }
@@ -133,14 +175,14 @@ func (q *queue) done(j job, retry bool) {
 	} else {
 		q.engage(j.slow, false)
 	}
-	if !j.behind {
-		if !retry || j.tries == 0 {
-			return
-		}
+	again := j.behind || retry && j.tries > 0
+	if again && !j.behind {
 		j = job{id: j.id, copies: j.copies, due: time.Now().Add(firstRetry << (maxTries - j.tries)), tries: j.tries - 1, failed: true}
 	}
-	if newer, added := q.waiting[j.id]; !added || newer.tries < j.tries {
-		q.waiting[j.id] = j
+	if newer, added := q.take(j.id); added && (!again || newer.tries >= j.tries) {
+		q.put(newer)
+	} else if again {
+		q.put(j)
 	}
 }
 
@@ -148,12 +190,10 @@ func (q *queue) done(j job, retry bool) {
 func (q *queue) failing() (count int64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, jobs := range []map[wire.Hash]job{q.waiting, q.running} {
-		for _, j := range jobs {
-			if j.failed {
-				count++
-			}
+	for _, j := range q.running {
+		if j.failed {
+			count++
 		}
 	}
-	return count
+	return count + q.failed
 }

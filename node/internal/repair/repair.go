@@ -26,6 +26,8 @@ const (
 	workers = 4
 	// settleTime lets a burst of changes to the table end before buckets move.
 	settleTime = time.Second
+	// restPerBucket spaces the passes over a large store, which a peer could cause without end by coming and going.
+	restPerBucket = 20 * time.Microsecond
 	// sweepTime is how long one offer of every bucket takes, where Tick and the budget allow.
 	sweepTime = 24 * time.Hour
 
@@ -152,6 +154,8 @@ func (r *Repairer) runChanges(ctx context.Context) {
 		if now := r.view(); !slices.Equal(before, now) {
 			r.queueEach(ctx, func(id wire.Hash) (int, bool) { return before.left(now, id), before.differs(now, id, r.Identity.ID) })
 			before = now
+			usage, _ := r.Store.Usage() // status reports a store that fails
+			sleep(ctx, time.Duration(usage.Locations)*restPerBucket)
 		}
 	}
 }
