@@ -31,6 +31,11 @@ It replaces an earlier backup only once it is whole, and never any other file.`,
 			if args[0] == "-" && isTerminal(os.Stdout) {
 				return usagef("a backup is binary and secret: name a file, or pipe it somewhere")
 			}
+			if args[0] != "-" {
+				if err := checkReplaceable(args[0]); err != nil {
+					return err
+				}
+			}
 			source, err := a.openBackup(command.Context())
 			if err != nil {
 				return err
@@ -74,9 +79,6 @@ func (a *app) openBackup(ctx context.Context) (io.ReadCloser, error) {
 }
 
 func saveBackup(source io.Reader, path string) (summary backup.Summary, err error) {
-	if err := checkReplaceable(path); err != nil {
-		return summary, err
-	}
 	draft, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".draft-*")
 	if err != nil {
 		return summary, err

@@ -44,8 +44,8 @@ func (a *app) loginCommand() *cobra.Command {
 		Use:   "login",
 		Short: "Become the user of a stock client's key phrase",
 		Long: `Become the user of a stock client's key phrase, which is asked for, or read from
-standard input. Every character counts, but a last line break. Any phrase gives some
-user, so compare the id with the one that the stock client shows.`,
+standard input. Every character counts, but a byte order mark and a last line break.
+Any phrase gives some user, so compare the id with the one that the stock client shows.`,
 		Example: "  hv-edge client login",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
@@ -80,7 +80,7 @@ func (a *app) readPhrase(stdin io.Reader) (_ string, err error) {
 	} else {
 		typed, err = io.ReadAll(io.LimitReader(stdin, maxPhrase+1))
 	}
-	phrase := strings.TrimSuffix(strings.TrimSuffix(string(typed), "\n"), "\r")
+	phrase := strings.TrimSuffix(strings.TrimSuffix(strings.TrimPrefix(string(typed), "\ufeff"), "\n"), "\r")
 	if err == nil && (phrase == "" || len(typed) > maxPhrase || !utf8.ValidString(phrase)) {
 		err = usagef("the key phrase must be 1 to %d bytes of UTF-8", maxPhrase)
 	}

@@ -59,7 +59,7 @@ func (a *app) replyCommand() *cobra.Command {
 	command := a.asClient(&cobra.Command{
 		Use:   "reply TIMELINE POST_ID TEXT",
 		Short: "Reply to a post, with standard input if TEXT is -",
-		Long:  "Reply to a post, which is looked for in TIMELINE. Read the replies with \"client read replies:POST_ID\".\n\n" + timelineHelp,
+		Long:  "Reply to a post, which is looked for in TIMELINE. Read the replies with \"client read TIMELINE --replies-to POST_ID\".\n\n" + timelineHelp,
 		Example: `  hv-edge client reply '#edge' 0c623353b59b 'Hello back'
   hv-edge client reply --sequel '#edge' 0c623353b59b 'And another thing'`,
 		Args: cobra.ExactArgs(3),

@@ -111,17 +111,25 @@ func readable(posts iter.Seq2[client.Post, error], failures *error) iter.Seq[cli
 func (a *app) readCommand() *cobra.Command {
 	var query timelineQuery
 	var limit int
+	var parent string
 	command := a.asClient(&cobra.Command{
 		Use:   "read TIMELINE",
 		Short: "Print a timeline's posts, newest first",
 		Long:  "Print a timeline's posts, newest first.\n\n" + timelineHelp,
 		Example: `  hv-edge client read '#edge'
+  hv-edge client read '#edge' --replies-to 0c623353b59b
   hv-edge client read USER_ID --since 365d --limit 500 --json`,
 		Args: cobra.ExactArgs(1),
 		PreRunE: func(_ *cobra.Command, args []string) error {
 			return cmp.Or(checkLimit(limit), query.parse(args[0]))
 		},
 	}, func(ctx context.Context, c *client.Client, _ []netip.AddrPort) error {
+		if parent != "" {
+			p, err := query.find(ctx, c, parent)
+			if err = cmp.Or(err, query.parse("replies:"+p.ID)); err != nil {
+				return err
+			}
+		}
 		results := []readResult{}
 		var failure error
 		for p := range readable(query.read(ctx, c), &failure) {
@@ -133,6 +141,10 @@ func (a *app) readCommand() *cobra.Command {
 	})
 	query.addFlag(command)
 	command.Flags().IntVar(&limit, "limit", 100, "stop after this `number` of posts")
+	command.Flags().Func("replies-to", "print the replies to the timeline's post with this `id`", func(id string) (err error) {
+		parent, err = parsePostID(id)
+		return err
+	})
 	return command
 }
 

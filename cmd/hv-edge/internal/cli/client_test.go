@@ -86,6 +86,20 @@ func TestClientPostsReadsAndReacts(t *testing.T) {
 	r.expect(exitFailure, "no post", "feedback", "#edge", posted.PostID)
 }
 
+func TestWhatReadPrintsIsEnoughToReplyAndReadTheReplies(t *testing.T) {
+	r := newClientRunner(t)
+	r.expect(0, "Posted", "post", "a #question")
+	id := r.expect(0, "a #question", "read", "#question")[:shortID]
+	r.expect(0, "1 copy in replies:"+id, "reply", "#question", id, "an answer")
+	r.expect(0, "an answer", "read", "#question", "--replies-to", id)
+	r.expect(exitFailure, "no post "+id, "read", "#other", "--replies-to", id)
+
+	r.expect(0, "Following 1 timeline", "follow", "#question")
+	r.expect(0, "a #question", "feed")
+	r.expect(0, "#question", "trending")
+	r.expect(0, clientJSON[[]readResult](r, "feed")[0].ClientID, "whoami")
+}
+
 func TestReadContinuesAfterAFailureAndReportsIt(t *testing.T) {
 	gap := errors.New("unreadable bucket")
 	timeline := func(yield func(client.Post, error) bool) {
@@ -112,5 +126,11 @@ func TestClientRefusesBadUsage(t *testing.T) {
 func TestPostFromAFileLosesItsBOMAndFinalNewline(t *testing.T) {
 	if text, err := postText("-", strings.NewReader("\ufeffhello\r\n")); text != "hello" || err != nil {
 		t.Errorf("got %q, %v", text, err)
+	}
+}
+
+func TestAPhraseFromAFileLosesOnlyItsBOMAndFinalNewline(t *testing.T) {
+	if phrase, err := new(app).readPhrase(strings.NewReader("\ufeff two words \r\n")); phrase != " two words " || err != nil {
+		t.Errorf("got %q, %v", phrase, err)
 	}
 }
