@@ -20,15 +20,9 @@ import (
 
 // The scenarios share one network, since forming it costs more than any of them.
 func TestReadersAlone(t *testing.T) {
-	if testing.Short() {
-		t.Skip("too slow under the race detector")
-	}
-	hosts := 60
-	if *long {
-		hosts = size
-	}
+	needLong(t)
 	// With repair off, this shows what readers do by themselves.
-	simulate(t, hosts, Options{Config: member.Config{Round: round, NoRepair: true}, Quota: quota}, func(w *world) {
+	simulate(t, size, Options{Config: member.Config{Round: round, NoRepair: true}, Quota: quota}, func(w *world) {
 		began := time.Now()
 		w.eachPostHasThreeCopies()
 		w.feedbackConvergesOnTheMaximum()
