@@ -40,14 +40,9 @@ func (n *Node) TakeDown(ctx context.Context, id, reason string) (_ Takedown, rem
 	if err := n.state.Store.TakeDown(d); err != nil {
 		return Takedown{}, 0, err
 	}
-	// Cached bundles are sealed under their timelines' ids. Demand brings the others back within a minute.
-	clearCache := func() {
-		if m := n.member.Load(); m != nil {
-			m.Keeper.PostCache.Clear()
-		}
+	if m := n.member.Load(); m != nil {
+		m.Keeper.Forget(whole)
 	}
-	clearCache()
-	defer clearCache() // of an upload that was being checked meanwhile
 	if removed, err = n.state.Store.Purge(); err != nil {
 		err = fmt.Errorf("%v is barred, but its removal is not complete, and is tried again each minute: %w", whole, err)
 	}

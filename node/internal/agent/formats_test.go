@@ -24,6 +24,15 @@ func TestFormat1Opens(t *testing.T) {
 	})
 }
 
+func TestAKeyFromAPhraseAndItsFollowsOpen(t *testing.T) {
+	author, err := authorIn(filepath.Dir(nodetest.Stored(t, 2, "key")))
+	nodetest.Must(t, err)
+	a := &Agent{follows: ledger.New[[]string](filepath.Dir(nodetest.Stored(t, 2, "follows")), "follows", 1)}
+	if followed, err := a.Follow(nil, nil); err != nil || len(followed) != 2 || author.ID.String()[:12] != "cfa713ffb25d" {
+		t.Errorf("%v follows %v, %v", author.ID, followed, err)
+	}
+}
+
 func TestAKeyWithADamagedNameIsNotReplaced(t *testing.T) {
 	path := nodetest.Stored(t, 1, "key")
 	content, err := os.ReadFile(path)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/member"
@@ -85,6 +86,7 @@ func TestFarOriginatorNeitherHealsNorIsCached(t *testing.T) {
 		}
 		host := r.net.Start(simtest.Options{Config: member.Config{Identity: sharing(3)}})
 		r.To = host.Target
+		synctest.Wait() // as in bubble
 		for range 2 {
 			host.Overlay.Table.Confirm(simtest.NewRecord(sharing(3), "10.1.0.1:443"), time.Now())
 		}

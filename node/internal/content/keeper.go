@@ -11,6 +11,7 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -53,6 +54,8 @@ type Keeper struct {
 	healRate  *healRate
 	recent    recent
 	fullUntil atomic.Int64 // wire.Millis
+	// forgetting keeps an upload that was checked before a takedown from entering the cache after it.
+	forgetting sync.RWMutex
 
 	// Healed counts the posts and votes that heals have brought.
 	Healed struct{ Posts, Votes atomic.Int64 }

@@ -37,7 +37,11 @@ func newRig(t testing.TB) *rig {
 }
 
 func bubble(t *testing.T, test func(*testing.T, *rig)) {
-	synctest.Test(t, func(t *testing.T) { test(t, newRig(t)) })
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		synctest.Wait() // A host that is still starting would call the made-up peers of a test, and find them gone.
+		test(t, r)
+	})
 }
 
 func (r *rig) write(n int) (posts []*post.Post) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"testing"
 
+	"github.com/hv-edge/hv-edge/node/internal/content"
 	"github.com/hv-edge/hv-edge/node/internal/message"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/post"
@@ -49,4 +50,28 @@ func TestWhatIsTakenDownHasNoWayBack(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestWhatIsTakenDownIsNotServedWhileItAwaitsRemoval(t *testing.T) {
+	bubble(t, func(t *testing.T, r *rig) {
+		posts, keeper := r.write(2), r.host.Keeper
+		nodetest.Must(t, errors.Join(r.Submit(posts[0], r.home), r.Submit(posts[1], r.home)))
+		r.upload(r.invite(rpc.GetPostBundle), signed(simtest.NewIdentity(t), r.home, posts...))
+		keeper.Trending.Count("hers", alice.ID)
+		keeper.Trending.Count("both", alice.ID)
+		keeper.Trending.Count("both", bob.ID)
+
+		nodetest.Must(t, keeper.Store.TakeDown(store.Takedown{ID: posts[0].ID}))
+		if served := r.Own(r.home).IDs; len(served) != 1 || served[0] != posts[1].ID {
+			t.Errorf("served %v", served)
+		}
+		nodetest.Must(t, keeper.Store.TakeDown(store.Takedown{ID: alice.ID}))
+		keeper.Forget(alice.ID)
+		if len(r.Own(r.home).Posts) > 0 || len(r.Get(rpc.GetPostBundle, r.home).Cached) > 0 {
+			t.Error("the author's post is served")
+		}
+		if top := keeper.Trending.Top(2); top[0] != (content.Trend{Hashtag: "both", Count: 1}) || top[1].Count > 0 {
+			t.Errorf("%v trend", top)
+		}
+	})
 }

@@ -86,6 +86,16 @@ func (t *tally) forget(author [8]byte) {
 	}
 }
 
+// forget takes back all of an author's uses.
+func (c *Trending) forget(author wire.Hash) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	maps.DeleteFunc(c.tags, func(_ string, t *tally) bool {
+		t.forget([8]byte(author[:]))
+		return len(t.authors) == 0
+	})
+}
+
 // tallyOf makes room for a new tag by dropping the weakest.
 func (c *Trending) tallyOf(tag string, now wire.Millis) *tally {
 	if t, ok := c.tags[tag]; ok {

@@ -22,25 +22,46 @@ func (k *Keeper) cachePosts(c *call, asked message.CachePosts) (answer message.A
 	}
 	for _, encoded := range asked.Bundles[:min(len(asked.Bundles), maxOffered)] {
 		b, err := post.ParseBundle(encoded)
-		if err == nil && len(b.Posts) > 0 && k.worthCaching(c, location.ID, b.Peer.ID) && k.mayCarry(c, location, b) {
+		if err != nil || len(b.Posts) == 0 || !k.worthCaching(c, location.ID, b.Peer.ID) {
+			continue
+		}
+		if ids, sound := k.postsAndAuthors(c, location, b); sound {
 			offered := cache.Copy{Originator: b.Peer.ID, Signed: b.Time, Sealed: isSealed(b, location), Bytes: b.Bytes()}
-			answer.Accepted = k.PostCache.Put(location.ID, offered) || answer.Accepted
+			answer.Accepted = k.cacheUnlessBarred(location.ID, offered, ids) || answer.Accepted
 		}
 	}
 	return answer, nil
 }
 
-// mayCarry verifies a bundle. It is signed as a whole, so one post that is taken down bars it.
-func (k *Keeper) mayCarry(c *call, location bucket.Location, b *post.Bundle) bool {
+// postsAndAuthors verifies a bundle, and lists the ids by which its posts can be taken down.
+func (k *Keeper) postsAndAuthors(c *call, location bucket.Location, b *post.Bundle) (ids []wire.Hash, sound bool) {
 	if b.BundleHeader.Verify(k.Rules, location, c.now) != nil {
-		return false
+		return nil, false
 	}
 	for i := range b.Posts {
-		if p, err := b.Open(i, k.Rules, location); err != nil || k.Store.Barred(p.ID, p.Author()) {
-			return false
+		p, err := b.Open(i, k.Rules, location)
+		if err != nil {
+			return nil, false
 		}
+		ids = append(ids, p.ID, p.Author())
 	}
-	return true
+	return ids, true
+}
+
+// cacheUnlessBarred refuses a bundle for one post that is taken down, since it is signed as a whole.
+func (k *Keeper) cacheUnlessBarred(location wire.Hash, offered cache.Copy, ids []wire.Hash) bool {
+	k.forgetting.RLock()
+	defer k.forgetting.RUnlock()
+	return !k.Store.Barred(ids...) && k.PostCache.Put(location, offered)
+}
+
+// Forget drops what memory holds of a post or an author that the store has barred.
+// Cached bundles are sealed under their timelines' ids, so all go. Demand brings the others back.
+func (k *Keeper) Forget(id wire.Hash) {
+	k.forgetting.Lock()
+	defer k.forgetting.Unlock()
+	k.PostCache.Clear()
+	k.Trending.forget(id)
 }
 
 // isSealed believes the flag only where the bundle itself shows the cause.

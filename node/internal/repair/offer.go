@@ -48,7 +48,7 @@ type delivery struct{ to, location wire.Hash }
 // offer brings a bucket's keepers up to date, and counts the other servers that then have it.
 // A bucket that is no longer ours is dropped once three of them, at three addresses, have signed for all of it.
 func (r *Repairer) offer(ctx context.Context, id wire.Hash, skip ...wire.Hash) (copies int, err error) {
-	c, err := r.Store.Contents(id)
+	c, err := r.contents(id)
 	switch {
 	case err != nil || len(c.Posts) == 0:
 		return 0, err
@@ -83,6 +83,13 @@ func (r *Repairer) offer(ctx context.Context, id wire.Hash, skip ...wire.Hash) (
 	}
 	r.Stats.Released.Add(1)
 	return copies, nil
+}
+
+// contents leaves out what is taken down, and has yet to be removed.
+func (r *Repairer) contents(id wire.Hash) (store.Contents, error) {
+	c, err := r.Store.Contents(id)
+	c.Posts = r.Store.WithoutBarred(c.Posts)
+	return c, err
 }
 
 // give sends a keeper what it lacks. If proof is wanted, only its signed bundle will do.
@@ -272,7 +279,7 @@ func (r *Repairer) restoreParent(ctx context.Context, l bucket.Location) {
 		}
 		listed = append(listed, held.IDs...)
 	}
-	c, err := r.Store.Contents(l.ID)
+	c, err := r.contents(l.ID)
 	if err != nil || found.missed != nil {
 		return
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"sync"
@@ -48,6 +49,15 @@ func (s *Store) FileBytes() int64 {
 
 func (s *Store) draftPath() string {
 	return filepath.Join(filepath.Dir(s.config.Path), "."+filepath.Base(s.config.Path)+".draft-copy")
+}
+
+// removeDrafts removes the copies of the file that a crash left unfinished. No takedown would reach them.
+func (s *Store) removeDrafts() {
+	dir := filepath.Dir(s.config.Path)
+	drafts, _ := fs.Glob(os.DirFS(dir), "."+filepath.Base(s.config.Path)+"*.draft-*") // No name of ours is a bad pattern.
+	for _, name := range drafts {
+		os.Remove(filepath.Join(dir, name))
+	}
 }
 
 // hasRoom reports whether the disk can take that many bytes, and a tenth more.

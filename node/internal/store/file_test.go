@@ -6,7 +6,9 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -167,5 +169,16 @@ func TestTakedownsOutliveTheStoreAndApplyToAnOlderOne(t *testing.T) {
 	nodetest.Must(t, errors.Join(err, s.Close(), os.WriteFile(s.takedownsPath(), list[:len(list)-5], 0o600)))
 	if _, err := Open(Config{Path: path}); !errors.Is(err, diskfile.ErrDamaged) || !strings.Contains(err.Error(), s.takedownsPath()) {
 		t.Errorf("with a list that is cut short: %v", err)
+	}
+}
+
+func TestCopiesThatACrashLeftAreRemoved(t *testing.T) {
+	dir := t.TempDir()
+	for _, name := range []string{".store.db.draft-copy", ".store.db.format-1.draft-123", "store.db.format-1"} {
+		nodetest.Must(t, os.WriteFile(filepath.Join(dir, name), []byte("posts"), 0o600))
+	}
+	open(t, filepath.Join(dir, "store.db"), 1<<20)
+	if left, _ := fs.Glob(os.DirFS(dir), "*"); !slices.Equal(left, []string{"store.db", "store.db.format-1"}) {
+		t.Errorf("%v are left", left)
 	}
 }

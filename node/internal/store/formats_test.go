@@ -3,9 +3,11 @@ package store
 import (
 	"errors"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 
+	"github.com/hv-edge/hv-edge/node/internal/bucket"
 	"github.com/hv-edge/hv-edge/node/internal/nodetest"
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
@@ -49,5 +51,30 @@ func TestFormat1IsCopiedBeforeItsFirstWriteUntilATakedown(t *testing.T) {
 	nodetest.Must(t, errors.Join(s.TakeDown(Takedown{ID: wire.Hash{3}}), s.Tidy()))
 	if _, err := os.Stat(path + ".format-1"); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("after a takedown: %v", err)
+	}
+}
+
+func TestFormat2OpensWithItsTimelinesAndTakedowns(t *testing.T) {
+	path := nodetest.Stored(t, 2, "store.db.gz")
+	nodetest.Must(t, os.Rename(nodetest.Stored(t, 2, "takedowns"), filepath.Join(filepath.Dir(path), "takedowns")))
+	s := open(t, path, 1<<20)
+	var located, opened, posts int
+	nodetest.Must(t, s.Each(func(l bucket.Location) error {
+		c, err := s.Contents(l.ID)
+		if l.Validate() == nil {
+			located++
+		}
+		for _, p := range c.Posts {
+			if posts++; p.Opened() && l.Holds(p.Time) {
+				opened++
+			}
+		}
+		return err
+	}))
+	if u := usage(t, s); u != (Usage{17074, 7, 9, 1}) || located != 5 || posts != 9 || opened != 6 {
+		t.Errorf("%+v; %d located; %d of %d posts opened", u, located, opened, posts)
+	}
+	if list := s.Takedowns(); len(list) != 1 || list[0].ID.String()[:12] != "1d94cab79fbc" {
+		t.Errorf("takedowns: %v", list)
 	}
 }

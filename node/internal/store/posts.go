@@ -65,6 +65,7 @@ func (s *Store) Bundle(location wire.Hash, now time.Time) (bundle Bundle, err er
 		s.touch(location, now)
 		bundle.Overflowed = row.Overflowed
 		bundle.Posts, err = t.postsOf(location, row, bytes.Clone)
+		bundle.Posts = s.WithoutBarred(bundle.Posts)
 		return err
 	})
 	return bundle, err

@@ -7,7 +7,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -99,7 +98,7 @@ func Open(config Config) (*Store, error) {
 		_ = file.Close() // the first error is the one to report
 		return nil, err
 	}
-	os.Remove(s.draftPath()) // left by a crash, if it is there
+	s.removeDrafts()
 	return s, nil
 }
 

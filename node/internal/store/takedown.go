@@ -75,6 +75,11 @@ func (s *Store) Barred(ids ...wire.Hash) bool {
 	return slices.ContainsFunc(ids, s.takedowns.Load().has)
 }
 
+// WithoutBarred removes the posts that are taken down. The store has those until Purge reaches them, which can take minutes.
+func (s *Store) WithoutBarred(posts []Post) []Post {
+	return slices.DeleteFunc(posts, s.takedowns.Load().covers)
+}
+
 // Takedowns lists them, oldest first.
 func (s *Store) Takedowns() []Takedown {
 	return slices.SortedFunc(maps.Values(*s.takedowns.Load()), older)
@@ -123,6 +128,7 @@ func (s *Store) editTakedowns(edit func(takedowns) error) error {
 		return err
 	}
 	s.takedowns.Store(&all)
+	s.revision.Add(1)
 	return nil
 }
 
