@@ -59,7 +59,7 @@ func TestTheConfinedWorkerCopiesWipesAndShrinksItsStore(t *testing.T) {
 		for range 9 {
 			text += " #" + rand.Text()
 		}
-		_, err := r.Run("client", "post", text)
+		_, err := r.Appliance.Run("client", "post", text)
 		check(t, err)
 	}
 	before := r.nodeStore()
