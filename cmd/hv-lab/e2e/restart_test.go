@@ -185,10 +185,10 @@ func TestAFailedRestartLeavesTheOldOneServing(t *testing.T) {
 		fails(words)
 	}
 	// The settings to go back to name a list that has since been renamed.
-	list := filepath.Join(l.Dir, "old.txt")
+	list := filepath.Join(r.Dir, "old.txt")
 	check(t, errors.Join(os.WriteFile(list, []byte("203.0.113.9\n"), 0o644), r.Configure(public+siteSettings+"[lists]\nblock_file = 'old.txt'")))
 	r.do("reload")
-	check(t, errors.Join(os.Rename(list, filepath.Join(l.Dir, "new.txt")), r.Configure("listen = [':443', '"+siteAddr+"']\n"+siteSettings+"[lists]\nallow_file = 'new.txt'")))
+	check(t, errors.Join(os.Rename(list, filepath.Join(r.Dir, "new.txt")), r.Configure("listen = [':443', '"+siteAddr+"']\n"+siteSettings+"[lists]\nallow_file = 'new.txt'")))
 	fails("address already in use")
 	r.do("ban 198.51.100.66")
 	r.dropped(r.visitor("198.51.100.66"))
@@ -198,6 +198,26 @@ func TestAFailedRestartLeavesTheOldOneServing(t *testing.T) {
 	r.awaitPort(l.World, netip.AddrPortFrom(lab.Host4, 444).String())
 	if s := query[control.Status](r, "status"); s.HTTP3 || !echoes() {
 		t.Errorf("status: %+v", s)
+	}
+}
+
+func TestARestartWaitsForRoomToSaveTheBans(t *testing.T) {
+	r := install(t, newLab(t), public+siteSettings)
+	filler := filepath.Join(r.StateDir(), "filler")
+	check(t, errors.Join(os.Mkdir(r.StateDir(), 0o700), syscall.Mount("tmpfs", r.StateDir(), "tmpfs", 0, "size=1m,mode=0700"), r.Start()))
+	if err := os.WriteFile(filler, make([]byte, 1<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
+		t.Fatalf("filling the disk: %v", err)
+	}
+	const many = 250
+	command := "ban"
+	for i := range many {
+		command += fmt.Sprint(" 203.0.113.", i)
+	}
+	r.refuses(command, "not saved")
+	r.refuses("restart", "would not survive a restart")
+	check(t, os.Remove(filler))
+	if r.do("restart"); len(query[[]control.Ban](r, "bans")) != many {
+		t.Error("bans were lost")
 	}
 }
 

@@ -12,3 +12,6 @@ func (e *Enforcer) SaveSoon(prefixes []netip.Prefix) { e.saver.feed.Add(prefixes
 
 // CompactStore leaves no trace in the store's file of what has been removed from it.
 func (e *Enforcer) CompactStore() error { return e.store.Compact() }
+
+// Save returns nil once the whole table is on disk.
+func (e *Enforcer) Save() error { return e.saver.save() }

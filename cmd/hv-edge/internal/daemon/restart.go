@@ -125,7 +125,11 @@ func (d *daemon) serveRestart(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "a restart is already under way", http.StatusConflict)
 		return
 	}
-	if err := d.tryBinary(r.Context()); err != nil {
+	err := d.tryBinary(r.Context())
+	if err == nil {
+		err = d.edge.Save()
+	}
+	if err != nil {
 		d.restarting.Store(false)
 		d.log.Error("restart refused", "error", err)
 		http.Error(w, stillServing(err), http.StatusUnprocessableEntity)
