@@ -2,6 +2,7 @@ package edge
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"io"
 	"net/netip"
@@ -34,9 +35,9 @@ type LogTrial struct {
 	Lines, Understood int
 }
 
-// TryLog reads a log as the service would. A line without a time has that of the one before.
+// TryLog reads a log as the service would, from a file or from "journalctl --output=json". A line without a time has that of the one before.
 func TryLog(s Service, log io.Reader) (trial LogTrial, err error) {
-	detector, err := detect.New(detect.Spec{Detector: s.Detector, Patterns: s.Patterns})
+	detector, err := detect.New(detect.Spec{Detector: s.Detector, Patterns: s.Patterns, Service: s.Name})
 	if err != nil {
 		return trial, err
 	}
@@ -51,7 +52,7 @@ func TryLog(s Service, log io.Reader) (trial LogTrial, err error) {
 			line = []byte("\n")
 			_, err = lines.ReadSlice('\n')
 		}
-		result := detector.Scan(now, string(line), false)
+		result := detector.Scan(now, string(line), bytes.HasPrefix(line, []byte("{")) && bytes.Contains(line, []byte(`"__CURSOR"`)))
 		trial.Lines, trial.Understood = trial.Lines+result.Lines, trial.Understood+result.Understood
 		for _, f := range result.Findings {
 			if f.At.IsZero() {

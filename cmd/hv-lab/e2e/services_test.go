@@ -297,6 +297,7 @@ func TestAContainersPortHasSlotsAndEarnsBans(t *testing.T) {
 			s.Fatal("the cap is not 2")
 		}
 		s.holds(greedy, 2)
+		s.explains(greedy, "app: open connections: 2 of 2")
 		s.unscored(greedy)
 		for range 10 {
 			greedy.Dropped(s.Context(), 22)

@@ -136,7 +136,7 @@ func (d *Detector) Scan(now time.Time, lines string, journal bool) (r Result) {
 	for line := range strings.Lines(lines) {
 		r.Lines++
 		// A file that is emptied under its writer begins with a hole.
-		line = strings.TrimLeft(strings.TrimRight(line, "\r\n"), "\x00")
+		line = strings.TrimLeft(strings.TrimRight(line, "\r\n \t"), "\x00")
 		var e entry
 		if journal {
 			if e = journalEntry(line); e.cursor != "" {

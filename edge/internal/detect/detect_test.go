@@ -147,7 +147,7 @@ func TestEachSyslogHeaderGivesItsTime(t *testing.T) {
 		"[  123.456789] h sshd[1]: ":                           {},
 		"\x00\x00\x00":                                         {},
 	} {
-		r := d.Scan(now, header+"Invalid user \xff from 2001:db8::7 port 1\r\n", false)
+		r := d.Scan(now, header+"Invalid user \xff from 2001:db8::7 port 1 \r\n", false)
 		if len(r.Findings) != 1 || !r.Findings[0].At.Truncate(time.Second).Equal(want) || r.Findings[0].Addr.String() != "2001:db8::7" {
 			t.Errorf("%q: %+v", header, r)
 		}

@@ -262,6 +262,16 @@ func (w *Watcher) ServiceStatus() (all []control.Service, notes []string) {
 	return all, notes
 }
 
+// AddTotals adds the bans that the services' own guards have asked for.
+func (w *Watcher) AddTotals(totals map[string]uint64) {
+	for _, s := range w.services {
+		if counts := s.guard.Usage().Counts; s.guard != w.Guard {
+			totals["bans"] += counts.Bans
+			totals["bans_unrecorded"] += counts.Unrecorded
+		}
+	}
+}
+
 // Explain says what the services hold for and against an address, and how its last connection to each ended.
 func (w *Watcher) Explain(now time.Time, addr netip.Addr) (reasons []string) {
 	w.mu.Lock()
@@ -272,6 +282,9 @@ func (w *Watcher) Explain(now time.Time, addr netip.Addr) (reasons []string) {
 	}
 	for _, s := range w.services {
 		source := s.guard.Source(addr)
+		if open, e := len(s.reports(source.Contains)), s.guard.Explain(now, addr); open > 0 && !e.Exempt {
+			reasons = append(reasons, fmt.Sprintf("%s: open connections: %d of %d", s.Name, open, e.ConnectionCap))
+		}
 		if n, _ := w.mirror.firewall.CompletedBy(s.Name, source); n > 0 { // Without slots, there is no count.
 			reasons = append(reasons, fmt.Sprintf("%s: connections lately: %d", s.Name, n))
 		}

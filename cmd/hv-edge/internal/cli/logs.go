@@ -1,8 +1,11 @@
 package cli
 
 import (
+	"compress/gzip"
+	"fmt"
 	"os"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -57,6 +60,11 @@ that is on the allow list, or that the kernel never saw connect.`,
 				}
 				defer file.Close()
 				log = file
+			}
+			if strings.HasSuffix(args[0], ".gz") {
+				if log, err = gzip.NewReader(log); err != nil {
+					return fmt.Errorf("%s: %w", args[0], err)
+				}
 			}
 			if service.Limits, _, err = edge.Profile("web"); err != nil {
 				return err

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"compress/gzip"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -32,5 +33,26 @@ func TestLogsTestShowsWhatALogWouldCause(t *testing.T) {
 	}
 	for _, flags := range []string{"", "--detector ssh", "--pattern (.*)"} {
 		output(t, 2, "logs test "+path+" "+flags)
+	}
+}
+
+func TestLogsTestReadsALogAsItIsKept(t *testing.T) {
+	const line = "Invalid user x from 192.0.2.7 port 1"
+	var zipped strings.Builder
+	zip := gzip.NewWriter(&zipped)
+	if _, err := zip.Write([]byte(line)); err != nil || zip.Close() != nil {
+		t.Fatal(err)
+	}
+	for name, text := range map[string]string{
+		"auth.log.2.gz": zipped.String(), "notepad.txt": "\ufeff" + line + "\r\n",
+		"journal.json": `{"__CURSOR":"s=1","_UID":"0","SYSLOG_IDENTIFIER":"sshd","MESSAGE":"` + line + `"}`,
+	} {
+		path := filepath.Join(t.TempDir(), name)
+		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if got := output(t, 0, "logs test --detector sshd "+path); !strings.Contains(got, "1 failure,") {
+			t.Errorf("%s: %s", name, got)
+		}
 	}
 }

@@ -82,6 +82,9 @@ func (c *checker) checkDescriptors() {
 }
 
 func (c *checker) checkClock() {
+	if len(c.Config.Edge.Listen) == 0 {
+		return
+	}
 	if c.clockSynced {
 		c.ok("clock", "synchronised")
 		return

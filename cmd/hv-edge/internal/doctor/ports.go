@@ -124,7 +124,7 @@ func (c *checker) checkSSH() {
 		at := slices.IndexFunc(settings.Services, func(s edge.Service) bool { return slices.Contains(s.Ports, port) })
 		switch {
 		case at >= 0 && settings.Services[at].Detector == "sshd":
-			c.ok("ssh", fmt.Sprintf("bans cover port %d, but each login from now on keeps automatic bans off its address for a day", port))
+			c.ok("ssh", fmt.Sprintf("bans cover port %d, but each login keeps automatic bans off its address for a day", port))
 		case at >= 0:
 			c.report(Warn, "ssh", fmt.Sprintf("bans cover sshd's port %d, and its service does not see who logs in"+cutsOff, port), `give it detector = "sshd"; or `+allow)
 		case watched:
