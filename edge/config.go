@@ -49,6 +49,8 @@ func ParseDuration(text string) (time.Duration, error) { return limits.ParseDura
 // Config describes an edge.
 type Config struct {
 	Listen []netip.AddrPort
+	// ListenHTTP redirects to HTTPS, and serves what a trusted proxy has decrypted.
+	ListenHTTP []netip.AddrPort
 	// StateDir must exist. Only one edge can use it at a time.
 	StateDir string
 	TLS      TLS
@@ -64,6 +66,13 @@ type Config struct {
 	Host     HostLimits
 
 	Lists Lists
+
+	// A name that no site has goes to the handler.
+	Sites []Site
+	Rules []Rule
+	// BanProbes adds the rule "probes", unless one has that name.
+	BanProbes bool
+	AccessLog AccessLog
 	// ProxyProtocol admits only trusted proxies, and takes each connection's client from a PROXY header.
 	ProxyProtocol bool
 	// ForwardedFor takes each request's client from a trusted proxy's X-Forwarded-For.
@@ -96,7 +105,7 @@ type Config struct {
 // Upstream describes an HTTP server to pass requests to.
 type Upstream = upstream.Config
 
-// ParseUpstream reads http://HOST, https://HOST or unix:PATH.
+// ParseUpstream reads http://HOST, https://HOST, h2c://HOST or unix:PATH.
 func ParseUpstream(text string) (*url.URL, error) { return upstream.ParseURL(text) }
 
 // NewProxy returns a handler, for [Edge.Serve], that passes requests to an upstream.
@@ -116,7 +125,7 @@ func (c *Config) CheckFiles() error {
 		_, failure := os.ReadFile(c.CrowdSec.KeyFile)
 		err = errors.Join(err, failure)
 	}
-	return errors.Join(c.TLS.Check(), c.Share.Check(), checkGeoFiles(c.History.GeoFiles), err)
+	return errors.Join(c.TLS.Check(), c.checkSites(), c.Share.Check(), checkGeoFiles(c.History.GeoFiles), err)
 }
 
 func (c *Config) wantedLists(now time.Time) []*lists.List {

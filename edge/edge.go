@@ -18,7 +18,6 @@ import (
 	"net/http"
 	"net/netip"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
@@ -77,7 +76,7 @@ func Open(config Config) (*Edge, error) {
 // open does all but start a worker.
 func open(config Config, workers supervisor.Config, estate *supervisor.Estate) (*Edge, error) {
 	now, log := time.Now(), config.logger()
-	notes, err := fitToMachine(&config.Host, config.Proxying)
+	notes, err := fitToMachine(&config.Host, config.Proxying || len(config.Sites) > 0)
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +96,10 @@ func open(config Config, workers supervisor.Config, estate *supervisor.Estate) (
 		return nil, err
 	}
 	workers.Enforcer, workers.Listen, workers.HTTP3 = e.enforcer, config.Listen, config.HTTP3 && !config.ProxyProtocol
-	workers.Settings = worker.Settings{StateDir: config.StateDir, ProxyProtocol: config.ProxyProtocol, ForwardedFor: config.ForwardedFor}
+	workers.ListenHTTP, workers.Settings = config.ListenHTTP, worker.Settings{
+		StateDir: config.StateDir, ProxyProtocol: config.ProxyProtocol, ForwardedFor: config.ForwardedFor,
+		UpstreamSockets: int(limits.UpstreamSockets(descriptorLimit())),
+	}
 	config.applyTo(&workers.Settings)
 	if e.supervisor, err = supervisor.Open(workers, estate); err != nil {
 		return nil, errors.Join(err, e.enforcer.Close())
@@ -121,8 +123,11 @@ func (e *Edge) abandon(cause error) error {
 
 func (c *Config) logger() *slog.Logger { return cmp.Or(c.Logger, slog.New(slog.DiscardHandler)) }
 
-// Addrs returns the listeners' addresses, with the ports that were bound.
-func (e *Edge) Addrs() []netip.AddrPort { return slices.Clone(e.enforcer.Addrs) }
+// Addrs returns the addresses in Listen, with the ports that were bound.
+func (e *Edge) Addrs() []netip.AddrPort {
+	secure, _ := e.supervisor.Bound()
+	return secure
+}
 
 // Serve guards the listeners and feeds upstream until ctx ends. Call it once. After [OpenEnforcer] it needs no handler.
 func (e *Edge) Serve(ctx context.Context, handler http.Handler) {
@@ -143,7 +148,11 @@ func (e *Edge) Serve(ctx context.Context, handler http.Handler) {
 func (e *Edge) Mount(mux *http.ServeMux) { e.admin.Mount(mux) }
 
 // Status reports the edge's health, layers, tables and rates.
-func (e *Edge) Status() control.Status { return e.admin.Status() }
+func (e *Edge) Status() control.Status {
+	s := e.admin.Status()
+	s.Sites, s.Rules = e.supervisor.Sites()
+	return s
+}
 
 // Close saves what is unsaved and leaves the kernel enforcing. Call it after Serve has returned.
 func (e *Edge) Close() error {

@@ -175,7 +175,10 @@ type Status struct {
 	Layers      []Layer          `json:"layers"`
 	Since       time.Time        `json:"since"`
 	Listen      []netip.AddrPort `json:"listen"`
+	ListenHTTP  []netip.AddrPort `json:"listen_http"`
 	HTTP3       bool             `json:"http3"`
+	Sites       []Site           `json:"sites"`
+	Rules       []Rule           `json:"rules"`
 	Watched     []uint16         `json:"watched_ports"`
 	Services    []Service        `json:"services"`
 	Mode        Mode             `json:"mode"`

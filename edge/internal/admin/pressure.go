@@ -4,23 +4,24 @@ import (
 	"fmt"
 
 	"github.com/hv-edge/hv-edge/edge/control"
+	"github.com/hv-edge/hv-edge/edge/internal/worker"
 )
 
 // scarceAbove is the fill from which a table counts as under pressure.
 const scarceAbove = 0.8
 
 // addPressure says what visitors are short of, and what keeps them from being served.
-func addPressure(s *control.Status, slotsFull bool) {
+func addPressure(s *control.Status, figures worker.Figures) {
+	slotsFull := figures.Usage.Full
 	if slotsFull {
 		s.Problems = append(s.Problems, "connections: every slot outside the reserve is taken, so a newcomer gets in only in place of an idle or stalled connection (host.connections)")
 	}
-	if s.Proxy != nil {
-		s.Tables["upstream_sockets"] = s.Proxy.Sockets
-		if s.Proxy.Problem != "" {
-			s.Problems = append(s.Problems, "upstream: "+s.Proxy.Problem)
-		}
-		if s.Proxy.Sockets.Used >= s.Proxy.Sockets.Limit {
-			s.Problems = append(s.Problems, fmt.Sprintf("upstream sockets: all %d are taken, and %d requests wait for one", s.Proxy.Sockets.Limit, s.Proxy.Waiting))
+	if s.Proxy != nil && s.Proxy.Problem != "" {
+		s.Problems = append(s.Problems, "upstream: "+s.Proxy.Problem)
+	}
+	if sockets := figures.Sockets; sockets.Limit > 0 {
+		if s.Tables["upstream_sockets"] = sockets; sockets.Used >= sockets.Limit {
+			s.Problems = append(s.Problems, fmt.Sprintf("upstream sockets: all %d are taken", sockets.Limit))
 		}
 	}
 	s.Pressure = []string{}

@@ -17,7 +17,7 @@ func (a *Admin) Status() control.Status {
 	s := control.Status{
 		Problems: append([]string{}, slices.Concat(a.Problems.List(), figures.Problems)...), Notes: append([]string{}, *a.Notes.Load()...),
 		EnforcedBy: a.enforcedBy(layers), Mode: a.mode(now), Since: date(now, a.Started),
-		Listen: slices.Clone(a.Addrs), HTTP3: a.Supervisor.HTTP3, Watched: a.GuardedPorts(),
+		HTTP3: a.Supervisor.HTTP3, Watched: a.GuardedPorts(),
 		Certificate: figures.Certificate, Worker: workers, Proxy: figures.Proxy, Share: a.ShareStatus(),
 		Scope: "ports", Ports: append([]uint16{}, a.Scope.Ports...),
 		Bans: map[string]int{},
@@ -34,6 +34,7 @@ func (a *Admin) Status() control.Status {
 		},
 		Counters: a.rates.counters(now, a.addLayers(figures.Totals)),
 	}
+	s.Listen, s.ListenHTTP = a.Supervisor.Bound()
 	services, notes := a.Watcher.ServiceStatus()
 	s.Services, s.Notes = services, append(s.Notes, notes...)
 	for _, entry := range a.Allowed.Vast(now) {
@@ -63,7 +64,7 @@ func (a *Admin) Status() control.Status {
 			s.Problems = append(s.Problems, fmt.Sprintf("%s: %s", l.Layer, l.Detail))
 		}
 	}
-	addPressure(&s, usage.Full)
+	addPressure(&s, figures)
 	s.Healthy = len(s.Problems) == 0
 	return s
 }

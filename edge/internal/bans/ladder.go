@@ -18,7 +18,9 @@ var (
 
 // Request asks for an automatic ban.
 type Request struct {
+	// Source may be a subnet. Its ban then leaves out the sources in Except, and those that are spared.
 	Source netip.Prefix
+	Except []netip.Prefix
 	Cause  Cause
 	// LeastRung is where on the ladder a first offender starts.
 	LeastRung int
@@ -41,6 +43,9 @@ const (
 func (t *Table) AutoBan(now time.Time, r Request, l *limits.Limits) ([]Ban, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if r.Source.Bits() < l.Source(r.Source.Addr()).Bits() {
+		return t.banAround(now, r, l)
+	}
 	ban, err := t.banOnLadder(now, r, l)
 	if err != nil {
 		return nil, err

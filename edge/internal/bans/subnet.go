@@ -1,10 +1,13 @@
 package bans
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 	"time"
+
+	"go4.org/netipx"
 
 	"github.com/hv-edge/hv-edge/edge/control"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
@@ -83,4 +86,32 @@ func (t *Table) pruneSubnet(now time.Time, subnet netip.Prefix) (running, recent
 		delete(t.subnets, subnet)
 	}
 	return running, recent
+}
+
+// MostExcepted is how many sources a subnet's ban can leave out.
+const MostExcepted = 32
+
+// banAround bans a prefix in as few pieces as leave out its exceptions.
+func (t *Table) banAround(now time.Time, r Request, l *limits.Limits) ([]Ban, error) {
+	ban, err := Ban{}, ErrSpared
+	if !slices.ContainsFunc(r.Except, r.Source.Overlaps) {
+		ban, err = t.banOnLadder(now, r, l)
+	}
+	if err == nil {
+		return []Ban{ban}, nil
+	}
+	if !errors.Is(err, ErrSpared) || r.Source.Bits() >= l.Source(r.Source.Addr()).Bits() {
+		return nil, err
+	}
+	var made []Ban
+	bits := r.Source.Bits() + 1
+	for _, end := range []netip.Addr{r.Source.Addr(), netipx.PrefixLastIP(r.Source)} {
+		r.Source = netip.PrefixFrom(end, bits).Masked()
+		half, failure := t.banAround(now, r, l)
+		made, err = append(made, half...), failure
+	}
+	if made != nil {
+		err = nil
+	}
+	return made, err
 }

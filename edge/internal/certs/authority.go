@@ -46,6 +46,9 @@ func newAuthority(config ACME, read ReadFunc, solver acmez.Solver) (*authority, 
 		},
 		ChallengeSolvers: map[string]acmez.Solver{acme.ChallengeTypeTLSALPN01: solver},
 	}
+	if config.OverHTTP {
+		a.client.ChallengeSolvers[acme.ChallengeTypeHTTP01] = solver
+	}
 	return a, err
 }
 

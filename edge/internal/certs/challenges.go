@@ -16,55 +16,70 @@ import (
 // An authority may decide before its slowest vantage point has connected.
 const stragglerTime = 5 * time.Second
 
-// challenges holds the TLS-ALPN-01 answers that an authority may ask for.
+// challenges holds the answers that an authority may ask for, for all orders.
 type challenges struct {
-	// answers is keyed by server name, and is nil between validations.
-	answers atomic.Pointer[map[string]*tls.Certificate]
+	// OnValidation may be replaced before Run. It hears true before an authority is asked to connect, and false once all have finished.
+	OnValidation func(pending bool)
 
-	changing sync.Mutex
-	// until is zero while an order is in progress.
+	pending atomic.Bool
+	mu      sync.Mutex
+	// answers is keyed by server name for TLS-ALPN-01, and by path for HTTP-01.
+	answers map[string]*answer
+}
+
+type answer struct {
+	certificate *tls.Certificate
+	text        string
+	order       *Source
+	// until is zero while the order is in progress.
 	until time.Time
 }
 
 // Challenged reports whether an authority is about to validate us.
-func (c *challenges) Challenged() bool { return c.answers.Load() != nil }
+func (c *challenges) Challenged() bool { return c.pending.Load() }
 
 // Challenge returns the answer to a validator that asks for serverName, or nil.
 func (c *challenges) Challenge(serverName string) *tls.Certificate {
-	if answers := c.answers.Load(); answers != nil {
-		return (*answers)[strings.ToLower(serverName)]
-	}
-	return nil
+	return c.find(strings.ToLower(serverName)).certificate
 }
 
-func (c *challenges) offer(name string, answer *tls.Certificate, announce func(pending bool)) {
-	c.changing.Lock()
-	defer c.changing.Unlock()
-	answers := map[string]*tls.Certificate{}
-	if old := c.answers.Load(); old != nil {
-		maps.Copy(answers, *old)
+// HTTPChallenge returns the answer to a validator that asks for path, or nothing.
+func (c *challenges) HTTPChallenge(path string) string { return c.find(path).text }
+
+func (c *challenges) find(key string) answer {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if a := c.answers[key]; a != nil {
+		return *a
 	}
-	answers[serverName(name)] = answer
-	c.answers.Store(&answers)
-	c.until = time.Time{}
-	announce(true)
+	return answer{}
 }
 
-func (c *challenges) orderEnded(now time.Time) {
-	c.changing.Lock()
-	defer c.changing.Unlock()
-	if c.until.IsZero() {
-		c.until = now.Add(stragglerTime)
+func (c *challenges) offer(key string, a answer) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.answers[key] = &a
+	c.pending.Store(true)
+	c.OnValidation(true)
+}
+
+func (c *challenges) orderEnded(now time.Time, order *Source) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, a := range c.answers {
+		if a.order == order && a.until.IsZero() {
+			a.until = now.Add(stragglerTime)
+		}
 	}
 }
 
-// retire withdraws the answers of an order that is over.
-func (c *challenges) retire(now time.Time, announce func(pending bool)) {
-	c.changing.Lock()
-	defer c.changing.Unlock()
-	if c.Challenged() && !c.until.IsZero() && now.After(c.until) {
-		c.answers.Store(nil)
-		announce(false)
+// retire withdraws the answers of the orders that are over.
+func (c *challenges) retire(now time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	maps.DeleteFunc(c.answers, func(_ string, a *answer) bool { return !a.until.IsZero() && now.After(a.until) })
+	if len(c.answers) == 0 && c.pending.Swap(false) {
+		c.OnValidation(false)
 	}
 }
 

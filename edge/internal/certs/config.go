@@ -32,6 +32,8 @@ type ACME struct {
 	Email             string
 	// Profile, if empty, is shortlived for addresses and the authority's choice for names.
 	Profile string
+	// OverHTTP offers the HTTP-01 challenge too. The edge sets it.
+	OverHTTP bool
 }
 
 func (c Config) ordersCertificate() bool {

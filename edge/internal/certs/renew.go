@@ -18,6 +18,7 @@ const (
 	longestSleep   = time.Minute
 	attemptTimeout = 5 * time.Minute
 	adviceEvery    = 6 * time.Hour
+	ordersAtOnce   = 8
 )
 
 // keepRenewing is the only caller of the authority.
@@ -25,9 +26,7 @@ func (s *Source) keepRenewing(ctx context.Context) {
 	for ctx.Err() == nil {
 		task, wait := s.plan(time.Now())
 		if task != nil {
-			bounded, cancel := context.WithTimeout(ctx, attemptTimeout)
-			task(bounded)
-			cancel()
+			s.inTurn(ctx, task)
 			continue
 		}
 		select {
@@ -35,6 +34,17 @@ func (s *Source) keepRenewing(ctx context.Context) {
 		case <-s.wake:
 		case <-time.After(wait):
 		}
+	}
+}
+
+func (s *Source) inTurn(ctx context.Context, task func(context.Context)) {
+	select {
+	case s.orders <- struct{}{}:
+		defer func() { <-s.orders }()
+		bounded, cancel := context.WithTimeout(ctx, attemptTimeout)
+		defer cancel()
+		task(bounded)
+	case <-ctx.Done():
 	}
 }
 
@@ -94,7 +104,7 @@ func (s *Source) attempt(ctx context.Context, config ACME, r request, replaces *
 	} else {
 		s.record(func() { tried.ordering(time.Now()) })
 		fresh, err = a.order(ctx, r, replaces)
-		s.orderEnded(time.Now())
+		s.orderEnded(time.Now(), s)
 	}
 	s.record(func() {
 		switch {
@@ -159,7 +169,7 @@ func explain(err error) string {
 	if problem, ok := errors.AsType[acme.Problem](err); ok {
 		text = strings.TrimPrefix(problem.Type, acme.ProblemTypeNamespace) + ": " + problem.Detail
 		if _, validating := problem.Resource.(acme.Authorization); validating {
-			remedy = " (the authority must reach this hv-edge on TCP port 443)"
+			remedy = " (the authority must reach this hv-edge on TCP port 443, or on port 80 with listen_http)"
 		}
 	}
 	return strings.Map(func(r rune) rune {
@@ -174,9 +184,13 @@ func explain(err error) string {
 type solver struct{ source *Source }
 
 func (v solver) Present(_ context.Context, challenge acme.Challenge) error {
-	answer, err := acmez.TLSALPN01ChallengeCert(challenge)
+	if challenge.Type == acme.ChallengeTypeHTTP01 {
+		v.source.offer(challenge.HTTP01ResourcePath(), answer{text: challenge.KeyAuthorization, order: v.source})
+		return nil
+	}
+	certificate, err := acmez.TLSALPN01ChallengeCert(challenge)
 	if err == nil {
-		v.source.offer(challenge.Identifier.Value, answer, v.source.OnValidation)
+		v.source.offer(serverName(challenge.Identifier.Value), answer{certificate: certificate, order: v.source})
 	}
 	return err
 }

@@ -1,16 +1,18 @@
 package certs
 
 import (
-	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/hv-edge/hv-edge/edge/control"
 )
 
 // Origin says where a certificate came from.
@@ -27,16 +29,16 @@ const longestWarning = 14 * 24 * time.Hour
 
 // Source holds the certificate being served. It is safe for concurrent use.
 type Source struct {
-	// Logger and OnValidation may be replaced before Run. OnValidation hears true
-	// before an authority is asked to connect, and false once it has finished.
-	Logger       *slog.Logger
-	OnValidation func(pending bool)
+	// Logger may be replaced before the source is used.
+	Logger *slog.Logger
 
-	challenges
-	stateDir string
-	read     ReadFunc
-	current  atomic.Pointer[tls.Certificate]
-	wake     chan struct{}
+	*challenges
+	// orders holds a token for each conversation with the authority.
+	orders  chan struct{}
+	dir     string
+	read    ReadFunc
+	current atomic.Pointer[tls.Certificate]
+	wake    chan struct{}
 
 	mu     sync.Mutex
 	config Config
@@ -54,8 +56,8 @@ type Source struct {
 // Open loads or makes the certificate. It contacts no one.
 func Open(config Config, stateDir string, read ReadFunc) (*Source, error) {
 	s := &Source{
-		Logger: slog.New(slog.DiscardHandler), OnValidation: func(bool) {},
-		stateDir: stateDir, read: read, wake: make(chan struct{}, 1),
+		Logger: slog.New(slog.DiscardHandler), challenges: &challenges{OnValidation: func(bool) {}, answers: map[string]*answer{}},
+		dir: filepath.Join(stateDir, "acme"), read: read, wake: make(chan struct{}, 1), orders: make(chan struct{}, ordersAtOnce),
 	}
 	return s, s.apply(config)
 }
@@ -119,30 +121,22 @@ func (s *Source) rouse() {
 	}
 }
 
-// Current returns the certificate for ordinary clients.
+// Current returns the certificate for ordinary clients. It is nil for a site's name until the first is issued.
 func (s *Source) Current() *tls.Certificate { return s.current.Load() }
 
-// Describe returns the certificate being served, and when the next will be ordered, if ever.
-func (s *Source) Describe() (leaf *x509.Certificate, origin Origin, nextOrder time.Time) {
+// Describe says which certificate is being served, and when the next will be ordered.
+func (s *Source) Describe() control.Certificate {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.Current().Leaf, s.origin, s.nextOrder
-}
-
-// Run keeps the certificate fresh until ctx ends. Each second it reports what is wrong, or nil.
-func (s *Source) Run(ctx context.Context, report func(error)) {
-	var renewing sync.WaitGroup
-	defer renewing.Wait()
-	renewing.Go(func() { s.keepRenewing(ctx) })
-	for ctx.Err() == nil {
-		s.followFiles()
-		s.retire(time.Now(), s.OnValidation)
-		report(s.problem(time.Now()))
-		select {
-		case <-ctx.Done():
-		case <-time.After(time.Second):
-		}
+	leaf := s.Current().Leaf
+	c := control.Certificate{Origin: string(s.origin), Names: append([]string{}, leaf.DNSNames...), Expires: leaf.NotAfter}
+	for _, ip := range leaf.IPAddresses {
+		c.Names = append(c.Names, ip.String())
 	}
+	if !s.nextOrder.IsZero() {
+		c.NextOrder = new(s.nextOrder.UTC().Truncate(time.Second))
+	}
+	return c
 }
 
 func (s *Source) followFiles() {
@@ -161,7 +155,7 @@ func (s *Source) problem(now time.Time) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var faults []string
-	if fault := validityFault(s.Current().Leaf, now); fault != "" {
+	if fault := validityFault(s.Current(), now); fault != "" {
 		faults = append(faults, fault)
 	}
 	if s.files.problem != nil {
@@ -176,7 +170,11 @@ func (s *Source) problem(now time.Time) error {
 	return fmt.Errorf("certificate: %s", strings.Join(faults, "; "))
 }
 
-func validityFault(leaf *x509.Certificate, now time.Time) string {
+func validityFault(certificate *tls.Certificate, now time.Time) string {
+	if certificate == nil {
+		return ""
+	}
+	leaf := certificate.Leaf
 	switch left := leaf.NotAfter.Sub(now); {
 	case left < 0:
 		return "it expired at " + stamp(leaf.NotAfter)

@@ -29,7 +29,7 @@ const (
 // account is our account with the authority, which knows us by the key.
 type account struct {
 	Format   int      `json:"format"`
-	Key      []byte   `json:"key"`
+	Key      []byte   `json:"key,omitzero"`
 	Attempts attempts `json:"attempts"`
 
 	signer *ecdsa.PrivateKey
@@ -44,7 +44,9 @@ func newAccount() (a *account, err error) {
 }
 
 func (a *account) parse() (err error) {
-	a.signer, err = x509.ParseECPrivateKey(a.Key)
+	if a.signer == nil {
+		a.signer, err = x509.ParseECPrivateKey(a.Key)
+	}
 	return err
 }
 
@@ -68,14 +70,19 @@ func (c *issued) parse() (err error) {
 	return err
 }
 
-func (s *Source) statePath(name string) string { return filepath.Join(s.stateDir, "acme", name) }
+func (s *Source) statePath(name string) string { return filepath.Join(s.dir, name) }
 
 // openACME checks the settings, and reads the stored account and certificate once.
 func (s *Source) openACME(config ACME) error {
 	if _, err := config.roots(s.read); err != nil || s.account != nil {
 		return err
 	}
-	stored, certificate := new(account), new(issued)
+	return s.readStored(new(account))
+}
+
+// readStored makes a key unless the file, or stored, has one.
+func (s *Source) readStored(stored *account) error {
+	certificate, key := new(issued), stored.signer
 	found, err := readState(s.statePath(certificateFile), certificate)
 	if err != nil {
 		return err
@@ -83,8 +90,10 @@ func (s *Source) openACME(config ACME) error {
 	if found {
 		s.issued = certificate
 	}
-	if found, err = readState(s.statePath(accountFile), stored); err == nil && !found {
+	if found, err = readState(s.statePath(accountFile), stored); err == nil && !found && key == nil {
 		stored, err = newAccount()
+	} else if !found {
+		stored = &account{Format: stateFormat, signer: key}
 	}
 	if err == nil {
 		s.account = stored

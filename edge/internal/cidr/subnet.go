@@ -10,3 +10,8 @@ func Subnet(prefix netip.Prefix) netip.Prefix {
 	}
 	return netip.PrefixFrom(prefix.Addr(), min(bits, prefix.Bits())).Masked()
 }
+
+// Wide returns about as much of the internet around addr as one provider holds.
+func Wide(addr netip.Addr) netip.Prefix {
+	return netip.PrefixFrom(addr, min(addr.BitLen()/2, 32)).Masked()
+}

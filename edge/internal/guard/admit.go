@@ -38,6 +38,9 @@ type Slot struct {
 // Addr returns the client's address.
 func (s *Slot) Addr() netip.Addr { return s.addr }
 
+// Proxied reports whether a proxy supplied the address.
+func (s *Slot) Proxied() bool { return s.proxied }
+
 // Source returns the prefix under which the client is counted and banned.
 func (s *Slot) Source() netip.Prefix { return s.limits.Source(s.addr) }
 

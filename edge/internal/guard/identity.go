@@ -113,3 +113,21 @@ func (g *Guard) Classify(now time.Time, addr netip.Addr) (Sender, netip.Prefix) 
 
 // Trusts reports whether addr is a trusted proxy.
 func (g *Guard) Trusts(now time.Time, addr netip.Addr) bool { return g.cfg.Allow.Trusts(now, addr) }
+
+// Subject is an address as the operator's rules see it.
+type Subject struct {
+	Source, Subnet netip.Prefix
+	// Allowed means that it is on the allow list, and Counted that it can be banned.
+	Allowed, Counted, Known bool
+}
+
+// Subject looks up a proven address.
+func (g *Guard) Subject(now time.Time, addr netip.Addr, proxied bool) Subject {
+	id := g.identify(now, addr, proxied)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return Subject{
+		Source: id.key(), Subnet: id.limits.Subnet(id.addr), Allowed: id.class == exempt && !id.addr.IsLoopback(),
+		Counted: id.class == ordinary, Known: g.isKnown(g.instant(now), id.key(), id.limits),
+	}
+}

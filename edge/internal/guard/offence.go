@@ -10,6 +10,8 @@ import (
 
 	"github.com/hv-edge/hv-edge/edge/control"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
+	"github.com/hv-edge/hv-edge/edge/internal/cidr"
+	"github.com/hv-edge/hv-edge/edge/internal/limits"
 )
 
 // Rule names what a client did wrong, in the words that the operator reads.
@@ -49,6 +51,8 @@ type Order struct {
 	For time.Duration
 	// FromPage means that another site's page may have made a browser ask for it, so that it is soft.
 	FromPage bool
+	// Subnet bans the source's neighbours too, but for those that are known.
+	Subnet bool
 }
 
 // Cause returns the offence as the ban table records it.
@@ -115,6 +119,9 @@ func (g *Guard) report(now time.Time, o Offence) (paid bool) {
 	request.Soft = l.SoftBan > 0 && (at < src.browserUntil || request.Cause.Known)
 	if o.Order != nil {
 		request.Soft, request.Lengthens, request.For = l.SoftBan > 0 && o.Order.FromPage, true, o.Order.For
+		if o.Order.Subnet {
+			g.widen(at, &request, l)
+		}
 	}
 	made, err := g.cfg.Bans.AutoBan(now, request, l)
 	if errors.Is(err, bans.ErrFull) {
@@ -125,4 +132,18 @@ func (g *Guard) report(now time.Time, o Offence) (paid bool) {
 	src.forgive()
 	g.counts.Bans += uint64(len(made))
 	return false
+}
+
+// widen makes a request cover its source's subnet, unless too many in it are known.
+func (g *Guard) widen(at time.Duration, request *bans.Request, l *limits.Limits) {
+	subnet := l.Subnet(request.Source.Addr())
+	var known []netip.Prefix
+	g.known.Within(subnet, func(e *cidr.Entry[knownSource]) {
+		if g.isKnown(at, e.Key, l) {
+			known = append(known, e.Key)
+		}
+	})
+	if len(known) <= bans.MostExcepted {
+		request.Source, request.Except = subnet, known
+	}
 }

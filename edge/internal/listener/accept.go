@@ -27,12 +27,12 @@ func (l *Listener) Accept(a Acceptor, service *Service) {
 		if peer := Endpoint(sock.RemoteAddr()); service.ProxyProtocol {
 			l.acceptFromProxy(service, sock, peer)
 		} else {
-			l.screen(service, sock, peer, guard.Direct)
+			l.screen(service, sock, peer, 0, guard.Direct)
 		}
 	}
 }
 
-func (l *Listener) screen(service *Service, sock Socket, remote netip.AddrPort, via guard.Via) {
+func (l *Listener) screen(service *Service, sock Socket, remote netip.AddrPort, askedPort uint16, via guard.Via) {
 	proceed := func(sock Socket) {
 		now := time.Now()
 		client, _ := l.Admit(now, service, remote.Addr(), via)
@@ -40,7 +40,7 @@ func (l *Listener) screen(service *Service, sock Socket, remote netip.AddrPort, 
 			sock.Reset()
 			return
 		}
-		link := &TCPLink{Socket: sock, Remote: remote, Proxied: service.ProxyProtocol || l.Guard.Trusts(now, remote.Addr())}
+		link := &TCPLink{Socket: sock, Remote: remote, AskedPort: askedPort, Proxied: service.ProxyProtocol || l.Guard.Trusts(now, remote.Addr())}
 		l.tasks.Go(func() { service.Serve(client, link) })
 	}
 	if service.Screen == nil || !service.Screen(sock, proceed) {

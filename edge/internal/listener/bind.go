@@ -31,7 +31,9 @@ type Binding struct {
 	Asked, Addr netip.AddrPort
 	// Family is 4, 6, or empty for both.
 	Family string
-	TCP    int
+	// Plain means HTTP without TLS.
+	Plain bool
+	TCP   int
 	// Lanes are UDP sockets that share the port, one for each worker that runs at the same time.
 	Lanes ipc.FDs
 }

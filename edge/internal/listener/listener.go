@@ -27,6 +27,8 @@ type Config struct {
 	Guard   *guard.Guard
 	Journal *events.Journal
 	Logger  *slog.Logger
+	// OtherFill, if set, says how full something is that requests hold besides slots, from 0 to 1.
+	OtherFill func() float64
 }
 
 // Service is what runs on a port.
@@ -44,9 +46,6 @@ type Service struct {
 // Listener holds the connections of every service. It is safe for concurrent use.
 type Listener struct {
 	Config
-
-	// OtherFill, if set, says how full something is that requests hold besides slots, from 0 to 1.
-	OtherFill atomic.Pointer[func() float64]
 
 	tasks        sync.WaitGroup
 	stopping     atomic.Bool

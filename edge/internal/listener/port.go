@@ -14,9 +14,20 @@ import (
 // Port is a worker's sockets at one address.
 type Port struct {
 	Addr netip.AddrPort
-	TCP  Acceptor
+	// Plain means HTTP without TLS.
+	Plain bool
+	TCP   Acceptor
 	// UDP may be nil.
 	UDP net.PacketConn
+}
+
+// OpenPlainPorts is OpenPorts for HTTP without TLS.
+func OpenPlainPorts(addrs []netip.AddrPort, fds ipc.FDs) (ports []Port, rest ipc.FDs, err error) {
+	ports, rest, err = OpenPorts(addrs, fds, nil)
+	for i := range ports {
+		ports[i].Plain = true
+	}
+	return ports, rest, err
 }
 
 // Close closes both sockets.

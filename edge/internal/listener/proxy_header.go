@@ -33,34 +33,34 @@ func (l *Listener) acceptFromProxy(service *Service, sock Socket, peer netip.Add
 		return
 	}
 	l.tasks.Go(func() {
-		client, early, err := readProxyHeader(sock, now.Add(l.Limits.Host().ProxyHeaderTimeout))
+		client, askedPort, early, err := readProxyHeader(sock, now.Add(l.Limits.Host().ProxyHeaderTimeout))
 		l.proxyHeaders.Release(1)
 		switch {
 		case err != nil:
 			refuse("no valid PROXY header")
 		case client.IsValid():
-			l.screen(service, WithPrefix(sock, early), client, guard.ProxyHeader)
+			l.screen(service, WithPrefix(sock, early), client, askedPort, guard.ProxyHeader)
 		default:
-			l.screen(service, WithPrefix(sock, early), peer, guard.Direct)
+			l.screen(service, WithPrefix(sock, early), peer, 0, guard.Direct)
 		}
 	})
 }
 
 // readProxyHeader returns the client that the header names, which is the zero
 // address if the proxy names none, and what was read beyond the header.
-func readProxyHeader(sock Socket, deadline time.Time) (client netip.AddrPort, early []byte, err error) {
+func readProxyHeader(sock Socket, deadline time.Time) (client netip.AddrPort, askedPort uint16, early []byte, err error) {
 	if err := sock.SetReadDeadline(deadline); err != nil {
-		return client, nil, err
+		return client, 0, nil, err
 	}
 	reader := bufio.NewReaderSize(io.LimitReader(sock, LongestProxyHeader), LongestProxyHeader)
 	header, err := proxyproto.Read(reader)
 	if err != nil {
-		return client, nil, err
+		return client, 0, nil, err
 	}
 	// A client that reached the proxy over UDP has an address too; one on a unix socket has none.
 	if _, _, ok := header.IPs(); ok && header.Command.IsProxy() {
-		client = Endpoint(header.SourceAddr)
+		client, askedPort = Endpoint(header.SourceAddr), Endpoint(header.DestinationAddr).Port()
 	}
 	early, err = reader.Peek(reader.Buffered())
-	return client, early, errors.Join(err, sock.SetReadDeadline(time.Time{}))
+	return client, askedPort, early, errors.Join(err, sock.SetReadDeadline(time.Time{}))
 }

@@ -59,6 +59,8 @@ type TCPLink struct {
 	Socket Socket
 	// Remote is the client, which may have been named by a proxy.
 	Remote netip.AddrPort
+	// AskedPort is the proxy's port that the client connected to, if a PROXY header gave one.
+	AskedPort uint16
 	// Proxied means that the kernel's view is of the path to a proxy, not to the client.
 	Proxied bool
 

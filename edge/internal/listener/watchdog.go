@@ -62,8 +62,8 @@ func (l *Listener) Watch(ctx context.Context) {
 func (l *Listener) watchRound(w *watchdog, now time.Time) {
 	l.noticePause(now)
 	w.now, w.resumedAt = now, l.pauses.noteRound(now)
-	if fill := l.OtherFill.Load(); fill != nil {
-		w.otherFill = (*fill)()
+	if l.OtherFill != nil {
+		w.otherFill = l.OtherFill()
 	}
 	lim := l.Limits.For(netip.Addr{})
 	soonest := min(StallAfter, lim.HandshakeTimeout, lim.HeaderTimeout, lim.BodyTimeout, lim.WriteTimeout, lim.IdleTimeout)

@@ -24,7 +24,7 @@ func parseTarget(method, target string) (*url.URL, error) {
 		return nil, malformed("the target does not begin with a slash")
 	}
 	u.RawPath, u.RawQuery, u.ForceQuery = strings.Cut(target, "?")
-	u.Path, u.ForceQuery = unescape(u.RawPath), u.ForceQuery && u.RawQuery == ""
+	u.Path, u.ForceQuery = Unescape(u.RawPath), u.ForceQuery && u.RawQuery == ""
 	// As net/url does, since handlers such as http.StripPrefix expect it.
 	if u.RawPath == (&url.URL{Path: u.Path}).EscapedPath() {
 		u.RawPath = ""
@@ -32,8 +32,8 @@ func parseTarget(method, target string) (*url.URL, error) {
 	return u, nil
 }
 
-// unescape leaves a percent sign alone unless two hexadecimal digits follow it.
-func unescape(path string) string {
+// Unescape decodes a path. It leaves a percent sign alone unless two hexadecimal digits follow it.
+func Unescape(path string) string {
 	if !strings.Contains(path, "%") {
 		return path
 	}
@@ -53,7 +53,7 @@ func unescape(path string) string {
 // Target returns the path and query as the client wrote them, unless a handler has changed them since.
 func Target(u *url.URL) string {
 	path := u.RawPath
-	if path == "" || unescape(path) != u.Path {
+	if path == "" || Unescape(path) != u.Path {
 		path = u.EscapedPath()
 	}
 	if u.ForceQuery || u.RawQuery != "" {

@@ -18,16 +18,16 @@ func TestDecide(t *testing.T) {
 	for _, mode := range []guard.Mode{guard.Normal, guard.Observe} {
 		g := guard.New(guard.Config{Limits: limits.NewLive(host, l, nil), Bans: bans.NewTable(host, nil), Allow: new(bans.AllowList), Start: now})
 		g.SetMode(mode)
-		r, slot := Rules{g, events.NewJournal(now, host)}, new(guard.Slot)
+		r, slot := Rules{g, events.NewJournal(now, host), new(Book)}, new(guard.Slot)
 		g.Admit(now, guard.Attempt{Addr: netip.MustParseAddr("192.0.2.1")}, slot)
 		for i, step := range []struct {
 			length int64
 			want   Action
 		}{
 			{100, Action{MaxBodyBytes: 100}},
-			{101, Action{MaxBodyBytes: 100, Status: contentTooLarge}},
+			{101, Action{MaxBodyBytes: 100, Status: contentTooLarge, Limit: "body-size"}},
 			{-1, Action{MaxBodyBytes: 100, Delay: l.RequestDelay}},
-			{0, Action{Status: tooManyRequests, RetryAfter: l.RequestWindow + time.Millisecond}},
+			{0, Action{Status: tooManyRequests, Limit: "request-rate", RetryAfter: l.RequestWindow + time.Millisecond}},
 		} {
 			if mode == guard.Observe {
 				step.want = Action{}

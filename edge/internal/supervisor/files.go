@@ -7,18 +7,19 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/hv-edge/hv-edge/edge/internal/certs"
 	"github.com/hv-edge/hv-edge/edge/internal/cidr"
+	"github.com/hv-edge/hv-edge/edge/internal/ipc"
 )
 
 // givenFiles are those outside its sandbox that a worker may have read for it.
 type givenFiles struct {
-	mu      sync.Mutex
-	configs []certs.Config
+	mu sync.Mutex
 	// last keeps what could be read at start-up, before root gave up its access to other users' files.
 	last map[string]fileCopy
 }
@@ -28,20 +29,6 @@ type fileCopy struct {
 	content []byte
 }
 
-func (g *givenFiles) permit(configs ...certs.Config) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.configs = configs; g.last == nil {
-		g.last = map[string]fileCopy{}
-	}
-}
-
-func (g *givenFiles) ordersCertificate() bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return slices.ContainsFunc(g.configs, func(c certs.Config) bool { return len(c.ACME.For) > 0 })
-}
-
 func (s *Supervisor) readFile(name string) ([]byte, error) {
 	g := &s.files
 	g.mu.Lock()
@@ -49,8 +36,8 @@ func (s *Supervisor) readFile(name string) ([]byte, error) {
 	if name == "" {
 		return certs.SelfSigned(filepath.Join(s.StateDir, "self-signed.pem"), time.Now(), namedAddrs(s.Listen))
 	}
-	if !slices.ContainsFunc(g.configs, func(c certs.Config) bool { return name == c.CertFile || name == c.KeyFile || name == c.ACME.CAFile }) {
-		return nil, fmt.Errorf("%.200q is no file of the certificate's", name)
+	if !s.permits.Load().files[name] {
+		return nil, fmt.Errorf("%.200q is no file of a certificate's", name)
 	}
 	info, _ := os.Stat(name) // Reading fails in the same way.
 	content, err := os.ReadFile(name)
@@ -61,6 +48,16 @@ func (s *Supervisor) readFile(name string) ([]byte, error) {
 		g.last[name] = fileCopy{info, content}
 	}
 	return content, err
+}
+
+// openAccessLog does not wait for the reader of a pipe.
+func (s *Supervisor) openAccessLog(ipc.None) (ipc.Attached, error) {
+	path := s.permits.Load().settings.AccessLog.Path
+	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_APPEND|unix.O_CREAT|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0o640)
+	if err != nil {
+		return ipc.Attached{}, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	return ipc.Attached{FDs: ipc.FDs{fd}}, nil
 }
 
 // namedAddrs lists what a self-signed certificate should name.

@@ -197,7 +197,7 @@ func TestAWorkerCannotLiftTheSYNBudgetsUnasked(t *testing.T) {
 	if times := lifted(); times > 0 {
 		t.Errorf("lifted %d times, with no authority configured", times)
 	}
-	r.files.permit(certs.Config{ACME: certs.ACME{For: []string{"a.example"}}})
+	r.permit(worker.Settings{TLS: certs.Config{ACME: certs.ACME{For: []string{"a.example"}, AgreeTerms: true}}})
 	if times := lifted(); times != validationsAtOnce {
 		t.Errorf("lifted %d times in a row", times)
 	}

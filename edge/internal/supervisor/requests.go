@@ -35,8 +35,9 @@ func (c *child) handleRequests() {
 		}
 		s.Journal.Merge(time.Now(), tallies)
 	})
-	whenEnlisted(c, worker.Validation, func(pending bool) { s.validation.set(s.Enforcer, pending && s.files.ordersCertificate()) })
+	whenEnlisted(c, worker.Validation, func(pending bool) { s.validation.set(s.Enforcer, pending && s.permits.Load().orders) })
 	worker.ReadFile.Handle(c.link, s.readFile)
+	worker.OpenAccessLog.Handle(c.link, s.openAccessLog)
 	worker.Status.Handle(c.link, func(ipc.None) ([]byte, error) { return s.Status(), nil })
 	worker.Successor.Handle(c.link, func(ipc.None) (stream ipc.Attached, err error) {
 		ctx, cancel := context.WithTimeout(context.Background(), answerTimeout)
@@ -82,12 +83,15 @@ var errDenied = errors.New("a worker may not ask for that ban")
 
 func (s *Supervisor) grantBan(now time.Time, r bans.Request) ([]bans.Ban, error) {
 	addr := cidr.Canonical(r.Source.Addr())
-	l := s.Limits.For(addr)
-	if r.Source != l.Source(addr) || s.Allowed.Match(now, r.Source).Kind != bans.NotAllowed || !s.banRate.AllowN(now, 1) {
+	l, permitted := s.Limits.For(addr), s.permits.Load()
+	wide := permitted.subnets && r.Source == l.Subnet(addr) && len(r.Except) <= bans.MostExcepted
+	// Each exception splits a subnet's ban into more pieces.
+	pieces := 1 + len(r.Except)*(l.Source(addr).Bits()-r.Source.Bits())
+	if r.Source != l.Source(addr) && !wide || s.Allowed.Match(now, r.Source).Kind != bans.NotAllowed || !s.banRate.AllowN(now, pieces) {
 		return nil, errDenied
 	}
 	r.Cause, r.LeastRung, r.Soft = r.Cause.Clean(), min(max(r.LeastRung, 1), l.ScoreRung), r.Soft && l.SoftBan > 0
-	if r.For = min(max(r.For, 0), longestAskedBan); !s.TrustLengths {
+	if r.For = min(max(r.For, 0), longestAskedBan); !s.TrustLengths && !permitted.allowLength(r.For) {
 		r.For = 0
 	}
 	for i := range r.Cause.Offences {

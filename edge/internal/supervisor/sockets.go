@@ -26,12 +26,13 @@ const (
 // bind takes each listener from the estate, or else binds it.
 func (s *Supervisor) bind() error {
 	left := slices.Clone(s.estate.Bindings)
-	for _, addr := range s.Listen {
-		family := listener.Family(addr, s.Listen)
+	all := slices.Concat(s.Listen, s.ListenHTTP)
+	for n, addr := range all {
+		family, plain := listener.Family(addr, all), n >= len(s.Listen)
 		var b *listener.Binding
 		var err error
 		if i := slices.IndexFunc(left, func(b listener.Binding) bool { return b.Asked == addr && b.Family == family }); i >= 0 {
-			b, err = copyBinding(left[i], s.HTTP3)
+			b, err = copyBinding(left[i], s.HTTP3 && !plain)
 			left = slices.Delete(left, i, i+1)
 		} else if b, err = listener.Bind(addr, family); errors.Is(err, unix.EADDRINUSE) && slices.ContainsFunc(left, func(b listener.Binding) bool { return b.Addr.Port() == addr.Port() }) {
 			err = fmt.Errorf("%w: to move to an address that overlaps the old one, stop the daemon and start it again", err)
@@ -39,7 +40,7 @@ func (s *Supervisor) bind() error {
 		if err != nil {
 			return err
 		}
-		if s.bindings = append(s.bindings, b); s.HTTP3 {
+		if b.Plain, s.bindings = plain, append(s.bindings, b); s.HTTP3 && !plain {
 			// Later there may be no privilege to bind.
 			if err := b.BindLanes(mostWorkers); err != nil {
 				return err
@@ -47,6 +48,21 @@ func (s *Supervisor) bind() error {
 		}
 	}
 	return nil
+}
+
+// Addrs returns every listener's address, with the port that was bound.
+func (s *Supervisor) Addrs() []netip.AddrPort { return slices.Concat(s.Bound()) }
+
+// Bound is Addrs for the listeners with TLS, and those without.
+func (s *Supervisor) Bound() (secure, plain []netip.AddrPort) {
+	for _, b := range s.bindings {
+		if b.Plain {
+			plain = append(plain, b.Addr)
+		} else {
+			secure = append(secure, b.Addr)
+		}
+	}
+	return secure, plain
 }
 
 func copyBinding(b listener.Binding, withLanes bool) (*listener.Binding, error) {
@@ -115,9 +131,10 @@ func (s *Supervisor) steer() (err error) {
 func (s *Supervisor) opening(lane byte) worker.Opening {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	o := worker.Opening{Addrs: s.Addrs(), HTTP3: s.HTTP3, Lane: lane, ResetKey: s.resetKey, Backlog: s.current == nil && s.hadWorker}
+	o := worker.Opening{HTTP3: s.HTTP3, Lane: lane, ResetKey: s.resetKey, Backlog: s.current == nil && s.hadWorker}
+	o.Addrs, o.PlainAddrs = s.Bound()
 	for _, b := range s.bindings {
-		if o.FDs = append(o.FDs, b.TCP); s.HTTP3 {
+		if o.FDs = append(o.FDs, b.TCP); s.HTTP3 && !b.Plain {
 			o.FDs = append(o.FDs, b.Lanes[lane])
 		}
 	}

@@ -40,9 +40,9 @@ const (
 // Config is what a Supervisor works from.
 type Config struct {
 	*enforcer.Enforcer
-	Listen   []netip.AddrPort
-	HTTP3    bool
-	Settings worker.Settings
+	Listen, ListenHTTP []netip.AddrPort
+	HTTP3              bool
+	Settings           worker.Settings
 	// Launch starts a worker, and takes over its end of the link. The process is nil for a worker within this one.
 	Launch func(link int) (*os.Process, error)
 	// Stale reports that the current worker should give way to a fresh one.
@@ -59,6 +59,7 @@ type Supervisor struct {
 	bindings   []*listener.Binding
 	resetKey   [32]byte
 	files      givenFiles
+	permits    atomic.Pointer[permits]
 	banRate    *rate.Limiter
 	bans       struct{ made, unrecorded, denied atomic.Uint64 }
 	validation validation
@@ -95,7 +96,8 @@ func Open(config Config, estate *Estate) (_ *Supervisor, err error) {
 		known: cidr.NewTable(config.Settings.Host.KnownSources, cidr.Zero[struct{}]),
 	}
 	s.validation.starts = rate.NewLimiter(rate.Every(validationEvery), validationsAtOnce)
-	s.files.permit(config.Settings.TLS)
+	s.files.last = map[string]fileCopy{}
+	s.permit(config.Settings)
 	// An operator's command outranks the settings, unless those have changed since.
 	if e := s.estate; e.Left && e.Configured == s.Mode {
 		s.ResumeMode(e.Mode, bans.Rebase(time.Now(), e.ModeUntil), e.Standing)
@@ -111,14 +113,6 @@ func Open(config Config, estate *Estate) (_ *Supervisor, err error) {
 		return nil, err
 	}
 	return s, nil
-}
-
-// Addrs returns the listeners' addresses, with the ports that were bound.
-func (s *Supervisor) Addrs() (addrs []netip.AddrPort) {
-	for _, b := range s.bindings {
-		addrs = append(addrs, b.Addr)
-	}
-	return addrs
 }
 
 // prepare launches a worker, and gives it the settings and the bans.
@@ -300,16 +294,16 @@ func (s *Supervisor) replace(ctx context.Context) error {
 	return err
 }
 
-// Reload gives the current worker new settings. After an error it has the old ones.
-func (s *Supervisor) Reload(change func(*worker.Settings)) (err error) {
+// Reload gives the current worker new settings. After an error it has the old ones. Without a worker, check must pass.
+func (s *Supervisor) Reload(change func(*worker.Settings), check func() error) (err error) {
 	s.replacing.Lock()
 	defer s.replacing.Unlock()
 	next := s.Settings
 	change(&next)
-	s.files.permit(s.Settings.TLS, next.TLS)
-	defer func() { s.files.permit(s.Settings.TLS) }()
+	s.permit(s.Settings, next)
+	defer func() { s.permit(s.Settings) }()
 	if c := s.serving(); c == nil {
-		err = next.TLS.Check()
+		err = check()
 	} else {
 		_, err = ask(c, worker.Reload, next, answerTimeout)
 	}

@@ -83,7 +83,7 @@ func (p *Proxy) askOn(l *link, w http.ResponseWriter, r *http.Request) (_ *excha
 		if strings.EqualFold(r.Header.Get("Expect"), "100-continue") {
 			x.wanted = make(chan bool, 1)
 		}
-		if isGRPC(r.Header) {
+		if IsGRPC(r.Header) {
 			l.waitUntil(time.Now().Add(grpcStreamWait))
 		}
 		// The response may begin, or end, while the body is on its way.

@@ -9,7 +9,8 @@ import (
 // A few servers take gRPC over HTTP/1.1. Others wait for the end of a streaming call, which never comes.
 const grpcStreamWait = 2 * time.Second
 
-func isGRPC(header http.Header) bool {
+// IsGRPC reports whether a request or a response is a gRPC call's.
+func IsGRPC(header http.Header) bool {
 	kind := header.Get("Content-Type")
 	return kind == "application/grpc" || strings.HasPrefix(kind, "application/grpc+")
 }
@@ -19,7 +20,7 @@ func refuseGRPC(w http.ResponseWriter) {
 	const unimplemented = "12"
 	w.Header().Set("Content-Type", "application/grpc")
 	w.Header().Set("Grpc-Status", unimplemented)
-	w.Header().Set("Grpc-Message", "hv-edge speaks HTTP/1.1 to its upstream, and gRPC needs HTTP/2")
+	w.Header().Set("Grpc-Message", "the upstream does not speak HTTP/2, which gRPC needs")
 	w.WriteHeader(http.StatusOK)
 }
 
@@ -29,5 +30,5 @@ func meansSomethingToGRPC(r *http.Response) bool {
 	case http.StatusUnauthorized, http.StatusForbidden, http.StatusTooManyRequests, http.StatusServiceUnavailable:
 		return true
 	}
-	return isGRPC(r.Header) || r.Header[verdictHeader] != nil
+	return IsGRPC(r.Header) || r.Header[verdictHeader] != nil
 }

@@ -16,37 +16,18 @@ import (
 
 const verdictHeader = "Hv-Verdict"
 
+func (p *Proxy) target(r *http.Request) string {
+	if target := message.Target(r.URL); target != "*" {
+		return cmp.Or(p.base+target, "/")
+	}
+	return "*"
+}
+
 // writeHead frames the request anew, whatever headers it came with.
 func (p *Proxy) writeHead(out *bufio.Writer, r *http.Request) {
-	target := message.Target(r.URL)
-	if target != "*" {
-		target = cmp.Or(p.base+target, "/")
-	}
-	fmt.Fprintf(out, "%s %s HTTP/1.1\r\n", r.Method, target)
+	fmt.Fprintf(out, "%s %s HTTP/1.1\r\n", r.Method, p.target(r))
 	message.WriteField(out, "Host", cmp.Or(r.Host, p.host))
-	own := connectionHeaders(r.Header)
-	for name, values := range r.Header {
-		if endToEnd(own, name) && !namesTheClient(name) && name != "Content-Length" && name != "Host" {
-			message.WriteField(out, name, values...)
-		}
-	}
-	if httpguts.HeaderValuesContainsToken(r.Header["Te"], "trailers") {
-		message.WriteField(out, "Te", "trailers")
-	}
-	if protocol := upgrade(r.Header); protocol != "" {
-		message.WriteField(out, "Connection", "Upgrade")
-		message.WriteField(out, "Upgrade", protocol)
-	}
-	if client, _, err := net.SplitHostPort(r.RemoteAddr); err == nil {
-		message.WriteField(out, "X-Forwarded-For", client)
-		message.WriteField(out, "X-Real-Ip", client)
-	}
-	scheme := "https"
-	if r.TLS == nil {
-		scheme = "http"
-	}
-	message.WriteField(out, "X-Forwarded-Host", r.Host)
-	message.WriteField(out, "X-Forwarded-Proto", scheme)
+	eachHeader(r, func(name string, values ...string) { message.WriteField(out, name, values...) })
 	switch {
 	case r.ContentLength < 0:
 		message.WriteField(out, "Transfer-Encoding", "chunked")
@@ -54,6 +35,33 @@ func (p *Proxy) writeHead(out *bufio.Writer, r *http.Request) {
 		message.WriteField(out, "Content-Length", strconv.FormatInt(r.ContentLength, 10))
 	}
 	message.WriteFields(out, nil)
+}
+
+// eachHeader gives the headers that the upstream is to see, but for the host and the framing.
+func eachHeader(r *http.Request, write func(name string, values ...string)) {
+	own := connectionHeaders(r.Header)
+	for name, values := range r.Header {
+		if endToEnd(own, name) && !namesTheClient(name) && name != "Content-Length" && name != "Host" {
+			write(name, values...)
+		}
+	}
+	if httpguts.HeaderValuesContainsToken(r.Header["Te"], "trailers") {
+		write("Te", "trailers")
+	}
+	if protocol := upgrade(r.Header); protocol != "" {
+		write("Connection", "Upgrade")
+		write("Upgrade", protocol)
+	}
+	if client, _, err := net.SplitHostPort(r.RemoteAddr); err == nil {
+		write("X-Forwarded-For", client)
+		write("X-Real-Ip", client)
+	}
+	scheme := "https"
+	if r.TLS == nil {
+		scheme = "http"
+	}
+	write("X-Forwarded-Host", r.Host)
+	write("X-Forwarded-Proto", scheme)
 }
 
 // copyHeader passes on the headers of a response. Only a final one can carry a verdict.

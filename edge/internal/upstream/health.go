@@ -79,8 +79,8 @@ func (h *health) abandoned(began time.Time) {
 	}
 }
 
-// probe connects and hangs up, so that an upstream's death and return show without a visitor.
-func (p *Proxy) probe() {
+// Probe connects and hangs up, so that an upstream's death and return show without a visitor.
+func (p *Proxy) Probe(ctx context.Context) {
 	h := &p.health
 	h.mu.Lock()
 	due := time.Since(h.triedAt) >= probeEvery
@@ -88,7 +88,7 @@ func (p *Proxy) probe() {
 	if !due {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), 2*probeEvery)
+	ctx, cancel := context.WithTimeout(ctx, 2*probeEvery)
 	defer cancel()
 	conn, err := p.dial(ctx)
 	if err == nil {
@@ -103,12 +103,12 @@ func (p *Proxy) probe() {
 
 // Report says how the upstream is doing. It can take two seconds, if the upstream does not accept connections.
 func (p *Proxy) Report() control.Upstream {
-	p.probe()
+	p.Probe(context.Background())
 	h := &p.health
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	report := control.Upstream{
-		Address: p.config.URL.Redacted(), Sockets: control.Fill{Used: len(p.room), Limit: cap(p.room)}, Waiting: int(p.waiting.Load()),
+		Address: p.config.URL.Redacted(), Problem: h.problem(), Sockets: p.pool.sockets.Use(), Waiting: int(p.pool.sockets.waiting.Load()),
 		Responses: map[string]uint64{}, Unanswered: h.byClass[0], Seconds: h.waited.Seconds(),
 	}
 	for class, count := range h.byClass[1:] {
@@ -119,13 +119,21 @@ func (p *Proxy) Report() control.Upstream {
 		sum += h.byLatency[i]
 		report.Latency = append(report.Latency, control.Within{Seconds: bound, Count: sum})
 	}
-	if failures := bits.OnesCount8(h.recent); h.unreachable != nil {
-		report.Problem = h.unreachable.Error()
-	} else if h.recent&1 == 1 && failures >= failingFrom && time.Since(h.failedAt) < failureCounts {
-		report.Problem = fmt.Sprintf("%d of the last 8 requests failed: %v", failures, h.cause)
-	}
 	return report
 }
 
-// Fill is the share of the sockets that is in use.
-func (p *Proxy) Fill() float64 { return float64(len(p.room)) / float64(cap(p.room)) }
+// Problem is empty while the upstream serves.
+func (p *Proxy) Problem() string {
+	p.health.mu.Lock()
+	defer p.health.mu.Unlock()
+	return p.health.problem()
+}
+
+func (h *health) problem() string {
+	if failures := bits.OnesCount8(h.recent); h.unreachable != nil {
+		return h.unreachable.Error()
+	} else if h.recent&1 == 1 && failures >= failingFrom && time.Since(h.failedAt) < failureCounts {
+		return fmt.Sprintf("%d of the last 8 requests failed: %v", failures, h.cause)
+	}
+	return ""
+}

@@ -5,12 +5,12 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
-	"fmt"
 	"io"
 	"net"
+	"net/url"
 	"os"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -45,25 +45,16 @@ type rawSocket interface {
 
 type dialFunc func(context.Context) (net.Conn, error)
 
-func dialer(cfg Config) (dialFunc, error) {
-	plain, secure := &net.Dialer{Timeout: connectTimeout}, &tls.Config{ServerName: cfg.ServerName}
-	if cfg.CAFile != "" {
-		text, err := os.ReadFile(cfg.CAFile)
-		if err != nil {
-			return nil, err
-		}
-		if secure.RootCAs = x509.NewCertPool(); !secure.RootCAs.AppendCertsFromPEM(text) {
-			return nil, fmt.Errorf("%s holds no PEM certificate", cfg.CAFile)
-		}
-	}
-	dial, network, address := plain.DialContext, "tcp", net.JoinHostPort(cfg.URL.Hostname(), cmp.Or(cfg.URL.Port(), cfg.URL.Scheme))
-	switch cfg.URL.Scheme {
+func dialer(u *url.URL, secure *tls.Config) dialFunc {
+	plain := &net.Dialer{Timeout: connectTimeout}
+	dial, network, address := plain.DialContext, "tcp", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), strings.Replace(u.Scheme, "h2c", "http", 1)))
+	switch u.Scheme {
 	case "unix":
-		network, address = "unix", cfg.URL.Path
+		network, address = "unix", u.Path
 	case "https":
 		dial = (&tls.Dialer{NetDialer: plain, Config: secure}).DialContext
 	}
-	return func(ctx context.Context) (net.Conn, error) { return dial(ctx, network, address) }, nil
+	return func(ctx context.Context) (net.Conn, error) { return dial(ctx, network, address) }
 }
 
 func (dial dialFunc) open(ctx context.Context) (*link, error) {

@@ -17,6 +17,8 @@ const (
 
 // pool holds idle links, the oldest first.
 type pool struct {
+	sockets *Sockets
+
 	mu       sync.Mutex
 	idle     []*link
 	expiring bool
@@ -59,6 +61,7 @@ func (p *pool) pop() (l *link) {
 	defer p.mu.Unlock()
 	if last := len(p.idle) - 1; last >= 0 {
 		l, p.idle[last], p.idle = p.idle[last], nil, p.idle[:last]
+		p.sockets.idle.Add(-1)
 	}
 	return l
 }
@@ -75,13 +78,14 @@ func (p *pool) put(l *link, keepAlive string) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.idle) == pooled {
+	if !p.sockets.mayRest(len(p.idle)) {
 		l.close()
 		return
 	}
 	l.idleSince, p.idle = time.Now(), append(p.idle, l)
-	if !p.expiring {
+	if p.sockets.idle.Add(1); !p.expiring {
 		p.expiring = true
+		p.sockets.pools.Add(1)
 		time.AfterFunc(poolIdleTimeout, p.expire)
 	}
 }
@@ -93,10 +97,13 @@ func (p *pool) expire() {
 		expired := time.Since(l.idleSince) >= poolIdleTimeout
 		if expired {
 			l.close()
+			p.sockets.idle.Add(-1)
 		}
 		return expired
 	})
 	if p.expiring = len(p.idle) > 0; p.expiring {
 		time.AfterFunc(poolIdleTimeout-time.Since(p.idle[0].idleSince), p.expire)
+	} else {
+		p.sockets.pools.Add(-1)
 	}
 }

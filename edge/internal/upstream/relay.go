@@ -13,38 +13,38 @@ type copyBuffer [32 << 10]byte
 
 var spareBuffers = sync.Pool{New: func() any { return new(copyBuffer) }}
 
-// relay passes the response to the client, flushing whenever it would wait for more.
-func (x *exchange) relay() {
-	header, client := x.w.Header(), http.NewResponseController(x.w)
+// relay passes a response to the client, and reports whether all of it was read.
+func (p *Proxy) relay(w http.ResponseWriter, r *http.Request, response *http.Response) (whole bool) {
+	header, client := w.Header(), http.NewResponseController(w)
 	// Without the key, a server guesses a type.
 	header["Content-Type"] = nil
-	x.proxy.copyHeader(header, x.response)
-	x.w.WriteHeader(x.response.StatusCode)
+	p.copyHeader(header, response)
+	w.WriteHeader(response.StatusCode)
 
-	x.link.beforeRead = func() { _ = client.Flush() } // The next write fails too.
 	buffer := spareBuffers.Get().(*copyBuffer)
 	defer spareBuffers.Put(buffer)
-	for !x.relayed {
-		n, err := x.response.Body.Read(buffer[:])
-		if x.relayed = errors.Is(err, io.EOF); n > 0 {
-			if _, err := x.w.Write(buffer[:n]); err != nil {
-				return
+	for !whole {
+		n, err := response.Body.Read(buffer[:])
+		if whole = errors.Is(err, io.EOF); n > 0 {
+			if _, err := w.Write(buffer[:n]); err != nil {
+				return whole
 			}
 		}
-		if err != nil && !x.relayed {
-			if _ = client.Flush(); x.request.Context().Value(http.ServerContextKey) == nil {
-				return
+		if err != nil && !whole {
+			if _ = client.Flush(); r.Context().Value(http.ServerContextKey) == nil {
+				return whole
 			}
 			// Part of a body must not pass for the whole.
 			panic(http.ErrAbortHandler)
 		}
 	}
-	delete(x.response.Trailer, verdictHeader)
-	for name, values := range x.response.Trailer {
+	delete(response.Trailer, verdictHeader)
+	for name, values := range response.Trailer {
 		// A response that is still held back would be given a length, and lose its trailers.
 		_ = client.Flush()
 		header[http.TrailerPrefix+name] = values
 	}
+	return true
 }
 
 // tunnel joins the client to a link that has switched protocols, until both have finished or one fails.

@@ -2,14 +2,16 @@
 package upstream
 
 import (
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
 	"net/url"
+	"os"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
@@ -20,7 +22,7 @@ const logEvery = 20 * time.Second
 
 // Config describes an upstream.
 type Config struct {
-	// URL is http://HOST, https://HOST or unix:PATH.
+	// URL is http://HOST, https://HOST, unix:PATH, or h2c://HOST for HTTP/2 without TLS.
 	URL *url.URL
 	// CAFile, if set, holds the certificates that an https upstream is checked against.
 	CAFile string
@@ -41,7 +43,7 @@ func ParseURL(text string) (*url.URL, error) {
 	case err != nil:
 	case u.Scheme == "unix" && u.Host == "" && u.Path != "":
 		return u, nil
-	case (u.Scheme == "http" || u.Scheme == "https") && u.Hostname() != "":
+	case (u.Scheme == "http" || u.Scheme == "https" || u.Scheme == "h2c") && u.Hostname() != "":
 		if port, err := strconv.ParseUint(u.Port(), 10, 16); u.Port() != "" && (err != nil || port == 0) {
 			return nil, fmt.Errorf("the port %.20s is not from 1 to 65535", u.Port())
 		}
@@ -60,25 +62,44 @@ type Proxy struct {
 	log        *slog.Logger
 	failures   rate.Sometimes
 
-	// room holds a token for each link in use. We dial only in place of an idle link, so it bounds those too.
-	room    chan struct{}
-	waiting atomic.Int64
-	pool    pool
-	health  health
+	http2  *multiplexer
+	pool   pool
+	health health
 }
 
 // New contacts no one. With mostConnections in use, further requests wait for one.
-func New(cfg Config, mostConnections int, log *slog.Logger) (*Proxy, error) {
-	dial, err := dialer(cfg)
-	if err != nil {
-		return nil, err
+func New(cfg Config, mostConnections int, log *slog.Logger) (_ *Proxy, err error) {
+	var roots []byte
+	if cfg.CAFile != "" {
+		if roots, err = os.ReadFile(cfg.CAFile); err != nil {
+			return nil, err
+		}
 	}
-	p := &Proxy{config: cfg, host: "upstream", dial: dial, log: log, failures: rate.Sometimes{Interval: logEvery}, room: make(chan struct{}, mostConnections)}
+	return NewSharing(cfg, roots, NewSockets(mostConnections), log)
+}
+
+// NewSharing is New for one of several proxies. roots is what cfg.CAFile holds.
+func NewSharing(cfg Config, roots []byte, sockets *Sockets, log *slog.Logger) (*Proxy, error) {
+	secure := &tls.Config{ServerName: cfg.ServerName}
+	if cfg.CAFile != "" {
+		if secure.RootCAs = x509.NewCertPool(); !secure.RootCAs.AppendCertsFromPEM(roots) {
+			return nil, fmt.Errorf("%s holds no PEM certificate", cfg.CAFile)
+		}
+	}
+	multiplexed := secure.Clone()
+	multiplexed.NextProtos = []string{"h2", "http/1.1"}
+	p := &Proxy{
+		config: cfg, host: "upstream", dial: dialer(cfg.URL, secure), http2: newMultiplexer(dialer(cfg.URL, multiplexed), cfg.Timeout),
+		log: log, failures: rate.Sometimes{Interval: logEvery}, pool: pool{sockets: sockets},
+	}
 	if cfg.URL.Scheme != "unix" {
 		p.host, p.base = cfg.URL.Host, strings.TrimSuffix(cfg.URL.EscapedPath(), "/")
 	}
 	return p, nil
 }
+
+// Share makes the proxy count against other sockets. Call it before the first request.
+func (p *Proxy) Share(sockets *Sockets) { p.pool.sockets = sockets }
 
 // ServeHTTP keeps back the requests that an upstream would not read as we do.
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -97,15 +118,18 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (p *Proxy) forward(w http.ResponseWriter, r *http.Request) error {
-	if err := p.takeRoom(r); err != nil {
+	if err := p.pool.sockets.take(r); err != nil {
 		return err
 	}
 	began, holdsRoom := time.Now(), true
 	defer func() {
 		if holdsRoom {
-			<-p.room
+			p.pool.sockets.free()
 		}
 	}()
+	if p.usesHTTP2(r) {
+		return p.forwardHTTP2(w, r)
+	}
 	x, err := p.ask(w, r)
 	if err != nil {
 		if r.Context().Err() != nil && r.ContentLength == 0 {
@@ -115,34 +139,20 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request) error {
 	}
 	defer x.end()
 	p.health.answered(x.response.StatusCode, began)
-	if isGRPC(r.Header) && !meansSomethingToGRPC(x.response) {
+	if IsGRPC(r.Header) && !meansSomethingToGRPC(x.response) {
 		refuseGRPC(w)
 		return nil
 	}
 	if x.response.StatusCode != http.StatusSwitchingProtocols {
-		x.relay()
+		client := http.NewResponseController(w)
+		x.link.beforeRead = func() { _ = client.Flush() } // The next write fails too.
+		x.relayed = p.relay(w, r, x.response)
 		return nil
 	}
 	// Tunnels can last for days, and must not keep requests waiting.
-	<-p.room
+	p.pool.sockets.free()
 	holdsRoom = false
 	return x.tunnel()
-}
-
-func (p *Proxy) takeRoom(r *http.Request) error {
-	select {
-	case p.room <- struct{}{}:
-		return nil
-	default:
-	}
-	p.waiting.Add(1)
-	defer p.waiting.Add(-1)
-	select {
-	case p.room <- struct{}{}:
-		return nil
-	case <-r.Context().Done():
-		return r.Context().Err()
-	}
 }
 
 // fail answers a request for which the upstream gave no response.
@@ -151,7 +161,7 @@ func (p *Proxy) fail(w http.ResponseWriter, r *http.Request, err error) {
 	case r.Context().Err() != nil, errors.Is(err, errUpload):
 		refuse(w, http.StatusBadRequest)
 		return
-	case isGRPC(r.Header) && !errors.Is(err, errUnreachable):
+	case IsGRPC(r.Header) && !errors.Is(err, errUnreachable) && !p.usesHTTP2(r):
 		refuseGRPC(w)
 		return
 	case errors.Is(err, errTimeout):

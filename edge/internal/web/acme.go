@@ -19,16 +19,6 @@ const (
 	longestHello = 8 << 10
 )
 
-// Certificates is where the server gets what it presents.
-type Certificates interface {
-	// Current is for ordinary clients.
-	Current() *tls.Certificate
-	// Challenged reports whether an authority is about to validate us.
-	Challenged() bool
-	// Challenge returns the answer to a validator that asks for serverName, or nil.
-	Challenge(serverName string) *tls.Certificate
-}
-
 func asksForChallenge(hello *tls.ClientHelloInfo) bool {
 	return slices.Equal(hello.SupportedProtos, []string{acmeProtocol})
 }
@@ -39,9 +29,9 @@ func (s *Server) challengeConfig(hello *tls.ClientHelloInfo) *tls.Config {
 	if !asksForChallenge(hello) {
 		return nil
 	}
-	answer := s.Certificates.Challenge(hello.ServerName)
+	answer := s.Sites.Challenge(hello.ServerName)
 	if answer == nil {
-		answer = s.Certificates.Current()
+		answer = s.Sites.Current()
 	}
 	return &tls.Config{
 		Certificates: []tls.Certificate{*answer}, NextProtos: []string{acmeProtocol},
@@ -65,7 +55,7 @@ type acmeGate struct {
 
 // screenForValidator is [listener.Service.Screen].
 func (s *Server) screenForValidator(sock listener.Socket, proceed func(listener.Socket)) bool {
-	if !s.Certificates.Challenged() {
+	if !s.Sites.Challenged() {
 		return false
 	}
 	g := &s.acme
@@ -125,7 +115,7 @@ func (h *helloRecorder) answerValidator(wait context.Context, s *Server) {
 	// The authority tells us how it went.
 	_ = tls.Server(h, &tls.Config{
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-			if h.validator = asksForChallenge(hello) && s.Certificates.Challenge(hello.ServerName) != nil; !h.validator {
+			if h.validator = asksForChallenge(hello) && s.Sites.Challenge(hello.ServerName) != nil; !h.validator {
 				return nil, errRefused
 			}
 			return s.challengeConfig(hello), h.SetWriteDeadline(time.Now().Add(acmeWait))

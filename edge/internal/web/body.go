@@ -20,7 +20,7 @@ func (b *requestBody) Read(p []byte) (int, error) {
 	n, err := x.readBody(p)
 	// Bytes are charged as they arrive, so declaring a large body reserves nothing.
 	held := n
-	if s.upstreamStreams {
+	if s.upstreamStreams || x.site != nil {
 		held = 0
 	}
 	fits := held == 0 || s.Guard.HoldBody(&x.client.Slot, held)

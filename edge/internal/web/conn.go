@@ -27,6 +27,8 @@ type conn struct {
 	server *Server
 	// socket is nil over QUIC.
 	socket *socket
+	// plain means that it has no TLS.
+	plain bool
 	// ctx ends with the connection.
 	ctx        context.Context
 	cancel     context.CancelFunc

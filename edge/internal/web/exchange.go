@@ -11,6 +11,8 @@ import (
 
 	"github.com/hv-edge/hv-edge/edge/internal/events"
 	"github.com/hv-edge/hv-edge/edge/internal/listener"
+	"github.com/hv-edge/hv-edge/edge/internal/rules"
+	"github.com/hv-edge/hv-edge/edge/internal/sites"
 )
 
 // stream carries one request and its response in one version of HTTP.
@@ -44,8 +46,12 @@ type exchange struct {
 	method, target, userAgent string
 	// maxBodyBytes is zero if there is no limit.
 	maxBodyBytes int
-	// fromPage means that another site's page made a browser send the request.
-	fromPage bool
+	// site is nil for the default upstream.
+	site  *sites.Site
+	trial rules.Trial
+	// own means that the edge answers, and not the upstream. decision and reason are for the access log.
+	own              bool
+	decision, reason string
 	response
 	// reading is held during a read of the body, which an upstream may do on another goroutine.
 	reading chan struct{}
@@ -57,6 +63,8 @@ type exchange struct {
 	upload, download     transfer
 	bodyBytes, heldBytes int
 	bodyDone, finished   bool
+	// duplex means a gRPC call that has been answered. Its client may be silent for as long as it likes.
+	duplex bool
 	// refusal is the status that replaces the upstream's answer.
 	refusal int
 	// badVerdictAt is when the upstream's verdict went against this request.
@@ -87,7 +95,9 @@ func (c *conn) begin(r *http.Request, s stream) *exchange {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.exchanges, c.clues.sent = append(c.exchanges, x), ""
+	if c.exchanges, c.clues.sent = append(c.exchanges, x), ""; !x.isForwarded() && (c.socket == nil || !c.socket.Proxied || c.server.ProxyProtocol) {
+		x.trial.Fingerprint = c.clues.fingerprint
+	}
 	return x
 }
 
@@ -171,7 +181,9 @@ func (x *exchange) appendTransferWaits(waits []listener.Wait) []listener.Wait {
 	}
 	l, first := x.client.Slot.Limits(), len(waits)
 	// On an idle host an upload may be as slow as it likes, but silent only for a while.
-	waits = x.upload.appendWait(waits, slowBody, l.BodyTimeout, max(0, x.upload.debt)+silentTimeouts*l.BodyTimeout)
+	if !x.duplex {
+		waits = x.upload.appendWait(waits, slowBody, l.BodyTimeout, max(0, x.upload.debt)+silentTimeouts*l.BodyTimeout)
+	}
 	waits = x.download.appendWait(waits, slowReader, l.WriteTimeout, listener.PausedTimeouts*l.WriteTimeout)
 	if l.Lenient && x.conn.protocol != http1 {
 		for i := range waits[first:] {

@@ -41,12 +41,19 @@ func (s *Server) noteHello(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 	return s.challengeConfig(hello), nil
 }
 
-// serveTCP is [listener.Service.Serve].
-func (s *Server) serveTCP(client *listener.Client, link *listener.TCPLink) {
+// newTCPConn returns nil if the server is stopping.
+func (s *Server) newTCPConn(client *listener.Client, link *listener.TCPLink) *conn {
 	c := &conn{Conn: listener.Conn{Client: client}, server: s}
 	c.socket = &socket{Socket: link.Socket, TCPLink: link, conn: c, handshake: new(handshakeRecord), sending: make(chan struct{}, 1)}
-	c.socket.sending <- struct{}{}
-	if c.track(time.Now(), c.socket, link.Remote, listener.Endpoint(link.Socket.LocalAddr())) {
+	if c.socket.sending <- struct{}{}; !c.track(time.Now(), c.socket, link.Remote, listener.Endpoint(link.Socket.LocalAddr())) {
+		return nil
+	}
+	return c
+}
+
+// serveTCP is [listener.Service.Serve].
+func (s *Server) serveTCP(client *listener.Client, link *listener.TCPLink) {
+	if c := s.newTCPConn(client, link); c != nil {
 		// The handshake grows its stack, which an idle connection should not keep. Nor does a handler hold up the shutdown.
 		if serve := c.socket.runTLS(); serve != nil {
 			go func() {
@@ -60,8 +67,9 @@ func (s *Server) serveTCP(client *listener.Client, link *listener.TCPLink) {
 // runTLS makes the handshake, and returns the protocol that it agreed on, or nil.
 func (s *socket) runTLS() (serve func()) {
 	c := s.conn
-	s.session = tls.Server(s, c.server.tls)
-	if err := s.session.Handshake(); err != nil {
+	session := tls.Server(s, c.server.tls)
+	s.session = session
+	if err := session.Handshake(); err != nil {
 		s.judgeFailedHandshake(err)
 		c.Close()
 		return nil
@@ -73,7 +81,7 @@ func (s *socket) runTLS() (serve func()) {
 	if len(c.server.quic) > 0 && !s.Proxied {
 		s.altSvc = []string{fmt.Sprintf(`h3=":%d"; ma=86400`, c.Local.Port())}
 	}
-	switch state := s.session.ConnectionState(); state.NegotiatedProtocol {
+	switch state := session.ConnectionState(); state.NegotiatedProtocol {
 	case acmeProtocol:
 		c.Drop(false)
 		return nil

@@ -8,12 +8,18 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/accesslog"
+	"github.com/hv-edge/hv-edge/edge/internal/rules"
+	"github.com/hv-edge/hv-edge/edge/internal/sites"
+	proxy "github.com/hv-edge/hv-edge/edge/internal/upstream"
 
 	"github.com/quic-go/quic-go"
 	"github.com/quic-go/quic-go/http3"
@@ -65,10 +71,12 @@ func newRig(t *testing.T, upstream http.HandlerFunc, change func(*limits.Limits,
 		change(&l, &host)
 	}
 	now, network, allowed := time.Now(), newNetwork(), new(bans.AllowList)
-	certificates, err := certs.Open(certs.Config{}, t.TempDir(), func(string) ([]byte, error) {
+	certificates, err := certs.OpenSet(certs.Config{}, t.TempDir(), func(string) ([]byte, error) {
 		return certs.SelfSigned(filepath.Join(t.TempDir(), "both.pem"), time.Now(), nil)
 	})
 	check(t, err)
+	names := &sites.Table{Set: certificates, Sockets: proxy.NewSockets(100), Read: os.ReadFile, Log: slog.New(slog.DiscardHandler)}
+	check(t, names.Change(certs.Config{}, nil))
 	journal, live, table := events.NewJournal(now, host), limits.NewLive(host, l, nil), bans.NewTable(host, nil)
 	table.Subscribe(func(e bans.Event) {
 		if b := e.Ban; e.Kind == bans.Banned {
@@ -79,7 +87,7 @@ func newRig(t *testing.T, upstream http.HandlerFunc, change func(*limits.Limits,
 	config := Config{
 		Listener:  listener.New(listener.Config{Limits: live, Guard: g, Journal: journal, Logger: slog.New(slog.DiscardHandler)}),
 		Ports:     []listener.Port{{Addr: serverAddr, TCP: network, UDP: network.listenUDP(serverAddr)}},
-		Datagrams: guard.NewDatagrams(g), Certificates: certificates, OnFlow: func(guard.Flow, bool) {},
+		Datagrams: guard.NewDatagrams(g), Sites: names, Book: new(rules.Book), AccessLog: new(accesslog.Log), OnFlow: func(guard.Flow, bool) {},
 	}
 	for _, option := range options {
 		option(&config)

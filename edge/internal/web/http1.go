@@ -30,6 +30,10 @@ func (c *conn) serveHTTP1() {
 	for first := true; awaitRequest(in); first = false {
 		if first {
 			start, _ := in.Peek(in.Buffered()) // It is in the buffer.
+			if c.plain && start[0] == handshakeType {
+				c.refuseTLS(time.Now())
+				return
+			}
 			c.noteSent(start)
 		}
 		c.updateWait(&c.headSince, true, true)

@@ -13,6 +13,7 @@ import (
 const (
 	notTLS           guard.Rule = "garbage instead of TLS"
 	plainHTTP        guard.Rule = "plain HTTP instead of TLS"
+	tlsNotHTTP       guard.Rule = "TLS instead of plain HTTP"
 	failedHandshake  guard.Rule = "failed TLS handshake"
 	slowHandshake    guard.Rule = "TLS handshake timed out"
 	slowQUIC         guard.Rule = "QUIC handshake timed out"

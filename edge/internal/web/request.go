@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"net/http"
@@ -8,11 +9,16 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/hv-edge/hv-edge/edge/internal/upstream"
+
+	"github.com/hv-edge/hv-edge/edge/internal/accesslog"
 	"github.com/hv-edge/hv-edge/edge/internal/listener"
+	"github.com/hv-edge/hv-edge/edge/internal/match"
 	"github.com/hv-edge/hv-edge/edge/internal/rules"
+	"github.com/hv-edge/hv-edge/edge/internal/sites"
 )
 
-// serve applies the per-request limits, then lets the upstream answer.
+// serve applies the per-request limits and the rules, then lets the upstream answer.
 func (x *exchange) serve() {
 	c, s, now := x.conn, x.conn.server, time.Now()
 	defer func() {
@@ -24,44 +30,137 @@ func (x *exchange) serve() {
 			}
 			x.stream.reset()
 		}
+		x.record(now)
 	}()
 	// A ban may be a moment ahead of the closing of its connections.
 	if s.Guard.MustClose(now, &c.Slot) {
+		x.decide("refused", "banned")
 		c.Cut(now, listener.SourceBanned)
 		return
 	}
-	if x.refused() == 0 {
+	if x.route(); x.refused() == 0 {
 		x.applyRules(now)
 	}
-	if x.refused() == 0 {
+	if x.refused() == 0 && (!c.plain || !x.answerPlain()) {
 		delete(x.request.Header, verdictHeader)
-		s.upstream.ServeHTTP(x, x.request)
+		if x.site != nil {
+			x.site.Proxy.ServeHTTP(x, x.request)
+		} else {
+			s.upstream.ServeHTTP(x, x.request)
+		}
 	}
 	x.completeResponse()
 }
 
-func (x *exchange) applyRules(now time.Time) {
-	s, r := x.conn.server, x.request
-	head := rules.RequestHead{
-		Slot: &x.client.Slot, Host: r.Host, ContentLength: r.ContentLength,
-		Origin: r.Header.Get("Origin"), FetchSite: r.Header.Get("Sec-Fetch-Site"),
+// route finds the request's site.
+func (x *exchange) route() {
+	c, table := x.conn, x.conn.server.Sites
+	asked := sites.Host(c.tls.ServerName)
+	x.trial.Host = cmp.Or(sites.Host(x.request.Host), asked)
+	// A proxy has shown its own certificate, and may name no server to us.
+	if !c.plain && !x.isForwarded() && !table.Serves(asked, x.trial.Host) {
+		x.refuse(http.StatusMisdirectedRequest, "the certificate does not cover the host")
+	} else if x.site = table.Find(x.trial.Host); x.site != nil {
+		x.trial.SiteNames = x.site.Names
 	}
+}
+
+func (x *exchange) applyRules(now time.Time) {
+	s, r, t := x.conn.server, x.request, &x.trial
+	head := rules.RequestHead{
+		Slot: &x.client.Slot, Host: r.Host, ContentLength: r.ContentLength, Origin: first(r.Header, "Origin"), Referer: first(r.Header, "Referer"),
+		FetchSite: first(r.Header, "Sec-Fetch-Site"), FetchDest: first(r.Header, "Sec-Fetch-Dest"),
+	}
+	// A request that is only redirected will be back.
+	if !x.conn.plain || x.cameEncrypted() {
+		head.Trial = t
+	}
+	t.Method, t.Target, t.UserAgent, t.Credentials = x.method, x.target, x.userAgent, r.Header["Authorization"] != nil
+	t.Addr, t.Proxied, t.Accused, t.FromPage = x.client.Slot.Addr(), x.client.Slot.Proxied(), x, head.FromPage()
 	action := s.rules.Decide(now, &head)
-	x.maxBodyBytes, x.fromPage = action.MaxBodyBytes, head.CrossSite()
+	x.maxBodyBytes = action.MaxBodyBytes
+	x.follow(now, action.Ruling)
 	if action.Delay > 0 {
 		defer s.rules.EndDelay()
 		select {
 		case <-time.After(action.Delay):
 		case <-r.Context().Done():
-			action.Status = http.StatusTooManyRequests
+			action.Status, action.Limit = http.StatusTooManyRequests, "request-rate"
 		}
 	}
 	if action.RetryAfter > 0 {
 		x.header.Set("Retry-After", strconv.Itoa(int(math.Ceil(action.RetryAfter.Seconds()))))
 	}
 	if action.Status != 0 {
+		x.refuse(action.Status, action.Limit)
+	}
+}
+
+// judgeResponse applies the rules to the upstream's answer.
+func (x *exchange) judgeResponse(status int) {
+	s, now := x.conn.server, time.Now()
+	ruling := s.rules.After(now, &x.trial, status)
+	if x.follow(now, ruling); ruling.Is(match.Ban) && x.trial.FromPage && !s.Guard.Observing() {
+		x.refuse(http.StatusForbidden, "")
+	}
+	if x.request.ContentLength < 0 && status == http.StatusOK && upstream.IsGRPC(x.header) {
 		x.conn.mu.Lock()
 		defer x.conn.mu.Unlock()
-		x.refusal = action.Status
+		x.duplex = true
+	}
+}
+
+// first is Header.Get for a name that is in canonical form.
+func first(header http.Header, name string) string {
+	if values := header[name]; len(values) > 0 {
+		return values[0]
+	}
+	return ""
+}
+
+// follow notes what a rule has done.
+func (x *exchange) follow(now time.Time, ruling rules.Ruling) {
+	switch {
+	case ruling.Rule == nil:
+	case ruling.Is(match.Exempt):
+		x.decision, x.reason = "exempt", ruling.Rule.Title()
+	case ruling.Rule.Observe || x.conn.server.Guard.Observing():
+		x.decision, x.reason = "observed", ruling.Rule.Title()
+	case ruling.Is(match.Ban):
+		x.decision, x.reason = "banned", ruling.Rule.Title()
+		x.conn.mu.Lock()
+		defer x.conn.mu.Unlock()
+		x.badVerdictAt = now
+	}
+}
+
+// decide notes that the edge answers the request itself.
+func (x *exchange) decide(decision, reason string) {
+	if x.own = true; x.decision != "banned" {
+		x.decision, x.reason = decision, reason
+	}
+}
+
+func (x *exchange) refuse(status int, reason string) {
+	x.decide("refused", reason)
+	x.conn.mu.Lock()
+	defer x.conn.mu.Unlock()
+	x.refusal = cmp.Or(x.refusal, status)
+}
+
+// record counts and logs a request that has ended.
+func (x *exchange) record(began time.Time) {
+	if x.site != nil && x.status != 0 {
+		x.site.Count(x.status)
+	}
+	if log := x.conn.server.AccessLog; log.On() {
+		if x.refused() != 0 && !x.own {
+			x.decide("refused", "")
+		}
+		log.Add(&accesslog.Entry{
+			Time: began, Client: x.client.Slot.Addr(), Host: x.trial.Host, Method: x.method, Target: x.target, Protocol: x.request.Proto,
+			Status: x.status, Bytes: x.written, Referer: first(x.request.Header, "Referer"), UserAgent: x.userAgent,
+			Decision: cmp.Or(x.decision, "served"), Reason: x.reason, Seconds: time.Since(began).Round(time.Millisecond).Seconds(),
+		})
 	}
 }

@@ -55,6 +55,9 @@ func (x *exchange) WriteHeader(status int) {
 		}
 		return
 	}
+	if !x.own && x.refused() == 0 {
+		x.judgeResponse(status)
+	}
 	if refusal := x.refused(); refusal != 0 {
 		status, x.discards, header = refusal, true, http.Header{"Retry-After": header["Retry-After"]}
 	} else {

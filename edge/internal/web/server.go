@@ -15,9 +15,11 @@ import (
 
 	"github.com/quic-go/quic-go"
 
+	"github.com/hv-edge/hv-edge/edge/internal/accesslog"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/listener"
 	"github.com/hv-edge/hv-edge/edge/internal/rules"
+	"github.com/hv-edge/hv-edge/edge/internal/sites"
 )
 
 const shutdownGrace = 3 * time.Second
@@ -25,10 +27,12 @@ const shutdownGrace = 3 * time.Second
 // Config is what a Server works with.
 type Config struct {
 	*listener.Listener
-	// Ports that have a UDP socket serve HTTP/3 too.
-	Ports        []listener.Port
-	Datagrams    *guard.Datagrams
-	Certificates Certificates
+	// Ports that have a UDP socket serve HTTP/3 too. The plain ones come last.
+	Ports     []listener.Port
+	Datagrams *guard.Datagrams
+	Sites     *sites.Table
+	Book      *rules.Book
+	AccessLog *accesslog.Log
 	// Lane begins our QUIC connection ids. With ResetKey, a later server tells
 	// clients that their connections are gone, which they would else take long to notice.
 	Lane     byte
@@ -44,10 +48,10 @@ type Config struct {
 type Server struct {
 	Config
 
-	service listener.Service
-	rules   rules.Rules
-	quic    []*quicListener
-	tls     *tls.Config
+	service, plainService listener.Service
+	rules                 rules.Rules
+	quic                  []*quicListener
+	tls                   *tls.Config
 	// base is what the context of every request begins as.
 	base            context.Context
 	upstream        http.Handler
@@ -65,15 +69,18 @@ type Server struct {
 // New returns a server, which closes the ports when it is closed or if New fails.
 func New(cfg Config) (*Server, error) {
 	s := &Server{
-		Config: cfg, rules: rules.Rules{Guard: cfg.Guard, Journal: cfg.Journal},
+		Config: cfg, rules: rules.Rules{Guard: cfg.Guard, Journal: cfg.Journal, Book: cfg.Book},
 		// Only under an http.Server does a reverse proxy abort a response that was cut short.
 		base:       context.WithValue(context.Background(), http.ServerContextKey, new(http.Server)),
 		panics:     rate.Sometimes{Interval: cfg.Limits.Host().LogEvery},
 		handshakes: handshakes{bySource: map[netip.Prefix]int{}, starts: rate.NewLimiter(unprovenPerSecond, unprovenPerSecond)},
 	}
 	s.service = listener.Service{Name: "https", ProxyProtocol: cfg.ProxyProtocol, Screen: s.screenForValidator, Serve: s.serveTCP}
+	s.plainService = listener.Service{Name: "http", ProxyProtocol: cfg.ProxyProtocol, Serve: s.servePlain}
 	s.tls = &tls.Config{
-		GetCertificate:     func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.Certificates.Current(), nil },
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			return s.Sites.Certificate(sites.Host(hello.ServerName)), nil
+		},
 		GetConfigForClient: s.noteHello,
 		MinVersion:         tls.VersionTLS12,
 		NextProtos:         []string{http2, http1},
@@ -97,12 +104,13 @@ func New(cfg Config) (*Server, error) {
 // held to the body budget.
 func (s *Server) Serve(ctx context.Context, upstream http.Handler, streams bool) {
 	s.upstream, s.upstreamStreams = upstream, streams
-	if sockets, ok := upstream.(interface{ Fill() float64 }); ok {
-		s.OtherFill.Store(new(sockets.Fill))
-	}
 	var accepting sync.WaitGroup
 	for _, port := range s.Ports {
-		accepting.Go(func() { s.Accept(port.TCP, &s.service) })
+		service := &s.service
+		if port.Plain {
+			service = &s.plainService
+		}
+		accepting.Go(func() { s.Accept(port.TCP, service) })
 	}
 	for _, l := range s.quic {
 		accepting.Go(l.accept)

@@ -2,7 +2,6 @@ package web
 
 import (
 	"bufio"
-	"crypto/tls"
 	"encoding/binary"
 	"io"
 	"net"
@@ -21,7 +20,10 @@ type socket struct {
 	listener.Socket
 	*listener.TCPLink
 	conn    *conn
-	session *tls.Conn
+	session interface {
+		net.Conn
+		CloseWrite() error
+	}
 	// altSvc is the header that announces HTTP/3, if this client can use it.
 	altSvc []string
 

@@ -2,6 +2,7 @@ package web
 
 import (
 	"bufio"
+	"errors"
 	"net"
 	"net/http"
 	"slices"
@@ -52,6 +53,9 @@ func (t tunnel) Write(p []byte) (written int, err error) {
 // CloseWrite passes on the upstream's half-close.
 func (t tunnel) CloseWrite() error {
 	s := t.stream.exchange.conn.socket
+	if s.conn.plain {
+		return errors.ErrUnsupported
+	}
 	return s.send(s.endOutput)
 }
 

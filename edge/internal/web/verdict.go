@@ -30,7 +30,7 @@ func (x *exchange) applyVerdict(header string, status int) {
 		s.Journal.Totals.Paid.Add(1)
 		g.Paid(now, &client.Slot)
 	case "bad":
-		paid := client.Report(now, x.offence(badRequest, guard.Abusive.Weight(client.Slot.Limits()), params["reason"]))
+		paid := client.Report(now, x.Offence(badRequest, guard.Abusive.Weight(client.Slot.Limits()), params["reason"]))
 		if !x.isForwarded() {
 			// Where most of an address's traffic is good, only the offender's connection ends.
 			if paid && !g.Observing() {
@@ -39,8 +39,8 @@ func (x *exchange) applyVerdict(header string, status int) {
 			x.conn.protocolError(now)
 		}
 	case "ban":
-		o := x.offence(bannedByUpstream, guard.BanNow, params["reason"])
-		o.Order = &guard.Order{For: s.banLength(params["for"]), FromPage: x.fromPage}
+		o := x.Offence(bannedByUpstream, guard.BanNow, params["reason"])
+		o.Order = &guard.Order{For: s.banLength(params["for"]), FromPage: x.trial.FromPage}
 		client.Report(now, o)
 	default:
 		if header != "" {
@@ -48,12 +48,12 @@ func (x *exchange) applyVerdict(header string, status int) {
 				s.Logger.Warn("the upstream sent a verdict that is not paid, bad or ban; such verdicts are ignored", "verdict", header[:min(len(header), 80)])
 			})
 		}
-		g.Served(now, &client.Slot, status < http.StatusBadRequest && cmp.Or(x.header.Get("Grpc-Status"), "0") == "0")
+		g.Served(now, &client.Slot, status < http.StatusBadRequest && !x.own && cmp.Or(x.header.Get("Grpc-Status"), "0") == "0")
 	}
 }
 
-// offence names this request, and not the latest on its connection.
-func (x *exchange) offence(rule guard.Rule, weight guard.Weight, reason string) guard.Offence {
+// Offence implements [rules.Accused]. It names this request, and not the latest on its connection.
+func (x *exchange) Offence(rule guard.Rule, weight guard.Weight, reason string) guard.Offence {
 	o := x.client.Slot.Offence(rule, weight, reason)
 	o.Seen.Method, o.Seen.Path, o.Seen.UserAgent = x.method, x.target, x.userAgent
 	return o

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/control"
+	"github.com/hv-edge/hv-edge/edge/internal/accesslog"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/edge/internal/certs"
 	"github.com/hv-edge/hv-edge/edge/internal/events"
@@ -14,7 +15,9 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 	"github.com/hv-edge/hv-edge/edge/internal/listener/path"
 	"github.com/hv-edge/hv-edge/edge/internal/lists"
+	"github.com/hv-edge/hv-edge/edge/internal/match"
 	"github.com/hv-edge/hv-edge/edge/internal/share"
+	"github.com/hv-edge/hv-edge/edge/internal/sites"
 )
 
 // What the enforcer sends. A later release sends Update, Ping, Report, Conns, Retire, Held
@@ -37,6 +40,7 @@ const (
 	Connect ipc.Notice[ipc.Attached] = "connect"
 
 	Report  ipc.Method[ipc.None, Figures]           = "report"
+	Sites   ipc.Method[ipc.None, SiteFigures]       = "sites"
 	Explain ipc.Method[netip.Addr, Explanation]     = "explain"
 	Busiest ipc.Method[int, Activity]               = "busiest"
 	Conns   ipc.Method[netip.Prefix, []path.Report] = "conns"
@@ -58,8 +62,10 @@ const (
 	Flow       ipc.Notice[FlowChange]     = "flow"
 	Validation ipc.Notice[bool]           = "validation"
 	Events     ipc.Notice[[]events.Tally] = "events"
-	// ReadFile reads a file of the configured certificate, or with no name the self-signed one.
+	// ReadFile reads a file of a configured certificate, or with no name the self-signed one.
 	ReadFile ipc.Method[string, []byte] = "read"
+	// OpenAccessLog is answered with that file, open for appending.
+	OpenAccessLog ipc.Method[ipc.None, ipc.Attached] = "access-log"
 	// Successor is answered with a stream socket to the worker that now accepts.
 	Successor ipc.Method[ipc.None, ipc.Attached] = "successor"
 	// Status is answered with the daemon's status, for the metrics.
@@ -77,6 +83,12 @@ type Settings struct {
 	Limits   limits.Limits
 	Networks map[netip.Prefix]limits.Limits
 
+	Sites     []sites.Config
+	Rules     []match.Rule
+	GeoFiles  []string
+	AccessLog accesslog.Config
+
+	UpstreamSockets             int
 	ProxyProtocol, ForwardedFor bool
 }
 
@@ -112,10 +124,10 @@ type List struct {
 
 // Opening is what a worker needs to serve.
 type Opening struct {
-	// Each port's TCP socket, then its UDP socket if HTTP3 is set. Last comes what a predecessor left, if any.
+	// Each port's TCP socket, then its UDP socket if HTTP3 is set; then the plain ports'. Last comes what a predecessor left, if any.
 	ipc.Attached
-	Addrs []netip.AddrPort
-	HTTP3 bool
+	Addrs, PlainAddrs []netip.AddrPort
+	HTTP3             bool
 	// Lane begins the worker's QUIC connection ids.
 	Lane     byte
 	ResetKey [32]byte
@@ -138,7 +150,15 @@ type Figures struct {
 	Totals      map[string]uint64
 	Certificate control.Certificate
 	Proxy       *control.Upstream
-	Problems    []string
+	// Sockets are those to all the upstreams, if there is one.
+	Sockets  control.Fill
+	Problems []string
+}
+
+// SiteFigures are too many to be part of each second's Figures.
+type SiteFigures struct {
+	Sites []control.Site
+	Rules []control.Rule
 }
 
 // Explanation is a worker's part of "why".

@@ -5,7 +5,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hv-edge/hv-edge/edge/control"
 	"github.com/hv-edge/hv-edge/edge/internal/events"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/ipc"
@@ -22,14 +21,18 @@ func (w *Worker) handleQuestions() {
 	Report.Handle(w.link, func(ipc.None) (Figures, error) {
 		f := Figures{
 			Usage: w.guard.Usage(), Datagrams: w.datagrams.Usage(), Totals: Totals(w.guard, w.journal),
-			Certificate: w.certificate(), Problems: w.problems.List(),
+			Certificate: w.Certificates.Describe(), Problems: w.problems.List(),
 		}
 		f.Totals["over_budget_datagrams"] = f.Datagrams.Dropped
 		if proxy := w.proxy.Load(); proxy != nil {
 			f.Proxy = new(proxy.Report())
 		}
+		if f.Proxy != nil || !w.sites.Empty() {
+			f.Sockets = w.sites.Sockets.Use()
+		}
 		return f, nil
 	})
+	Sites.Handle(w.link, func(ipc.None) (SiteFigures, error) { return SiteFigures{w.sites.Report(), w.book.Report()}, nil })
 	Explain.Handle(w.link, func(addr netip.Addr) (Explanation, error) {
 		w.sendEvents()
 		now := time.Now()
@@ -44,18 +47,6 @@ func (w *Worker) handleQuestions() {
 		reports := w.listener.Reports(func(addr netip.Addr) bool { return !within.IsValid() || within.Contains(addr) })
 		return reports[:min(len(reports), MostConns)], nil
 	})
-}
-
-func (w *Worker) certificate() control.Certificate {
-	leaf, origin, nextOrder := w.Certificates.Describe()
-	c := control.Certificate{Origin: string(origin), Names: append([]string{}, leaf.DNSNames...), Expires: leaf.NotAfter}
-	for _, ip := range leaf.IPAddresses {
-		c.Names = append(c.Names, ip.String())
-	}
-	if !nextOrder.IsZero() {
-		c.NextOrder = new(nextOrder.UTC().Truncate(time.Second))
-	}
-	return c
 }
 
 // Totals names the counters of a guard and its journal, as the status does.

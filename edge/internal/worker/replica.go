@@ -48,14 +48,15 @@ func (r *replica) Blocks(now time.Time, addr netip.Addr) (banned, listed bool) {
 }
 
 // AutoBan implements [guard.Bans]. The enforcer counts the ban, if it makes one.
-func (r *replica) AutoBan(now time.Time, request bans.Request, _ *limits.Limits) ([]bans.Ban, error) {
+func (r *replica) AutoBan(now time.Time, request bans.Request, l *limits.Limits) ([]bans.Ban, error) {
 	if r.full.Load() {
 		return nil, bans.ErrFull
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	Ban.Send(r.link, request)
-	if end, found := r.ends.Get(request.Source); !found || !running(now, end) {
+	// Only the enforcer knows all whom a subnet's ban must spare.
+	if end, found := r.ends.Get(request.Source); (!found || !running(now, end)) && request.Source == l.Source(request.Source.Addr()) {
 		r.ends.Insert(request.Source, now.Add(provisionalFor))
 	}
 	return nil, nil
@@ -134,6 +135,7 @@ func (w *Worker) update(c Changes) (ipc.None, error) {
 	}
 	for _, prefix := range c.Pardons {
 		w.guard.Pardon(prefix)
+		w.book.Pardon(prefix)
 	}
 	w.replica.setBans(now, c.Bans, c.Whole)
 	w.replica.full.Store(c.Full)

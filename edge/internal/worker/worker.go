@@ -17,14 +17,18 @@ import (
 
 	"github.com/gaissmai/bart"
 
+	"github.com/hv-edge/hv-edge/edge/internal/accesslog"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/edge/internal/certs"
 	"github.com/hv-edge/hv-edge/edge/internal/events"
+	"github.com/hv-edge/hv-edge/edge/internal/geo"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/ipc"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 	"github.com/hv-edge/hv-edge/edge/internal/listener"
 	"github.com/hv-edge/hv-edge/edge/internal/periodic"
+	"github.com/hv-edge/hv-edge/edge/internal/rules"
+	"github.com/hv-edge/hv-edge/edge/internal/sites"
 	"github.com/hv-edge/hv-edge/edge/internal/upstream"
 	"github.com/hv-edge/hv-edge/edge/internal/web"
 )
@@ -35,7 +39,7 @@ var trusting = ipc.Limits{Bytes: 1 << 30, Values: math.MaxInt, Calls: 256}
 // Worker is safe for concurrent use.
 type Worker struct {
 	Addrs        []netip.AddrPort
-	Certificates *certs.Source
+	Certificates *certs.Set
 	// OnRetire, if set before Serve, releases what the successor needs for itself.
 	OnRetire func()
 
@@ -54,6 +58,11 @@ type Worker struct {
 	journal   *events.Journal
 	problems  events.Problems
 	listener  *listener.Listener
+	sites     *sites.Table
+	book      rules.Book
+	atlas     geo.Atlas
+	geoFiles  atomic.Pointer[[]string]
+	accessLog accesslog.Log
 	web       atomic.Pointer[web.Server]
 	proxy     atomic.Pointer[upstream.Proxy]
 
@@ -100,7 +109,7 @@ func Open(fd int, log *slog.Logger) (*Worker, error) {
 	}
 }
 
-func (w *Worker) prepare(s Settings) (_ ipc.None, err error) {
+func (w *Worker) prepare(s Settings) (ipc.None, error) {
 	now := time.Now()
 	w.settings, w.limits, w.journal = s, limits.NewLive(s.Host, s.Limits, s.Networks), events.NewJournal(now, s.Host)
 	w.journal.KeepTallies()
@@ -110,10 +119,10 @@ func (w *Worker) prepare(s Settings) (_ ipc.None, err error) {
 		OnKnown: func(source netip.Prefix, _ time.Time) { Known.Send(w.link, source.Addr()) },
 	})
 	w.datagrams = guard.NewDatagrams(w.guard)
-	w.listener = listener.New(listener.Config{Limits: w.limits, Guard: w.guard, Journal: w.journal, Logger: w.log})
-	w.Certificates, err = certs.Open(s.TLS, s.StateDir, func(name string) ([]byte, error) { return ReadFile.Call(w.duty, w.link, name) })
-	w.Certificates.Logger, w.Certificates.OnValidation = w.log, func(pending bool) { Validation.Send(w.link, pending) }
-	return ipc.None{}, err
+	w.listener = listener.New(listener.Config{
+		Limits: w.limits, Guard: w.guard, Journal: w.journal, Logger: w.log, OtherFill: func() float64 { return w.sites.Sockets.Fill() },
+	})
+	return ipc.None{}, w.openSites(s)
 }
 
 func (w *Worker) start(o Opening) (ipc.None, error) {
@@ -125,12 +134,17 @@ func (w *Worker) start(o Opening) (ipc.None, error) {
 	if err != nil {
 		return ipc.None{}, err
 	}
+	plainPorts, rest, err := listener.OpenPlainPorts(o.PlainAddrs, rest)
+	if err != nil {
+		return ipc.None{}, err
+	}
 	w.remember(o.Known, rest)
 	if o.Backlog {
 		w.guard.Resume(time.Now())
 	}
 	server, err := web.New(web.Config{
-		Listener: w.listener, Ports: ports, Datagrams: w.datagrams, Certificates: w.Certificates, Lane: o.Lane, ResetKey: o.ResetKey,
+		Listener: w.listener, Ports: append(ports, plainPorts...), Datagrams: w.datagrams, Lane: o.Lane, ResetKey: o.ResetKey,
+		Sites: w.sites, Book: &w.book, AccessLog: &w.accessLog,
 		ProxyProtocol: w.settings.ProxyProtocol, ForwardedFor: w.settings.ForwardedFor,
 		OnFlow: func(flow guard.Flow, proven bool) { Flow.Send(w.link, FlowChange{flow, proven}) },
 	})
@@ -148,7 +162,7 @@ func (w *Worker) start(o Opening) (ipc.None, error) {
 }
 
 func (w *Worker) reload(s Settings) (ipc.None, error) {
-	if err := w.Certificates.Reload(s.TLS); err != nil {
+	if err := w.changeSites(s); err != nil {
 		return ipc.None{}, err
 	}
 	w.limits.Set(s.Host, s.Limits, s.Networks)
@@ -162,10 +176,18 @@ func (w *Worker) Serve(ctx context.Context, handler http.Handler) {
 	every := func(period time.Duration, do func(time.Time)) { tasks.Go(func() { periodic.Run(w.life, period, do) }) }
 	server := w.web.Load()
 	tasks.Go(func() { w.journal.Run(w.life, w.log) })
-	tasks.Go(func() { w.Certificates.Run(w.duty, func(err error) { w.problems.Set("certificate", err) }) })
+	tasks.Go(func() {
+		w.Certificates.Run(w.duty, func(main error, ofSites []error) {
+			w.problems.Set("certificate", main)
+			w.reportSome("sites' certificates", ofSites)
+		})
+	})
+	tasks.Go(func() { w.sites.Watch(w.duty, func(down []error) { w.reportSome("sites' upstreams", down) }) })
+	every(5*time.Second, func(time.Time) { w.refreshGeo() })
 	tasks.Go(func() { server.Watch(w.life) })
 	tasks.Go(w.endOnceDrained)
-	every(time.Second, func(time.Time) {
+	every(time.Second, func(now time.Time) {
+		w.problems.Set("access log", w.accessLog.Problem(now))
 		// This catches what no change announces: an allow entry running out.
 		w.listener.CloseBanned()
 		w.sendEvents()
@@ -176,9 +198,20 @@ func (w *Worker) Serve(ctx context.Context, handler http.Handler) {
 		w.replica.sweep(now)
 	})
 	proxy, streams := handler.(*upstream.Proxy)
-	w.proxy.Store(proxy)
+	if streams {
+		proxy.Share(w.sites.Sockets)
+		w.proxy.Store(proxy)
+	}
+	logging, endLogging := context.WithCancel(context.Background())
+	logged := make(chan struct{})
+	go func() { defer close(logged); w.accessLog.Run(logging, w.openAccessLog) }()
 	w.Ready()
 	server.Serve(w.life, handler, streams)
+	endLogging()
+	select {
+	case <-logged:
+	case <-time.After(time.Second): // A disk that hangs must not keep the worker.
+	}
 	tasks.Wait()
 	w.sendEvents()
 }

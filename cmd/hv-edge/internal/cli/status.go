@@ -49,6 +49,8 @@ func (a *app) printStatus(s daemon.Status) {
 		a.printLine("")
 		part(s)
 	}
+	a.printSites(s)
+	a.printRules(s)
 	if len(s.Services) > 0 {
 		a.printLine("")
 		a.printServices(s.Services)
@@ -91,6 +93,9 @@ func (a *app) printSummary(s daemon.Status) {
 		t.add("Listening on", listening)
 		t.add("Certificate", describeCertificate(s.Certificate))
 	}
+	if len(s.ListenHTTP) > 0 {
+		t.add("Plain HTTP on", joinOr(s.ListenHTTP, ""))
+	}
 	if len(s.Watched) > 0 {
 		t.add("Watching", "port "+joinOr(s.Watched, ""))
 	}
@@ -98,7 +103,7 @@ func (a *app) printSummary(s daemon.Status) {
 	t.add("Bans", describeBans(s))
 	t.add("Capabilities", joinOr(s.Capabilities, "none"))
 	switch n := s.Node; {
-	case len(s.Listen) == 0:
+	case n == nil && s.Upstream == "":
 	case n == nil:
 		t.add("Upstream", s.Upstream+describeUpstream(s.Proxy))
 	case n.Ready:

@@ -12,6 +12,8 @@ type array struct {
 	add func()
 	// tables lists every key of each, bound to its field.
 	tables func() []section
+	// last is the latest of them, if there is one.
+	last func() (section, bool)
 	// blank has the keys of a table that belongs to no configuration.
 	blank section
 }
@@ -21,6 +23,12 @@ func arrayOf[T any](name string, field *[]T, defaults func() T, settings func(*T
 	return array{
 		name: name, blank: section{name, settings(new(T))},
 		add: func() { *field = append(*field, defaults()) },
+		last: func() (section, bool) {
+			if len(*field) == 0 {
+				return section{}, false
+			}
+			return section{name, settings(&(*field)[len(*field)-1])}, true
+		},
 		tables: func() (tables []section) {
 			for i := range *field {
 				tables = append(tables, section{name, settings(&(*field)[i])})
@@ -30,11 +38,10 @@ func arrayOf[T any](name string, field *[]T, defaults func() T, settings func(*T
 	}
 }
 
-func (c *Config) arrays() []array { return []array{c.serviceArray()} }
+func (c *Config) arrays() []array { return []array{c.siteArray(), c.ruleArray(), c.serviceArray()} }
 
 // assignInArray takes a heading or a key. Keys follow their heading, so they belong to the last table.
-func (c *Config) assignInArray(a assignment) error {
-	arrays := c.arrays()
+func (c *Config) assignInArray(arrays []array, a assignment) error {
 	at := slices.IndexFunc(arrays, func(list array) bool { return list.name == a.path[0] })
 	switch {
 	case at < 0 && a.isTable:
@@ -45,12 +52,12 @@ func (c *Config) assignInArray(a assignment) error {
 		arrays[at].add()
 		return nil
 	}
-	tables := arrays[at].tables()
-	if s := arrays[at].blank.find(a.path[1]); s == nil || len(a.path) > 2 || a.isTable || len(tables) == 0 {
+	table, begun := arrays[at].last()
+	if s := arrays[at].blank.find(a.path[1]); s == nil || len(a.path) > 2 || a.isTable || !begun {
 		if best, _ := arrays[at].blank.nearest(a.path[1]); best != "" && best != a.path[1] {
 			return fmt.Errorf("unknown key; did you mean %s?", best)
 		}
 		return fmt.Errorf("unknown key; [[%s]] takes %s", a.path[0], arrays[at].blank.keys())
 	}
-	return tables[len(tables)-1].find(a.path[1]).value.set(a.literal)
+	return table.find(a.path[1]).value.set(a.literal)
 }

@@ -92,10 +92,15 @@ func build(path string, given []assignment) (_ *Config, err error) {
 	isKey := func(a assignment) bool { return !a.isTable && !a.inArray }
 	apply(func(a assignment) bool { return a.isTable && !a.inArray }, c.checkHeading)
 	apply(func(a assignment) bool { return isKey(a) && len(a.path) == 1 }, c.assign)
-	if c.Upstream.URL != nil || len(c.Edge.Listen) == 0 {
+	has := func(key string) bool {
+		return slices.ContainsFunc(given, func(a assignment) bool { return a.path[0] == key })
+	}
+	if c.Upstream.URL != nil || len(c.Edge.Listen) == 0 || has("site") {
 		c.Profile = cmp.Or(c.Profile, "web")
 	}
-	c.Profile = cmp.Or(c.Profile, "hashiverse")
+	if c.Profile = cmp.Or(c.Profile, "hashiverse"); !has("ban_probes") {
+		c.Edge.BanProbes = c.Profile == "web"
+	}
 	if c.Edge.Limits, c.Edge.Host, err = edge.Profile(c.Profile); err != nil {
 		return nil, err
 	}
@@ -105,7 +110,8 @@ func build(path string, given []assignment) (_ *Config, err error) {
 	}
 	apply(func(a assignment) bool { return isKey(a) && len(a.path) == 2 }, c.assign)
 	apply(func(a assignment) bool { return isKey(a) && len(a.path) > 2 }, c.assignNetwork)
-	apply(func(a assignment) bool { return a.inArray }, c.assignInArray)
+	arrays := c.arrays()
+	apply(func(a assignment) bool { return a.inArray }, func(a assignment) error { return c.assignInArray(arrays, a) })
 	c.giveServicesNetworks()
 	if mistakes != nil {
 		return nil, errors.Join(mistakes...)
@@ -196,36 +202,36 @@ func (c *Config) networks() []netip.Prefix {
 	return slices.SortedFunc(maps.Keys(c.Edge.Networks), netip.Prefix.Compare)
 }
 
+// Listeners returns the addresses in listen and listen_http.
+func (c *Config) Listeners() []netip.AddrPort { return slices.Concat(c.Edge.Listen, c.Edge.ListenHTTP) }
+
+// Listens reports whether there is any.
+func (c *Config) Listens() bool { return len(c.Listeners()) > 0 }
+
 // Warnings names the settings that are valid, but seldom meant.
 func (c *Config) Warnings() []string {
 	warnings := []string{}
 	if slices.ContainsFunc(c.Edge.Listen, func(addr netip.AddrPort) bool { return addr.Port() == 80 }) {
-		warnings = append(warnings, "listen: port 80 would serve TLS, where browsers send plain HTTP; that needs listen_http, which this version does not have")
+		warnings = append(warnings, "listen: port 80 would serve TLS, where browsers send plain HTTP; put it in listen_http")
 	}
-	return warnings
+	return append(append(warnings, c.siteWarnings()...), c.ruleWarnings()...)
 }
 
 // check finds the mistakes that involve more than one key.
 func (c *Config) check() error {
 	e := &c.Edge
-	if len(e.Listen) == 0 && (len(e.Services)+len(e.Watch.Ports) == 0 || c.Upstream.URL != nil) {
+	if proxies := c.Upstream.URL != nil || len(e.Sites) > 0; len(e.Listen) == 0 && (proxies && !c.Listens() || !proxies && len(e.Services)+len(e.Watch.Ports) == 0) {
 		return errors.New("listen: name at least one address, unless this host has only services to guard")
 	}
-	for i, addr := range e.Listen {
-		if addr.Port() != 0 && slices.Contains(e.Listen[:i], addr) {
+	for i, addr := range c.Listeners() {
+		if addr.Port() != 0 && slices.Contains(c.Listeners()[:i], addr) {
 			return fmt.Errorf("listen: %v is named twice", addr)
 		}
 		if e.WholeHost && slices.Contains(e.KeepOpen, addr.Port()) {
 			return fmt.Errorf("keep_open: port %d is one that hv-edge listens on, so bans would never cover it", addr.Port())
 		}
 	}
-	if c.Upstream.TrustVerdicts && c.Upstream.URL == nil {
-		return errors.New("trust_verdicts needs an upstream: the built-in node is always trusted")
-	}
-	if c.Upstream.ServerName != "" && (c.Upstream.URL == nil || c.Upstream.URL.Scheme != "https") {
-		return errors.New("upstream_server_name needs an upstream that begins with https://")
-	}
-	if err := errors.Join(c.checkTLS(), c.checkLists()); err != nil {
+	if err := errors.Join(checkUpstream(c.Upstream), c.checkTLS(), c.checkLists(), c.checkSites(), c.checkRules()); err != nil {
 		return err
 	}
 	if err := checkLimits("limits", e.Limits); err != nil {

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -16,7 +17,7 @@ import (
 
 const (
 	maxFileBytes = 1 << 20
-	maxKeys      = 10_000
+	maxKeys      = 20_000
 )
 
 // assignment is one key and its value, from the file or a flag.
@@ -85,6 +86,8 @@ type reader struct {
 	path, dir string
 	parser    unstable.Parser
 	found     []assignment
+	// So many lines lie before the offset of the last key.
+	lines, offset int
 	// inArray is that of the last heading.
 	inArray bool
 }
@@ -136,7 +139,9 @@ func (r *reader) keyValue(table []string, n *unstable.Node) {
 func (r *reader) placeOf(n *unstable.Node) string {
 	key := n.Key()
 	key.Next()
-	return r.place(r.parser.Shape(key.Node().Raw).Start.Line)
+	offset := int(key.Node().Raw.Offset)
+	r.lines, r.offset = r.lines+bytes.Count(r.parser.Data()[r.offset:offset], []byte("\n")), offset
+	return r.place(r.lines + 1)
 }
 
 func (r *reader) literal(n *unstable.Node) literal {

@@ -14,14 +14,7 @@ import (
 )
 
 var (
-	backend = kind[[]kernel.Layer]{parse: parseBackend, show: showBackend}
-	scope   = kind[bool]{
-		parse: func(l literal) (bool, error) {
-			chosen, err := choice("ports", "host").parse(l)
-			return chosen == "host", err
-		},
-		show: func(wholeHost bool) string { return map[bool]string{false: `"ports"`, true: `"host"`}[wholeHost] },
-	}
+	backend  = kind[[]kernel.Layer]{parse: parseBackend, show: showBackend}
 	upstream = kind[*url.URL]{
 		parse: func(l literal) (*url.URL, error) {
 			if l.text == "" {

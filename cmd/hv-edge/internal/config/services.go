@@ -156,7 +156,7 @@ func (c *Config) checkServices() error {
 
 func (c *Config) checkPorts(title string, ports []uint16) error {
 	for _, port := range ports {
-		if slices.ContainsFunc(c.Edge.Listen, func(addr netip.AddrPort) bool { return addr.Port() == port }) {
+		if slices.ContainsFunc(c.Listeners(), func(addr netip.AddrPort) bool { return addr.Port() == port }) {
 			return fmt.Errorf("%s: hv-edge itself listens on port %d", title, port)
 		}
 		if c.Edge.WholeHost && slices.Contains(c.Edge.KeepOpen, port) {

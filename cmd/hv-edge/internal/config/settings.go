@@ -69,14 +69,14 @@ var (
 func (c *Config) sections() []section {
 	e, n, h := &c.Edge, &c.Node, &c.Edge.Host
 	return []section{
-		{"", []setting{
+		{"", slices.Concat([]setting{
 			{"listen", text(units.ParseEndpoint).listAt(&e.Listen), "addresses to serve TLS on"},
+			{"listen_http", text(units.ParseEndpoint).listAt(&e.ListenHTTP), "addresses that redirect plain HTTP to HTTPS"},
 			{"profile", choice("hashiverse", "web", "strict").at(&c.Profile), "presets [limits] and [host]: hashiverse, web or strict"},
-			{"upstream", upstream.at(&c.Upstream.URL), "an http://, https:// or unix: server to guard instead of the node"},
-			{"trust_verdicts", boolean.at(&c.Upstream.TrustVerdicts), "act on the upstream's Hv-Verdict header"},
-			{"upstream_ca_file", path.at(&c.Upstream.CAFile), "certificates to verify the upstream with, instead of the system's"},
-			{"upstream_server_name", anyString.at(&c.Upstream.ServerName), "the name to ask an https upstream for, instead of the one in its address"},
-			{"upstream_timeout", period.at(&c.Upstream.Timeout), "how long the upstream may take to begin a response"},
+		}, upstreamSettings(&c.Upstream, "an http://, https://, h2c:// or unix: server to guard instead of the node"), []setting{
+			{"ban_probes", boolean.at(&e.BanProbes), "ban scanners that ask for several well-known paths that the upstream lacks"},
+			{"access_log", path.at(&e.AccessLog.Path), "a file that gets a line for each request; empty is off"},
+			{"access_log_format", either("combined", "json").at(&e.AccessLog.JSON), "combined or json"},
 			{"http3", boolean.at(&e.HTTP3), "serve QUIC on the same ports"},
 			{"proxy_protocol", boolean.at(&e.ProxyProtocol), "admit only trusted proxies, which send a PROXY header"},
 			{"forwarded_for", boolean.at(&e.ForwardedFor), "take the client's address from a trusted proxy's X-Forwarded-For"},
@@ -86,10 +86,10 @@ func (c *Config) sections() []section {
 			{"network", choice(node.Dev, node.Main).at(&n.Network), "the Hashiverse network: dev or main"},
 			{"bootstrap", text(units.ParsePeer).listAt(&n.Bootstrap), "servers to ask for peers"},
 			{"backend", backend.at(&e.Layers), "auto, none, or any of xdp,nftables,ipset"},
-			{"scope", scope.at(&e.WholeHost), "what a ban covers: ports (those in listen) or host"},
+			{"scope", either("ports", "host").at(&e.WholeHost), "what a ban covers: ports (those in listen) or host"},
 			{"keep_open", ports.listAt(&e.KeepOpen), "ports that host scope leaves open"},
 			{"pin_dir", path.at(&e.PinDir), "where XDP keeps its state, on a BPF file system"},
-		}},
+		})},
 		c.tlsSection(),
 		c.nodeSection(),
 		{"watch", []setting{

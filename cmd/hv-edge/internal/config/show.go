@@ -13,7 +13,7 @@ import (
 var secretInURL = regexp.MustCompile(`(?i)(://(?:[^/:@"]*:)?)[^/"]+(@)|((?:key|token|secret|password|sig|signature)=)[^"\\]+`)
 
 func (s setting) masked() string {
-	if s.key == "patterns" {
+	if s.key == "patterns" || s.key == "paths" || s.key == "user_agents" {
 		return s.value.show()
 	}
 	return secretInURL.ReplaceAllString(s.value.show(), "${1}${3}xxxxx${2}")

@@ -139,6 +139,17 @@ func choice[T ~string](options ...T) kind[T] {
 	}
 }
 
+// either is true for the second word.
+func either(first, second string) kind[bool] {
+	return kind[bool]{
+		parse: func(l literal) (bool, error) {
+			chosen, err := choice(first, second).parse(l)
+			return chosen == second, err
+		},
+		show: func(isSecond bool) string { return quote(map[bool]string{false: first, true: second}[isSecond]) },
+	}
+}
+
 var (
 	anyString = checkedString(func(text string) (string, error) { return text, nil })
 	boolean   = kind[bool]{

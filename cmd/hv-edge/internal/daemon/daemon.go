@@ -154,7 +154,7 @@ func (d *daemon) open(ctx context.Context, h *handover, failure string) (err err
 	c := d.settings.Load().Edge
 	c.StateDir, c.Logger, c.Proxying = d.StateDir, d.log, d.Config.Upstream.URL != nil
 	if d.edge, err = edge.OpenEnforcer(c, edge.Workers{
-		Launch: d.launch, Stale: d.grants.stale, Status: d.statusForMetrics, TrustLengths: d.Config.Upstream.TrustVerdicts,
+		Launch: d.launch, Stale: func() bool { return d.grants.stale(d.settings.Load()) }, Status: d.statusForMetrics, TrustLengths: d.Config.Upstream.TrustVerdicts,
 		Estate: h.Estate, Drain: cmp.Or(h.Drain, DefaultDrain), Resume: failure != "",
 	}); err != nil {
 		return err

@@ -45,11 +45,12 @@ func (t firstThread) do(call func() error) error {
 // launch starts a worker from the running binary, which may no longer be the one on disk.
 func (d *daemon) launch(link int) (*os.Process, error) {
 	defer unix.Close(link)
-	if err := d.grants.prepare(d.StateDir, d.Config); err != nil {
+	settings := d.settings.Load()
+	if err := d.grants.prepare(d.StateDir, settings); err != nil {
 		return nil, err
 	}
 	input, err := inMemory(assignment{
-		Source: d.Config.Source, StateDir: d.StateDir, Quota: d.settings.Load().Node.QuotaBytes, Metrics: d.metrics.IsValid(),
+		Source: d.Config.Source, Reloaded: settings.Source, StateDir: d.StateDir, Metrics: d.metrics.IsValid(),
 	})
 	if err != nil {
 		return nil, err

@@ -9,7 +9,7 @@ import (
 	"github.com/hv-edge/hv-edge/node"
 )
 
-// emitter turns a status into metrics. Its methods take an optional label as its name and value.
+// emitter turns a status into metrics. Its methods take labels as their names, and then their values.
 // Every label has a fixed set of values, so no attack can add a series.
 type emitter chan<- prometheus.Metric
 
@@ -67,6 +67,13 @@ func (e emitter) status(s Status) {
 	for _, service := range s.Services {
 		e.service(service)
 	}
+	for _, site := range s.Sites {
+		e.site(site)
+	}
+	for _, r := range s.Rules {
+		e.counter("rule_matches", "Requests and responses that a rule matched.", r.Matches, "rule", r.Name)
+		e.counter("rule_actions", "Times that a rule's action was set off, or would have been.", r.Actions, "rule", r.Name)
+	}
 	if s.Share != nil {
 		e.gauge("share_connected", "1 while bans are being shared with other hosts.", oneIf(s.Share.Connected))
 		e.counter("share_refused", "Other hosts' records that were over a cap or unreadable.", s.Share.Refused)
@@ -89,6 +96,14 @@ func (e emitter) service(s control.Service) {
 		e.counter("service_unconfirmed_lines", "Lines ignored because the kernel never saw their address connect.", s.Unconfirmed, label...)
 		e.counter("service_failures", "Failed logins counted.", s.Failures, label...)
 		e.counter("service_logins", "Successful logins counted.", s.Successes, label...)
+	}
+}
+
+func (e emitter) site(s control.Site) {
+	e.gauge("site_healthy", "1 unless the site's upstream cannot be reached or keeps failing.", oneIf(s.Problem == ""), "site", s.Names[0])
+	e.gauge("site_certificate_expiry_timestamp_seconds", "When the first of the site's certificates expires.", float64(s.Certificate.Expires.Unix()), "site", s.Names[0])
+	for class, n := range s.Responses {
+		e.counter("site_responses", "Responses to requests for the site.", n, "site", "status", s.Names[0], class)
 	}
 }
 
@@ -123,6 +138,7 @@ var plainCounters = []struct{ counter, name, help string }{
 	{"waived", "waived_timeouts", "Timeouts not scored because the path was lossy or dead."},
 	{"bans", "automatic_bans", "Automatic bans made."},
 	{"bans_unrecorded", "unrecorded_bans", "Bans that were due while the table was full."},
+	{"bans_denied", "denied_bans", "Bans that the worker asked for, and the enforcer would not make."},
 	{"would_drop", "observed_packets", "Packets that XDP passed only because the mode is observe."},
 }
 

@@ -59,6 +59,7 @@ func withReloadable(old, wanted *config.Config) *config.Config {
 	from, to := &wanted.Edge, &next.Edge
 	next.Profile, to.Limits, to.Networks, to.Host, to.TLS = wanted.Profile, from.Limits, from.Networks, from.Host, from.TLS
 	to.Lists, to.Share.Caps, to.History = from.Lists, from.Share.Caps, from.History
+	to.Sites, to.Rules, to.BanProbes, to.AccessLog = from.Sites, from.Rules, from.BanProbes, from.AccessLog
 	next.Source, next.Node.QuotaBytes = wanted.Source, wanted.Node.QuotaBytes
 	next.TakeServiceLimits(wanted)
 	to.Host.KeepFixed(&old.Edge.Host)

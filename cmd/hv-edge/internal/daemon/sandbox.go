@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/hv-edge/hv-edge/edge"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/hv-edge/hv-edge/capabilities"
@@ -35,9 +37,22 @@ func workerSandbox(stateDir string, c *config.Config) capabilities.Sandbox {
 		// For the metrics.
 		"/proc/self", "/proc/stat",
 	})
-	return capabilities.Sandbox{
-		Read: read, Write: workerDirs(stateDir, c), Network: true, UnixSockets: c.Upstream.URL != nil && c.Upstream.URL.Scheme == "unix",
+	return capabilities.Sandbox{Read: append(read, needsOf(c).geoFiles...), Write: workerDirs(stateDir, c), Network: true, UnixSockets: needsOf(c).unixSockets}
+}
+
+// needs are the parts of the sandbox that a reload can change.
+type needs struct {
+	geoFiles    []string
+	unixSockets bool
+}
+
+func needsOf(c *config.Config) (n needs) {
+	if slices.ContainsFunc(c.Edge.Rules, func(r edge.Rule) bool { return r.NeedsPlace() }) {
+		n.geoFiles = c.Edge.History.GeoFiles
 	}
+	n.unixSockets = c.Upstream.URL != nil && c.Upstream.URL.Scheme == "unix" ||
+		slices.ContainsFunc(c.Edge.Sites, func(s edge.Site) bool { return s.Upstream.URL.Scheme == "unix" })
+	return n
 }
 
 // grants notices when a worker has lost a path: Landlock ties a rule to a file, and not to its name.
@@ -45,6 +60,7 @@ type grants struct {
 	mu sync.Mutex
 	// granted is nil for a path where nothing was.
 	granted map[string]fs.FileInfo
+	needs   needs
 }
 
 func (g *grants) prepare(stateDir string, c *config.Config) error {
@@ -57,16 +73,19 @@ func (g *grants) prepare(stateDir string, c *config.Config) error {
 			return err
 		}
 	}
-	g.granted = map[string]fs.FileInfo{}
-	for _, path := range slices.Concat(dirs, resolverFiles) {
+	g.granted, g.needs = map[string]fs.FileInfo{}, needsOf(c)
+	for _, path := range slices.Concat(dirs, resolverFiles, g.needs.geoFiles) {
 		g.granted[path], _ = os.Stat(path)
 	}
 	return nil
 }
 
-func (g *grants) stale() bool {
+func (g *grants) stale(c *config.Config) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if now := needsOf(c); now.unixSockets != g.needs.unixSockets || !slices.Equal(now.geoFiles, g.needs.geoFiles) {
+		return true
+	}
 	for path, before := range g.granted {
 		if now, _ := os.Stat(path); (now == nil) != (before == nil) || now != nil && !os.SameFile(now, before) {
 			return true

@@ -26,11 +26,10 @@ import (
 const linkFD, metricsFD = 3, 4
 
 type assignment struct {
-	Source   config.Source
-	StateDir string
-	// Quota may have been reloaded since Source was read.
-	Quota   int64
-	Metrics bool
+	// Source is the settings at the start, and Reloaded the latest.
+	Source, Reloaded config.Source
+	StateDir         string
+	Metrics          bool
 }
 
 // worker is the process that faces the network.
@@ -55,7 +54,11 @@ func RunWorker(ctx context.Context, version string, logs io.Writer) (err error) 
 	if w.config, err = w.Source.Load(); err != nil {
 		return err
 	}
-	w.log = newLogger(logs, w.config)
+	reloaded, err := w.Reloaded.Load()
+	if err != nil {
+		return err
+	}
+	w.config, w.log = withReloadable(w.config, reloaded), newLogger(logs, w.config)
 	upstream, err := newUpstream(w.config, w.log)
 	if err != nil {
 		return err
@@ -101,7 +104,7 @@ func (w *worker) confine() (err error) {
 
 func (w *worker) openNode(version string) (err error) {
 	c := w.config.Node
-	c.StateDir, c.Version, c.Logger, c.QuotaBytes = w.StateDir, "hv-edge "+version, w.log, w.Quota
+	c.StateDir, c.Version, c.Logger = w.StateDir, "hv-edge "+version, w.log
 	c.CertificateChain, c.Address, c.Seeds = w.edge.CertificateChain, w.address.guess, w.config.Seeds()
 	if w.node, err = node.Open(c); err != nil {
 		return fmt.Errorf("node: %w", err)

@@ -1,0 +1,164 @@
+// Package sites finds the upstream and the certificate of a name.
+package sites
+
+import (
+	"cmp"
+	"crypto/tls"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync/atomic"
+
+	"github.com/hv-edge/hv-edge/edge/internal/certs"
+	"github.com/hv-edge/hv-edge/edge/internal/upstream"
+)
+
+// Config describes a site.
+type Config struct {
+	// Names are spelt as [ParseName] does. A wildcard stands for one label.
+	Names    []string
+	Upstream upstream.Config
+	// Without CertFile and KeyFile, each name's certificate is ordered if the authority's terms are agreed to.
+	CertFile, KeyFile string
+}
+
+// ParseName reads a DNS name, which may begin with "*.", or an IP address.
+func ParseName(text string) (string, error) {
+	rest, wildcard := strings.CutPrefix(text, "*.")
+	name, err := certs.ParseName(rest)
+	if err != nil || name == certs.PublicAddress {
+		return "", fmt.Errorf("%.60q is not a name such as example.org or *.example.org", text)
+	}
+	if wildcard {
+		return "*." + name, nil
+	}
+	return name, nil
+}
+
+// Host returns the name in a Host header, as sites spell it.
+func Host(header string) string {
+	if colon := strings.LastIndexByte(header, ':'); colon > strings.LastIndexByte(header, ']') {
+		header = header[:colon]
+	}
+	return strings.ToLower(strings.TrimSuffix(strings.TrimRight(strings.TrimPrefix(header, "["), "]"), "."))
+}
+
+// Site is a site in service.
+type Site struct {
+	Config
+	Proxy *upstream.Proxy
+	// responses are counted by their first digit.
+	responses *[6]atomic.Uint64
+}
+
+// Count notes a response.
+func (s *Site) Count(status int) { s.responses[min(status/100, 5)].Add(1) }
+
+type named struct {
+	site *Site
+	// source is nil for the default certificate.
+	source *certs.Source
+}
+
+type edition struct {
+	sites   []*Site
+	byName  map[string]named
+	proxies map[proxyKey]*upstream.Proxy
+}
+
+// proxyKey lets the sites of one upstream share its connections.
+type proxyKey struct {
+	upstream.Config
+	address, roots string
+}
+
+// Table is safe for concurrent use. Call Change first.
+type Table struct {
+	*certs.Set
+	Sockets *upstream.Sockets
+	Read    certs.ReadFunc
+	Log     *slog.Logger
+
+	current atomic.Pointer[edition]
+}
+
+// Change replaces the sites and reloads the certificates. After an error, the old ones stay.
+// Requests in flight finish where they began.
+func (t *Table) Change(secure certs.Config, configs []Config) error {
+	old, next := t.current.Load(), &edition{byName: map[string]named{}, proxies: map[proxyKey]*upstream.Proxy{}}
+	if old == nil {
+		old = new(edition)
+	}
+	var needs []certs.Need
+	for _, c := range configs {
+		site := &Site{Config: c, responses: new([6]atomic.Uint64)}
+		if before := old.byName[c.Names[0]].site; before != nil && before.Names[0] == c.Names[0] {
+			site.responses = before.responses
+		}
+		var err error
+		if site.Proxy, err = t.proxy(c.Upstream, old, next); err != nil {
+			return fmt.Errorf("site %s: %w", c.Names[0], err)
+		}
+		for _, name := range c.Names {
+			needs = append(needs, secure.Need(name, c.CertFile, c.KeyFile))
+		}
+		next.sites = append(next.sites, site)
+	}
+	sources, err := t.Set.Change(secure, needs)
+	if err != nil {
+		return err
+	}
+	for _, site := range next.sites {
+		for _, name := range site.Names {
+			next.byName[name] = named{site, sources[secure.Need(name, site.CertFile, site.KeyFile)]}
+		}
+	}
+	t.current.Store(next)
+	return nil
+}
+
+func (t *Table) proxy(c upstream.Config, old, next *edition) (p *upstream.Proxy, err error) {
+	var roots []byte
+	if c.CAFile != "" {
+		if roots, err = t.Read(c.CAFile); err != nil {
+			return nil, err
+		}
+	}
+	key := proxyKey{c, c.URL.String(), string(roots)}
+	key.URL = nil
+	if p = cmp.Or(next.proxies[key], old.proxies[key]); p == nil {
+		p, err = upstream.NewSharing(c, roots, t.Sockets, t.Log)
+	}
+	next.proxies[key] = p
+	return p, err
+}
+
+func (t *Table) find(name string) named {
+	byName := t.current.Load().byName
+	found, exact := byName[name]
+	if dot := strings.IndexByte(name, '.'); !exact && dot > 0 && len(byName) > 0 {
+		return byName["*"+name[dot:]]
+	}
+	return found
+}
+
+// Empty reports that there is no site.
+func (t *Table) Empty() bool { return len(t.current.Load().sites) == 0 }
+
+// Find returns nil for a name that belongs to no site.
+func (t *Table) Find(name string) *Site { return t.find(name).site }
+
+// Certificate returns the one for a name. Until its own has been issued, that is the default one.
+func (t *Table) Certificate(name string) *tls.Certificate { return t.sourceOf(name).Current() }
+
+func (t *Table) sourceOf(name string) *certs.Source {
+	if source := t.find(name).source; source != nil && source.Current() != nil {
+		return source
+	}
+	return t.Source
+}
+
+// Serves reports whether a connection that asked for serverName may carry requests for host.
+func (t *Table) Serves(serverName, host string) bool {
+	return serverName == host || t.Find(serverName) == nil && t.Find(host) == nil || t.Certificate(serverName).Leaf.VerifyHostname(host) == nil
+}

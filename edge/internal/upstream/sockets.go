@@ -1,0 +1,50 @@
+package upstream
+
+import (
+	"net/http"
+	"sync/atomic"
+
+	"github.com/hv-edge/hv-edge/edge/control"
+)
+
+// Sockets bounds the links of several proxies together.
+type Sockets struct {
+	// room holds a token for each link in use.
+	room    chan struct{}
+	waiting atomic.Int64
+	// idle counts the resting links, and pools the pools that hold them.
+	idle, pools atomic.Int64
+}
+
+// NewSockets makes further requests wait while that many are in use.
+func NewSockets(most int) *Sockets { return &Sockets{room: make(chan struct{}, most)} }
+
+// Use returns how many are in use.
+func (s *Sockets) Use() control.Fill { return control.Fill{Used: len(s.room), Limit: cap(s.room)} }
+
+// Fill is the share that is in use.
+func (s *Sockets) Fill() float64 { return float64(len(s.room)) / float64(cap(s.room)) }
+
+func (s *Sockets) take(r *http.Request) error {
+	select {
+	case s.room <- struct{}{}:
+		return nil
+	default:
+	}
+	s.waiting.Add(1)
+	defer s.waiting.Add(-1)
+	select {
+	case s.room <- struct{}{}:
+		return nil
+	case <-r.Context().Done():
+		return r.Context().Err()
+	}
+}
+
+func (s *Sockets) free() { <-s.room }
+
+// mayRest reports whether a pool that holds that many links may keep another. One busy upstream cannot crowd out the others.
+func (s *Sockets) mayRest(held int) bool {
+	most := int64(min(pooled, cap(s.room)))
+	return s.idle.Load() < most || int64(held) < most/(s.pools.Load()+1)
+}
