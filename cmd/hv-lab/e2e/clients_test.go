@@ -210,7 +210,7 @@ func (term *terminal) syncs(files, largest int) {
 	}
 }
 
-// callingGRPC expects a clear refusal, since the upstream is reached over HTTP/1.1.
+// callingGRPC expects a clear refusal, since the album speaks only HTTP/1.1.
 func callingGRPC(term *terminal) {
 	script, err := filepath.Abs("testdata/grpc_call.py")
 	term.must(err)
@@ -220,4 +220,42 @@ func callingGRPC(term *terminal) {
 		term.expect("a refusal that names gRPC: "+ending, strings.HasPrefix(ending, "UNIMPLEMENTED ") && strings.Contains(strings.ToLower(ending), "grpc"), true)
 	}
 	term.expect("calls", len(endings), 10)
+}
+
+func (w *town) reconfigure(settings string) {
+	w.Helper()
+	check(w.T, w.Configure(fmt.Sprintf("%s%s[tls]\ncert_file = %q\nkey_file = %[3]q\n", public, settings, w.certificate)))
+	w.do("restart")
+}
+
+func TestRealClientsAtSites(t *testing.T) {
+	if !*realClients {
+		t.Skip("needs -real-clients; make test-long runs it")
+	}
+	w := newTown(t, "chromium", "nsenter", "git")
+	w.hostAlbum()
+	scripts, err := filepath.Abs("testdata")
+	check(t, err)
+	launch(t, w.lab.Host, debianPython, scripts+"/grpc_server.py", "127.0.0.1:50051")
+	w.awaitPort(w.lab.Host, "127.0.0.1:50051")
+	for _, scheme := range []string{"http", "h2c"} {
+		w.reconfigure(fmt.Sprintf("upstream = '%s://127.0.0.1:50051'\n", scheme))
+		check(t, w.newHome(false, cleanLink).inTerminal(func(term *terminal) {
+			got := term.run("%s %s/grpc_echo.py %v %s %s", debianPython, scripts, term.Target, w.certificate, albumName)
+			term.expect("gRPC's answers", got, fmt.Sprintf("3000000 %v\nNOT_FOUND no such thing asked\none\ntwo\n[] OK\n", term.Addr))
+		}))
+	}
+
+	w.reconfigure(fmt.Sprintf("%s[[site]]\nnames = %q\nupstream = 'http://%s'\n[[rule]]\npaths = '/trap'\nfor = '30d'\n", plainToo, albumName, siteAddr))
+	h := w.newHome(false, cleanLink)
+	check(t, h.inTerminal(func(term *terminal) {
+		b, quit := term.trustingChromium("h2")
+		defer quit()
+		b.open("http://" + albumName + "/photos/5")
+		term.expect("where port 80 leads", evaluate[string](b, "location.href"), webRoot+"/photos/5")
+		b.await(`new Promise(done => Object.assign(new Image, {onerror: done, src: "/trap"}))`)
+	}))
+	if bans := (familyRig{rig: w.rig}).why(h.Visitor).Bans; len(bans) != 1 || !bans[0].Soft {
+		t.Errorf("a picture in a page earned its visitor %+v", bans)
+	}
 }

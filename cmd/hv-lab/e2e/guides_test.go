@@ -23,7 +23,7 @@ hv-edge() {
 	esac
 }
 bin/hv-edge() { hv-edge "$@"; }
-curl() { command curl --silent --show-error --noproxy '*' --insecure --resolve www.example.org:443:127.0.0.1 "$@"; }
+curl() { command curl --silent --show-error --noproxy '*' --insecure --connect-to ::127.0.0.1: "$@"; }
 `
 
 // guideNginx holds a guide's server block, and keeps nginx's files in the working directory.
@@ -42,6 +42,10 @@ func (r *rig) follow(guide string, checks map[string]func(output string)) {
 	for _, block := range guideBlock.FindAllStringSubmatch(string(page), -1) {
 		switch language, text := block[1], block[2]; language {
 		case "toml":
+			if strings.HasPrefix(text, "listen = ") {
+				check(r.T, r.Configure(strings.Replace(text, "acme_agree_terms = true", "", 1)))
+				continue
+			}
 			path := filepath.Join(r.Dir, "hv-edge.toml")
 			settings, err := os.ReadFile(path)
 			check(r.T, err)
@@ -124,6 +128,8 @@ func TestGuideToAWebsite(t *testing.T) {
 	r.follow("website.md", map[string]func(string){
 		"status":                   r.prints(`Enforced by +nothing`),
 		"https://www.example.org/": r.prints(`(?s) 200 .*nginx`),
+		"http://example.org/":      r.prints(`(?s) 301 .*https://example.org/.* 200 `),
+		"config check":             r.prints(`^\S+ is valid`),
 		"mode normal":              func(string) { r.prints(`Enforced by +xdp`)(r.do("status")) },
 	})
 }

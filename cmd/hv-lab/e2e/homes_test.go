@@ -57,17 +57,17 @@ func newTown(t *testing.T, programs ...string) *town {
 	l := labFor(t, path)
 	check(t, errors.Join(l.World.Sysctl("ipv4/ip_forward", "1"), l.World.Sysctl("ipv6/conf/all/forwarding", "1")))
 	w := &town{certificate: filepath.Join(l.Dir, "album.pem")}
-	w.keyHash = writeAlbumCertificate(t, w.certificate)
+	w.keyHash = writeCertificate(t, w.certificate, albumName)
 	w.rig = install(t, l, fmt.Sprintf("%supstream = \"http://%s\"\n[tls]\ncert_file = %q\nkey_file = %[3]q\n", public, siteAddr, w.certificate))
 	check(t, w.Start())
 	return w
 }
 
-func writeAlbumCertificate(t *testing.T, path string) (keyHash string) {
+func writeCertificate(t *testing.T, path string, names ...string) (keyHash string) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	check(t, err)
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: albumName}, DNSNames: []string{albumName}, IPAddresses: []net.IP{lab.Host4.AsSlice(), lab.Host6.AsSlice()},
+		Subject: pkix.Name{CommonName: names[0]}, DNSNames: names, IPAddresses: []net.IP{lab.Host4.AsSlice(), lab.Host6.AsSlice()},
 		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(0, 3, 0), IsCA: true, BasicConstraintsValid: true,
 	}
 	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)

@@ -15,7 +15,7 @@ func TestEveryFormatOpens(t *testing.T) {
 		s, err := Open(Config{ACME: ACME{For: []string{"192.0.2.1"}, AgreeTerms: true}}, dir, readOrGenerate)
 		must(t, err)
 		asked := request{"https://ca.example/directory", "shortlived", []string{"192.0.2.1"}}
-		leaf, origin, _ := s.Describe()
+		leaf, origin := s.Current().Leaf, s.origin
 		if origin != FromAuthority || leaf.VerifyHostname("192.0.2.1") != nil || !s.issued.Request.equal(asked) || !s.issued.Obtained.Equal(epoch) {
 			t.Errorf("format %d: a certificate from %s: %+v", version, origin, s.issued)
 		}

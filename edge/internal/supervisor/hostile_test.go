@@ -205,7 +205,7 @@ func TestAWorkerCannotLiftTheSYNBudgetsUnasked(t *testing.T) {
 
 func TestAValidationDuringAChangeOfModeEndsNoWorker(t *testing.T) {
 	r := newRig(t, func(*limits.Host) {})
-	r.files.permit(certs.Config{ACME: certs.ACME{For: []string{"a.example"}}})
+	r.permit(worker.Settings{TLS: certs.Config{ACME: certs.ACME{For: []string{"a.example"}, AgreeTerms: true}}})
 	r.onUpdate.Store(new(func() { worker.Validation.Send(r.link, true) }))
 	check(t, r.SetMode(guard.Attack, time.Time{}))
 	if !r.settle() || !r.validation.pending() {

@@ -146,7 +146,7 @@ func TestBrokenExchangesGive502AndFreeTheirRoom(t *testing.T) {
 		"two lengths":     {http.MethodGet, "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab", nil},
 	} {
 		p := scripted(t, "http", func(conn net.Conn, _, _ int) bool { return say(conn, c.reply) })
-		if got := send(p, c.method, c.body).Code; got != http.StatusBadGateway || len(p.room) > 0 {
+		if got := send(p, c.method, c.body).Code; got != http.StatusBadGateway || len(p.pool.sockets.room) > 0 {
 			t.Errorf("%s: status %d, or its room is still taken", name, got)
 		}
 	}
