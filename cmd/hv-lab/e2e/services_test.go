@@ -382,6 +382,10 @@ func TestALoginShieldsWhoeverWasThereFirstOrCrossedWithABan(t *testing.T) {
 	r.appendTo(log, "Accepted password for root from 198.18.3.1 port 99 ssh2\n")
 	s.eventually("the ban is lifted", func() bool { return !late.Dropped(s.Context(), watchedPort) })
 	s.stillOpen(session)
+	s.until("the worker knows both who have logged in", func() bool { return query[control.Status](r, "status").Tables["known_sources"].Used == 2 })
+	if made := r.total("bans"); made != 1 {
+		t.Errorf("status counts %d automatic bans", made)
+	}
 }
 
 func TestOldLinesCountNoSecondTime(t *testing.T) {

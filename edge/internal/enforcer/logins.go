@@ -207,6 +207,7 @@ func (w *Watcher) count(now time.Time, s *service, f detect.Finding) {
 // loggedIn makes a source known to every service: a mail client that can read but not send is no stranger.
 func (w *Watcher) loggedIn(now time.Time, s *service, addr netip.Addr) {
 	w.Guard.LoggedIn(now, addr)
+	w.Workers.LoggedIn(addr)
 	for _, other := range w.services {
 		other.guard.LoggedIn(now, addr)
 	}

@@ -16,6 +16,7 @@ type Workers interface {
 	Sync()
 	Wake()
 	Pardon(netip.Prefix)
+	LoggedIn(netip.Addr)
 
 	// These reach other servers, which the enforcer never does itself.
 	Fetch(context.Context, lists.Download) lists.Fetched

@@ -55,6 +55,7 @@ type child struct {
 	lane     byte
 	deadline time.Time
 	pardons  []netip.Prefix
+	logins   []netip.Addr
 	flows    map[guard.Flow]struct{}
 	figures  worker.Figures
 	// earlier are its counters as another enforcer left them.

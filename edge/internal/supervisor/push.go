@@ -55,6 +55,21 @@ func (s *Supervisor) Pardon(prefix netip.Prefix) {
 	}
 }
 
+// mostLogins bounds the logins that wait for a worker. One that is left out stays a stranger there.
+const mostLogins = 1000
+
+// LoggedIn has the workers take addr as known, with the next change.
+func (s *Supervisor) LoggedIn(addr netip.Addr) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, c := range s.children {
+		if len(c.logins) < mostLogins {
+			c.logins = append(c.logins, addr)
+			c.rouse()
+		}
+	}
+}
+
 func (c *child) push() error {
 	c.pushing.Lock()
 	defer c.pushing.Unlock()
@@ -76,6 +91,7 @@ func (c *child) collect(now time.Time) (changes worker.Changes, changed bool, er
 	changes = worker.Changes{Whole: old == nil, Mode: c.sent.mode, Full: c.sent.full}
 	s.mu.Lock()
 	changes.Pardons, c.pardons = c.pardons, nil
+	changes.Logins, c.logins = c.logins, nil
 	s.mu.Unlock()
 	if prefixes := c.feed.Take(); changes.Whole {
 		old, changes.Bans = new(replicated), latestEnds(now, s.Table.All(), nil)
@@ -96,7 +112,7 @@ func (c *child) collect(now time.Time) (changes worker.Changes, changed bool, er
 	if changes.Whole || !slices.Equal(old.lists, c.sent.lists) {
 		changes.Lists, changes.FDs, err = listChanges(old.lists, c.sent.lists)
 	}
-	changed = changes.Lists != nil || changes.Allowed != nil || len(changes.Bans)+len(changes.Pardons) > 0 || old.mode != c.sent.mode || old.full != c.sent.full
+	changed = changes.Lists != nil || changes.Allowed != nil || len(changes.Bans)+len(changes.Pardons)+len(changes.Logins) > 0 || old.mode != c.sent.mode || old.full != c.sent.full
 	return changes, changed, err
 }
 

@@ -50,6 +50,7 @@ func (s *Supervisor) Figures() (worker.Figures, control.Worker) {
 			totals[name] += c.figures.Totals[name]
 		}
 	}
+	s.Watcher.AddTotals(totals)
 	totals["bans"] += s.bans.made.Load()
 	totals["bans_unrecorded"] += s.bans.unrecorded.Load()
 	totals["worker_messages"] = s.messages.Load()

@@ -103,6 +103,7 @@ type Changes struct {
 	Allowed *[]bans.AllowEntry
 	Lists   *[]List
 	Pardons []netip.Prefix
+	Logins  []netip.Addr `json:",omitzero"`
 	Mode    guard.Mode
 	// Full means that no automatic ban can be made now.
 	Full bool

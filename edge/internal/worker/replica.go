@@ -137,6 +137,9 @@ func (w *Worker) update(c Changes) (ipc.None, error) {
 		w.guard.Pardon(prefix)
 		w.book.Pardon(prefix)
 	}
+	for _, addr := range c.Logins {
+		w.guard.LoggedIn(now, addr)
+	}
 	w.replica.setBans(now, c.Bans, c.Whole)
 	w.replica.full.Store(c.Full)
 	w.guard.SetMode(c.Mode)

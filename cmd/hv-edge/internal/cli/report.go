@@ -98,7 +98,7 @@ func reportLines(r control.Report, width, height int) []string {
 		}
 		return fit(list[row].Name, width-6) + fmt.Sprintf("%6s", shortCount(int(list[row].Count)))
 	}
-	for row := -1; row < min(rows, max(len(r.Reasons), len(r.Networks))); row++ {
+	for row := -1; row < min(rows, max(len(r.Reasons), len(r.Networks), len(r.Services))); row++ {
 		lines = append(lines, column("REASONS", r.Reasons, row, wide)+"  "+column("NETWORKS", r.Networks, row, wide)+"  "+column("SERVICES", r.Services, row, 16))
 	}
 
