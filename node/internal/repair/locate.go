@@ -182,6 +182,7 @@ func (c *Locator) locate(l bucket.Location) (guesses []bucket.Location, bases []
 	})
 	if err != nil {
 		c.logger.Warn("cannot note a bucket's timeline", "bucket", l.ID, "error", err)
+		c.tried.Invalidate(l.Base) // A store refuses writes while it is copied, as one of format 1 is at its first start.
 		return nil, nil
 	}
 	delete(c.unknown, l.ID)
