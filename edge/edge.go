@@ -110,6 +110,7 @@ func open(config Config, workers supervisor.Config, estate *supervisor.Estate) (
 	e.admin = &admin.Admin{Enforcer: e.enforcer, Supervisor: e.supervisor, Started: now}
 	e.admin.Notes.Store(&notes)
 	e.admin.OpenRecords(now, config.History)
+	e.enforcer.Watcher.SetRules(config.allRules(), e.admin.Locate)
 	e.admin.Sample(now)
 	return e, nil
 }
@@ -151,6 +152,7 @@ func (e *Edge) Mount(mux *http.ServeMux) { e.admin.Mount(mux) }
 func (e *Edge) Status() control.Status {
 	s := e.admin.Status()
 	s.Sites, s.Rules = e.supervisor.Sites()
+	e.enforcer.Watcher.AddRuleCounts(s.Rules)
 	return s
 }
 

@@ -30,6 +30,7 @@ func (e *Edge) Reload(config Config) error {
 	}
 	e.enforcer.Limits.Set(config.Host, config.Limits, config.Networks)
 	e.enforcer.Watcher.ReloadServices(config.Services)
+	e.enforcer.Watcher.SetRules(config.allRules(), e.admin.Locate)
 	e.admin.Notes.Store(&notes)
 	e.admin.SetRecording(config.History)
 	_ = applyLists() // A failure of the kernel shows in the next step.

@@ -468,3 +468,58 @@ func TestGuideFromFail2ban(t *testing.T) {
 	r.appendTo(log, sshLines(sshFailure, guesser, 5))
 	s.eventually("the guesser is dropped", func() bool { return guesser.Dropped(t.Context(), watchedPort) })
 }
+
+func TestRulesApplyToAnAccessLog(t *testing.T) {
+	const rules = `detector = 'access-log'
+[[rule]]
+name = "monitor"
+paths = ["/health"]
+action = "exempt"
+[[rule]]
+name = "unheeded"
+paths = ["/*"]
+action = "refuse"
+[[rule]]
+name = "search"
+paths = ["/search"]
+limit = 3
+`
+	r, log := withService(t, "listen = []", watchedPort, rules)
+	s := familyRig{rig: r}
+	r.ownPort()
+	check(t, r.Start())
+	scanner, honest, stranger, greedy := s.at(1, 1), s.at(2, 1), s.at(3, 1), s.at(4, 1)
+	asks := func(v *lab.Visitor, ago time.Duration, status int, paths ...string) (lines string) {
+		for _, path := range paths {
+			lines += fmt.Sprintf(`%v - %s [%s] "GET %s HTTP/1.1" %d 1 "-" "curl"`+"\n",
+				v.Addr, map[bool]string{true: "alice", false: "-"}[status == 401], time.Now().Add(-ago).Format("02/Jan/2006:15:04:05 -0700"), path, status)
+		}
+		return lines
+	}
+	for _, v := range []*lab.Visitor{scanner, honest, greedy} {
+		s.open(v, watchedPort).Close()
+	}
+	probes := []string{"/.env", "//.git/config", "/wp-%6cogin.php", "/xmlrpc.php"}
+	r.appendTo(log, asks(honest, 0, 401, slices.Repeat([]string{"/health"}, 5)...)+asks(honest, 5*time.Minute, 200, "/search", "/search", "/search")+
+		asks(honest, 0, 200, probes...)+asks(stranger, 0, 404, probes...)+asks(scanner, 0, 404, probes...))
+	s.explains(scanner, "rule probes: 4 different paths")
+	if why := s.why(scanner); why.Bans[0].Soft || !strings.Contains(why.Evidence[0].Line, "GET /xmlrpc.php") {
+		t.Errorf("%+v", why)
+	}
+	s.unscored(honest)
+	s.unscored(stranger)
+
+	settings, err := os.ReadFile(filepath.Join(r.Dir, "hv-edge.toml"))
+	check(t, err)
+	check(t, os.WriteFile(filepath.Join(r.Dir, "hv-edge.toml"), []byte(strings.Replace(string(settings), "/search", "/find", 1)), 0o644))
+	s.do("reload")
+	r.appendTo(log, asks(greedy, 0, 200, "/search", "/find", "/find", "/find"))
+	s.explains(greedy, "rule search: 3 matches")
+	var counts []uint64
+	for _, rule := range query[control.Status](r, "status").Rules {
+		counts = append(counts, rule.Matches)
+	}
+	if !slices.Equal(counts, []uint64{5, 0, 3, 4}) {
+		t.Errorf("the rules have matched %v", counts)
+	}
+}

@@ -4,25 +4,44 @@ import (
 	"cmp"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 	"unicode"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/hv-edge/hv-edge/edge/internal/match"
 )
 
-// request is a line of an access log.
+// Request is a line of an access log that a rule may match.
+type Request struct {
+	match.Request
+	Status int
+	// FetchSite and FetchDest are those Sec-Fetch headers, if the log has them.
+	FetchSite, FetchDest string `json:",omitzero"`
+	// Browser is false only if the log shows an agent that is none.
+	Browser bool
+	// Exempt means that an exempt rule matches, countries and networks aside.
+	Exempt bool
+}
+
+// unloggedAgent stands in where a log has no agents, so that a rule for requests without one does not match them all.
+const unloggedAgent = "\x00"
+
+// request is any line of an access log.
 type request struct {
-	client, method, target, status, agent string
-	// named means that it gave a user name, and authorized any credentials, which may be a token that has run out.
-	named, authorized bool
+	Request
+	client, status string
+	// named means that it gave a user name, where Credentials may be a token that has run out.
+	named bool
 }
 
 // loginWords are what the path of a login form is made of, as in /wp-login.php or /users/sign_in.
 var loginWords = []string{"login", "logon", "signin", "sign", "auth", "authenticate", "session", "sessions", "token", "xmlrpc"}
 
 // readAccess finds no success, since most servers log any user name that a client sends.
-func readAccess(e entry) Finding {
+func (d *Detector) readAccess(e entry) Finding {
 	// Only a line from the journal or from syslog has anything in front.
 	for _, line := range []string{e.line, e.message} {
 		split := splitCombined
@@ -31,26 +50,49 @@ func readAccess(e entry) Finding {
 		}
 		r, at := split(line)
 		f := Finding{Kind: Other, Addr: parseAddr(r.client)}
-		if len(r.status) != 3 || !f.Addr.IsValid() {
+		var err error
+		if r.Status, err = strconv.Atoi(r.status); err != nil || !f.Addr.IsValid() {
 			continue
 		}
+		r.Browser = r.UserAgent == unloggedAgent || strings.HasPrefix(r.UserAgent, "Mozilla/")
 		if r.failedLogin() {
-			f.Kind, f.At, f.FromPage = Failure, plausible(at()), !r.named && strings.HasPrefix(r.agent, "Mozilla/")
+			f.Kind, f.FromPage = Failure, r.Browser && !r.named
+		}
+		if f.Request = d.forRules(r.Request); f.IsEvidence() {
+			f.At = plausible(at())
 		}
 		return f
 	}
 	return Finding{}
 }
 
+// forRules returns nil if no rule can match.
+func (d *Detector) forRules(r Request) *Request {
+	if r.Method == "" || r.Target == "" {
+		return nil
+	}
+	r.Host = strings.TrimSuffix(strings.ToLower((&url.URL{Host: r.Host}).Hostname()), ".")
+	matched := false
+	for _, i := range d.rules.Find(&r.Request) {
+		if rule := &d.rules.Rules[i]; len(rule.Statuses) == 0 || slices.Contains(rule.Statuses, r.Status) {
+			matched, r.Exempt = true, r.Exempt || rule.Action == match.Exempt && !rule.Observe
+		}
+	}
+	if !matched {
+		return nil
+	}
+	return new(r)
+}
+
 // failedLogin spares a browser or git, which asks without credentials first, and an app that polls after its session has ended.
 func (r *request) failedLogin() bool {
-	if r.status == "401" && r.authorized {
+	if r.status == "401" && r.Credentials {
 		return true
 	}
-	if r.method != "POST" || r.status != "401" && r.status != "403" {
+	if r.Method != "POST" || r.status != "401" && r.status != "403" {
 		return false
 	}
-	path, _, _ := strings.Cut(strings.ToLower(r.target), "?")
+	path, _, _ := strings.Cut(strings.ToLower(r.Target), "?")
 	if plain, err := url.PathUnescape(path); err == nil {
 		path = strings.ToLower(plain)
 	}
@@ -64,51 +106,82 @@ func splitCombined(line string) (r request, at func() time.Time) {
 	head, rest, _ := strings.Cut(line, `] "`)
 	head, stamp, _ := cutLast(head, " [")
 	site, user, _ := strings.Cut(head, " - ")
-	_, r.client, _ = cutLast(" "+site, " ")
 	if strings.Count(site, " ") > 1 {
 		return request{}, nil
 	}
-	asked, rest := cutAtQuote(rest)
-	r.method, asked, _ = strings.Cut(asked, " ")
-	r.target, _, _ = strings.Cut(strings.TrimLeft(asked, " "), " ")
-	r.status, _, _ = strings.Cut(strings.TrimPrefix(rest, " "), " ")
-	// The agent ends at the fourth quote from here.
-	for range 4 {
-		r.agent, rest = cutAtQuote(rest)
+	if r.Host, r.client, _ = strings.Cut(site, " "); r.client == "" {
+		r.Host, r.client = "", site
 	}
-	r.named, r.authorized = user != "-", user != "-"
+	asked, rest, _ := cutAtQuote(rest)
+	r.Method, asked, _ = strings.Cut(asked, " ")
+	r.Target, _, _ = strings.Cut(strings.TrimLeft(asked, " "), " ")
+	r.status, _, _ = strings.Cut(strings.TrimPrefix(rest, " "), " ")
+	quoted := func() (text string, found bool) {
+		_, rest, _ = cutAtQuote(rest)
+		text, rest, found = cutAtQuote(rest)
+		return text, found
+	}
+	quoted()
+	if agent, found := quoted(); !found {
+		r.UserAgent = unloggedAgent
+	} else if agent != "-" {
+		r.UserAgent = agent
+	}
+	// Our own log goes on with the host and a decision.
+	if host, _ := quoted(); hasAnyPrefix(rest, " served ", " exempt ", " observed ", " banned ", " refused ", " redirected ", " validated ") {
+		r.Host = host
+	}
+	r.named, r.Credentials = user != "-", user != "-"
 	return r, func() time.Time {
 		at, _ := time.Parse("02/Jan/2006:15:04:05 -0700", stamp) // The zero time is unknown.
 		return at
 	}
 }
 
-// cutAtQuote cuts at the first quote that is not escaped. Without one, it returns nothing.
-func cutAtQuote(text string) (before, after string) {
-	for i := 0; i < len(text); i++ {
+// cutAtQuote cuts at the first quote that is not escaped, and undoes the escapes before it. Without one, it returns nothing.
+func cutAtQuote(text string) (before, after string, found bool) {
+	for i, escaped := 0, false; i < len(text); i++ {
 		if text[i] == '\\' {
-			i++
+			i, escaped = i+1, true
 		} else if text[i] == '"' {
-			return text[:i], text[i+1:]
+			if before = text[:i]; escaped {
+				plain, _ := strconv.Unquote(`"` + before + `"`) // With an unknown escape, it stays as it is.
+				before = cmp.Or(plain, before)
+			}
+			return before, text[i+1:], true
 		}
 	}
-	return "", ""
+	return "", "", false
 }
 
-// splitJSON reads Caddy's lines and Traefik's.
+// splitJSON reads the lines of Traefik, of Caddy, and our own.
 func splitJSON(line string) (r request, at func() time.Time) {
-	field := func(path string) string { return gjson.Get(line, path).String() }
+	fields := map[string]gjson.Result{}
+	collect := func(key, value gjson.Result) bool { fields[key.Str] = value; return true }
+	gjson.Parse(line).ForEach(collect)
+	field := func(name string) string { return fields[name].String() }
 	if r.status = field("DownstreamStatus"); r.status != "" {
 		// ClientHost may be the whole of X-Forwarded-For, of which the last is the trusted proxy's own word.
 		_, client, _ := cutLast(","+field("ClientHost"), ",")
 		user := field("ClientUsername")
-		r.client, r.method, r.target, r.agent = strings.TrimSpace(client), field("RequestMethod"), field("RequestPath"), field("request_User-Agent")
+		r.client, r.Host, r.Method, r.Target = strings.TrimSpace(client), field("RequestHost"), field("RequestMethod"), field("RequestPath")
+		// Traefik logs only the headers that it is told to.
+		r.UserAgent, r.FetchSite, r.FetchDest = cmp.Or(field("request_User-Agent"), unloggedAgent), field("request_Sec-Fetch-Site"), field("request_Sec-Fetch-Dest")
 		r.named = user != "" && user != "-"
-		r.authorized = r.named
-		return r, func() time.Time { return gjson.Get(line, "StartUTC").Time() }
+		r.Credentials = r.named
+		return r, fields["StartUTC"].Time
 	}
-	r.client = cmp.Or(field("request.client_ip"), field("request.remote_ip"), field("request.remote_addr"))
-	r.method, r.target, r.status, r.agent = field("request.method"), field("request.uri"), field("status"), field("request.headers.User-Agent.0")
-	r.authorized = gjson.Get(line, "request.headers.Authorization").Exists()
-	return r, func() time.Time { return fromSeconds(gjson.Get(line, "ts").Float()) }
+	if r.status = field("status"); fields["decision"].Exists() {
+		r.client, r.Host, r.Method, r.Target, r.UserAgent = field("client"), field("host"), field("method"), field("target"), field("user_agent")
+		return r, fields["time"].Time
+	}
+	seconds := fields["ts"].Float()
+	fields["request"].ForEach(collect)
+	r.client = cmp.Or(field("client_ip"), field("remote_ip"), field("remote_addr"))
+	r.Host, r.Method, r.Target, r.UserAgent = field("host"), field("method"), field("uri"), unloggedAgent
+	if headers := fields["headers"]; headers.Exists() {
+		r.UserAgent, r.FetchSite, r.FetchDest = headers.Get("User-Agent.0").Str, headers.Get("Sec-Fetch-Site.0").Str, headers.Get("Sec-Fetch-Dest.0").Str
+		r.Credentials = headers.Get("Authorization").Exists()
+	}
+	return r, func() time.Time { return fromSeconds(seconds) }
 }

@@ -2,6 +2,7 @@
 package detect
 
 import (
+	"bytes"
 	"fmt"
 	"net/netip"
 	"regexp"
@@ -12,6 +13,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/hv-edge/hv-edge/edge/internal/cidr"
+	"github.com/hv-edge/hv-edge/edge/internal/match"
 )
 
 // quotedBytes is how much of a line is kept as evidence.
@@ -27,21 +29,41 @@ const (
 	Other   Kind = "other"
 )
 
-// Finding is what one line says.
+// Finding is what one line says. Its keys are short, since decoding them costs more than reading the line.
 type Finding struct {
-	Kind Kind
-	Addr netip.Addr
+	Kind Kind       `json:"k"`
+	Addr netip.Addr `json:"a"`
 	// Connection is shared by the lines of one connection from Addr. It is empty if the line stands alone.
-	Connection string `json:",omitzero"`
+	Connection string `json:"c,omitzero"`
 	// Last means that a later line with the same Connection is about another one.
-	Last bool `json:",omitzero"`
+	Last bool `json:"z,omitzero"`
 	// FromPage means that a page's script or form may have sent the request, without the visitor knowing.
-	FromPage bool `json:",omitzero"`
+	FromPage bool `json:"p,omitzero"`
 	// At is zero if the line does not say.
-	At time.Time `json:",omitzero"`
+	At time.Time `json:"t,omitzero"`
 	// Line counts from 1 within a Result.
-	Line int
-	Text string `json:",omitzero"`
+	Line int `json:"n"`
+	// Text is set only for the journal.
+	Text    string   `json:"x,omitzero"`
+	Request *Request `json:"r,omitzero"`
+}
+
+// IsEvidence reports whether the line can count for or against its address.
+func (f *Finding) IsEvidence() bool { return f.Kind != Other || f.Request != nil }
+
+// Quote returns the start of the finding's line, given those that were scanned.
+func (f *Finding) Quote(lines []byte) string {
+	if f.Text != "" {
+		return f.Text
+	}
+	n := 0
+	for line := range bytes.Lines(lines) {
+		if n++; n == f.Line {
+			line = bytes.Trim(line, "\r\n\x00")
+			return string(line[:min(len(line), quotedBytes)])
+		}
+	}
+	return ""
 }
 
 // Result is what a run of lines says.
@@ -58,6 +80,8 @@ type Spec struct {
 	Patterns []string
 	// Service is the name that its entries in the journal go by.
 	Service string
+	// Rules select the lines of an access log that come with a Request.
+	Rules []match.Rule
 }
 
 // IsZero reports that there is nothing to look for.
@@ -77,7 +101,7 @@ var builtins = map[string]builtin{
 	"sshd":       {readSSH, []string{"SYSLOG_IDENTIFIER=sshd", "SYSLOG_IDENTIFIER=sshd-session", "SYSLOG_IDENTIFIER=sshd-auth"}, 0},
 	"postfix":    {readPostfix, []string{"SYSLOG_FACILITY=2"}, lastSystemUID},
 	"dovecot":    {readDovecot, []string{"SYSLOG_IDENTIFIER=dovecot"}, lastSystemUID},
-	"access-log": {readAccess, nil, lastSystemUID},
+	"access-log": {},
 }
 
 // JournalMatches returns journalctl's arguments for the entries of a service.
@@ -95,6 +119,7 @@ func (s Spec) unit() string { return s.Service + ".service" }
 type Detector struct {
 	builtin
 	patterns []pattern
+	rules    *match.Set
 	// unit's entries count whoever runs it. It is empty for a server that runs users' commands.
 	unit string
 }
@@ -110,7 +135,10 @@ func New(spec Spec) (*Detector, error) {
 	if !ok && spec.Detector != "" {
 		return nil, fmt.Errorf("unknown detector %.40q: use sshd, postfix, dovecot or access-log", spec.Detector)
 	}
-	d := &Detector{builtin: b}
+	d := &Detector{builtin: b, rules: match.NewSet(spec.Rules)}
+	if spec.Detector == "access-log" {
+		d.builtin.read = d.readAccess
+	}
 	if b.journal == nil {
 		d.lastUID, d.unit = lastSystemUID, spec.unit()
 	}
@@ -149,10 +177,10 @@ func (d *Detector) Scan(now time.Time, lines string, journal bool) (r Result) {
 		if f.Kind == "" {
 			continue
 		}
-		if r.Understood++; !f.Addr.IsValid() || f.Kind == Other && !f.Last {
+		if r.Understood++; !f.Addr.IsValid() || !f.IsEvidence() && !f.Last {
 			continue
 		}
-		if f.Line = r.Lines; f.Kind != Other {
+		if f.Line = r.Lines; journal && f.IsEvidence() {
 			f.Text = e.line[:min(len(e.line), quotedBytes)]
 		}
 		if f.At.IsZero() && f.Kind != Other {
@@ -173,13 +201,13 @@ func (d *Detector) read(e entry) (f Finding) {
 		}
 	}
 	for _, p := range d.patterns {
-		match := p.FindStringSubmatch(e.line)
-		if match == nil && e.message != e.line {
-			match = p.FindStringSubmatch(e.message)
+		groups := p.FindStringSubmatch(e.line)
+		if groups == nil && e.message != e.line {
+			groups = p.FindStringSubmatch(e.message)
 		}
-		if match != nil {
-			if addr := parseAddr(match[p.group]); addr.IsValid() {
-				return Finding{Kind: Failure, Addr: addr}
+		if groups != nil {
+			if addr := parseAddr(groups[p.group]); addr.IsValid() {
+				return Finding{Kind: Failure, Addr: addr, At: f.At, Request: f.Request}
 			}
 		}
 	}

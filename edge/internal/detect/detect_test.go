@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/cidr"
+	"github.com/hv-edge/hv-edge/edge/internal/match"
 )
 
 var now = time.Date(2030, 1, 2, 4, 0, 0, 0, time.UTC)
@@ -130,6 +131,30 @@ func TestEachDetectorReadsItsServersLines(t *testing.T) {
 	}
 }
 
+func TestOnlyLinesThatARuleMayMatchComeWithTheirRequest(t *testing.T) {
+	d := mustNew(t, Spec{Detector: "access-log", Rules: []match.Rule{
+		{Sites: []string{"example.org"}, Paths: []string{"/é"}, Statuses: []int{404}}, {UserAgents: []string{""}},
+	}})
+	const head = `192.0.2.7 - - [02/Jan/2030:03:04:05 +0000] `
+	for line, want := range map[string]bool{
+		`Example.org:443 ` + head + `"GET //\xC3\xA9?a HTTP/1.1" 404 1 "-" "curl"`:     true,
+		`example.org:443 ` + head + `"GET /%c3%a9 HTTP/1.1" 200 1 "-" "curl"`:          false,
+		head + `"GET /%c3%a9 HTTP/2.0" 404 0 "-" "curl" "example.org" served "" 0.000`: true,
+		head + `"GET /%c3%a9 HTTP/2.0" 404 0 "-" "curl" "example.org"`:                 false,
+		head + `"GET / HTTP/1.1" 200 1 "-" "-"`:                                        true,
+		head + `"GET / HTTP/1.1" 200 1`:                                                false,
+		head + `"\x16\x03" 400 1 "-" "-"`:                                              false,
+		`{"request":{"remote_ip":"192.0.2.7","host":"example.org:8443","method":"GET","uri":"/é","headers":{"User-Agent":["curl"]}},"status":404}`: true,
+		`{"ClientHost":"192.0.2.7","DownstreamStatus":404,"RequestHost":"example.org","RequestMethod":"GET","RequestPath":"/é"}`:                   true,
+		`{"ClientHost":"192.0.2.7","DownstreamStatus":200,"RequestMethod":"GET","RequestPath":"/"}`:                                                false,
+		`{"client":"192.0.2.7","host":"example.org","method":"GET","target":"/é","status":404,"user_agent":"curl","decision":"served"}`:            true,
+	} {
+		if r := d.Scan(now, line, false); r.Understood != 1 || (len(r.Findings) == 1 && r.Findings[0].Request != nil) != want {
+			t.Errorf("%s: %+v", line, r)
+		}
+	}
+}
+
 func TestEachSyslogHeaderGivesItsTime(t *testing.T) {
 	d, want := mustNew(t, Spec{Detector: "sshd"}), time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC)
 	for header, want := range map[string]time.Time{
@@ -220,7 +245,7 @@ func TestFailuresLeaveTheWindowAndASlipIsTakenBack(t *testing.T) {
 func FuzzScan(f *testing.F) {
 	var detectors []*Detector
 	for name, sample := range samples {
-		detectors = append(detectors, mustNew(f, Spec{Detector: name, Patterns: []string{`from (?P<address>\S+)?x`}}))
+		detectors = append(detectors, mustNew(f, Spec{Detector: name, Patterns: []string{`from (?P<address>\S+)?x`}, Rules: []match.Rule{match.Probes(), {}}}))
 		for line := range strings.Lines(sample[1:]) {
 			f.Add(line[2:], false)
 		}

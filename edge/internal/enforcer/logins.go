@@ -40,8 +40,8 @@ type logState struct {
 	silence     error
 	// silenceIsFault is false where all may be well: nothing has failed yet, or nothing has made a request.
 	silenceIsFault bool
-	// first means that no earlier run has read this log.
-	first bool
+	// first means that no earlier run has read this log, and counted that a line has passed the kernel's check.
+	first, counted bool
 }
 
 func (s *Service) logName() string      { return cmp.Or(s.Log, "the journal") }
@@ -90,7 +90,7 @@ func (r logReader) report(subject string, err error) {
 }
 
 func (r logReader) scan(lines []byte) detect.Result {
-	result, err := r.w.parser.Scan(r.s.spec(), lines, r.s.Log == "")
+	result, err := r.w.parser.Scan(r.s.wanted.Load(), lines, r.s.Log == "")
 	r.report("parser of ", err)
 	return result
 }
@@ -108,23 +108,8 @@ func (r logReader) Lines(lines []byte, after logs.Position) logs.Position {
 		}
 	}
 	for _, f := range result.Findings {
-		switch {
-		case w.whileDown(f.At):
-			if f.Kind == detect.Failure && w.bannedSince(f) {
-				s.tally.Forgive(s.guard.Source(f.Addr))
-				continue
-			}
-		case f.Kind == detect.Failure && !f.At.IsZero() && newest.Sub(f.At) > s.Window:
-			// A file that was edited or restored comes with old lines, which must not all count as of now.
-			continue
-		default:
-			// A line's own time may be in any zone.
-			f.At = now
-		}
-		// What is still in flight when a ban starts must not count toward the next one.
-		banned, listed := w.Table.Blocks(now, f.Addr)
-		if f.Kind != detect.Failure || !banned && !listed && w.Allowed.Match(now, cidr.Single(f.Addr)).Kind == bans.NotAllowed {
-			w.count(now, s, f)
+		if l := (line{Finding: f, service: s.Name, batch: lines}); w.date(now, newest, s, &l) {
+			w.count(now, s, &l)
 		}
 	}
 	s.figures.Lines += uint64(result.Lines)
@@ -132,6 +117,26 @@ func (r logReader) Lines(lines []byte, after logs.Position) logs.Position {
 	after.Cursor = cmp.Or(result.Cursor, after.Cursor)
 	s.position, w.unsaved = after, true
 	return after
+}
+
+// date settles the time as of which a line counts. It is false for a failure that must not count again.
+func (w *Watcher) date(now, newest time.Time, s *service, l *line) bool {
+	// An access log gives its zone. Any other line's time says only how far it is behind the others.
+	if l.late = now.Sub(l.At); l.At.IsZero() {
+		l.late = 0
+	} else if l.Request == nil || l.late < 0 || l.late > 24*time.Hour {
+		l.late = newest.Sub(l.At)
+	}
+	if !w.whileDown(l.At) {
+		// A file that was edited or restored comes with old lines.
+		l.At = now
+		return l.Kind != detect.Failure || l.late <= s.Window
+	}
+	if l.IsEvidence() && l.Kind != detect.Success && w.bannedSince(l.Finding) {
+		s.tally.Forgive(s.guard.Source(l.Addr))
+		return false
+	}
+	return true
 }
 
 // whileDown reports whether a line's time lies between the last run's last save and our start.
@@ -171,17 +176,26 @@ func (s *service) behindProxy(now time.Time) bool {
 	return !s.isSSH() && now.Sub(s.proxySeen) < clientMemory
 }
 
-func (w *Watcher) count(now time.Time, s *service, f detect.Finding) {
+func (w *Watcher) count(now time.Time, s *service, f *line) {
+	if f.IsEvidence() && f.Kind != detect.Success {
+		// What is still in flight when a ban starts must not count toward the next one.
+		if banned, listed := w.Table.Blocks(now, f.Addr); banned || listed || w.Allowed.Match(now, cidr.Single(f.Addr)).Kind != bans.NotAllowed {
+			return
+		}
+	}
 	switch {
-	case f.Kind == detect.Other || w.connected(now, s, f.Addr):
+	case !f.IsEvidence() || w.connected(now, s, f.Addr):
 	case s.behindProxy(now):
 		s.figures.Believed++
 	default:
 		s.figures.Unconfirmed++
 		return
 	}
+	if s.counted = s.counted || f.IsEvidence(); f.Request != nil && w.try(now, s, f) {
+		return
+	}
 	source := s.guard.Source(f.Addr)
-	news, failures := s.tally.Add(source, f)
+	news, failures := s.tally.Add(source, f.Finding)
 	switch {
 	case !news:
 	case f.Kind == detect.Success:
@@ -193,10 +207,7 @@ func (w *Watcher) count(now time.Time, s *service, f detect.Finding) {
 	default:
 		s.figures.Failures++
 		s.tally.Forgive(source)
-		offence := guard.Offence{
-			Addr: f.Addr, Service: s.Name, Rule: failedLogins, Weight: guard.BanNow,
-			Evidence: fmt.Sprintf("%d in %v on %s", failures, s.Window, s.Name), Seen: control.Evidence{Line: f.Text},
-		}
+		offence := f.Offence(failedLogins, guard.BanNow, fmt.Sprintf("%d in %v on %s", failures, s.Window, s.Name))
 		if f.FromPage {
 			offence.Order = &guard.Order{FromPage: true}
 		}

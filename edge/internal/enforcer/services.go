@@ -19,6 +19,7 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/listener/path"
 	"github.com/hv-edge/hv-edge/edge/internal/logs"
 	"github.com/hv-edge/hv-edge/edge/internal/periodic"
+	"github.com/hv-edge/hv-edge/edge/internal/rules"
 	"github.com/hv-edge/hv-edge/kernel"
 )
 
@@ -73,6 +74,8 @@ type service struct {
 	figures  control.Service
 	// refused is counted without the lock.
 	refused atomic.Uint64
+	// wanted is what the parser looks for.
+	wanted atomic.Pointer[detect.Spec]
 	logState
 }
 
@@ -90,6 +93,7 @@ type Watcher struct {
 	byPort   map[uint16]*service
 	shields  shields
 	parser   logs.Parser
+	book     rules.Book
 	// crowded is signalled by a SYN beyond a cap.
 	crowded chan struct{}
 	// refusals is nil without slots, and closings if the kernel does not report those.
@@ -107,6 +111,8 @@ type Watcher struct {
 	// savedAt is when the last run last saved its place in the logs.
 	savedAt time.Time
 	unsaved bool
+	// lateness is the age of the oldest line that rules take.
+	lateness time.Duration
 }
 
 // GuardedPorts returns those of all other servers.
@@ -123,6 +129,7 @@ func newWatcher(now time.Time, e *Enforcer) *Watcher {
 	add := func(config Service, live *limits.Live, g *guard.Guard, where string) {
 		s := &service{Service: config, limits: live, guard: g, sockets: newSockets(g, e.Journal, config.Name, where)}
 		s.sockets.welcome = func(addr netip.Addr) bool { return w.shields.cover(time.Now(), cidr.Single(addr)) }
+		s.wanted.Store(new(s.spec()))
 		s.clients = cidr.NewTable(live.Host().Sources, cidr.Zero[closed])
 		for _, port := range s.Ports {
 			w.byPort[port] = s
@@ -234,6 +241,19 @@ func (w *Watcher) ReloadServices(services []Service) {
 	w.syncSlots()
 }
 
+// forget clears the rules' counts, and a single source's failures.
+func (w *Watcher) forget(prefix netip.Prefix) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.book.Pardon(prefix)
+	for _, s := range w.services {
+		if s.ReadsLog() {
+			s.tally.Forgive(s.guard.Source(prefix.Addr()))
+			w.unsaved = true
+		}
+	}
+}
+
 // ServiceStatus describes each service, and adds what is worth knowing about them.
 func (w *Watcher) ServiceStatus() (all []control.Service, notes []string) {
 	w.mu.Lock()
@@ -249,7 +269,7 @@ func (w *Watcher) ServiceStatus() (all []control.Service, notes []string) {
 		if f.Believed > 0 {
 			notes = append(notes, fmt.Sprintf("%s is behind a trusted proxy, so its log is believed about addresses that the kernel never saw", s.Name))
 		}
-		if f.Unconfirmed >= silentConnections && f.Failures+f.Successes == 0 {
+		if f.Unconfirmed >= silentConnections && !s.counted {
 			notes = append(notes, fmt.Sprintf("%s's log is only about addresses that never connected, so it bans no one: check its ports, or list its proxy in lists.trusted_proxies", s.Name))
 		}
 		if s.silence != nil && !s.silenceIsFault {

@@ -1,6 +1,7 @@
 package logs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,10 +19,13 @@ import (
 
 const scanTimeout = 30 * time.Second
 
+// scanRequest has its lines in a sealed file, since JSON would cost more than reading them.
 type scanRequest struct {
-	Spec    detect.Spec
+	ipc.Attached
+	Service string
+	// Spec is nil if it is the one that the service last sent.
+	Spec    *detect.Spec
 	Journal bool
-	Lines   []byte
 }
 
 var (
@@ -39,16 +43,20 @@ func Serve(fd int) error {
 	defer link.Close()
 	var detectors sync.Map
 	scan.Handle(link, func(r scanRequest) (detect.Result, error) {
-		key := fmt.Sprintf("%q", r.Spec)
-		d, ok := detectors.Load(key)
-		if !ok {
-			made, err := detect.New(r.Spec)
+		defer r.FDs.Close()
+		if r.Spec != nil {
+			made, err := detect.New(*r.Spec)
 			if err != nil {
 				return detect.Result{}, err
 			}
-			d, _ = detectors.LoadOrStore(key, made)
+			detectors.Store(r.Service, made)
 		}
-		return d.(*detect.Detector).Scan(time.Now(), string(r.Lines), r.Journal), nil
+		lines, err := r.FDs.Read(0, ChunkBytes)
+		d, ok := detectors.Load(r.Service)
+		if err != nil || !ok {
+			return detect.Result{}, cmp.Or(err, errors.New("an unknown service"))
+		}
+		return d.(*detect.Detector).Scan(time.Now(), string(lines), r.Journal), nil
 	})
 	if err := link.Run(); !errors.Is(err, io.EOF) {
 		return err
@@ -64,12 +72,19 @@ type Parser struct {
 	mu   sync.Mutex
 	link *ipc.Link
 	stop func()
+	// sent has each service's Spec as the process knows it.
+	sent map[string]*detect.Spec
 	// said is complete once stop has returned.
 	said lastWords
 }
 
-// Scan tries twice, so that a parser that was killed costs no line.
-func (p *Parser) Scan(spec detect.Spec, lines []byte, journal bool) (result detect.Result, err error) {
+// Scan tries twice, so that a parser that was killed costs no line. A Spec must not change once it has been passed.
+func (p *Parser) Scan(spec *detect.Spec, lines []byte, journal bool) (result detect.Result, err error) {
+	request := scanRequest{Service: spec.Service, Journal: journal}
+	if request.FDs, err = ipc.Seal(lines); err != nil {
+		return result, err
+	}
+	defer request.FDs.Close()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	ctx, cancel := context.WithTimeout(context.Background(), scanTimeout)
@@ -80,7 +95,10 @@ func (p *Parser) Scan(spec detect.Spec, lines []byte, journal bool) (result dete
 				break
 			}
 		}
-		if result, err = scan.Call(ctx, p.link, scanRequest{spec, journal, lines}); err == nil {
+		if p.sent[spec.Service] != spec {
+			request.Spec, p.sent[spec.Service] = spec, spec
+		}
+		if result, err = scan.Call(ctx, p.link, request); err == nil {
 			return result, nil
 		}
 		p.close()
@@ -98,7 +116,7 @@ func (p *Parser) start() error {
 		ends[1:].Close()
 		return err
 	}
-	p.link, p.stop = link, func() {}
+	p.link, p.stop, p.sent = link, func() {}, map[string]*detect.Spec{}
 	go func() { _ = link.Run() }() // A call that is waiting fails with it.
 	if p.Command == nil {
 		go func() { _ = Serve(ends[1]) }() // So does this.

@@ -24,11 +24,12 @@ type choices struct {
 	found []host.Service
 }
 
-var choiceFlags = []string{"listen", "network", "upstream", "accept-terms", "domain", "email", "services", "services-only"}
+var choiceFlags = []string{"listen", "listen-http", "network", "upstream", "accept-terms", "domain", "email", "services", "services-only"}
 
 func (c *choices) addFlags(command *cobra.Command) {
 	flags := command.Flags()
 	flags.StringSliceVar(&c.Listen, "listen", []string{":443"}, "`address` to serve on, repeatable")
+	flags.StringSliceVar(&c.ListenHTTP, "listen-http", nil, "`address` that redirects plain HTTP to HTTPS, such as :80; repeatable")
 	flags.StringVar(&c.Network, "network", "", "network `name`: main joins the public Hashiverse network, and dev contacts no one")
 	flags.StringVar(&c.Upstream, "upstream", "", "`URL` of a server to guard instead of the node")
 	flags.BoolVar(&c.AgreeTerms, "accept-terms", false, "agree to Let's Encrypt's terms, and get certificates; =false declines")
@@ -42,10 +43,10 @@ func (c *choices) addFlags(command *cobra.Command) {
 // findServices runs before the settings are first checked.
 func (c *choices) findServices(root string, listening []host.Listener) error {
 	if c.servicesOnly {
-		c.Listen = []string{}
+		c.Listen, c.ListenHTTP = []string{}, nil
 	}
 	c.found = host.Services(root, listening, func(port uint16) bool {
-		return slices.ContainsFunc(c.Listen, func(addr string) bool { return strings.HasSuffix(addr, fmt.Sprint(":", port)) })
+		return slices.ContainsFunc(slices.Concat(c.Listen, c.ListenHTTP), func(addr string) bool { return strings.HasSuffix(addr, fmt.Sprint(":", port)) })
 	})
 	if c.servicesOnly && len(c.found) == 0 {
 		return usagef("--services-only found no server to guard: write the [[service]] tables in %s, and install again", config.DefaultPath)

@@ -23,7 +23,7 @@ func TestInstallOffersTheServersThatItFinds(t *testing.T) {
 	}{
 		// Scripts from before there were services.
 		{"", "n\ny\n", 0, 1}, {"--network dev --accept-terms=false", "y\n", 0, 1},
-		{"", "n\nn\ny\n", 2, 1}, {"", "n\nn\nn\n", 0, 1}, {"--yes", "", 2, 1},
+		{"", "n\nn\ny\n", 2, 1}, {"", "n\nn\nn\n", 0, 1}, {"--yes", "", 2, 1}, {"--yes --listen-http :80", "", 1, 2},
 		{"--services", "n\nn\n", 2, 1}, {"--yes --services=false", "", 0, 1}, {"--services-only", "", 2, 0},
 	} {
 		var chosen choices
@@ -39,7 +39,7 @@ func TestInstallOffersTheServersThatItFinds(t *testing.T) {
 			err = (&app{out: bufio.NewWriter(io.Discard)}).askQuestions(command, &chosen, true)
 		}
 		settings, loadErr := chosen.Load()
-		if err != nil || loadErr != nil || len(settings.Edge.Services) != c.services || len(settings.Edge.Listen) != c.listeners {
+		if err != nil || loadErr != nil || len(settings.Edge.Services) != c.services || len(settings.Listeners()) != c.listeners {
 			t.Errorf("%+v: %v, %v\n%s", c, err, loadErr, chosen.TOML())
 		}
 	}

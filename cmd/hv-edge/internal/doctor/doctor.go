@@ -82,7 +82,7 @@ func (c *checker) checkDescriptors() {
 }
 
 func (c *checker) checkClock() {
-	if len(c.Config.Edge.Listen) == 0 {
+	if !c.Config.Listens() {
 		return
 	}
 	if c.clockSynced {

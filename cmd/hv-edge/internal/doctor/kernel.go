@@ -39,7 +39,7 @@ func (c *checker) checkCapabilities() {
 		}
 		return
 	}
-	for _, addr := range c.Config.Edge.Listen {
+	for _, addr := range c.Config.Listeners() {
 		if port := int(addr.Port()); port != 0 && port < c.firstUnprivilegedPort && len(c.lacks("CAP_NET_BIND_SERVICE")) > 0 {
 			c.report(Fail, "capabilities", fmt.Sprintf("port %d needs CAP_NET_BIND_SERVICE", port), remedy)
 			return
@@ -142,7 +142,7 @@ func whyGeneric(detail, name string) string {
 }
 
 func (c *checker) guards(i iface) bool {
-	return len(c.Daemon.Watched) > 0 || slices.ContainsFunc(c.Daemon.Listen, func(l netip.AddrPort) bool {
+	return len(c.Daemon.Watched) > 0 || slices.ContainsFunc(c.daemonListeners(), func(l netip.AddrPort) bool {
 		return l.Addr().IsUnspecified() || slices.Contains(i.addrs, l.Addr())
 	})
 }

@@ -16,10 +16,10 @@ func (c *checker) checkFirewalls() {
 		c.report(Warn, check, "cannot be read without CAP_NET_ADMIN", "sudo hv-edge doctor")
 		return
 	}
-	if len(c.Config.Edge.Listen) == 0 {
+	if !c.Config.Listens() {
 		return
 	}
-	port, before := c.Config.Edge.Listen[0].Port(), len(c.findings)
+	port, before := c.Config.Listeners()[0].Port(), len(c.findings)
 	mayBlock := func(name, remedy string) {
 		c.report(Warn, check, fmt.Sprintf("%s may block port %d", name, port), "unless it is open already: "+remedy)
 	}
@@ -55,11 +55,11 @@ func (c *checker) checkPorts() {
 		c.report(Warn, "port", c.listenersErr.Error(), "mount /proc")
 		return
 	}
-	for _, addr := range c.Config.Edge.Listen {
+	for _, addr := range c.Config.Listeners() {
 		ip := addr.Addr().WithZone("")
 		taken := slices.IndexFunc(c.listeners, func(l host.Listener) bool { return c.conflicts(l, addr) })
 		switch {
-		case c.Daemon != nil && slices.Contains(c.Daemon.Listen, addr):
+		case c.Daemon != nil && slices.Contains(c.daemonListeners(), addr):
 			c.ok("port", fmt.Sprintf("hv-edge listens on %v", addr))
 		case taken >= 0:
 			l, owner := c.listeners[taken], `another user's program ("sudo ss -lntup" names it)`
@@ -75,8 +75,13 @@ func (c *checker) checkPorts() {
 	}
 }
 
+func (c *checker) daemonListeners() []netip.AddrPort {
+	return slices.Concat(c.Daemon.Listen, c.Daemon.ListenHTTP)
+}
+
 func (c *checker) conflicts(l host.Listener, addr netip.AddrPort) bool {
-	if l.Addr.Port() != addr.Port() || l.Protocol == "UDP" && !c.Config.Edge.HTTP3 || c.Daemon != nil && l.PID == c.Daemon.PID {
+	if l.Addr.Port() != addr.Port() || l.Protocol == "UDP" && (!c.Config.Edge.HTTP3 || slices.Contains(c.Config.Edge.ListenHTTP, addr)) ||
+		c.Daemon != nil && l.PID == c.Daemon.PID {
 		return false
 	}
 	// The IPv6 wildcard takes both families.
@@ -105,7 +110,7 @@ func (c *checker) checkServices() {
 		c.report(Warn, "services", fmt.Sprintf("another server takes UDP on port %d, where each client may send only %d packets a second",
 			c.listeners[udp].Addr.Port(), settings.Host.Datagrams), "raise host.datagrams, or set it to 0")
 	}
-	for _, addr := range settings.Listen {
+	for _, addr := range c.Config.Listeners() {
 		guarded = append(guarded, addr.Port())
 	}
 	for _, s := range host.Services("/", c.listeners, func(port uint16) bool { return slices.Contains(guarded, port) }) {
@@ -131,7 +136,7 @@ func (c *checker) checkSSH() {
 			c.report(Warn, "ssh", fmt.Sprintf("bans cover sshd's port %d, which is in watch.ports"+cutsOff, port), allow)
 		case wholeHost:
 			c.report(Warn, "ssh", fmt.Sprintf("bans cover the whole host, including sshd's port %d"+cutsOff, port), fmt.Sprintf("add %d to keep_open; or %s", port, allow))
-		case slices.ContainsFunc(settings.Listen, func(l netip.AddrPort) bool { return l.Port() == port && !l.Addr().IsLoopback() }):
+		case slices.ContainsFunc(c.Config.Listeners(), func(l netip.AddrPort) bool { return l.Port() == port && !l.Addr().IsLoopback() }):
 			c.report(Warn, "ssh", fmt.Sprintf("bans cover sshd's port %d on every address, since it is in listen"+cutsOff, port), "give sshd another port; or "+allow)
 		case running:
 			c.report(Warn, "ssh", fmt.Sprintf("the running daemon's bans cover sshd's port %d"+cutsOff, port), "restart hv-edge with this configuration; or "+allow)

@@ -8,7 +8,7 @@ import (
 
 // checkReleases says which stock software can talk to the node. A client's request does not show which response it reads.
 func (c *checker) checkReleases() {
-	if c.Config.Upstream.URL != nil || len(c.Config.Edge.Listen) == 0 {
+	if c.Config.Upstream.URL != nil || !c.Config.Listens() {
 		return
 	}
 	var n node.Status

@@ -11,10 +11,10 @@ import (
 
 // Settings are the choices in a new configuration.
 type Settings struct {
-	Listen   []string
-	Network  string
-	Upstream string
-	KeepOpen []uint16
+	Listen, ListenHTTP []string
+	Network            string
+	Upstream           string
+	KeepOpen           []uint16
 	// Services has the lines of each [[service]].
 	Services [][]string
 	// Certificates are ordered for Names only if AgreeTerms is set.
