@@ -16,13 +16,13 @@ import (
 )
 
 var (
-	long  = flag.Bool("long", false, "run the simulations that take minutes")
+	long  = flag.Bool("long", false, "run the simulations that are too slow for every run")
 	chart = flag.String("chart", "", "write the chart of caches against demand to this `file`")
 )
 
 func needLong(t *testing.T) {
 	if !*long {
-		t.Skip("takes minutes: run it with -long")
+		t.Skip("is slow: run it with -long")
 	}
 }
 

@@ -100,7 +100,7 @@ func TestFirstTimeReadersSpreadAPopularBucket(t *testing.T) {
 	})
 }
 
-func TestAPopularBucketHeals(t *testing.T) {
+func TestReadersAloneHealAPopularBucket(t *testing.T) {
 	for name, lose := range map[string]func(*world, []host){
 		"two keepers leave": func(w *world, keepers []host) { w.kill(keepers[:2]...) },
 		"two keepers lose their disks": func(w *world, keepers []host) {
@@ -112,6 +112,9 @@ func TestAPopularBucketHeals(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if name != "two keepers leave" {
+				needLong(t)
+			}
 			simulate(t, 10, readersOnly, func(w *world) {
 				tag, l := w.tag(w.untied)
 				seed := w.hosts[slices.IndexFunc(w.hosts, func(h host) bool { return !slices.Contains(w.keepers(l), h) })]
