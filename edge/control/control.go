@@ -165,8 +165,9 @@ type Status struct {
 	// Problems say why it is not healthy. Notes are worth knowing, but no fault.
 	Problems []string `json:"problems"`
 	Notes    []string `json:"notes"`
-	// Pressure names the Tables that visitors compete for and that are nearly full now.
+	// Pressure names what is scarce now: upstream, node, handshakes, or one of the Tables. Waiting counts the requests in the queues.
 	Pressure []string `json:"pressure"`
+	Waiting  int      `json:"waiting"`
 	Worker   Worker   `json:"worker"`
 	// Proxy is nil without an outside upstream.
 	Proxy *Upstream `json:"proxy"`

@@ -62,7 +62,7 @@ type Record struct {
 	Origin   string       `json:"origin"`
 	Reason   string       `json:"reason"`
 	Evidence []Evidence   `json:"evidence"`
-	// Count is how often it happened within a minute. For a ban that has ended, it is the packets dropped.
+	// Count is how often it happened within a minute. For a ban that has ended, it is the packets dropped, and for a crowd its share in per cent.
 	Count uint64 `json:"count,omitzero"`
 	// By is the user who made a change, or the host that made a remote ban.
 	By      string    `json:"by,omitzero"`
@@ -79,7 +79,7 @@ type Record struct {
 func Events() []string {
 	return []string{
 		"banned", "expired", "unbanned", "allowed", "disallowed", "refused", "scored", "waived", "closed", "dropped",
-		"mode", "list", "repaired", "attack", "calm", "degraded", "recovered", "started", "stopped", "erased", "lost", "traffic",
+		"mode", "list", "repaired", "attack", "calm", "pressure", "relieved", "crowd", "degraded", "recovered", "started", "stopped", "erased", "lost", "traffic",
 	}
 }
 
@@ -113,6 +113,9 @@ type Report struct {
 	Countries []Ranked `json:"countries"`
 	// Networks are autonomous systems, or subnets where the geo files name none.
 	Networks []Ranked `json:"networks"`
+
+	// Crowd has the largest share that each trait reached.
+	Crowd []Trait `json:"crowd"`
 
 	Repeaters     []Offender `json:"repeat_offenders"`
 	Doubts        []Offender `json:"possible_mistakes"`

@@ -21,5 +21,5 @@ func (a *Admin) busiest(now time.Time) control.Busiest {
 		return converted
 	}
 	sources, subnets := a.Supervisor.Busiest(now, busiestRows)
-	return control.Busiest{Sources: rows(sources), Subnets: rows(subnets), NewestBans: a.banRows(now, a.Table.Newest(now, busiestRows)), Trend: a.seen.series()}
+	return control.Busiest{Sources: rows(sources), Subnets: rows(subnets), NewestBans: a.banRows(now, a.Table.Newest(now, busiestRows)), Trend: a.seen.series(), Crowd: a.crowd()}
 }

@@ -101,6 +101,9 @@ func (a *Admin) report(now time.Time, r *http.Request) (control.Report, error) {
 		return control.Report{}, cmp.Or(err, refusef("the period must end after it begins, and within 100 years"))
 	}
 	report, err := a.history.Report(r.Context(), since, until, a.atlas.Locate)
+	for i, trait := range report.Crowd {
+		report.Crowd[i] = withRemedy(trait)
+	}
 	for i, incident := range report.Incidents {
 		report.Incidents[i] = a.complete(incident)
 	}

@@ -40,6 +40,10 @@ type seen struct {
 	lists   []*lists.List
 	repairs map[string]uint64
 
+	// scarce is all that has been since scarceSince. crowdAt is when the crowd was last recorded.
+	scarce               []string
+	scarceSince, crowdAt time.Time
+
 	degraded bool
 	// otherLooks counts the latest looks that disagree with degraded.
 	otherLooks int
@@ -157,6 +161,7 @@ func (a *Admin) watch(now time.Time) {
 	}
 	s.repairs = repairs
 	a.noteLists(now)
+	a.notePressure(now, status.Pressure)
 	// The webhook need not hear that it cannot be reached.
 	a.noteHealth(now, slices.DeleteFunc(status.Problems, func(p string) bool { return strings.HasPrefix(p, notify.Failure) }))
 }

@@ -53,6 +53,7 @@ type Event struct {
 type Totals struct {
 	Requests, Paid, Delayed, Limited, OverBudget atomic.Uint64
 	Offences, Waived, Shed, Destroyed            atomic.Uint64
+	Queued, TurnedAway, Challenged               atomic.Uint64
 	Retries, HandshakesRefused, ProxyRefused     atomic.Uint64
 }
 

@@ -23,7 +23,7 @@ type Slot struct {
 	// granted never changes after the verdict, so it can be read without the lock.
 	granted bool
 
-	opened, sourceStamp, subnetStamp time.Duration
+	opened, sourceStamp, subnetStamp, visitedUntil time.Duration
 	// external means that it is not a connection of ours.
 	held, reserved, external           bool
 	useful, refunded, stalled, halting bool

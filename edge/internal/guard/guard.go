@@ -41,6 +41,9 @@ type Guard struct {
 	// Each family has its own table, so that IPv6's endless subnets cannot displace IPv4's.
 	subnets4, subnets6 *cidr.Table[subnet]
 	known              *cidr.Table[knownSource]
+	visitors           *cidr.Table[visitor]
+	// onset is when the pressure began, or never.
+	onset              time.Duration
 	live, liveReserved int
 	delayed, bodyBytes int
 	backlogUntil       time.Duration
@@ -90,6 +93,8 @@ func New(cfg Config) *Guard {
 		subnets4: cidr.NewTable(host.Sources, recycleSubnet),
 		subnets6: cidr.NewTable(host.Sources, recycleSubnet),
 		known:    cidr.NewTable(host.KnownSources, cidr.Zero[knownSource]),
+		visitors: cidr.NewTable(host.Sources, cidr.Zero[visitor]),
+		onset:    never,
 	}
 }
 
@@ -130,6 +135,7 @@ func (g *Guard) Sweep(now time.Time) {
 	}
 	g.subnets4.Sweep(quiet)
 	g.subnets6.Sweep(quiet)
+	g.visitors.Sweep(func(e *cidr.Entry[visitor]) bool { return at-e.Seen > g.cfg.Limits.For(e.Key.Addr()).KnownFor })
 	g.known.Sweep(func(e *cidr.Entry[knownSource]) bool {
 		return !g.isKnown(at, e.Key, g.cfg.Limits.For(e.Key.Addr()))
 	})

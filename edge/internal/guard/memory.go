@@ -15,9 +15,11 @@ type Memory struct {
 	// Known sources were last useful this long Ago.
 	Known bool          `json:",omitzero"`
 	Ago   time.Duration `json:",omitzero"`
+	// Visiting is how long it has had standing, or been earning it.
+	Visiting time.Duration `json:",omitzero"`
 }
 
-// Remember lists the scores, the goodwill and the known sources.
+// Remember lists the scores, the goodwill, the standing and the known sources.
 func (g *Guard) Remember(now time.Time) (memories []Memory) {
 	at := g.instant(now)
 	g.mu.Lock()
@@ -28,6 +30,11 @@ func (g *Guard) Remember(now time.Time) (memories []Memory) {
 			r.drain(at, g.cfg.Limits.For(e.Key.Addr()))
 			if r.goodwill.add(at, 0); r.score > 0 || r.goodwill.amount >= 1 {
 				memories = append(memories, Memory{Source: e.Key, Score: r.score, Goodwill: r.goodwill.amount})
+			}
+		})
+		g.visitors.Within(everyone, func(e *cidr.Entry[visitor]) {
+			if e.Value.since < at {
+				memories = append(memories, Memory{Source: e.Key, Visiting: at - e.Value.since, Ago: at - e.Seen})
 			}
 		})
 		g.known.Within(everyone, func(e *cidr.Entry[knownSource]) {
@@ -45,6 +52,8 @@ func (g *Guard) Recall(now time.Time, memories []Memory) {
 	for _, m := range memories {
 		switch l := g.cfg.Limits.For(m.Source.Addr()); {
 		case !m.Source.IsValid() || m.Source != l.Source(m.Source.Addr()):
+		case m.Visiting > 0:
+			g.visitors.Obtain(m.Source, at-m.Ago).Value.since = at - m.Visiting
 		case m.Known:
 			g.known.Obtain(m.Source, at-m.Ago)
 			g.cfg.OnKnown(m.Source, now.Add(l.KnownFor-m.Ago))

@@ -97,7 +97,7 @@ func (g *Guard) Paid(now time.Time, s *Slot) {
 	defer g.mu.Unlock()
 	if s.counted() {
 		s.refund()
-		g.credit(g.instant(now), s)
+		g.credit(g.instant(now), s, true)
 	}
 }
 
@@ -122,11 +122,12 @@ func (g *Guard) Served(now time.Time, s *Slot, success bool) {
 		if s.limits.Lenient {
 			s.refund()
 		}
-		g.credit(g.instant(now), s)
+		g.credit(g.instant(now), s, false)
 	}
 }
 
-func (g *Guard) credit(at time.Duration, s *Slot) {
+func (g *Guard) credit(at time.Duration, s *Slot, paid bool) {
+	g.noteVisit(at, s, paid)
 	src, l := &s.source.Value, s.limits
 	src.credits++
 	src.goodwill.add(at, 1)

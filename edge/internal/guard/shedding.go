@@ -3,6 +3,8 @@ package guard
 import (
 	"net/netip"
 	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/fair"
 )
 
 func (g *Guard) lockedFull() bool {
@@ -31,6 +33,15 @@ func (g *Guard) NeedsRoom(now time.Time, addr netip.Addr) (held int, ok bool) {
 		held = s.subnet.Pins()
 	}
 	return held, s.blocked == Admit && g.beforeTables(&s) == GlobalFull && g.withinLimits(&s) == Admit
+}
+
+// Sheddable reports whether closing the slot's connection would make room for a stranger.
+func (g *Guard) Sheddable(s *Slot) bool { return g.SubnetConnections(s) > 0 }
+
+// KeyOf returns the prefixes by which addr shares what is scarce.
+func (g *Guard) KeyOf(addr netip.Addr) fair.Key {
+	l := g.cfg.Limits.For(addr)
+	return fair.KeyOf(l.Subnet(addr), l.Source(addr))
 }
 
 // SubnetConnections returns how many connections the slot's subnet holds, or 0 if closing

@@ -98,7 +98,7 @@ type summary struct {
 func (s *Store) Report(ctx context.Context, since, until time.Time, locate func(netip.Addr) control.Place) (control.Report, error) {
 	s.reporting.Lock()
 	defer s.reporting.Unlock()
-	sum := summary{locate: locate, Report: control.Report{Since: wholeSeconds(since), Until: wholeSeconds(until), Incidents: []control.Record{}}}
+	sum := summary{locate: locate, Report: control.Report{Since: wholeSeconds(since), Until: wholeSeconds(until), Incidents: []control.Record{}, Crowd: []control.Trait{}}}
 	span := sum.Until.Sub(sum.Since)
 	sum.Step = stepFor(span)
 	for _, name := range append(slices.Clone(Traffic), "bans") {
@@ -115,7 +115,7 @@ func (s *Store) Report(ctx context.Context, since, until time.Time, locate func(
 	return sum.Report, nil
 }
 
-var reported = []string{"refused", "banned", "traffic", "unbanned", "allowed", "attack", "calm", "degraded", "recovered", "mode", "repaired", "started", "stopped", "lost"}
+var reported = []string{"refused", "banned", "traffic", "unbanned", "allowed", "attack", "calm", "pressure", "relieved", "crowd", "degraded", "recovered", "mode", "repaired", "started", "stopped", "lost"}
 
 func stepFor(span time.Duration) time.Duration {
 	for _, minutes := range []time.Duration{1, 2, 5, 10, 15, 30, 60, 2 * 60, 4 * 60, 6 * 60, 12 * 60} {
@@ -134,6 +134,8 @@ func (s *summary) add(r *control.Record) bool {
 		if i := slices.Index(Traffic, r.Reason); i >= 0 {
 			s.plot(i, r.Time, r.Count)
 		}
+	case "crowd":
+		s.addTrait(r)
 	case "banned":
 		s.addBan(r)
 	case "unbanned", "allowed":
@@ -145,6 +147,17 @@ func (s *summary) add(r *control.Record) bool {
 		s.Incidents = append(s.Incidents[max(0, len(s.Incidents)-listed+1):], *r)
 	}
 	return true
+}
+
+func (s *summary) addTrait(r *control.Record) {
+	kind, name, _ := strings.Cut(strings.Clone(r.Reason), " ")
+	if i := slices.IndexFunc(s.Crowd, func(t control.Trait) bool { return t.Kind == kind && t.Name == name }); i >= 0 {
+		s.Crowd[i].Percent = max(s.Crowd[i].Percent, int(r.Count))
+	} else {
+		s.Crowd = append(s.Crowd, control.Trait{Kind: kind, Name: name, Percent: int(r.Count)})
+	}
+	slices.SortStableFunc(s.Crowd, func(a, b control.Trait) int { return b.Percent - a.Percent })
+	s.Crowd = s.Crowd[:min(len(s.Crowd), listed)]
 }
 
 func (s *summary) plot(series int, at time.Time, count uint64) {

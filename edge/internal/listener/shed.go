@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/events"
+	"github.com/hv-edge/hv-edge/edge/internal/fair"
 )
 
 const (
@@ -24,6 +25,8 @@ type shedder struct {
 	mu       sync.Mutex
 	rankedAt time.Time
 	queue    []candidate
+	// busy ranks all connections, for when none is idle.
+	busy fair.Holders
 }
 
 type candidate struct {
@@ -31,8 +34,8 @@ type candidate struct {
 	held int
 }
 
-// makeRoom closes an idle or stalled connection of a subnet that holds more, if a full
-// host is all that keeps addr out.
+// makeRoom closes a connection, if a full host is all that keeps addr out: an idle or
+// stalled one of a subnet that holds more, or else one of whoever holds the most.
 func (l *Listener) makeRoom(now time.Time, addr netip.Addr) {
 	held, ok := l.Guard.NeedsRoom(now, addr)
 	if !ok || l.Guard.Observing() {
@@ -53,6 +56,27 @@ func (l *Listener) makeRoom(now time.Time, addr netip.Addr) {
 			return
 		}
 	}
+	sh.busy.MakeRoom(now, l.Guard.KeyOf(addr), func() []*fair.Holding { return l.holdings(now) })
+}
+
+func (l *Listener) holdings(now time.Time) (all []*fair.Holding) {
+	for _, c := range l.Conns() {
+		if l.Guard.Sheddable(&c.Slot) {
+			h := &fair.Holding{Since: c.opened, GiveUp: c.giveWay}
+			h.Key, h.Class = l.Guard.Standing(now, &c.Slot, netip.Addr{})
+			all = append(all, h)
+		}
+	}
+	return all
+}
+
+func (c *Conn) giveWay() bool {
+	dropped := c.Drop(true)
+	if dropped {
+		c.listener.Journal.Totals.Shed.Add(1)
+		c.Record(time.Now(), events.Closed, "gave way while the host is full")
+	}
+	return dropped
 }
 
 // CanMakeRoom reports whether a full host would close another connection to let addr in.

@@ -124,7 +124,10 @@ func (s *session) follow(ctx context.Context) error {
 	}
 }
 
-func (s *session) heartbeatKey() string { return s.replica.host + ".here" }
+// HeartbeatSuffix ends the key that each host writes once a minute.
+const HeartbeatSuffix = ".here"
+
+func (s *session) heartbeatKey() string { return s.replica.host + HeartbeatSuffix }
 
 func (s *session) greet(ctx context.Context) error {
 	if err := s.bucket.Write(ctx, Entry{Key: s.heartbeatKey(), Value: s.heartbeat}); err != nil {

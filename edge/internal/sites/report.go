@@ -10,7 +10,6 @@ import (
 
 	"github.com/hv-edge/hv-edge/edge/control"
 	"github.com/hv-edge/hv-edge/edge/internal/periodic"
-	"github.com/hv-edge/hv-edge/edge/internal/upstream"
 )
 
 // Each second, this many upstreams are tried, unless they have just answered a visitor.
@@ -41,7 +40,7 @@ func (t *Table) Report() []control.Site {
 
 // Watch finds the upstreams that are down, and reports them each second, until ctx ends.
 func (t *Table) Watch(ctx context.Context, report func([]error)) {
-	var untried []*upstream.Proxy
+	var untried []Server
 	periodic.Run(ctx, time.Second, func(time.Time) {
 		e := t.current.Load()
 		if len(untried) == 0 {
@@ -50,7 +49,7 @@ func (t *Table) Watch(ctx context.Context, report func([]error)) {
 		var probes sync.WaitGroup
 		due := min(len(untried), probesPerSecond)
 		for _, p := range untried[:due] {
-			probes.Go(func() { p.Probe(ctx) })
+			probes.Go(func() { p.Proxy.Probe(ctx) })
 		}
 		probes.Wait()
 		untried = untried[due:]

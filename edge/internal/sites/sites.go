@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/hv-edge/hv-edge/edge/internal/certs"
+	"github.com/hv-edge/hv-edge/edge/internal/fair"
 	"github.com/hv-edge/hv-edge/edge/internal/upstream"
 )
 
@@ -43,10 +44,16 @@ func Host(header string) string {
 	return strings.ToLower(strings.TrimSuffix(strings.TrimRight(strings.TrimPrefix(header, "["), "]"), "."))
 }
 
+// Server is an upstream, which several sites may share.
+type Server struct {
+	Proxy *upstream.Proxy
+	Queue *fair.Queue
+}
+
 // Site is a site in service.
 type Site struct {
 	Config
-	Proxy *upstream.Proxy
+	Server
 	// responses are counted by their first digit.
 	responses *[6]atomic.Uint64
 }
@@ -63,7 +70,8 @@ type named struct {
 type edition struct {
 	sites   []*Site
 	byName  map[string]named
-	proxies map[proxyKey]*upstream.Proxy
+	proxies map[proxyKey]Server
+	queues  []*fair.Queue
 }
 
 // proxyKey lets the sites of one upstream share its connections.
@@ -85,7 +93,7 @@ type Table struct {
 // Change replaces the sites and reloads the certificates. After an error, the old ones stay.
 // Requests in flight finish where they began.
 func (t *Table) Change(secure certs.Config, configs []Config) error {
-	old, next := t.current.Load(), &edition{byName: map[string]named{}, proxies: map[proxyKey]*upstream.Proxy{}}
+	old, next := t.current.Load(), &edition{byName: map[string]named{}, proxies: map[proxyKey]Server{}}
 	if old == nil {
 		old = new(edition)
 	}
@@ -96,7 +104,7 @@ func (t *Table) Change(secure certs.Config, configs []Config) error {
 			site.responses = before.responses
 		}
 		var err error
-		if site.Proxy, err = t.proxy(c.Upstream, old, next); err != nil {
+		if site.Server, err = t.server(c.Upstream, old, next); err != nil {
 			return fmt.Errorf("site %s: %w", c.Names[0], err)
 		}
 		for _, name := range c.Names {
@@ -117,21 +125,27 @@ func (t *Table) Change(secure certs.Config, configs []Config) error {
 	return nil
 }
 
-func (t *Table) proxy(c upstream.Config, old, next *edition) (p *upstream.Proxy, err error) {
+func (t *Table) server(c upstream.Config, old, next *edition) (s Server, err error) {
 	var roots []byte
 	if c.CAFile != "" {
 		if roots, err = t.Read(c.CAFile); err != nil {
-			return nil, err
+			return s, err
 		}
 	}
 	key := proxyKey{c, c.URL.String(), string(roots)}
 	key.URL = nil
-	if p = cmp.Or(next.proxies[key], old.proxies[key]); p == nil {
-		p, err = upstream.NewSharing(c, roots, t.Sockets, t.Log)
+	if s = cmp.Or(next.proxies[key], old.proxies[key]); s.Proxy == nil {
+		s.Queue = new(fair.Queue)
+		s.Proxy, err = upstream.NewSharing(c, roots, t.Sockets, t.Log)
 	}
-	next.proxies[key] = p
-	return p, err
+	if next.proxies[key].Proxy == nil {
+		next.proxies[key], next.queues = s, append(next.queues, s.Queue)
+	}
+	return s, err
 }
+
+// Queues returns that of each upstream. The caller must not change the list.
+func (t *Table) Queues() []*fair.Queue { return t.current.Load().queues }
 
 func (t *Table) find(name string) named {
 	byName := t.current.Load().byName

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/control"
+	"github.com/hv-edge/hv-edge/edge/internal/fair"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/ipc"
 	"github.com/hv-edge/hv-edge/edge/internal/listener/path"
@@ -99,6 +100,14 @@ func (s *Supervisor) Busiest(now time.Time, rows int) (sources, subnets []guard.
 		sources, subnets = append(sources, a.Sources...), append(subnets, a.Subnets...)
 	}
 	return guard.Top(sources, rows), guard.Top(subnets, rows)
+}
+
+// Crowd returns what the current worker's strangers have in common.
+func (s *Supervisor) Crowd() (traits fair.Traits) {
+	if c := s.serving(); c != nil {
+		traits, _ = ask(c, worker.Crowd, ipc.None{}, questionTimeout) // The status tells of a silent worker.
+	}
+	return traits
 }
 
 // Conns describes the workers' connections from within a prefix, or all for the zero prefix.

@@ -1,11 +1,16 @@
 package upstream
 
 import (
+	"errors"
 	"net/http"
 	"sync/atomic"
+	"time"
 
 	"github.com/hv-edge/hv-edge/edge/control"
+	"github.com/hv-edge/hv-edge/edge/internal/fair"
 )
+
+var errNoSocket = errors.New("no socket came free")
 
 // Sockets bounds the links of several proxies together.
 type Sockets struct {
@@ -38,6 +43,8 @@ func (s *Sockets) take(r *http.Request) error {
 		return nil
 	case <-r.Context().Done():
 		return r.Context().Err()
+	case <-time.After(fair.LongestWait):
+		return errNoSocket
 	}
 }
 

@@ -161,6 +161,10 @@ func (p *Proxy) fail(w http.ResponseWriter, r *http.Request, err error) {
 	case r.Context().Err() != nil, errors.Is(err, errUpload):
 		refuse(w, http.StatusBadRequest)
 		return
+	case errors.Is(err, errNoSocket):
+		w.Header().Set("Retry-After", "10")
+		refuse(w, http.StatusServiceUnavailable)
+		return
 	case IsGRPC(r.Header) && !errors.Is(err, errUnreachable) && !p.usesHTTP2(r):
 		refuseGRPC(w)
 		return

@@ -66,7 +66,7 @@ func (x *exchange) readBody(p []byte) (n int, err error) {
 		delete(x.request.Trailer, verdictHeader)
 		x.conn.mu.Lock()
 		defer x.conn.mu.Unlock()
-		x.bodyDone = true
+		x.bodyDone, x.bodyDoneAt = true, time.Now()
 	}
 	return n, x.bodyErr
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/events"
+	"github.com/hv-edge/hv-edge/edge/internal/fair"
 	"github.com/hv-edge/hv-edge/edge/internal/listener"
 	"github.com/hv-edge/hv-edge/edge/internal/rules"
 	"github.com/hv-edge/hv-edge/edge/internal/sites"
@@ -49,6 +50,11 @@ type exchange struct {
 	// site is nil for the default upstream.
 	site  *sites.Site
 	trial rules.Trial
+	// challenged means that a rule asks for a pass.
+	challenged bool
+	// queue is set while turn has a part in it.
+	queue *fair.Queue
+	turn  fair.Request
 	// own means that the edge answers, and not the upstream. decision and reason are for the access log.
 	own              bool
 	decision, reason string
@@ -63,6 +69,8 @@ type exchange struct {
 	upload, download     transfer
 	bodyBytes, heldBytes int
 	bodyDone, finished   bool
+	// forwardedAt is zero unless the upstream has the request, and not as a tunnel.
+	forwardedAt, bodyDoneAt time.Time
 	// duplex means a gRPC call that has been answered. Its client may be silent for as long as it likes.
 	duplex bool
 	// refusal is the status that replaces the upstream's answer.

@@ -22,7 +22,8 @@ const useHTTPS = "HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\r\n\r\nTh
 type handshakeRecord struct {
 	received, sent int
 	validHello     bool
-	wroteAt        time.Time
+	// signingAt is when our work on the hello began, until its answer is written.
+	signingAt, wroteAt time.Time
 	// The client's last answer came at answeredAt, to the flight that we sent at askedAt.
 	askedAt, answeredAt time.Time
 }
@@ -38,6 +39,11 @@ func (s *Server) noteHello(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 	socket := hello.Conn.(*socket)
 	socket.handshake.validHello = true
 	socket.conn.noteFingerprint("t", hello)
+	if !socket.conn.awaitSignature(time.Now()) {
+		socket.conn.Drop(true)
+		return nil, errRefused
+	}
+	socket.handshake.signingAt = time.Now()
 	return s.challengeConfig(hello), nil
 }
 
@@ -121,6 +127,7 @@ func (s *socket) judgeFailedHandshake(err error) {
 	case s.handshake.sent > alertBytes:
 		// A client that distrusts our certificate may say so with an alert, with one
 		// that we cannot decrypt, or by leaving. None can be told from a fault.
+		c.abandonedHandshake(now)
 	case badRecord && looksLikeHTTP(start):
 		_, _ = io.WriteString(s, useHTTPS) // A courtesy: the socket closes either way.
 		c.Offend(now, plainHTTP, guard.Harmless, "")

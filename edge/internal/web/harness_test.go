@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/accesslog"
+	"github.com/hv-edge/hv-edge/edge/internal/pass"
 	"github.com/hv-edge/hv-edge/edge/internal/rules"
 	"github.com/hv-edge/hv-edge/edge/internal/sites"
 	proxy "github.com/hv-edge/hv-edge/edge/internal/upstream"
@@ -87,8 +88,9 @@ func newRig(t *testing.T, upstream http.HandlerFunc, change func(*limits.Limits,
 	config := Config{
 		Listener:  listener.New(listener.Config{Limits: live, Guard: g, Journal: journal, Logger: slog.New(slog.DiscardHandler)}),
 		Ports:     []listener.Port{{Addr: serverAddr, TCP: network, UDP: network.listenUDP(serverAddr)}},
-		Datagrams: guard.NewDatagrams(g), Sites: names, Book: new(rules.Book), AccessLog: new(accesslog.Log), OnFlow: func(guard.Flow, bool) {},
+		Datagrams: guard.NewDatagrams(g), Sites: names, Passes: new(pass.Office), Book: new(rules.Book), AccessLog: new(accesslog.Log), OnFlow: func(guard.Flow, bool) {},
 	}
+	config.Passes.SetSecret(nil)
 	for _, option := range options {
 		option(&config)
 	}

@@ -14,6 +14,7 @@ const (
 	notTLS           guard.Rule = "garbage instead of TLS"
 	plainHTTP        guard.Rule = "plain HTTP instead of TLS"
 	tlsNotHTTP       guard.Rule = "TLS instead of plain HTTP"
+	handshakeFlood   guard.Rule = "abandoned handshakes during a flood"
 	failedHandshake  guard.Rule = "failed TLS handshake"
 	slowHandshake    guard.Rule = "TLS handshake timed out"
 	slowQUIC         guard.Rule = "QUIC handshake timed out"

@@ -30,6 +30,7 @@ func (x *exchange) serve() {
 			}
 			x.stream.reset()
 		}
+		x.leaveQueue(time.Now(), false)
 		x.record(now)
 	}()
 	// A ban may be a moment ahead of the closing of its connections.
@@ -41,7 +42,7 @@ func (x *exchange) serve() {
 	if x.route(); x.refused() == 0 {
 		x.applyRules(now)
 	}
-	if x.refused() == 0 && (!c.plain || !x.answerPlain()) {
+	if x.refused() == 0 && (!c.plain || !x.answerPlain()) && x.awaitTurn(time.Now()) {
 		delete(x.request.Header, verdictHeader)
 		if x.site != nil {
 			x.site.Proxy.ServeHTTP(x, x.request)
@@ -99,6 +100,7 @@ func (x *exchange) applyRules(now time.Time) {
 // judgeResponse applies the rules to the upstream's answer.
 func (x *exchange) judgeResponse(status int) {
 	s, now := x.conn.server, time.Now()
+	x.leaveQueue(now, status < http.StatusInternalServerError)
 	ruling := s.rules.After(now, &x.trial, status)
 	if x.follow(now, ruling); ruling.Is(match.Ban) && x.trial.FromPage && !s.Guard.Observing() {
 		x.refuse(http.StatusForbidden, "")
@@ -126,6 +128,8 @@ func (x *exchange) follow(now time.Time, ruling rules.Ruling) {
 		x.decision, x.reason = "exempt", ruling.Rule.Title()
 	case ruling.Rule.Observe || x.conn.server.Guard.Observing():
 		x.decision, x.reason = "observed", ruling.Rule.Title()
+	case ruling.Is(match.Challenge):
+		x.challenged, x.reason = true, ruling.Rule.Title()
 	case ruling.Is(match.Ban):
 		x.decision, x.reason = "banned", ruling.Rule.Title()
 		x.conn.mu.Lock()

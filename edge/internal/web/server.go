@@ -16,8 +16,10 @@ import (
 	"github.com/quic-go/quic-go"
 
 	"github.com/hv-edge/hv-edge/edge/internal/accesslog"
+	"github.com/hv-edge/hv-edge/edge/internal/fair"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/listener"
+	"github.com/hv-edge/hv-edge/edge/internal/pass"
 	"github.com/hv-edge/hv-edge/edge/internal/rules"
 	"github.com/hv-edge/hv-edge/edge/internal/sites"
 )
@@ -33,6 +35,7 @@ type Config struct {
 	Sites     *sites.Table
 	Book      *rules.Book
 	AccessLog *accesslog.Log
+	Passes    *pass.Office
 	// Lane begins our QUIC connection ids. With ResetKey, a later server tells
 	// clients that their connections are gone, which they would else take long to notice.
 	Lane     byte
@@ -61,6 +64,9 @@ type Server struct {
 	tasks                          sync.WaitGroup
 	handshakes                     handshakes
 	acme                           acmeGate
+	pressure                       pressure
+	signatures                     signatures
+	socketHolders                  fair.Holders
 	flowsMu                        sync.Mutex
 	panics                         rate.Sometimes
 	unknownVerdict, unreadableTerm sync.Once
@@ -76,6 +82,7 @@ func New(cfg Config) (*Server, error) {
 		handshakes: handshakes{bySource: map[netip.Prefix]int{}, starts: rate.NewLimiter(unprovenPerSecond, unprovenPerSecond)},
 	}
 	s.service = listener.Service{Name: "https", ProxyProtocol: cfg.ProxyProtocol, Screen: s.screenForValidator, Serve: s.serveTCP}
+	s.signatures.init()
 	s.plainService = listener.Service{Name: "http", ProxyProtocol: cfg.ProxyProtocol, Serve: s.servePlain}
 	s.tls = &tls.Config{
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
@@ -104,6 +111,8 @@ func New(cfg Config) (*Server, error) {
 // held to the body budget.
 func (s *Server) Serve(ctx context.Context, upstream http.Handler, streams bool) {
 	s.upstream, s.upstreamStreams = upstream, streams
+	s.tasks.Go(func() { s.watchPressure(ctx) })
+	s.tasks.Go(func() { s.paceHandshakes(ctx) })
 	var accepting sync.WaitGroup
 	for _, port := range s.Ports {
 		service := &s.service

@@ -58,7 +58,10 @@ func (s *socket) Read(p []byte) (n int, err error) {
 
 func (s *socket) Write(p []byte) (int, error) {
 	if s.handshake != nil {
-		s.handshake.wrote(len(p))
+		if s.handshake.wrote(len(p)); !s.handshake.signingAt.IsZero() {
+			s.conn.server.signatures.pacer.Took(s.handshake.wroteAt.Sub(s.handshake.signingAt))
+			s.handshake.signingAt = time.Time{}
+		}
 	}
 	return s.write(s.Socket, p)
 }

@@ -21,6 +21,10 @@ func (x *exchange) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 		x.Flush()
 	}
 	x.status, x.over = http.StatusSwitchingProtocols, true
+	x.leaveQueue(time.Now(), false)
+	x.conn.mu.Lock()
+	x.forwardedAt = time.Time{}
+	x.conn.mu.Unlock()
 	x.conn.server.Guard.Served(time.Now(), &x.client.Slot, true)
 	x.conn.socket.BecomeTunnel()
 	t := tunnel{x.conn.socket.session, s}

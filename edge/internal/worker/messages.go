@@ -10,6 +10,7 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/edge/internal/certs"
 	"github.com/hv-edge/hv-edge/edge/internal/events"
+	"github.com/hv-edge/hv-edge/edge/internal/fair"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/ipc"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
@@ -41,6 +42,7 @@ const (
 
 	Report  ipc.Method[ipc.None, Figures]           = "report"
 	Sites   ipc.Method[ipc.None, SiteFigures]       = "sites"
+	Crowd   ipc.Method[ipc.None, fair.Traits]       = "crowd"
 	Explain ipc.Method[netip.Addr, Explanation]     = "explain"
 	Busiest ipc.Method[int, Activity]               = "busiest"
 	Conns   ipc.Method[netip.Prefix, []path.Report] = "conns"
@@ -151,6 +153,9 @@ type Figures struct {
 	Totals      map[string]uint64
 	Certificate control.Certificate
 	Proxy       *control.Upstream
+	// Scarce is some of [web.Scarce]. Waiting counts the requests in the queues.
+	Scarce  []string
+	Waiting int
 	// Sockets are those to all the upstreams, if there is one.
 	Sockets  control.Fill
 	Problems []string

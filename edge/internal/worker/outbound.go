@@ -32,6 +32,9 @@ func (w *Worker) handleOutbound() {
 	Request.Handle(w.link, w.request)
 	OpenBucket.Handle(w.link, func(login share.Login) (ipc.None, error) {
 		bucket, err := share.Connect(w.duty, login)
+		if err == nil {
+			bucket = passSharing{bucket, &w.passes}
+		}
 		w.bucket.replace(bucket)
 		return ipc.None{}, err
 	})

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/events"
+	"github.com/hv-edge/hv-edge/edge/internal/fair"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/ipc"
 	"github.com/hv-edge/hv-edge/edge/internal/listener/path"
@@ -27,12 +28,21 @@ func (w *Worker) handleQuestions() {
 		if proxy := w.proxy.Load(); proxy != nil {
 			f.Proxy = new(proxy.Report())
 		}
+		if server := w.web.Load(); server != nil {
+			f.Scarce, f.Waiting = server.Pressure(time.Now())
+		}
 		if f.Proxy != nil || !w.sites.Empty() {
 			f.Sockets = w.sites.Sockets.Use()
 		}
 		return f, nil
 	})
 	Sites.Handle(w.link, func(ipc.None) (SiteFigures, error) { return SiteFigures{w.sites.Report(), w.book.Report()}, nil })
+	Crowd.Handle(w.link, func(ipc.None) (traits fair.Traits, _ error) {
+		if server := w.web.Load(); server != nil {
+			traits = server.Crowd(time.Now())
+		}
+		return traits, nil
+	})
 	Explain.Handle(w.link, func(addr netip.Addr) (Explanation, error) {
 		w.sendEvents()
 		now := time.Now()
@@ -66,6 +76,9 @@ func Totals(g *guard.Guard, journal *events.Journal) map[string]uint64 {
 		"requests_paid":        own.Paid.Load(),
 		"requests_delayed":     own.Delayed.Load(),
 		"requests_limited":     own.Limited.Load(),
+		"requests_queued":      own.Queued.Load(),
+		"requests_turned_away": own.TurnedAway.Load(),
+		"requests_challenged":  own.Challenged.Load(),
 		"requests_over_budget": own.OverBudget.Load(),
 
 		"offences":        own.Offences.Load(),

@@ -26,6 +26,7 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/ipc"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 	"github.com/hv-edge/hv-edge/edge/internal/listener"
+	"github.com/hv-edge/hv-edge/edge/internal/pass"
 	"github.com/hv-edge/hv-edge/edge/internal/periodic"
 	"github.com/hv-edge/hv-edge/edge/internal/rules"
 	"github.com/hv-edge/hv-edge/edge/internal/sites"
@@ -60,6 +61,7 @@ type Worker struct {
 	listener  *listener.Listener
 	sites     *sites.Table
 	book      rules.Book
+	passes    pass.Office
 	atlas     geo.Atlas
 	geoFiles  atomic.Pointer[[]string]
 	accessLog accesslog.Log
@@ -139,12 +141,13 @@ func (w *Worker) start(o Opening) (ipc.None, error) {
 		return ipc.None{}, err
 	}
 	w.remember(o.Known, rest)
+	w.passes.SetSecret(o.ResetKey[:])
 	if o.Backlog {
 		w.guard.Resume(time.Now())
 	}
 	server, err := web.New(web.Config{
 		Listener: w.listener, Ports: append(ports, plainPorts...), Datagrams: w.datagrams, Lane: o.Lane, ResetKey: o.ResetKey,
-		Sites: w.sites, Book: &w.book, AccessLog: &w.accessLog,
+		Sites: w.sites, Book: &w.book, AccessLog: &w.accessLog, Passes: &w.passes,
 		ProxyProtocol: w.settings.ProxyProtocol, ForwardedFor: w.settings.ForwardedFor,
 		OnFlow: func(flow guard.Flow, proven bool) { Flow.Send(w.link, FlowChange{flow, proven}) },
 	})

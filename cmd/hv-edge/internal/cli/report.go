@@ -122,6 +122,9 @@ func reportLines(r control.Report, width, height int) []string {
 	} else {
 		offenders("POSSIBLE MISTAKES", r.Doubts)
 	}
+	if len(r.Crowd) > 0 {
+		lines = append(append(lines, ""), crowdLines(r.Crowd, rows)...)
+	}
 	if n := len(r.Incidents); n > 0 {
 		last := r.Incidents[n-1]
 		lines = append(lines, "", fmt.Sprintf("%s of state; the last, on %s: %s", plural(r.IncidentCount, "change"), last.Time.Local().Format("Jan 2 15:04"), joinSome(" ", last.Event, last.Reason)))

@@ -80,7 +80,7 @@ func (a *app) printSummary(s daemon.Status) {
 		t.add("Problem", problem)
 	}
 	if len(s.Pressure) > 0 {
-		t.add("Short of", strings.ReplaceAll(joinOr(s.Pressure, ""), "_", " "))
+		t.add("Short of", describePressure(s.Status))
 	}
 	if s.Mode.Name != control.Normal {
 		t.add("Mode", describeMode(s.Mode))
@@ -121,6 +121,10 @@ func (a *app) printSummary(s daemon.Status) {
 		t.add("Note", note)
 	}
 	t.write(a.out)
+}
+
+func describePressure(s control.Status) string {
+	return strings.ReplaceAll(joinOr(s.Pressure, ""), "_", " ") + "; " + plural(s.Waiting, "request") + " waiting"
 }
 
 func describeCertificate(c control.Certificate) string {

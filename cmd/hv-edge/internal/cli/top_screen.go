@@ -56,7 +56,7 @@ func (s *screen) add(now time.Time, status daemon.Status, busiest control.Busies
 
 // draw lays the screen out.
 func (s *screen) draw(width, height int) []screenLine {
-	lines := slices.Concat(s.header(width), []screenLine{{}}, s.sparklines(width), []screenLine{{}})
+	lines := slices.Concat(s.header(width), []screenLine{{}}, s.sparklines(width), []screenLine{{}}, s.crowd(height/6))
 	// What is left, less two headings, two gaps and the node, is shared by the two lists.
 	rows := max(2, height-len(lines)-5)
 	lines = slices.Concat(lines, s.activity(width, rows/2), []screenLine{{}}, s.newestBans(rows-rows/2), []screenLine{{}, s.node()})
@@ -122,6 +122,30 @@ func shortRate(n float64) string {
 	}
 	value, unit := humanize.ComputeSI(n)
 	return fmt.Sprintf("%.1f%s", value, unit)
+}
+
+func (s *screen) crowd(rows int) (lines []screenLine) {
+	if len(s.status.Pressure) > 0 {
+		lines = append(lines, screenLine{"SHORT OF " + describePressure(s.status.Status), warningStyle})
+	}
+	for _, line := range crowdLines(s.busiest.Crowd, rows) {
+		lines = append(lines, screenLine{line, plainStyle})
+	}
+	if lines != nil {
+		lines = append(lines, screenLine{})
+	}
+	return lines
+}
+
+// crowdLines shows only each remedy, which names its trait.
+func crowdLines(traits []control.Trait, rows int) (lines []string) {
+	for i, t := range traits[:min(len(traits), rows)] {
+		if i == 0 {
+			lines = append(lines, "CROWD  WHAT WOULD STOP IT")
+		}
+		lines = append(lines, fmt.Sprintf("%4d%%  %s", t.Percent, t.Remedy))
+	}
+	return lines
 }
 
 func (s *screen) activity(width, rows int) []screenLine {

@@ -54,6 +54,7 @@ func (e emitter) status(s Status) {
 		e.gauge("table_limit_"+unit, "The size of a table that counts "+unit+".", float64(fill.Limit), "table", table)
 	}
 	e.gauge("pressure", "How many of the things that visitors compete for are nearly used up.", float64(len(s.Pressure)))
+	e.gauge("waiting_requests", "Requests that wait for their turn at an overloaded upstream.", float64(s.Waiting))
 	if s.Proxy != nil {
 		e.upstream(s.Proxy)
 	}
@@ -134,6 +135,9 @@ var plainCounters = []struct{ counter, name, help string }{
 	{"requests_delayed", "delayed_requests", "Requests held back for being slightly over the rate."},
 	{"requests_limited", "limited_requests", "Requests refused with 429."},
 	{"requests_over_budget", "over_budget_requests", "Requests whose body did not fit in memory."},
+	{"requests_queued", "queued_requests", "Requests that waited for their turn at an overloaded upstream."},
+	{"requests_turned_away", "turned_away_requests", "Requests that got 503 because their turn did not come."},
+	{"requests_challenged", "challenged_requests", "Requests that got the proof-of-work page."},
 	{"offences", "offences", "Bad requests, failed handshakes and timeouts."},
 	{"waived", "waived_timeouts", "Timeouts not scored because the path was lossy or dead."},
 	{"bans", "automatic_bans", "Automatic bans made."},

@@ -1,0 +1,105 @@
+package fair
+
+import (
+	"hash/fnv"
+	"time"
+)
+
+const (
+	mostRoutes = 512
+	// A response that usually takes this long is waiting for something, and says nothing about load.
+	longPoll = 5 * time.Second
+	// Less lateness than this is not worth a queue.
+	slack = 20 * time.Millisecond
+	// Under rising load, a baseline takes about this long to follow.
+	learningTime = 2 * time.Minute
+	// A route that has no baseline at all is taken to cost this.
+	unknownCost = 10 * time.Millisecond
+)
+
+// Route stands for the requests that are likely to cost the same.
+type Route uint64
+
+// RouteOf leaves out digits and the values in a query.
+func RouteOf(method, host, target string) Route {
+	var plain [128]byte
+	text, inValue := append(append(plain[:0], method[:min(len(method), 4)]...), host[:min(len(host), 32)]...), false
+	for i := 0; i < len(target) && len(text) < len(plain); i++ {
+		c := target[i]
+		if inValue = c == '=' || inValue && c != '&'; !inValue && (c < '0' || c > '9') {
+			text = append(text, c)
+		}
+	}
+	hash := fnv.New64a()
+	hash.Write(text)
+	return Route(hash.Sum64())
+}
+
+// baseline is how a route behaves while the upstream is quiet.
+type baseline struct {
+	mean, deviation time.Duration
+	// load is how many requests the upstream usually has.
+	load      float64
+	samples   int
+	learnedAt time.Time
+}
+
+func (b *baseline) lateAbove() time.Duration { return 2*b.mean + 4*b.deviation + slack }
+
+// explains reports whether standing behind that many others can account for a latency. If not, the page is just slow.
+func (b *baseline) explains(latency, typical time.Duration, load int) bool {
+	return latency <= 2*time.Duration(load+1)*max(b.mean+2*b.deviation, typical)+slack
+}
+
+func (b *baseline) usual(load int) bool { return float64(load) <= 1.5*b.load+2 }
+
+// learn follows a sample that no queue has touched quickly, and any other slowly.
+func (b *baseline) learn(now time.Time, latency time.Duration, load int, unqueued bool) {
+	if b.samples++; b.samples == 1 {
+		b.mean, b.deviation, b.load, b.learnedAt = latency, latency/2, float64(load), now
+		return
+	}
+	weight := min(1.0/8, float64(now.Sub(b.learnedAt))/float64(learningTime))
+	if b.load, b.learnedAt = b.load+weight*(float64(load)-b.load), now; unqueued {
+		weight = 1 / float64(min(b.samples, 16))
+	}
+	b.move(latency, weight)
+}
+
+func (b *baseline) move(latency time.Duration, weight float64) {
+	b.deviation += time.Duration(weight * float64((latency-b.mean).Abs()-b.deviation))
+	b.mean += time.Duration(weight * float64(latency-b.mean))
+}
+
+// baselines holds one for each route, and one for the routes that are new.
+type baselines struct {
+	byRoute map[Route]*baseline
+	other   baseline
+}
+
+func (all *baselines) of(route Route) *baseline {
+	if b := all.byRoute[route]; b != nil {
+		return b
+	}
+	return &all.other
+}
+
+func (all *baselines) add(route Route) *baseline {
+	if all.byRoute == nil {
+		all.byRoute = map[Route]*baseline{}
+	}
+	// Of a few at random, the least used gives way.
+	if victim, tried := Route(0), 0; len(all.byRoute) >= mostRoutes {
+		for r, b := range all.byRoute {
+			if tried == 0 || b.samples < all.byRoute[victim].samples {
+				victim = r
+			}
+			if tried++; tried == 4 {
+				break
+			}
+		}
+		delete(all.byRoute, victim)
+	}
+	all.byRoute[route] = new(baseline)
+	return all.byRoute[route]
+}

@@ -1,0 +1,220 @@
+package fair
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/cidr"
+)
+
+func keyOf(addr string) Key {
+	source := cidr.Single(netip.MustParseAddr(addr))
+	return KeyOf(cidr.Subnet(source), source)
+}
+
+// anywhere gives each number an address in another network.
+func anywhere(n int) Key { return keyOf(fmt.Sprintf("%d.%d.%d.1", 1+n%200, n/200%256, n/51200)) }
+
+// site is a queue in front of an upstream with a number of workers, on a virtual clock.
+type site struct {
+	Queue
+	workers chan struct{}
+	ctx     context.Context
+	tasks   sync.WaitGroup
+
+	mu       sync.Mutex
+	random   *rand.Rand
+	served   int
+	wasShort bool
+}
+
+func simulate(t *testing.T, name string, workers int, test func(*testing.T, *site)) {
+	t.Run(name, func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, stop := context.WithCancel(t.Context())
+			s := &site{workers: make(chan struct{}, workers), ctx: ctx, random: rand.New(rand.NewPCG(1, 2))}
+			s.every(time.Hour, 100*time.Millisecond, func(int) {
+				scarce := s.Tick(time.Now(), WhenScarce).Scarce
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				s.wasShort = s.wasShort || scarce
+			})
+			test(t, s)
+			stop()
+			s.tasks.Wait()
+		})
+	})
+}
+
+// every starts a task at each step, for a while.
+func (s *site) every(length, step time.Duration, task func(n int)) {
+	s.tasks.Go(func() {
+		for n, end := 0, time.Now().Add(length); s.ctx.Err() == nil && time.Now().Before(end); n++ {
+			s.tasks.Go(func() { task(n) })
+			time.Sleep(step)
+		}
+	})
+}
+
+// around returns a time from half to one and a half times mean.
+func (s *site) around(mean time.Duration) time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return mean/2 + time.Duration(s.random.Int64N(int64(mean)))
+}
+
+// get returns how long it took, or an hour for a failure.
+func (s *site) get(key Key, class Class, target string, work time.Duration) time.Duration {
+	began, r := time.Now(), &Request{Route: RouteOf("GET", "", target)}
+	if r.Key, r.Class = key, class; !s.Enter(r) {
+		s.Join(began, r)
+		turn := false
+		select {
+		case turn = <-r.Turn:
+		case <-time.After(LongestWait):
+		}
+		if !turn {
+			s.Leave(time.Now(), r, 0)
+			return time.Hour
+		}
+	}
+	asked := time.Now()
+	s.workers <- struct{}{}
+	time.Sleep(work)
+	<-s.workers
+	s.Leave(time.Now(), r, time.Since(asked))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.served++
+	return time.Since(began)
+}
+
+// browse returns the median and the longest wait of a visitor who asks again after each answer.
+func (s *site) browse(length time.Duration, class Class, work time.Duration) (median, longest time.Duration) {
+	var waits []time.Duration
+	for end := time.Now().Add(length); time.Now().Before(end); time.Sleep(s.around(300 * time.Millisecond)) {
+		waits = append(waits, s.get(keyOf("203.0.113.1"), class, "/", work))
+	}
+	slices.Sort(waits)
+	return waits[len(waits)/2], waits[len(waits)-1]
+}
+
+func (s *site) figures() (served int, wasShort bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.served, s.wasShort
+}
+
+func slug(n int) string { return fmt.Sprintf("/%c%c%c", 'a'+n%26, 'a'+n/26%26, 'a'+n/676%26) }
+
+func TestAVisitorGetsPastAScraper(t *testing.T) {
+	for _, c := range []struct {
+		workers   int
+		work      time.Duration
+		perSecond int
+		target    func(int) string
+	}{
+		{1, 125 * time.Millisecond, 15, func(n int) string { return fmt.Sprint("/page/", n) }},
+		{4, 500 * time.Millisecond, 15, func(int) string { return "/" }},
+		{4, 500 * time.Millisecond, 15, slug},
+		{2, 250 * time.Millisecond, 1000, slug},
+		{32, 50 * time.Millisecond, 1280, func(n int) string { return slug(n % 100) }},
+	} {
+		simulate(t, fmt.Sprint(c.workers, " workers, ", c.perSecond, " a second"), c.workers, func(t *testing.T, s *site) {
+			quiet, _ := s.browse(10*time.Second, Established, c.work)
+			// What the upstream was given before anyone could know must drain first.
+			const settled, measured = 10 * time.Second, 30 * time.Second
+			drain := time.Duration(c.perSecond) * 2 * c.work / time.Duration(c.workers)
+			if drain < settled {
+				drain = 0
+			}
+			s.every(settled+drain+measured, time.Second/time.Duration(c.perSecond), func(n int) { s.get(anywhere(n), Stranger, c.target(n), s.around(c.work)) })
+			s.browse(settled+drain-3*c.work, Established, c.work)
+			before, _ := s.figures()
+			began := time.Now()
+			median, longest := s.browse(measured-time.Second, Established, c.work)
+			after, _ := s.figures()
+			used := float64(after-before) * float64(c.work) / float64(c.workers) / float64(time.Since(began))
+			if t.Logf("median %v, longest %v, %.0f%% used, %+v", median, longest, 100*used, s.State(time.Now())); median > 3*quiet || longest > LongestWait || used < 0.9 {
+				t.Errorf("the quiet median was %v", quiet)
+			}
+			if time.Sleep(LongestWait + Calm + 5*time.Second); s.State(time.Now()) != (State{}) {
+				t.Errorf("afterwards: %+v", s.State(time.Now()))
+			}
+		})
+	}
+}
+
+func TestSlownessWithoutAQueueIsNoPressure(t *testing.T) {
+	for name, load := range map[string]func(s *site, n int){
+		"slow pages":          func(s *site, n int) { s.get(anywhere(n), Stranger, "/report", s.around(3*time.Second)) },
+		"slow on a fast path": func(s *site, n int) { s.get(anywhere(n), Stranger, "/", 4*time.Second) },
+		"long polls": func(s *site, n int) {
+			s.get(anywhere(n), Stranger, "/poll", time.Duration(n%3)*15*time.Second+time.Millisecond)
+		},
+		"pages of every speed": func(s *site, n int) { s.get(anywhere(n), Stranger, slug(n), s.around(time.Millisecond<<(n*7%10))) },
+	} {
+		simulate(t, name, 10_000, func(t *testing.T, s *site) {
+			s.browse(5*time.Second, Established, 5*time.Millisecond)
+			s.every(time.Minute, 20*time.Millisecond, func(n int) { load(s, n) })
+			s.browse(90*time.Second, Established, 5*time.Millisecond)
+			if _, wasShort := s.figures(); wasShort {
+				t.Error("the queue engaged")
+			}
+		})
+	}
+}
+
+// serve returns how many of that many turns each key got, if each asks again at once.
+func serve(turns int, places ...*Place) map[Key]int {
+	var l lines
+	for _, p := range places {
+		l.join(p)
+	}
+	got := map[Key]int{}
+	for range turns {
+		p := l.next(true)
+		got[p.Key]++
+		l.join(p)
+		l.sweep()
+	}
+	return got
+}
+
+func TestTurnsGoByNetworkAndByCost(t *testing.T) {
+	alone, costly := keyOf("192.0.2.1"), keyOf("198.51.100.1")
+	places := []*Place{{Key: alone, cost: time.Millisecond}, {Key: costly, cost: 10 * time.Millisecond}}
+	for n := range 100 {
+		places = append(places, &Place{Key: keyOf(fmt.Sprintf("10.0.%d.1", n)), cost: time.Millisecond})
+	}
+	if got := serve(2100, places...); got[alone] < 950 || got[alone] > 1050 || got[costly] < 90 || got[costly] > 110 || got[places[2].Key] < 9 {
+		t.Errorf("alone %d, costly %d, one of the hundred %d", got[alone], got[costly], got[places[2].Key])
+	}
+}
+
+func TestStrangersAreNotStarved(t *testing.T) {
+	stranger := keyOf("192.0.2.1")
+	if got := serve(800, &Place{Key: stranger, cost: 1}, &Place{Key: anywhere(1), Class: Established, cost: 1}); got[stranger] != 100 {
+		t.Errorf("%d turns of 800", got[stranger])
+	}
+}
+
+func TestAFullLineTurnsAwayWhoeverHasTheMost(t *testing.T) {
+	var l lines
+	var last *Place
+	for range mostWaiting {
+		last = &Place{Key: keyOf("192.0.2.1")}
+		l.join(last)
+	}
+	newcomer := &Place{Key: keyOf("192.0.2.2")}
+	if l.join(newcomer); len(newcomer.Turn) != 0 || len(last.Turn) != 1 || <-last.Turn || l.waiting() != mostWaiting {
+		t.Error("the wrong one lost its place")
+	}
+}

@@ -1,0 +1,169 @@
+package web
+
+import (
+	"math/rand/v2"
+	"net/http"
+	"net/netip"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/events"
+	"github.com/hv-edge/hv-edge/edge/internal/fair"
+	"github.com/hv-edge/hv-edge/edge/internal/guard"
+	"github.com/hv-edge/hv-edge/edge/internal/pass"
+)
+
+// A request that finds every upstream socket taken looks again this often.
+const lookAgainAfter = 250 * time.Millisecond
+
+// awaitTurn returns once the upstream may have the request, or reports that it has been answered in its place.
+func (x *exchange) awaitTurn(now time.Time) bool {
+	s, turn := x.conn.server, &x.turn
+	if x.queue, turn.Route = &s.pressure.queue, fair.RouteOf(x.method, x.trial.Host, x.target); x.site != nil {
+		x.queue = x.site.Queue
+	}
+	free := x.queue.Enter(turn)
+	needsSocket := (x.site != nil || s.upstreamStreams) && s.Sites.Sockets.Fill() >= 1 && !s.Guard.Observing()
+	if !free || needsSocket || x.challenged || s.pressure.on.Load() {
+		passFor := s.Passes.Check(now, strings.Join(x.request.Header["Cookie"], "; "))
+		turn.Key, turn.Class = s.Guard.Standing(now, &x.client.Slot, passFor)
+		if x.challenged && !passFor.IsValid() && turn.Class != fair.Allowed {
+			turn.Class = fair.Stranger
+		}
+		if turn.Class == fair.Stranger {
+			s.pressure.crowd.Add(now, turn.Key, x.trial.Fingerprint, x.userAgent, x.request.URL.Path)
+		} else if !free {
+			s.Guard.Charge(now, turn.Key[len(turn.Key)-1], turn.Cost())
+		}
+		if (!free || x.challenged) && x.challenge(now, passFor) {
+			return false
+		}
+		deadline := time.NewTimer(fair.LongestWait)
+		defer deadline.Stop()
+		if !free && !x.waitInLine(now, deadline.C) || needsSocket && !x.awaitSocket(deadline.C) {
+			x.turnAway()
+			return false
+		}
+		now = time.Now()
+	}
+	x.conn.mu.Lock()
+	defer x.conn.mu.Unlock()
+	x.forwardedAt = now
+	return true
+}
+
+func (x *exchange) waitInLine(now time.Time, deadline <-chan time.Time) (turn bool) {
+	x.queue.Join(now, &x.turn)
+	if len(x.turn.Turn) == 0 {
+		x.conn.server.Journal.Totals.Queued.Add(1)
+	}
+	select {
+	case turn = <-x.turn.Turn:
+	case <-deadline:
+	case <-x.request.Context().Done():
+	}
+	return turn
+}
+
+// leaveQueue frees the request's seat. An answer tells the queue how the upstream is doing, unless the upload is still under way.
+func (x *exchange) leaveQueue(now time.Time, answered bool) {
+	if x.queue == nil {
+		return
+	}
+	var latency time.Duration
+	x.conn.mu.Lock()
+	if answered && x.bodyDone {
+		latency = min(now.Sub(x.forwardedAt), now.Sub(x.bodyDoneAt))
+	}
+	x.conn.mu.Unlock()
+	x.queue.Leave(now, &x.turn, latency)
+	x.queue = nil
+}
+
+// awaitSocket has whoever holds the most give up one of theirs.
+func (x *exchange) awaitSocket(deadline <-chan time.Time) bool {
+	s := x.conn.server
+	for s.Sites.Sockets.Fill() >= 1 && !s.socketHolders.MakeRoom(time.Now(), x.turn.Key, s.socketHoldings) {
+		select {
+		case <-time.After(lookAgainAfter):
+		case <-deadline:
+			return false
+		case <-x.request.Context().Done():
+			return false
+		}
+	}
+	return true
+}
+
+func (s *Server) socketHoldings() (all []*fair.Holding) {
+	now := time.Now()
+	for _, l := range s.Conns() {
+		c := l.Session.(*conn)
+		c.mu.Lock()
+		first := len(all)
+		var holders []*exchange
+		for _, x := range c.exchanges {
+			if !x.forwardedAt.IsZero() && (x.site != nil || s.upstreamStreams) {
+				holders, all = append(holders, x), append(all, &fair.Holding{Since: x.forwardedAt, GiveUp: x.giveUpSocket})
+			}
+		}
+		c.mu.Unlock()
+		for i, x := range holders {
+			all[first+i].Key, all[first+i].Class = s.Guard.Standing(now, &x.client.Slot, netip.Addr{})
+		}
+	}
+	return all
+}
+
+func (x *exchange) giveUpSocket() bool {
+	now := time.Now()
+	if x.Ending(now) {
+		return false
+	}
+	x.Abort(now, "gave way while the upstream's sockets are all taken")
+	return true
+}
+
+func (x *exchange) turnAway() {
+	if x.request.Context().Err() == nil {
+		x.conn.server.Journal.Totals.TurnedAway.Add(1)
+		x.client.Record(time.Now(), events.Refused, "overloaded")
+	}
+	// Clients that obey this must not all come back together.
+	x.header.Set("Retry-After", strconv.Itoa(5+rand.IntN(10)))
+	x.header.Set("Cache-Control", "no-store")
+	x.decide("refused", "overloaded")
+	http.Error(x, "This site is overloaded. Please try again in a moment.", http.StatusServiceUnavailable)
+}
+
+// challenge offers a stranger's browser a way to get ahead, and reports whether it has.
+func (x *exchange) challenge(now time.Time, passFor netip.Addr) bool {
+	s, r := x.conn.server, x.request
+	isPage := r.Method == http.MethodGet && first(r.Header, "Sec-Fetch-Dest") == "document" && strings.Contains(first(r.Header, "Accept"), "text/html")
+	if !isPage || x.decision == "exempt" || s.Guard.Mode() == guard.Observe {
+		return false
+	}
+	if passFor.IsValid() {
+		s.Passes.Returned(x.client.Slot.Addr(), x.userAgent)
+	}
+	if passFor.IsValid() || x.turn.Class != fair.Stranger {
+		return false
+	}
+	// Once passes no longer buy a seat at once, too many are being made.
+	state := x.queue.State(now)
+	page := s.Passes.Page(now, x.client.Slot.Addr(), x.userAgent, pass.LeastWork+min(1, state.Waiting)+min(1, state.EstablishedWaiting))
+	if page == nil {
+		return false
+	}
+	x.queue.Deflect()
+	s.Journal.Totals.Challenged.Add(1)
+	x.decide("challenged", x.reason)
+	x.header.Set("Content-Type", "text/html; charset=utf-8")
+	x.header.Set("Content-Security-Policy", pass.Policy)
+	x.header.Set("Cache-Control", "no-store")
+	x.header.Set("Retry-After", "1")
+	x.WriteHeader(http.StatusServiceUnavailable)
+	_, _ = x.Write(page) // The client has gone.
+	return true
+}
