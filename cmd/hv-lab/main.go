@@ -48,6 +48,8 @@ func runDemo(ctx context.Context, binary string, _ []string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, l.Close()) }()
-	_, err = demo.Run(ctx, l, demo.MixedClients, os.Stdout)
-	return err
+	if _, err := demo.Run(ctx, l, demo.MixedClients, os.Stdout); err != nil {
+		return err
+	}
+	return demo.Crowd(ctx, l, os.Stdout)
 }

@@ -7,12 +7,12 @@ import (
 
 const (
 	mostRoutes = 512
-	// A response that usually takes this long is waiting for something, and says nothing about load.
+	// A response that often takes this long is waiting for something, and says nothing about load.
 	longPoll = 5 * time.Second
 	// Less lateness than this is not worth a queue.
 	slack = 20 * time.Millisecond
 	// Under rising load, a baseline takes about this long to follow.
-	learningTime = 2 * time.Minute
+	learningTime = 5 * time.Minute
 	// A route that has no baseline at all is taken to cost this.
 	unknownCost = 10 * time.Millisecond
 )
@@ -40,28 +40,39 @@ type baseline struct {
 	mean, deviation time.Duration
 	// load is how many requests the upstream usually has.
 	load      float64
-	samples   int
+	samples, unqueued   int
 	learnedAt time.Time
 }
 
+func (b *baseline) isLongPoll() bool { return b.mean+2*b.deviation >= longPoll }
+
 func (b *baseline) lateAbove() time.Duration { return 2*b.mean + 4*b.deviation + slack }
 
-// explains reports whether standing behind that many others can account for a latency. If not, the page is just slow.
-func (b *baseline) explains(latency, typical time.Duration, load int) bool {
-	return latency <= 2*time.Duration(load+1)*max(b.mean+2*b.deviation, typical)+slack
+// explains reports whether a queue can account for a latency: it grows step by step from the recent
+// delay, and is no longer than those ahead would take. If not, the page is just slow.
+func (b *baseline) explains(latency, typical, recent time.Duration, load int) bool {
+	step := max(b.mean+2*b.deviation, typical)
+	return latency <= min(2*time.Duration(load+1)*step, 2*recent+4*step)+slack
 }
 
-func (b *baseline) usual(load int) bool { return float64(load) <= 1.5*b.load+2 }
+func (b *baseline) usual(load int) bool { return float64(load) <= 1.25*b.load+0.5 }
 
 // learn follows a sample that no queue has touched quickly, and any other slowly.
-func (b *baseline) learn(now time.Time, latency time.Duration, load int, unqueued bool) {
+func (b *baseline) learn(now time.Time, latency time.Duration, load int) {
 	if b.samples++; b.samples == 1 {
-		b.mean, b.deviation, b.load, b.learnedAt = latency, latency/2, float64(load), now
+		b.mean, b.deviation, b.load, b.learnedAt = latency, latency/4, float64(load), now
 		return
 	}
+	// A young route may have been first seen behind others.
+	if b.samples < 16 && float64(load) < b.load {
+		b.mean, b.load, b.unqueued = min(b.mean, latency), float64(load), 0
+	}
 	weight := min(1.0/8, float64(now.Sub(b.learnedAt))/float64(learningTime))
-	if b.load, b.learnedAt = b.load+weight*(float64(load)-b.load), now; unqueued {
-		weight = 1 / float64(min(b.samples, 16))
+	if b.load, b.learnedAt = b.load+weight*(float64(load)-b.load), now; b.usual(load) {
+		b.unqueued++
+		weight = 1 / float64(min(1+b.unqueued, 16))
+	} else {
+		latency = min(latency, b.lateAbove())
 	}
 	b.move(latency, weight)
 }

@@ -64,6 +64,7 @@ type branch struct {
 	tag, clock time.Duration
 	arrival    uint64
 	waiting    int
+	served bool
 	places     []*Place
 }
 
@@ -160,8 +161,10 @@ func (l *lines) next(spare bool) *Place {
 	p := b.places[0]
 	for ; b.parent != nil; b = b.parent {
 		// The clock moves on even while all who are served are new, or no one would get a second turn.
-		b.parent.clock = max(b.tag, b.parent.clock+p.cost/time.Duration(len(b.parent.ready)))
-		b.tag += p.cost
+		if !b.served {
+			b.parent.clock += p.cost / time.Duration(len(b.parent.ready))
+		}
+		b.parent.clock, b.tag, b.served = max(b.tag, b.parent.clock), b.tag+p.cost, true
 		heap.Fix(&b.parent.ready, b.index)
 	}
 	p.leave()

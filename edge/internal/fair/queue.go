@@ -15,8 +15,8 @@ const (
 	Calm    = 15 * time.Second
 	// The upstream gets this much more than it can work on at once, so that it is never idle.
 	headroom = 1.25
-	// One window in this many has half the seats, to see the upstream without a queue.
-	probeEvery = 10
+	// This many windows lie between probes, and a probe lasts at most as many.
+	probeEvery = 12
 	// Attack mode begins with this many seats, if the upstream has shown no limit.
 	firstSeats = 64
 )
@@ -28,7 +28,7 @@ type Request struct {
 
 	// load is how many requests the upstream had, with this one. counted means that it is one of them.
 	load             int
-	counted, probing bool
+	counted, longPoll, probing bool
 	// seatedAt is zero unless it has a seat.
 	seatedAt time.Time
 }
@@ -51,10 +51,18 @@ type Queue struct {
 	seats   int
 	seated  []*Request
 	lines   lines
-	windows int
+	probe probe
 	// These are zero unless responses have been late, or a line has stood, since then.
 	lateSince, lineSince time.Time
 	strainedAt, sweptAt  time.Time
+}
+
+// probe is a while with half the seats, which shows the upstream without a queue.
+type probe struct {
+	on bool
+	// windows counts those since it began, or else until the next.
+	windows, samples  int
+	latency, expected time.Duration
 }
 
 // window sums up the latest responses.
@@ -62,6 +70,8 @@ type window struct {
 	began                      time.Time
 	samples, late, deflected   int
 	latency, lateLatency, cost time.Duration
+	// delay is the most that a response took beyond its usual time, and delayBefore that of the window before.
+	delay, delayBefore time.Duration
 	waited                     bool
 }
 
@@ -70,17 +80,17 @@ func (q *Queue) Enter(r *Request) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	b := q.baselines.of(r.Route)
-	if r.cost = cmp.Or(b.mean, unknownCost); q.seats == 0 {
+	if r.cost, r.longPoll = cmp.Or(b.mean, unknownCost), b.isLongPoll(); q.seats == 0 {
 		q.begin(r)
 	}
 	return q.seats == 0
 }
 
 func (q *Queue) begin(r *Request) {
-	if r.counted = r.cost < longPoll; r.counted {
+	if r.counted = !r.longPoll; r.counted {
 		q.load++
 	}
-	r.load = q.load
+	r.load = max(1, q.load)
 }
 
 // Join puts a request in line. Wait for its Turn, and call Leave whatever happens.
@@ -97,11 +107,9 @@ func (q *Queue) Join(now time.Time, r *Request) {
 // longestSeat keeps long polls and stalled uploads from holding up the line.
 func (q *Queue) longestSeat() time.Duration { return max(time.Second, 8*q.typical) }
 
-func (q *Queue) probing() bool { return q.windows%probeEvery == probeEvery-1 }
-
 func (q *Queue) dispatch(now time.Time) {
 	seats := q.seats
-	if q.probing() {
+	if q.probe.on {
 		seats = max(1, seats/2)
 	}
 	// The extra seats spare all but strangers the wait for a free one.
@@ -112,7 +120,7 @@ func (q *Queue) dispatch(now time.Time) {
 		}
 		r := p.request
 		q.begin(r)
-		q.seated, r.seatedAt, r.probing = append(q.seated, r), now, q.probing() && len(q.seated) < seats
+		q.seated, r.seatedAt, r.probing = append(q.seated, r), now, q.probe.on && r.load <= seats
 		r.Turn <- true
 	}
 }
@@ -138,28 +146,35 @@ func (q *Queue) Leave(now time.Time, r *Request, latency time.Duration) {
 
 func (q *Queue) sample(now time.Time, r *Request, latency time.Duration) {
 	b, w, load := q.baselines.of(r.Route), &q.window, max(r.load, q.load)
-	isNew := b == &q.baselines.other
-	queued := b.samples > 0 && !b.usual(load) && b.explains(latency, q.typical, load)
-	if r.counted && b.samples > 0 {
+	isNew, first := b == &q.baselines.other, b.samples == 0
+	slow := !first && latency > b.lateAbove()
+	justSlow := slow && !b.explains(latency, q.typical, max(w.delay, w.delayBefore), load)
+	// A route first seen under unusual load could take the queue's delay for its own.
+	if isNew && q.seats == 0 && (first || justSlow || b.usual(r.load) || latency <= b.mean) {
+		q.baselines.add(r.Route).learn(now, latency, r.load)
+	}
+	if r.counted && !first && (!justSlow || isNew) {
+		w.delay = max(w.delay, latency-b.mean)
+	}
+	if r.counted && !first && !justSlow && !b.isLongPoll() {
 		cost := min(b.mean, latency, q.longestSeat())
-		w.samples, w.latency, w.cost = w.samples+1, w.latency+min(latency, q.longestSeat()*8), w.cost+cost
-		if q.typical += (cost - q.typical) / 16; queued && latency > b.lateAbove() {
-			w.late, w.lateLatency = w.late+1, w.lateLatency+min(latency, q.longestSeat()*8)
+		w.samples, w.latency, w.cost = w.samples+1, w.latency+latency, w.cost+cost
+		if q.typical += (cost - q.typical) / 16; slow && !b.usual(r.load) {
+			w.late, w.lateLatency = w.late+1, w.lateLatency+latency
 		}
 	}
-	if isNew && q.seats == 0 {
-		q.baselines.add(r.Route).learn(now, latency, load, true)
-	}
 	// One slow page must not hide lateness on all the routes that are new.
-	if isNew && b.samples > 0 {
-		latency = min(latency, 2*b.lateAbove())
+	if isNew {
+		latency = min(latency, longPoll/3)
 	}
 	switch {
-	case isNew && b.samples == 0 && latency >= longPoll:
-	case q.seats == 0 || b.samples == 0:
-		b.learn(now, latency, load, !queued)
-	case r.probing:
+	case r.probing && !first:
+		q.probe.samples, q.probe.latency, q.probe.expected = q.probe.samples+1, q.probe.latency+latency, q.probe.expected+b.mean
+		b.move(latency, 1.0/3)
+	case justSlow && q.seats == 0:
 		b.move(latency, 1.0/4)
+	case q.seats == 0 || first:
+		b.learn(now, latency, r.load)
 	}
 }
 
@@ -194,7 +209,7 @@ func (q *Queue) Tick(now time.Time, mode Mode) State {
 	defer q.mu.Unlock()
 	if w := &q.window; now.Sub(w.began) >= max(shortestWindow, min(4*q.typical, 4*time.Second)) && (w.samples >= leastSamples || q.seats > 0 || now.Sub(w.began) > Calm) {
 		q.judge(now, mode)
-		q.window = window{began: now}
+		q.window = window{began: now, delayBefore: w.delay}
 	}
 	if q.lines.waiting() == 0 {
 		q.lineSince = time.Time{}
@@ -202,7 +217,7 @@ func (q *Queue) Tick(now time.Time, mode Mode) State {
 		q.strainedAt = now
 	}
 	if scarce := q.scarce(now); mode == Never || mode == WhenScarce && !scarce {
-		q.seats, q.windows = 0, 0
+		q.seats, q.probe = 0, probe{}
 	} else if q.seats == 0 {
 		q.seats = max(q.load, firstSeats)
 	}
@@ -241,9 +256,9 @@ func (q *Queue) judge(now time.Time, mode Mode) {
 	if q.seats == 0 {
 		if 3*w.late < w.samples || 4*w.lateLatency <= 3*w.latency || q.load < leastSamples {
 			q.lateSince = time.Time{}
-		} else if q.lateSince = cmp.Or(q.lateSince, now); now.Sub(q.lateSince) >= lasting/2 {
+		} else if q.lateSince = cmp.Or(q.lateSince, now); now.Sub(q.lateSince) >= lasting/2 || q.load >= firstSeats && span >= float64(lasting/2) {
 			if q.lateSince, q.strainedAt = (time.Time{}), now; mode != Never {
-				q.seats = max(2, enough)
+				q.seats, q.probe.on = max(2, enough), true
 			}
 		}
 		return
@@ -252,12 +267,21 @@ func (q *Queue) judge(now time.Time, mode Mode) {
 		q.strainedAt = now
 	}
 	inflated := float64(w.latency) > 1.1*headroom*float64(w.cost)
-	switch probed := q.probing(); {
-	case probed || w.samples == 0 && !w.waited:
+	switch p := &q.probe; {
+	case p.on:
+		if p.windows++; p.samples >= leastSamples || p.windows >= probeEvery {
+			// The baselines were learned behind a queue if they have just fallen far, and may have further to fall.
+			if fell := 5*p.latency < 4*p.expected; fell {
+				*p, q.seats = probe{}, max(2, q.seats*2/3)
+			} else {
+				*p = probe{windows: probeEvery}
+			}
+		}
 	case inflated:
-		q.seats = max(2, enough, q.seats/2)
+		if q.seats, p.windows = max(2, enough, q.seats/2), p.windows-1; p.windows < 0 {
+			*p = probe{on: true}
+		}
 	case w.waited && w.samples > 0:
-		q.seats = max(enough, q.seats+1+q.seats/8)
+		q.seats, p.windows = max(enough, q.seats+1+q.seats/8), p.windows-1
 	}
-	q.windows++
 }

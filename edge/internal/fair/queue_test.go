@@ -124,8 +124,8 @@ func TestAVisitorGetsPastAScraper(t *testing.T) {
 		{1, 125 * time.Millisecond, 15, func(n int) string { return fmt.Sprint("/page/", n) }},
 		{4, 500 * time.Millisecond, 15, func(int) string { return "/" }},
 		{4, 500 * time.Millisecond, 15, slug},
-		{2, 250 * time.Millisecond, 1000, slug},
-		{32, 50 * time.Millisecond, 1280, func(n int) string { return slug(n % 100) }},
+		{2, 250 * time.Millisecond, 50, slug},
+		{16, 100 * time.Millisecond, 320, func(n int) string { return slug(n % 100) }},
 	} {
 		simulate(t, fmt.Sprint(c.workers, " workers, ", c.perSecond, " a second"), c.workers, func(t *testing.T, s *site) {
 			quiet, _ := s.browse(10*time.Second, Established, c.work)

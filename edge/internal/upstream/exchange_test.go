@@ -254,7 +254,7 @@ func TestACrowdSharesTheLinksAndGetsItsOwnAnswers(t *testing.T) {
 
 func TestIdleLinksExpire(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var p pool
+		p := pool{sockets: NewSockets(10)}
 		var sockets []*os.File
 		for range 2 {
 			socket, err := os.Open(os.DevNull)

@@ -34,7 +34,7 @@ func (j Job) request(ctx context.Context, report func(Result) error) (err error)
 	for i, result := range results {
 		if result.Took = bounds[i+1] - bounds[i]; len(waits[i]) > 0 {
 			slices.Sort(waits[i])
-			result.P99 = waits[i][len(waits[i])*99/100]
+			result.Median, result.P99 = waits[i][len(waits[i])/2], waits[i][len(waits[i])*99/100]
 		}
 		err = errors.Join(err, report(result))
 	}
@@ -42,8 +42,12 @@ func (j Job) request(ctx context.Context, report func(Result) error) (err error)
 }
 
 func (j Job) requestInLoop(ctx context.Context, client int, note func(began time.Time, err error) time.Time) {
+	step := j.Clients
+	if j.Stays {
+		step = 0
+	}
 	// The first connections end at different times, and so do all later ones.
-	for requests := 1 + client%max(1, j.RequestsEach); ctx.Err() == nil; requests, client = j.RequestsEach, client+j.Clients {
+	for requests := 1 + client%max(1, j.RequestsEach); ctx.Err() == nil; requests, client = j.RequestsEach, client+step {
 		began := time.Now()
 		s, err := j.connect(context.WithoutCancel(ctx), client)
 		if err != nil {
@@ -53,7 +57,10 @@ func (j Job) requestInLoop(ctx context.Context, client int, note func(began time
 		}
 		for ; err == nil && ctx.Err() == nil && (requests > 0 || j.RequestsEach == 0); requests-- {
 			err = s.get()
-			began = note(began, err)
+			if began = note(began, err); j.Pause > 0 {
+				pause(ctx, j.Pause)
+				began = time.Now()
+			}
 		}
 		s.Close()
 	}

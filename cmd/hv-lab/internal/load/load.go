@@ -35,6 +35,12 @@ const (
 	Visit Kind = "visit"
 	// Attack mixes a handshake flood, slow lorises and garbage.
 	Attack Kind = "attack"
+	// Scrape makes PerSecond requests, each on a new connection from the next client.
+	Scrape Kind = "scrape"
+	// Poll holds a long poll for each client, all from one address.
+	Poll Kind = "poll"
+	// Trickle keeps a slow upload going from each address.
+	Trickle Kind = "trickle"
 )
 
 // Job is work for one process.
@@ -48,6 +54,14 @@ type Job struct {
 	Plain bool
 	// RequestsEach, if not zero, is how many requests a connection carries. The next comes from a new address.
 	RequestsEach int
+	// Stays keeps each client at its address. Spread puts neighbours in number far apart.
+	Stays, Spread bool
+	// Pause follows each request.
+	Pause     time.Duration
+	PerSecond int
+	// Path is / if empty. With Names, the clients ask for that many hosts.
+	Path  string
+	Names int
 	// Splits are the times at which one result of requests ends and the next begins.
 	Splits []time.Duration
 	// DecoyFor is how long an attack aims at the decoy first.
@@ -60,8 +74,8 @@ type Job struct {
 type Result struct {
 	Done, Failed int
 	// Failure is an example.
-	Failure   string
-	Took, P99 time.Duration
+	Failure           string
+	Took, Median, P99 time.Duration
 }
 
 // Rate returns how much was done each second.
@@ -86,6 +100,12 @@ func (j Job) Run(ctx context.Context, report func(Result) error) error {
 		return j.idle(ctx, report)
 	case Visit:
 		return report(j.visit(ctx))
+	case Scrape:
+		return report(j.scrape(ctx))
+	case Poll:
+		return report(j.poll(ctx))
+	case Trickle:
+		return report(j.trickle(ctx))
 	case Attack:
 		return report(j.attack(ctx))
 	}
@@ -111,16 +131,16 @@ func dial(ctx context.Context, client int, target netip.AddrPort) (net.Conn, err
 }
 
 // Every peer has this key exchange, so all do the same work. No session is resumed.
-func clientTLS(protocol string) *tls.Config {
-	return &tls.Config{InsecureSkipVerify: true, CurvePreferences: []tls.CurveID{tls.X25519}, NextProtos: []string{protocol}}
+func clientTLS(name, protocol string) *tls.Config {
+	return &tls.Config{InsecureSkipVerify: true, ServerName: name, CurvePreferences: []tls.CurveID{tls.X25519}, NextProtos: []string{protocol}}
 }
 
-func dialTLS(ctx context.Context, client int, target netip.AddrPort, protocol string) (*tls.Conn, error) {
+func dialTLS(ctx context.Context, client int, target netip.AddrPort, name, protocol string) (*tls.Conn, error) {
 	conn, err := dial(ctx, client, target)
 	if err != nil {
 		return nil, err
 	}
-	session := tls.Client(conn, clientTLS(protocol))
+	session := tls.Client(conn, clientTLS(name, protocol))
 	if err := session.HandshakeContext(ctx); err != nil {
 		conn.Close()
 		return nil, err

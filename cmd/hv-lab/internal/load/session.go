@@ -2,9 +2,11 @@ package load
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
+	"math/bits"
 	"net"
 	"net/http"
 	"time"
@@ -12,10 +14,12 @@ import (
 
 const timeout = 5 * time.Second
 
-var (
-	page    = "https://" + target.Addr().String() + "/"
-	getPage = []byte("GET / HTTP/1.1\r\nHost: " + target.Addr().String() + "\r\nUser-Agent: hv-lab\r\nAccept: */*\r\n\r\n")
-)
+func (j Job) host(client int) string {
+	if j.Names > 0 {
+		return fmt.Sprintf("site%d.example", client%j.Names)
+	}
+	return target.Addr().String()
+}
 
 // session is an honest client's connection.
 type session struct {
@@ -27,6 +31,9 @@ type session struct {
 func (j Job) connect(ctx context.Context, client int) (*session, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
+	if j.Spread {
+		client = client&^0xffff | int(bits.ReverseBytes16(uint16(client)))
+	}
 	if j.HTTP2 {
 		return j.connectHTTP2(ctx, client)
 	}
@@ -35,13 +42,14 @@ func (j Job) connect(ctx context.Context, client int) (*session, error) {
 	if j.Plain {
 		conn, err = dial(ctx, client, target)
 	} else {
-		conn, err = dialTLS(ctx, client, target, "http/1.1")
+		conn, err = dialTLS(ctx, client, target, j.host(client), "http/1.1")
 	}
 	if err != nil {
 		return nil, err
 	}
 	// An http.Transport would cost as much as the server that it measures.
 	answers := bufio.NewReader(conn)
+	getPage := fmt.Appendf(nil, "GET %s HTTP/1.1\r\nHost: %s\r\nUser-Agent: hv-lab\r\nAccept: */*\r\n\r\n", cmp.Or(j.Path, "/"), j.host(client))
 	return &session{conn, func() (*http.Response, error) {
 		if _, err := conn.Write(getPage); err != nil {
 			return nil, err
@@ -52,11 +60,13 @@ func (j Job) connect(ctx context.Context, client int) (*session, error) {
 
 func (j Job) connectHTTP2(ctx context.Context, client int) (*session, error) {
 	transport := &http.Transport{
-		Protocols: new(http.Protocols), DisableCompression: true, ResponseHeaderTimeout: timeout,
-		DialTLSContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dialTLS(ctx, client, target, "h2") },
+		Protocols: new(http.Protocols), DisableCompression: true, ResponseHeaderTimeout: j.For + timeout,
+		DialTLSContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return dialTLS(ctx, client, target, j.host(client), "h2")
+		},
 	}
 	transport.Protocols.SetHTTP2(true)
-	request, err := http.NewRequest(http.MethodGet, page, nil)
+	request, err := http.NewRequest(http.MethodGet, "https://"+j.host(client)+cmp.Or(j.Path, "/"), nil)
 	if err != nil {
 		return nil, err
 	}

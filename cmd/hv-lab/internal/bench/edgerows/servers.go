@@ -18,7 +18,7 @@ import (
 // self is hv-lab, which also plays the clients and the bare server.
 const self = "/proc/self/exe"
 
-const pageBytes = 1024
+const pageBytes = lab.PageBytes
 
 var (
 	public   = netip.AddrPortFrom(lab.Host4, lab.Port)
@@ -33,6 +33,9 @@ var (
 func ours(settings string) server {
 	return func(_ context.Context, s *site) error {
 		a, err := s.Install(fmt.Sprintf("listen = %q\ntls = {cert_file = %[2]q, key_file = %[2]q}\n%s", public, s.certificate(), settings))
+		if err == nil && s.openFiles > 0 {
+			a.Under = []string{"prlimit", fmt.Sprint("--nofile=", s.openFiles)}
+		}
 		if err == nil {
 			err = a.Start()
 		}
@@ -60,9 +63,10 @@ func peer(addr netip.AddrPort, file string, limited bool, program string, args .
 		var text strings.Builder
 		err := peerSettings.ExecuteTemplate(&text, file, struct {
 			Dir, Certificate, Page string
-			Public, Upstream       netip.AddrPort
-			Limited                bool
-		}{s.Dir, s.certificate(), strings.Repeat("x", pageBytes), public, upstream, limited})
+			Public                 netip.AddrPort
+			setUp
+			Limited bool
+		}{s.Dir, s.certificate(), strings.Repeat("x", pageBytes), public, s.setUp, limited})
 		if err != nil {
 			return err
 		}

@@ -20,10 +20,20 @@ import (
 // site is a lab whose host runs one server, on a core of its own.
 type site struct {
 	*lab.Lab
+	setUp
 	// pid is the server's.
 	pid       int
 	appliance *lab.Appliance
 	processes []*exec.Cmd
+}
+
+// setUp is what a comparison gives every server alike.
+type setUp struct {
+	Upstream netip.AddrPort
+	// Slots is the most connections. Queue, unless zero, is what a peer is told that the upstream can take at once.
+	Slots, Queue int
+	// openFiles, unless zero, limits hv-edge's descriptors.
+	openFiles int
 }
 
 // server starts what is to be measured, and sets the site's pid.
@@ -34,7 +44,7 @@ func open(ctx context.Context, suite *bench.Suite, start server) (*site, error) 
 	if err != nil {
 		return nil, err
 	}
-	s := &site{Lab: l}
+	s := &site{Lab: l, setUp: setUp{Upstream: upstream, Slots: 8000}}
 	_, err = l.World.Output("ip", "route", "add", "local", load.Sources.String(), "dev", "lo")
 	if err == nil {
 		err = writeCertificate(s.certificate())
