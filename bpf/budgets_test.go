@@ -75,7 +75,7 @@ func flood(tb testing.TB, f *Filter, from sources, frame []byte, count int) int 
 	tb.Helper()
 	before, err := f.Counters()
 	must(tb, err)
-	_, _, err = bpftest.Flood{Frame: frame, First: from.first, Count: from.count, Frames: count}.Run(f.Program(), true)
+	_, _, err = bpftest.Flood{Restores: true, Frame: frame, First: from.first, Count: from.count, Frames: count}.Run(f.Program(), true)
 	must(tb, err)
 	after, err := f.Counters()
 	must(tb, err)

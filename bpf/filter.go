@@ -8,6 +8,7 @@ package bpf
 
 import (
 	"cmp"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -136,7 +137,10 @@ func (f *Filter) loadObjects(key hashKey, o Options) error {
 	spec.Maps[filterMapPrefixes].MaxEntries = uint32(f.capacity) + 1
 	spec.Maps[filterMapAllowed].MaxEntries = 2*maxAllowed + 1 // old and new list together
 	spec.Maps[filterMapSamples].MaxEntries = sampleBytes()
+	var proofKey [32]byte
+	_, _ = rand.Read(proofKey[:]) // It never fails.
 	err = errors.Join(
+		spec.Variables[filterVarProofKey].Set(proofKey),
 		o.Sizes.apply(spec),
 		spec.Variables[filterVarHashKey].Set(key),
 		spec.Variables[filterVarUnsampled].Set(o.unsampled),

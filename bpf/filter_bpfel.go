@@ -128,6 +128,7 @@ const (
 	filterMapKnown      = "known"
 	filterMapLimits     = "limits"
 	filterMapPrefixes   = "prefixes"
+	filterMapProofs     = "proofs"
 	filterMapSamples    = "samples"
 	filterMapSettings   = "settings"
 	filterMapSpill      = "spill"
@@ -135,6 +136,7 @@ const (
 	filterMapSyns6      = "syns6"
 	filterProgHvEdge    = "hv_edge"
 	filterVarHashKey    = "hash_key"
+	filterVarProofKey   = "proof_key"
 	filterVarTallyCount = "tally_count"
 	filterVarUnsampled  = "unsampled"
 )
@@ -199,6 +201,7 @@ type filterMapSpecs struct {
 	Known      *ebpf.MapSpec `ebpf:"known"`
 	Limits     *ebpf.MapSpec `ebpf:"limits"`
 	Prefixes   *ebpf.MapSpec `ebpf:"prefixes"`
+	Proofs     *ebpf.MapSpec `ebpf:"proofs"`
 	Samples    *ebpf.MapSpec `ebpf:"samples"`
 	Settings   *ebpf.MapSpec `ebpf:"settings"`
 	Spill      *ebpf.MapSpec `ebpf:"spill"`
@@ -211,6 +214,7 @@ type filterMapSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type filterVariableSpecs struct {
 	HashKey    *ebpf.VariableSpec `ebpf:"hash_key"`
+	ProofKey   *ebpf.VariableSpec `ebpf:"proof_key"`
 	TallyCount *ebpf.VariableSpec `ebpf:"tally_count"`
 	Unsampled  *ebpf.VariableSpec `ebpf:"unsampled"`
 }
@@ -246,6 +250,7 @@ type filterMaps struct {
 	Known      *ebpf.Map `ebpf:"known"`
 	Limits     *ebpf.Map `ebpf:"limits"`
 	Prefixes   *ebpf.Map `ebpf:"prefixes"`
+	Proofs     *ebpf.Map `ebpf:"proofs"`
 	Samples    *ebpf.Map `ebpf:"samples"`
 	Settings   *ebpf.Map `ebpf:"settings"`
 	Spill      *ebpf.Map `ebpf:"spill"`
@@ -266,6 +271,7 @@ func (m *filterMaps) Close() error {
 		m.Known,
 		m.Limits,
 		m.Prefixes,
+		m.Proofs,
 		m.Samples,
 		m.Settings,
 		m.Spill,
@@ -279,6 +285,7 @@ func (m *filterMaps) Close() error {
 // It can be passed to loadFilterObjects or ebpf.CollectionSpec.LoadAndAssign.
 type filterVariables struct {
 	HashKey    *ebpf.Variable `ebpf:"hash_key"`
+	ProofKey   *ebpf.Variable `ebpf:"proof_key"`
 	TallyCount *ebpf.Variable `ebpf:"tally_count"`
 	Unsampled  *ebpf.Variable `ebpf:"unsampled"`
 }

@@ -62,10 +62,10 @@ func programDrops(tb testing.TB, program *ebpf.Program, frame []byte) bool {
 	tb.Helper()
 	verdict, err := program.Run(&ebpf.RunOptions{Data: frame})
 	must(tb, err)
-	if verdict != bpftest.Drop && verdict != bpftest.Pass {
+	if verdict != bpftest.Drop && verdict != bpftest.Pass && verdict != bpftest.Transmit {
 		tb.Fatalf("verdict %d for % x", verdict, frame)
 	}
-	return verdict == bpftest.Drop
+	return verdict != bpftest.Pass
 }
 
 func expectDropped(t *testing.T, f *Filter, want bool, sources ...string) {

@@ -6,7 +6,7 @@ set -eu
 PATH=$PATH:/usr/sbin:/sbin
 
 missing=
-for pair in nft:nftables ipset:ipset iptables:iptables ip:iproute2 nginx:nginx haproxy:haproxy \
+for pair in nft:nftables ipset:ipset iptables:iptables ip:iproute2 ethtool:ethtool nginx:nginx haproxy:haproxy \
 	slowhttptest:slowhttptest fail2ban-client:fail2ban nats-server:nats-server sshd:openssh-server "$@"; do
 	command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
 done

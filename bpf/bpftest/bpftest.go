@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/cilium/ebpf"
@@ -16,9 +17,10 @@ import (
 
 // The verdicts of an XDP program.
 const (
-	aborted = 0
-	Drop    = 1
-	Pass    = 2
+	aborted  = 0
+	Drop     = 1
+	Pass     = 2
+	Transmit = 3
 )
 
 // Sources is how many distinct sources there are.
@@ -47,6 +49,8 @@ type Flood struct {
 	First, Count uint32
 	Frames       int
 	Seed         uint64
+	// Restores writes the frame afresh each time, for a program that may answer it in place.
+	Restores bool
 	// Restarting, if set, is called when a signal has made the flood start again.
 	Restarting func()
 }
@@ -84,7 +88,7 @@ func (f Flood) Run(subject *ebpf.Program, frags bool) (verdict uint32, each time
 func (f Flood) instructions(state, subject *ebpf.Map) asm.Instructions {
 	// IPv4's source, and bits 32 to 63 of IPv6's, happen to lie in the same place.
 	const sourceAt, dataAt, dataEndAt = 26, 0, 4
-	return asm.Instructions{
+	return slices.Concat(f.restore(dataAt, dataEndAt), asm.Instructions{
 		asm.LoadMapValue(asm.R2, state.FD(), 0),
 		asm.LoadMem(asm.R0, asm.R2, 0, asm.DWord),
 		asm.LoadImm(asm.R3, 6364136223846793005, asm.DWord),
@@ -113,5 +117,22 @@ func (f Flood) instructions(state, subject *ebpf.Map) asm.Instructions {
 		asm.FnTailCall.Call(),
 		asm.Mov.Imm(asm.R0, aborted).WithSymbol("abort"),
 		asm.Return(),
+	})
+}
+
+func (f Flood) restore(dataAt, dataEndAt int16) asm.Instructions {
+	if !f.Restores {
+		return nil
 	}
+	code := asm.Instructions{
+		asm.LoadMem(asm.R2, asm.R1, dataAt, asm.Word),
+		asm.LoadMem(asm.R3, asm.R1, dataEndAt, asm.Word),
+		asm.Mov.Reg(asm.R4, asm.R2),
+		asm.Add.Imm(asm.R4, int32(len(f.Frame))),
+		asm.JGT.Reg(asm.R4, asm.R3, "abort"),
+	}
+	for i, b := range f.Frame {
+		code = append(code, asm.StoreImm(asm.R2, int16(i), int64(b), asm.Byte))
+	}
+	return code
 }

@@ -15,7 +15,7 @@ const ScatterPadding = 6000
 // at least 14, in the first buffer, as some cards do at a jumbo MTU. It then goes to the first program of next or,
 // if next is nil, sends the frame back. Frames without the padding pass unchanged.
 func Scatter(length, first int32, next *ebpf.Map) (*ebpf.Program, error) {
-	const dataAt, dataEndAt, stack, transmit = 0, 4, 512, 3
+	const dataAt, dataEndAt, stack = 0, 4, 512
 	call := func(helper asm.BuiltinFunc, arguments ...asm.Instruction) asm.Instructions {
 		return append(arguments, asm.Mov.Reg(asm.R1, asm.R6), helper.Call(), asm.JNE.Imm(asm.R0, 0, "abort"))
 	}
@@ -31,7 +31,7 @@ func Scatter(length, first int32, next *ebpf.Map) (*ebpf.Program, error) {
 	code = append(code, call(asm.FnXdpAdjustTail,
 		asm.Mov.Reg(asm.R1, asm.R6), asm.FnXdpGetBuffLen.Call(), asm.Mov.Imm(asm.R2, length), asm.Sub.Reg(asm.R2, asm.R0))...)
 	if next == nil {
-		code = append(code, asm.Mov.Imm(asm.R0, transmit), asm.Return())
+		code = append(code, asm.Mov.Imm(asm.R0, Transmit), asm.Return())
 	} else {
 		code = append(code, asm.Mov.Reg(asm.R1, asm.R6), asm.LoadMapPtr(asm.R2, next.FD()), asm.Mov.Imm(asm.R3, 0), asm.FnTailCall.Call())
 	}

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "meter.h"
+#include "proof.h"
 #include "scope.h"
 
 #define UDP_HEADER_BYTES 8
@@ -11,18 +12,25 @@
 // one packet for each of these.
 #define BYTES_PER_FRAGMENT 1280
 
-enum verdict { PASS, BANNED, EXCESS_DATAGRAM, EXCESS_SYN, CUT_SHORT };
+enum verdict { PASS, BANNED, EXCESS_DATAGRAM, EXCESS_SYN, CUT_SHORT, UNPROVEN_SYN, RESET };
 
 // A claim describes a packet that a budget applies to: its flow and what it is charged.
 struct claim {
 	struct flow flow;
-	__u32 datagrams, syns;
+	__u32 datagrams;
+	__u16 syns, resets;
 	__u64 now, millis;
 };
 
 static __always_inline int is_syn(const struct transport *header)
 {
 	return (header->tcp_flags & (TCP_SYN | TCP_ACK)) == TCP_SYN;
+}
+
+// Only a reset without an acknowledgement can be a proof.
+static __always_inline int is_syn_or_reset(const struct transport *header)
+{
+	return header->tcp_flags & (TCP_SYN | TCP_RST) && !(header->tcp_flags & TCP_ACK);
 }
 
 static __always_inline int is_budgeted(const struct limits *limit, const struct transport *header)
@@ -59,26 +67,28 @@ static __always_inline int admits_datagram(const struct limits *limit, const str
 
 // A known source has no budget of its own, which a forger could spend. A stranger
 // that finds no room has only the ceiling to pass.
-static __always_inline int admits_syn(const struct limits *limit, const struct claim *claim,
-				      const struct source *source, struct charge *charge)
+static __always_inline enum verdict judge_syn(const struct limits *limit, const struct claim *claim,
+					      const struct source *source, struct charge *charge)
 {
-	__u32 is_known = known_meter(source, claim->now) != 0;
+	__u32 sender = known_meter(source, claim->now) ? KNOWN : is_proven(source, claim->now) ? PROVEN : STRANGER;
 
 	charge->cost = 1;
 	charge->budget = LOAD(limit->syns);
-	if (!is_known && charge->budget) {
+	if (sender != KNOWN && charge->budget) {
 		enum outcome outcome = source->family == FAMILY_V4 ?
 					       spend_as_stranger(&syns4, tally_count[FAMILY_V4], source->host, charge) :
 					       spend_as_stranger(&syns6, tally_count[FAMILY_V6], source->host, charge);
 
 		if (outcome == OVER_BUDGET)
-			return 0;
+			return EXCESS_SYN;
 	}
 
-	__u64 *ceiling = bpf_map_lookup_elem(&ceilings, &is_known);
+	__u64 *ceiling = bpf_map_lookup_elem(&ceilings, &sender);
 
 	charge->budget = LOAD(limit->syn_ceiling);
-	return !ceiling || !charge->budget || spend(ceiling, charge);
+	if (!ceiling || !charge->budget || spend(ceiling, charge))
+		return PASS;
+	return sender == STRANGER ? UNPROVEN_SYN : EXCESS_SYN;
 }
 
 // Applies the budgets. Not static, so that the verifier walks it once, and not once for each caller.
@@ -103,9 +113,9 @@ __noinline int settle(const struct claim *claim)
 
 	if (claim->datagrams && !admits_datagram(limit, claim, &source, &charge))
 		return EXCESS_DATAGRAM;
-	if (claim->syns && !admits_syn(limit, claim, &source, &charge))
-		return EXCESS_SYN;
-	return PASS;
+	if (claim->syns)
+		return judge_syn(limit, claim, &source, &charge);
+	return claim->resets ? RESET : PASS;
 }
 
 static __always_inline __u32 fragments_in(__u32 length)
@@ -127,7 +137,8 @@ static __always_inline int claim_plain(struct claim *claim, const struct limits 
 		return 0;
 	claim_ports(claim, header);
 	claim->datagrams = protocol == IPPROTO_UDP;
-	claim->syns = protocol == IPPROTO_TCP;
+	claim->syns = protocol == IPPROTO_TCP && is_syn(header);
+	claim->resets = protocol == IPPROTO_TCP && !is_syn(header);
 	return 1;
 }
 
@@ -162,7 +173,7 @@ static __always_inline int claim_ip4(struct claim *claim, struct xdp_md *ctx, co
 
 	int is_plain = ip->ihl == 5 && !fragment && (const void *)(next + 1) <= end;
 
-	if (is_plain && protocol == IPPROTO_TCP && !is_syn(next))
+	if (is_plain && protocol == IPPROTO_TCP && !is_syn_or_reset(next))
 		return 0;
 	*claim = (struct claim){.flow = {.family = FAMILY_V4, .addr = {ip->saddr}}};
 	if (is_plain)
@@ -178,7 +189,7 @@ static __always_inline int claim_ip6(struct claim *claim, struct xdp_md *ctx, co
 	__u8 protocol = ip->nexthdr;
 	int is_plain = has_ports(protocol) && (const void *)(next + 1) <= end;
 
-	if (is_plain && protocol == IPPROTO_TCP && !is_syn(next))
+	if (is_plain && protocol == IPPROTO_TCP && !is_syn_or_reset(next))
 		return 0;
 	*claim = (struct claim){.flow = {.family = FAMILY_V6, .addr = {addr[0], addr[1], addr[2], addr[3]}}};
 	if (is_plain)

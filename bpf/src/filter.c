@@ -90,7 +90,7 @@ static __always_inline __u64 frame_length(struct xdp_md *ctx, __u32 claimed)
 static __always_inline int conclude(struct xdp_md *ctx, const struct limits *limit, struct counters *count,
 				    enum verdict verdict, __u32 claimed)
 {
-	if (verdict == PASS || verdict == CUT_SHORT) {
+	if (verdict == PASS || verdict == CUT_SHORT || verdict == RESET) {
 		count->passed++;
 		return XDP_PASS;
 	}
@@ -104,7 +104,7 @@ static __always_inline int conclude(struct xdp_md *ctx, const struct limits *lim
 		count->dropped_bytes += frame_length(ctx, claimed);
 	} else {
 		count->dropped_datagrams += verdict == EXCESS_DATAGRAM;
-		count->dropped_syns += verdict == EXCESS_SYN;
+		count->dropped_syns += verdict != EXCESS_DATAGRAM;
 	}
 	return XDP_DROP;
 }
@@ -144,8 +144,8 @@ __noinline int filter_copy(struct xdp_md *ctx)
 	return conclude(ctx, limit, count, verdict, claimed);
 }
 
-// Not one of XDP's actions.
-#define NEEDS_COPY (-1)
+// None of XDP's actions.
+enum { NEEDS_COPY = -1, NEEDS_PROOF = -2, MAY_BE_PROOF = -3 };
 
 // Filters the usual frame, whose headers lie in its first buffer. Inlined, its stack would stay in use
 // under filter_copy's, and Linux 6.1 allows 512 bytes for a whole chain of calls.
@@ -162,7 +162,38 @@ __noinline int filter_in_place(struct xdp_md *ctx)
 	__u32 claimed = 0;
 	enum verdict verdict = judge(ctx, (void *)(long)ctx->data, (void *)(long)ctx->data_end, set, limit, count, &claimed);
 
-	return verdict == CUT_SHORT ? NEEDS_COPY : conclude(ctx, limit, count, verdict, claimed);
+	if (verdict == CUT_SHORT)
+		return NEEDS_COPY;
+
+	int action = conclude(ctx, limit, count, verdict, claimed);
+
+	return verdict == RESET ? MAY_BE_PROOF : verdict == UNPROVEN_SYN && action == XDP_DROP ? NEEDS_PROOF : action;
+}
+
+// Finds the IP header of a frame that filter_in_place has judged, for proof.h.
+__noinline int prove(struct xdp_md *ctx, int is_reset)
+{
+	const __u32 only = 0;
+	const struct counters *cpu = bpf_map_lookup_elem(&counters, &only);
+	struct ethhdr *ethernet = (void *)(long)ctx->data;
+	const void *end = (void *)(long)ctx->data_end;
+	void *payload = ethernet + 1;
+
+	if (!cpu || payload + MAX_VLAN_TAGS * sizeof(struct vlan_tag) > end)
+		return XDP_PASS;
+
+	__be16 ethertype = ethernet->h_proto;
+
+#pragma unroll
+	for (int i = 0; i < MAX_VLAN_TAGS; i++) {
+		if (ethertype != bpf_htons(ETH_P_IP) && ethertype != bpf_htons(ETH_P_IPV6)) {
+			ethertype = ((struct vlan_tag *)payload)->ethertype;
+			payload += sizeof(struct vlan_tag);
+		}
+	}
+	if (ethertype == bpf_htons(ETH_P_IP))
+		return exchange_proof(ethernet, payload, FAMILY_V4, end, cpu, is_reset);
+	return exchange_proof(ethernet, payload, FAMILY_V6, end, cpu, is_reset);
 }
 
 // "frags" lets drivers attach the program natively at a jumbo MTU.
@@ -171,7 +202,9 @@ int hv_edge(struct xdp_md *ctx)
 {
 	int action = filter_in_place(ctx);
 
-	return action == NEEDS_COPY ? filter_copy(ctx) : action;
+	if (action >= 0)
+		return action;
+	return action == NEEDS_COPY ? filter_copy(ctx) : prove(ctx, action == MAY_BE_PROOF);
 }
 
 char __license[] SEC("license") = "Dual MIT/GPL";

@@ -102,7 +102,7 @@ struct flow {
 };
 
 // The loader sets these, and the size of every table and trie.
-volatile const __u64 hash_key[3];
+volatile const __u64 hash_key[3], proof_key[4];
 volatile const __u32 tally_count[FAMILIES];
 
 #define SHARED_ARRAY(name, value_type)             \
@@ -148,13 +148,23 @@ SHARED_ARRAY(datagrams6, struct tally);
 SHARED_ARRAY(syns4, struct tally);
 SHARED_ARRAY(syns6, struct tally);
 
-// The meters of all strangers' SYNs, and of all known sources'.
+// The SYNs of each of these together have a meter.
+enum sender { STRANGER, KNOWN, PROVEN, SENDERS };
+
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(max_entries, 2);
+	__uint(max_entries, SENDERS);
 	__type(key, __u32);
 	__type(value, __u64);
 } ceilings SEC(".maps");
+
+// The strangers that have proven their address, which proof.h describes.
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1 << 16);
+	__type(key, __u32);
+	__type(value, __u64);
+} proofs SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);

@@ -11,8 +11,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
+
+	"github.com/hv-edge/hv-edge/kernel/nettest"
 
 	"github.com/chromedp/cdproto/cdp"
 	"github.com/chromedp/cdproto/emulation"
@@ -138,6 +141,49 @@ func TestWhoeverHoldsTheMostGivesWay(t *testing.T) {
 			t.Errorf("%+v", status)
 		}
 	})
+}
+
+func TestStrangersProveThemselvesPastTheSYNCeiling(t *testing.T) {
+	const ceiling, strangers = 200, 50
+	r := started(t, fmt.Sprint("[host]\nsyn_ceiling = ", ceiling), "ethtool", "nft")
+	// Without GRO, a veth discards what its peer's XDP sends.
+	for _, line := range []string{"ethtool -K eth0 gro on", "nft add table ip nat ; add chain ip nat out { type nat hook postrouting priority 100 ; } ; add rule ip nat out ip saddr 198.18.1.1 snat to 203.0.113.7"} {
+		words := strings.Fields(line)
+		_, err := r.lab.World.Output(words[0], words[1:]...)
+		check(t, err)
+	}
+	check(t, r.lab.World.Sysctl("ipv4/ip_forward", "1"))
+	r.visitor("203.0.113.7")
+	visitors := []*lab.Visitor{(&town{rig: r}).newHome(false, cleanLink).Visitor}
+	r.inEachFamily(func(s familyRig) {
+		for n := range strangers {
+			visitors = append(visitors, s.at(2+n, 1))
+		}
+		forger, target := s.forger(), visitors[len(visitors)-1].Target
+		s.misbehave(func(ctx context.Context) {
+			for n, began := 0, time.Now(); ctx.Err() == nil; <-time.After(time.Millisecond) {
+				for ; n < int(time.Since(began).Seconds()*5*ceiling); n++ {
+					_ = forger.Send(nettest.SYN(s.stranger(n), target)) // The count below shows what arrived.
+				}
+			}
+		})
+	})
+	familyRig{rig: r}.until("the ceiling is passed", func() bool { return r.total("over_budget_syns") > 10*ceiling })
+	var connecting sync.WaitGroup
+	waits := make([]time.Duration, len(visitors))
+	for i, v := range visitors {
+		connecting.Go(func() {
+			began := time.Now()
+			if conn, err := v.Connect(t.Context()); err != nil {
+				t.Errorf("%v: %v", v.Addr, err)
+			} else {
+				waits[i] = time.Since(began)
+				conn.Close()
+			}
+		})
+	}
+	connecting.Wait()
+	t.Logf("behind NAT: %v; the slowest of %d: %v", waits[0], len(waits), slices.Max(waits))
 }
 
 func TestRealClientsInACrowd(t *testing.T) {

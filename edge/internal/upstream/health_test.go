@@ -39,7 +39,9 @@ func TestOnlyRepeatedFailureIsAProblem(t *testing.T) {
 }
 
 func TestGRPCGetsARefusalThatItsClientsShow(t *testing.T) {
-	p := scripted(t, "http", func(conn net.Conn, _, _ int) bool { return !say(conn, "\x00\x00\x00\x04\x00\x00\x00\x00\x00") })
+	p := scripted(t, "http", func(conn net.Conn, _, _ int) bool {
+		return !say(conn, "HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
+	})
 	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/a.B/C", nil)
 	r.Header.Set("Content-Type", "application/grpc")
 	if p.ServeHTTP(w, r); w.Code != http.StatusOK || w.Header().Get("Grpc-Status") != "12" || !strings.Contains(w.Header().Get("Grpc-Message"), "HTTP/2") {
