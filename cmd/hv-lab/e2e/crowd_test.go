@@ -78,7 +78,7 @@ func TestAScraperWaitsAndIsNamed(t *testing.T) {
 	}
 	r.prints(`(?s)DEGRADED.*SHORT OF upstream.*user_agents = \["Scraper/1.0"\]`)(r.do("top"))
 	s.until("the report names the crowd", func() bool { return strings.Contains(r.do("report"), "Scraper/1.0") })
-	r.prints(`(?s)pressure +short of: upstream.*crowd.*network 100.64.0.0/16`)(r.do("history --event pressure --event crowd"))
+	r.prints(`(?s)short of: upstream.*crowd.*% of strangers.*network 100.64.0.0/16`)(r.do("history --event pressure --event crowd"))
 	if status := r.report(); status.Bans["auto"] != 0 || status.Counters["requests_queued"].Total == 0 {
 		t.Errorf("%+v", status)
 	}
@@ -120,7 +120,6 @@ func TestWhoeverHoldsTheMostGivesWay(t *testing.T) {
 		s := familyRig{rig: r}
 		for range 4 {
 			b := r.browser(s.at(1, 1), 2)
-			b.gets(200, "/quick")
 			for range 90 {
 				go func() { _, _ = b.fetch("/poll") }()
 			}

@@ -10,6 +10,8 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/fair"
 )
 
+const lookAgainAfter = 250 * time.Millisecond
+
 var errNoSocket = errors.New("no socket came free")
 
 // Sockets bounds the links of several proxies together.
@@ -30,22 +32,44 @@ func (s *Sockets) Use() control.Fill { return control.Fill{Used: len(s.room), Li
 // Fill is the share that is in use.
 func (s *Sockets) Fill() float64 { return float64(len(s.room)) / float64(cap(s.room)) }
 
-func (s *Sockets) take(r *http.Request) error {
+// Sharer is a ResponseWriter that competes for sockets.
+type Sharer interface {
+	// MakeRoom reports whether it has had another request give up its socket.
+	MakeRoom() bool
+	TookSocket()
+}
+
+func (s *Sockets) take(w http.ResponseWriter, r *http.Request) (err error) {
+	sharer, shares := w.(Sharer)
 	select {
 	case s.room <- struct{}{}:
-		return nil
 	default:
+		err = s.await(r, func() bool { return !shares || sharer.MakeRoom() })
 	}
+	if shares && err == nil {
+		sharer.TookSocket()
+	}
+	return err
+}
+
+// await stands in line only while it is due a socket, so that no one else takes the one that was freed for it.
+func (s *Sockets) await(r *http.Request, due func() bool) error {
 	s.waiting.Add(1)
 	defer s.waiting.Add(-1)
-	select {
-	case s.room <- struct{}{}:
-		return nil
-	case <-r.Context().Done():
-		return r.Context().Err()
-	case <-time.After(fair.LongestWait):
-		return errNoSocket
+	for range fair.LongestWait / lookAgainAfter {
+		var room chan struct{}
+		if len(s.room) < cap(s.room) || due() {
+			room = s.room
+		}
+		select {
+		case room <- struct{}{}:
+			return nil
+		case <-r.Context().Done():
+			return r.Context().Err()
+		case <-time.After(lookAgainAfter):
+		}
 	}
+	return errNoSocket
 }
 
 func (s *Sockets) free() { <-s.room }

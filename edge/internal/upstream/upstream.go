@@ -118,7 +118,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (p *Proxy) forward(w http.ResponseWriter, r *http.Request) error {
-	if err := p.pool.sockets.take(r); err != nil {
+	if err := p.pool.sockets.take(w, r); err != nil {
 		return err
 	}
 	began, holdsRoom := time.Now(), true

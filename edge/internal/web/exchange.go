@@ -53,8 +53,9 @@ type exchange struct {
 	// challenged means that a rule asks for a pass.
 	challenged bool
 	// queue is set while turn has a part in it.
-	queue *fair.Queue
-	turn  fair.Request
+	queue       *fair.Queue
+	turn        fair.Request
+	forwardedAt time.Time
 	// own means that the edge answers, and not the upstream. decision and reason are for the access log.
 	own              bool
 	decision, reason string
@@ -69,8 +70,8 @@ type exchange struct {
 	upload, download     transfer
 	bodyBytes, heldBytes int
 	bodyDone, finished   bool
-	// forwardedAt is zero unless the upstream has the request, and not as a tunnel.
-	forwardedAt, bodyDoneAt time.Time
+	// socketSince is zero unless it holds one of the upstream sockets.
+	socketSince, bodyDoneAt time.Time
 	// duplex means a gRPC call that has been answered. Its client may be silent for as long as it likes.
 	duplex bool
 	// refusal is the status that replaces the upstream's answer.

@@ -14,9 +14,6 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/pass"
 )
 
-// A request that finds every upstream socket taken looks again this often.
-const lookAgainAfter = 250 * time.Millisecond
-
 // awaitTurn returns once the upstream may have the request, or reports that it has been answered in its place.
 func (x *exchange) awaitTurn(now time.Time) bool {
 	s, turn := x.conn.server, &x.turn
@@ -24,8 +21,7 @@ func (x *exchange) awaitTurn(now time.Time) bool {
 		x.queue = x.site.Queue
 	}
 	free := x.queue.Enter(turn)
-	needsSocket := (x.site != nil || s.upstreamStreams) && s.Sites.Sockets.Fill() >= 1 && !s.Guard.Observing()
-	if !free || needsSocket || x.challenged || s.pressure.on.Load() {
+	if !free || x.challenged || s.pressure.on.Load() {
 		passFor := s.Passes.Check(now, strings.Join(x.request.Header["Cookie"], "; "))
 		turn.Key, turn.Class = s.Guard.Standing(now, &x.client.Slot, passFor)
 		if x.challenged && !passFor.IsValid() && turn.Class != fair.Allowed {
@@ -39,28 +35,24 @@ func (x *exchange) awaitTurn(now time.Time) bool {
 		if (!free || x.challenged) && x.challenge(now, passFor) {
 			return false
 		}
-		deadline := time.NewTimer(fair.LongestWait)
-		defer deadline.Stop()
-		if !free && !x.waitInLine(now, deadline.C) || needsSocket && !x.awaitSocket(deadline.C) {
+		if !free && !x.waitInLine(now) {
 			x.turnAway()
 			return false
 		}
 		now = time.Now()
 	}
-	x.conn.mu.Lock()
-	defer x.conn.mu.Unlock()
 	x.forwardedAt = now
 	return true
 }
 
-func (x *exchange) waitInLine(now time.Time, deadline <-chan time.Time) (turn bool) {
+func (x *exchange) waitInLine(now time.Time) (turn bool) {
 	x.queue.Join(now, &x.turn)
 	if len(x.turn.Turn) == 0 {
 		x.conn.server.Journal.Totals.Queued.Add(1)
 	}
 	select {
 	case turn = <-x.turn.Turn:
-	case <-deadline:
+	case <-time.After(fair.LongestWait):
 	case <-x.request.Context().Done():
 	}
 	return turn
@@ -79,50 +71,6 @@ func (x *exchange) leaveQueue(now time.Time, answered bool) {
 	x.conn.mu.Unlock()
 	x.queue.Leave(now, &x.turn, latency)
 	x.queue = nil
-}
-
-// awaitSocket has whoever holds the most give up one of theirs.
-func (x *exchange) awaitSocket(deadline <-chan time.Time) bool {
-	s := x.conn.server
-	for s.Sites.Sockets.Fill() >= 1 && !s.socketHolders.MakeRoom(time.Now(), x.turn.Key, s.socketHoldings) {
-		select {
-		case <-time.After(lookAgainAfter):
-		case <-deadline:
-			return false
-		case <-x.request.Context().Done():
-			return false
-		}
-	}
-	return true
-}
-
-func (s *Server) socketHoldings() (all []*fair.Holding) {
-	now := time.Now()
-	for _, l := range s.Conns() {
-		c := l.Session.(*conn)
-		c.mu.Lock()
-		first := len(all)
-		var holders []*exchange
-		for _, x := range c.exchanges {
-			if !x.forwardedAt.IsZero() && (x.site != nil || s.upstreamStreams) {
-				holders, all = append(holders, x), append(all, &fair.Holding{Since: x.forwardedAt, GiveUp: x.giveUpSocket})
-			}
-		}
-		c.mu.Unlock()
-		for i, x := range holders {
-			all[first+i].Key, all[first+i].Class = s.Guard.Standing(now, &x.client.Slot, netip.Addr{})
-		}
-	}
-	return all
-}
-
-func (x *exchange) giveUpSocket() bool {
-	now := time.Now()
-	if x.Ending(now) {
-		return false
-	}
-	x.Abort(now, "gave way while the upstream's sockets are all taken")
-	return true
 }
 
 func (x *exchange) turnAway() {

@@ -23,7 +23,7 @@ func (x *exchange) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	x.status, x.over = http.StatusSwitchingProtocols, true
 	x.leaveQueue(time.Now(), false)
 	x.conn.mu.Lock()
-	x.forwardedAt = time.Time{}
+	x.socketSince = time.Time{}
 	x.conn.mu.Unlock()
 	x.conn.server.Guard.Served(time.Now(), &x.client.Slot, true)
 	x.conn.socket.BecomeTunnel()

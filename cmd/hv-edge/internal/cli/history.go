@@ -178,7 +178,8 @@ func describeRecord(r control.Record) string {
 	add(r.Known, "a known source")
 	add(r.By != "", "by "+r.By)
 	add(r.Count > 0 && packets, plural(int(r.Count), "packet")+" dropped")
-	add(r.Count > 1 && !packets, commas(r.Count)+" times")
+	add(r.Event == "crowd", commas(r.Count)+"% of strangers' requests")
+	add(r.Count > 1 && !packets && r.Event != "crowd", commas(r.Count)+" times")
 	if r.Event == "refused" {
 		r.Reason = describeRefusal(r.Reason)
 	}

@@ -18,7 +18,7 @@ const observingNote = "The mode is observe, so nothing is dropped or refused."
 var modeMeanings = map[control.ModeName]string{
 	control.Normal:  "limits and bans are enforced",
 	control.Observe: "everything is decided and reported, but nothing is dropped",
-	control.Attack:  "limits are lower for sources that are not known",
+	control.Attack:  "limits are lower for sources that are not known, and requests queue fairly",
 }
 
 func (a *app) modeCommand() *cobra.Command {

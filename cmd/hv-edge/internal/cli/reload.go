@@ -25,7 +25,7 @@ settings stay in force.`,
 }
 
 func (a *app) printReloaded(result daemon.Reloaded) {
-	a.printLine("Read the lists and the certificate again. Settings applied: %s.", joinOr(result.Applied, "none had changed"))
+	a.printLine("Read the lists and the certificates again. Settings applied: %s.", joinOr(result.Applied, "none had changed"))
 	if result.Evicted.Buckets > 0 {
 		a.printLine("The quota evicted %s, those read longest ago.", describeEvicted(result.Evicted))
 	}
