@@ -111,7 +111,7 @@ before_reboot() {
 	grep -qx 'keep_open = \[2222\]' $config
 	[ ! -e /usr/local/bin/hv-edge ]
 	status_is '.capabilities == ["CAP_NET_ADMIN"]'
-	systemd-analyze security --threshold=20 hv-edge | tail -n 1
+	systemd-analyze security --threshold=19 hv-edge | tail -n 1
 	hv-edge doctor
 	status_is '.unconfined == []'
 	[ "$(grep -c '^Cap\(Prm\|Eff\|Amb\):.0\{16\}\|^Seccomp:.2\|^NoNewPrivs:.1' "/proc/$(hv-edge status --json | jq .worker.pid)/status")" = 5 ]
@@ -135,6 +135,9 @@ before_reboot() {
 	step "failed logins in the journal earn a ban, under the unit"
 	printf '\n[[service]]\nname = "ssh"\nports = [2222]\ndetector = "sshd"\n' >>$config
 	hv-edge restart
+	for _ in {1..30}; do if status_is '.healthy | not'; then break; fi; sleep 1; done
+	status_is '.problems[0] | contains("hv-edge install")'
+	hv-edge install
 	local guesser=198.51.100.8
 	outside ip addr add $guesser/32 dev eth0
 	for _ in {1..5}; do
@@ -145,7 +148,7 @@ before_reboot() {
 	status_is '.healthy and .services[0].slots and .capabilities == ["CAP_DAC_READ_SEARCH", "CAP_NET_ADMIN"]'
 	hv-edge unban $guesser
 	cp edited.toml $config
-	hv-edge restart
+	hv-edge install
 
 	step "restart"
 	without_leak systemctl restart hv-edge

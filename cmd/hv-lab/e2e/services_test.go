@@ -330,6 +330,17 @@ func TestAContainersPortHasSlotsAndEarnsBans(t *testing.T) {
 	})
 }
 
+func TestALogThatIsForbiddenNamesTheRemedy(t *testing.T) {
+	r, log := withService(t, "listen = []\nbackend = 'nftables'", watchedPort, denied, "setpriv")
+	r.appendTo(log, "")
+	check(t, os.Chown(r.Dir, 65534, 65534))
+	r.Under = []string{"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--inh-caps=+net_admin", "--ambient-caps=+net_admin"}
+	check(t, r.Start())
+	familyRig{rig: r}.until("status says what to do", func() bool {
+		return strings.Contains(fmt.Sprint(query[control.Status](r, "status").Problems), "permission denied; the daemon lacks CAP_DAC_READ_SEARCH")
+	})
+}
+
 func TestAServicesLimitsReload(t *testing.T) {
 	const settings = "[[service]]\nname = 'app'\nports = [2222]\nconnections_per_source = "
 	s := familyRig{rig: install(t, newLab(t), settings+"1")}

@@ -80,7 +80,15 @@ type logReader struct {
 	s *service
 }
 
-func (r logReader) Trouble(err error) { r.report("log of ", err) }
+func (r logReader) Trouble(err error) { r.report("log of ", withRemedy(err)) }
+
+// withRemedy explains that the unit has the privilege only if a service read a log when it was written.
+func withRemedy(err error) error {
+	if err == nil || logs.Privileged() {
+		return err
+	}
+	return fmt.Errorf(`%w; the daemon lacks CAP_DAC_READ_SEARCH: run "sudo hv-edge install" again`, err)
+}
 
 func (r logReader) report(subject string, err error) {
 	if err != nil {
@@ -247,7 +255,7 @@ func (w *Watcher) checkSilence(now time.Time, s *service) {
 	}
 	var problem error
 	if s.silenceIsFault = s.Detector != "" && (s.Detector != "access-log" || lines > 0); s.silenceIsFault {
-		problem = s.silence
+		problem = withRemedy(s.silence)
 	}
 	w.Problems.Set("detector of "+s.Name, problem)
 }

@@ -6,6 +6,8 @@ import (
 	"context"
 	"io"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // ChunkBytes is the most that is delivered at once. A longer line is skipped.
@@ -27,6 +29,13 @@ type Reader interface {
 	Lines(lines []byte, after Position) Position
 	// Trouble is told why the log cannot be read, and nil once it can.
 	Trouble(error)
+}
+
+// Privileged reports whether this process may read every log, whoever owns it.
+func Privileged() bool {
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	return err == nil && sets[0].Effective&(1<<unix.CAP_DAC_READ_SEARCH) != 0
 }
 
 // wholeLines returns the complete lines in data, and how much of data is dealt with.

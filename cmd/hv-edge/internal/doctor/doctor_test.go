@@ -73,6 +73,10 @@ func TestEachFaultIsOneFindingWithARemedy(t *testing.T) {
 		{"kernel", Warn, "5.15", func(f *Facts) { f.kernel = "5.15.0" }},
 		{"capabilities", Warn, "CAP_PERFMON", func(f *Facts) { f.capabilities = f.capabilities[:3] }},
 		{"capabilities", Fail, "port 443", func(f *Facts) { f.capabilities = nil }},
+		{"port", Fail, "port 80 is taken", func(f *Facts) {
+			f.Config.Edge.ListenHTTP = []netip.AddrPort{netip.MustParseAddrPort("[::]:80")}
+			f.listeners = []host.Listener{{Addr: netip.MustParseAddrPort("0.0.0.0:80"), Protocol: "TCP"}}
+		}},
 		{"xdp", Warn, "verifier", func(f *Facts) { f.xdp = errors.New("verifier") }},
 		{"nftables", Warn, "modprobe", func(f *Facts) { f.nftables = errors.New("unsupported") }},
 		{"bpffs", Warn, "mount", func(f *Facts) { f.pinsOnBPF = false }},

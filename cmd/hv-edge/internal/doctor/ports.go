@@ -114,7 +114,7 @@ func (c *checker) checkServices() {
 		guarded = append(guarded, addr.Port())
 	}
 	for _, s := range host.Services("/", c.listeners, func(port uint16) bool { return slices.Contains(guarded, port) }) {
-		c.ok("services", s.Name+" is not guarded; to guard it, add a [[service]] with "+strings.Join(s.Keys(), ", "))
+		c.ok("services", s.Name+" is not guarded; to guard it, add a [[service]] with "+strings.Join(s.Keys(), ", ")+`, and run "sudo hv-edge install" again`)
 	}
 }
 

@@ -23,6 +23,13 @@ type Settings struct {
 	Email      string
 }
 
+// serviceUnit fills in hv-edge.service.
+type serviceUnit struct {
+	Binary string
+	// ReadsLogs lets it read any file, which no other host should have to trust it with.
+	ReadsLogs bool
+}
+
 //go:embed files
 var files embed.FS
 

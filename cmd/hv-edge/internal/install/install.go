@@ -13,6 +13,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/daemon"
+	"github.com/hv-edge/hv-edge/edge"
 )
 
 // Release is what gets installed.
@@ -83,7 +84,7 @@ func (i *installer) planFiles() {
 	i.putUnlessEdited(accountPath, render("sysusers.conf", Account))
 	i.putUnlessEdited(mountPath, render("bpf.mount", Account))
 	i.putUnlessEdited(preloadPath, render("hv-edge-preload.service", binary))
-	i.putUnlessEdited(unitPath, render("hv-edge.service", binary))
+	i.putUnlessEdited(unitPath, render("hv-edge.service", serviceUnit{binary, i.readsLogs()}))
 	if !i.upgrade && !t.Has(wantedPath) {
 		i.makeParents(wantedPath)
 		i.change("Enable "+unit+" at boot", wantedPath, func() error { return os.Symlink(unitPath, t.Path(wantedPath)) })
@@ -93,6 +94,15 @@ func (i *installer) planFiles() {
 		i.remove(rollbackBinary)
 		i.add(step{finish: func() { t.removeIfEmpty(dropInDir, filepath.Dir(rollbackBinary)) }})
 	}
+}
+
+// readsLogs asks the configuration that will be in force. With a broken one, nothing starts.
+func (i *installer) readsLogs() bool {
+	c, err := config.Parse(i.release.Config)
+	if i.target.Has(configPath) {
+		c, err = config.Load(i.target.Path(configPath))
+	}
+	return err == nil && slices.ContainsFunc(c.Edge.Services, func(s edge.Service) bool { return s.ReadsLog() })
 }
 
 func (i *installer) putUnlessEdited(path string, content []byte) {

@@ -243,7 +243,7 @@ func TestTheUnitIsHardened(t *testing.T) {
 		t.Skip(err)
 	}
 	m := newMachine(t)
-	m.put(unitPath, string(render("hv-edge.service", "/bin/true")))
+	m.put(unitPath, string(render("hv-edge.service", serviceUnit{Binary: "/bin/true"})))
 	output, err := run(t.Context(), "systemd-analyze", "security", "--offline=true", "--threshold=25", m.Path(unitPath))
 	if err != nil || strings.Contains(output, "ignoring") {
 		t.Errorf("%v\n%s", err, output)
@@ -286,4 +286,18 @@ func TestAnUpgradeRestartsInPlaceUnlessTheUnitChanges(t *testing.T) {
 			m.Errorf("%s runs, and the new unit is not applied", m.running)
 		}
 	})
+}
+
+func TestOnlyAServiceThatReadsALogMayReadEveryFile(t *testing.T) {
+	m := newMachine(t)
+	m.System = nil
+	const service = "[[service]]\nname = 'ssh'\nports = [22]\n"
+	for _, settings := range []string{service, service + "detector = 'sshd'", ""} {
+		m.put(configPath, settings)
+		m.must(m.install("v1"))
+		const granted = "CAP_PERFMON CAP_DAC_READ_SEARCH"
+		if strings.Contains(m.text(unitPath), granted) != strings.Contains(settings, "detector") || strings.Contains(m.text(preloadPath), granted) {
+			t.Errorf("with %q:\n%s", settings, m.text(unitPath))
+		}
+	}
 }
