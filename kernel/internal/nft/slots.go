@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/google/nftables"
@@ -48,16 +49,21 @@ func (b *Backend) SlotsError() error { return b.slotsErr }
 // withSlots calls replace with the slots, and without them if the kernel cannot take those: bans come first.
 // It returns the sets that are in use.
 func (b *Backend) withSlots(replace func(*slotRules) error) ([]*nftables.Set, error) {
-	if b.slotsErr = nil; len(b.Slots.Services) > 0 {
+	b.slotsErr = nil
+	// The first try loads the kernel's modules, which on a slow host can outlast the wait for replies.
+	for try := 0; try < 2 && len(b.Slots.Services) > 0; try++ {
 		r := newSlotRules(b.Slots)
 		err := b.createSlotSets(r)
 		if err == nil {
 			err = replace(r)
 		}
 		if err == nil {
+			b.slotsErr = nil
 			return r.sets, nil
 		}
-		b.slotsErr = fmt.Errorf("the kernel refused the rules, which need the modules nft_ct, nft_connlimit, nft_limit, nft_log, nft_fib_inet and nft_reject_inet: %w", err)
+		// Each rule has its own line.
+		cause, _, _ := strings.Cut(err.Error(), "\n")
+		b.slotsErr = fmt.Errorf("the kernel refused the rules, which need the modules nft_ct, nft_connlimit, nft_limit, nft_log, nft_fib_inet and nft_reject_inet: %s", cause)
 	}
 	return nil, replace(&slotRules{})
 }
