@@ -9,11 +9,12 @@ config=/etc/hv-edge/hv-edge.toml
 
 fail() {
 	echo "FAILED: $*"
+	hv-edge status || true
 	journalctl -u hv-edge -n 30 --no-pager
 	systemctl poweroff
 	exit 1
 }
-trap '[ $BASH_SUBSHELL != 0 ] || fail "line $LINENO: $BASH_COMMAND"' ERR
+trap '[ $BASH_SUBSHELL != 0 ] || fail "line $LINENO, from ${BASH_LINENO[*]}: $BASH_COMMAND"' ERR
 step() { echo "=== ${SECONDS}s: $*"; }
 refused() { if "$@"; then fail "this should have failed: $*"; fi; }
 status_is() { hv-edge status --json | jq -e "$1" >/dev/null; }
@@ -134,6 +135,8 @@ before_reboot() {
 
 	step "failed logins in the journal earn a ban, under the unit"
 	printf '\n[[service]]\nname = "ssh"\nports = [2222]\ndetector = "sshd"\n' >>$config
+	# Under emulation, loading these can outlast the daemon's wait for nftables.
+	modprobe -a nft_ct nft_connlimit nft_limit nft_log nft_fib_inet nft_reject_inet nfnetlink_log
 	hv-edge restart
 	for _ in {1..30}; do if status_is '.healthy | not'; then break; fi; sleep 1; done
 	status_is '.problems[0] | contains("hv-edge install")'
