@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/control"
@@ -121,6 +122,11 @@ func NewProxy(config Upstream, log *slog.Logger) (http.Handler, error) {
 func (c *Config) CheckFiles() error {
 	now := time.Now()
 	_, err := lists.New(lists.Config{MostBlocked: bans.MaxListed, MostAllowed: c.Host.ListEntries}).Prepare(now, c.Lists.wanted(now))
+	if path := c.AccessLog.Path; path != "" {
+		if _, failure := os.Stat(filepath.Dir(path)); failure != nil {
+			err = errors.Join(err, fmt.Errorf("access_log: %w", failure))
+		}
+	}
 	if c.CrowdSec.URL != "" {
 		_, failure := os.ReadFile(c.CrowdSec.KeyFile)
 		err = errors.Join(err, failure)

@@ -126,6 +126,14 @@ func TestSitesShareAPortWithTheNode(t *testing.T) {
 		return strings.HasPrefix(p.text, "d.example")
 	})
 	r.awaitProblem("site c.example: upstream: it cannot be reached")
+
+	check(t, os.Remove(filepath.Join(r.Dir, "a.example.pem")))
+	check(t, r.Stop())
+	r.startWith(first + r.site("http", lab.Host4.String()))
+	r.awaitProblem("a.example.pem")
+	for major := 1; major <= 3; major++ {
+		r.prints("^192.0.2.1 https")(r.browser(v, major).gets(200, "/").text)
+	}
 }
 
 func TestEachNameGetsItsOwnCertificate(t *testing.T) {

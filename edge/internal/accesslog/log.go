@@ -2,11 +2,11 @@
 package accesslog
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,6 +20,8 @@ const (
 	writeEvery       = 100 * time.Millisecond
 	// The file is opened anew this often, which follows its rotation.
 	reopenEvery = time.Second
+	// A pipe that takes nothing for this long has failed.
+	writeTimeout = 5 * time.Second
 	// A loss is reported for this long.
 	lossMemory = time.Minute
 )
@@ -44,6 +46,8 @@ type Log struct {
 	// These belong to Run.
 	file     io.WriteCloser
 	openedAt time.Time
+	// torn means that the last write ended within a line.
+	torn bool
 }
 
 // Set applies new settings.
@@ -63,7 +67,7 @@ func (l *Log) Add(e *Entry) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.waiting)+len(line) > mostWaitingBytes {
-		l.lost, l.lostAt = l.lost+1, time.Now()
+		l.lost, l.lostAt, l.failure = l.lost+1, time.Now(), errors.New("it is written too slowly")
 		return
 	}
 	l.waiting, l.lines = append(l.waiting, line...), l.lines+1
@@ -73,10 +77,10 @@ func (l *Log) Add(e *Entry) {
 func (l *Log) Problem(now time.Time) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.On() || l.failure == nil && now.Sub(l.lostAt) > lossMemory {
+	if !l.On() || l.failure == nil || now.Sub(l.lostAt) > lossMemory {
 		return nil
 	}
-	return fmt.Errorf("access log: %w; lines lost since the start: %d", cmp.Or(l.failure, errors.New("it is written too slowly")), l.lost)
+	return fmt.Errorf("access log: %w; lines lost since the start: %d", l.failure, l.lost)
 }
 
 // Run writes to what open returns, until ctx ends.
@@ -93,6 +97,10 @@ func (l *Log) write(now time.Time, open func() (io.WriteCloser, error)) {
 	l.waiting, l.lines = nil, 0
 	l.mu.Unlock()
 	if lines == 0 {
+		if l.file != nil && !l.On() {
+			l.file.Close()
+			l.file = nil
+		}
 		return
 	}
 	var err error
@@ -105,11 +113,25 @@ func (l *Log) write(now time.Time, open func() (io.WriteCloser, error)) {
 		l.openedAt = now
 	}
 	if err == nil {
-		_, err = l.file.Write(text)
+		err = l.append(text)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.failure = err; err != nil {
-		l.lost, l.lostAt = l.lost+lines, now
+	if err != nil {
+		l.lost, l.lostAt, l.failure = l.lost+lines, time.Now(), err
 	}
+}
+
+func (l *Log) append(text []byte) error {
+	if pipe, ok := l.file.(*os.File); ok {
+		_ = pipe.SetWriteDeadline(time.Now().Add(writeTimeout)) // An ordinary file takes none.
+	}
+	if l.torn {
+		text = append([]byte("\n"), text...)
+	}
+	n, err := l.file.Write(text)
+	if n > 0 {
+		l.torn = text[n-1] != '\n'
+	}
+	return err
 }

@@ -61,8 +61,7 @@ func (s *Set) Change(config Config, needs []Need) (map[Need]*Source, error) {
 		switch {
 		case need == Need{} || next[need] != nil:
 		case need.Name == "":
-			next[need] = s.sibling("")
-			err = next[need].apply(Config{CertFile: need.CertFile, KeyFile: need.KeyFile})
+			next[need], err = s.openFiles(need)
 		default:
 			if key == nil {
 				key, err = s.accountKey(config.ACME)
@@ -86,6 +85,18 @@ func (s *Set) Change(config Config, needs []Need) (map[Need]*Source, error) {
 	}
 	s.sites, s.unread = next, nil
 	return next, nil
+}
+
+// openFiles fails only for files that a reload has added. Otherwise one site would keep all the rest from starting.
+func (s *Set) openFiles(need Need) (*Source, error) {
+	source, config := s.sibling(""), Config{CertFile: need.CertFile, KeyFile: need.KeyFile}
+	err := source.apply(config)
+	if old := s.sites[need]; err != nil && old != nil {
+		return old, nil
+	} else if err != nil && s.sites == nil {
+		source.config, source.origin, source.files.problem, err = config, FromFiles, err, nil
+	}
+	return source, err
 }
 
 func (s *Source) sibling(name string) *Source {

@@ -38,25 +38,26 @@ type Holders struct {
 	// held counts by wide network, subnet and source.
 	held [len(Key{})]map[netip.Prefix]int
 	// order has each class's holdings, the first to go last.
-	order [Allowed][]*Holding
+	order              [Allowed][]*Holding
+	strangersHaveShare bool
 }
 
 // MakeRoom has one of the holdings that list returns given up for a newcomer, if that is fair.
-func (h *Holders) MakeRoom(now time.Time, newcomer Key, list func() []*Holding) bool {
+func (h *Holders) MakeRoom(now time.Time, newcomer Key, class Class, list func() []*Holding) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if now.Sub(h.rankedAt) >= rankEvery {
 		h.rank(now, list())
 	}
-	for class, order := range h.order {
+	for theirs, order := range h.order {
 		for i, tried := len(order)-1, 0; i >= 0 && tried < mostTried; i-- {
 			victim := order[i]
-			if !h.yields(now, victim, newcomer) {
+			if !h.yields(now, victim, newcomer, class) {
 				tried++
 				continue
 			}
 			order = slices.Delete(order, i, i+1)
-			h.order[class] = order
+			h.order[theirs] = order
 			if h.count(victim.Key, -1); victim.GiveUp() {
 				h.count(newcomer, 1)
 				return true
@@ -72,20 +73,21 @@ func (h *Holders) count(key Key, change int) {
 	}
 }
 
-func (h *Holders) yields(now time.Time, victim *Holding, newcomer Key) bool {
-	for level, prefix := range newcomer {
-		if prefix == victim.Key[level] {
-			continue
-		}
-		const source = len(Key{}) - 1
-		// An established visitor does not answer for its neighbours.
-		if victim.Class == Established {
-			level = source
-		}
-		return h.held[level][victim.Key[level]] >= h.held[level][newcomer[level]]+muchMore ||
-			h.held[source][victim.Key[source]] > h.held[source][newcomer[source]] && now.Sub(victim.Since) >= fairHold[victim.Class]
+func (h *Holders) yields(now time.Time, victim *Holding, newcomer Key, class Class) bool {
+	const source = len(Key{}) - 1
+	level := 0
+	// An established visitor does not answer for its neighbours.
+	for level < source && (victim.Key[level] == newcomer[level] || victim.Class == Established) {
+		level++
 	}
-	return false
+	theirs, ours := h.held[source][victim.Key[source]], h.held[source][newcomer[source]]
+	switch {
+	case victim.Class < class && ours < theirs+muchMore, h.held[level][victim.Key[level]] >= h.held[level][newcomer[level]]+muchMore:
+		return true
+	case victim.Class > class && h.strangersHaveShare:
+		return false
+	}
+	return theirs > ours && now.Sub(victim.Since) >= fairHold[victim.Class]
 }
 
 func (h *Holders) rank(now time.Time, all []*Holding) {
@@ -93,11 +95,16 @@ func (h *Holders) rank(now time.Time, all []*Holding) {
 	for level := range h.held {
 		h.held[level] = map[netip.Prefix]int{}
 	}
+	strangers := 0
 	for _, holding := range all {
+		if holding.Class == Stranger {
+			strangers++
+		}
 		if h.count(holding.Key, 1); holding.Class < Allowed && now.Sub(holding.Since) >= shortestHold {
 			h.order[holding.Class] = append(h.order[holding.Class], holding)
 		}
 	}
+	h.strangersHaveShare = strangers*strangersTurn >= len(all)
 	for _, order := range h.order {
 		// Each is numbered within its source, by that within its subnet, and by that within its wide network.
 		for level := len(Key{}) - 1; ; level-- {

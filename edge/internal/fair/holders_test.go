@@ -7,6 +7,7 @@ import (
 )
 
 func TestWhoGivesWay(t *testing.T) {
+	const visitor = "10.7.0.1"
 	type holder struct {
 		addr  string
 		count int
@@ -17,22 +18,28 @@ func TestWhoGivesWay(t *testing.T) {
 		holders        []holder
 		newcomer, want string
 	}{
-		"a hoarder, before an older holding": {[]holder{{"10.0.0.1", 50, Stranger, time.Second}, {"10.0.0.2", 1, Stranger, time.Hour}}, "10.0.0.3", "10.0.0.1"},
-		"no one for the hoarder itself":      {[]holder{{"10.0.0.1", 50, Stranger, time.Hour}, {"10.9.0.2", 1, Stranger, time.Hour}}, "10.0.0.1", ""},
-		"the oldest among equals":            {[]holder{{"10.1.0.1", 1, Stranger, time.Hour}, {"10.2.0.1", 1, Stranger, time.Minute}}, "10.3.0.1", "10.1.0.1"},
-		"no equal that has only just come":   {[]holder{{"10.1.0.1", 1, Stranger, 4 * time.Second}}, "10.3.0.1", ""},
-		"a stranger before a visitor":        {[]holder{{"10.1.0.1", 6, Established, time.Hour}, {"10.2.0.1", 1, Stranger, time.Minute}}, "10.3.0.1", "10.2.0.1"},
-		"a visitor that hoards":              {[]holder{{"10.1.0.1", 50, Established, time.Second}}, "10.3.0.1", "10.1.0.1"},
-		"never the allow list":               {[]holder{{"10.1.0.1", 50, Allowed, time.Hour}}, "10.3.0.1", ""},
+		"a hoarder, before an older holding":          {[]holder{{"10.0.0.1", 50, Stranger, time.Second}, {"10.0.0.2", 1, Stranger, time.Hour}}, "10.0.0.3", "10.0.0.1"},
+		"no one for the hoarder itself":               {[]holder{{"10.0.0.1", 50, Stranger, time.Hour}, {"10.9.0.2", 1, Stranger, time.Hour}}, "10.0.0.1", ""},
+		"the oldest among equals":                     {[]holder{{"10.1.0.1", 1, Stranger, time.Hour}, {"10.2.0.1", 1, Stranger, time.Minute}}, "10.3.0.1", "10.1.0.1"},
+		"no equal that has only just come":            {[]holder{{"10.1.0.1", 1, Stranger, 4 * time.Second}}, "10.3.0.1", ""},
+		"a stranger before a visitor":                 {[]holder{{"10.1.0.1", 6, Established, time.Hour}, {"10.2.0.1", 1, Stranger, time.Minute}}, "10.3.0.1", "10.2.0.1"},
+		"a visitor that hoards":                       {[]holder{{"10.1.0.1", 50, Established, time.Second}}, "10.3.0.1", "10.1.0.1"},
+		"a stranger, for a visitor":                   {[]holder{{"10.1.0.1", 1, Stranger, time.Second}}, visitor, "10.1.0.1"},
+		"no visitor while strangers have their share": {[]holder{{"10.1.0.1", 1, Established, time.Hour}, {"10.2.0.1", 1, Stranger, 0}}, "10.3.0.1", ""},
+		"a visitor if they have not":                  {[]holder{{"10.1.0.1", 1, Established, time.Hour}}, "10.3.0.1", "10.1.0.1"},
+		"never the allow list":                        {[]holder{{"10.1.0.1", 50, Allowed, time.Hour}}, "10.3.0.1", ""},
 	} {
-		now, got := time.Now(), ""
+		now, got, class := time.Now(), "", Stranger
+		if c.newcomer == visitor {
+			class = Established
+		}
 		var all []*Holding
 		for _, h := range c.holders {
 			for range h.count {
 				all = append(all, &Holding{Key: keyOf(h.addr), Class: h.class, Since: now.Add(-h.age), GiveUp: func() bool { got += h.addr; return true }})
 			}
 		}
-		if made := new(Holders).MakeRoom(now, keyOf(c.newcomer), func() []*Holding { return all }); got != c.want || made != (got != "") {
+		if made := new(Holders).MakeRoom(now, keyOf(c.newcomer), class, func() []*Holding { return all }); got != c.want || made != (got != "") {
 			t.Errorf("%s: %q gave way", name, got)
 		}
 	}

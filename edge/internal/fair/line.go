@@ -64,7 +64,7 @@ type branch struct {
 	tag, clock time.Duration
 	arrival    uint64
 	waiting    int
-	served bool
+	served     bool
 	places     []*Place
 }
 
@@ -88,6 +88,17 @@ type lines struct {
 
 func (l *lines) waiting() int {
 	return l.roots[Stranger].waiting + l.roots[Established].waiting + l.roots[Allowed].waiting
+}
+
+// sources counts those that wait under b, up to about most.
+func (b *branch) sources(most int) (n int) {
+	if b.places != nil {
+		return 1
+	}
+	for i := 0; i < len(b.ready) && n < most; i++ {
+		n += b.ready[i].sources(most - n)
+	}
+	return n
 }
 
 func (l *lines) join(p *Place) {

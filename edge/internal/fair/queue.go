@@ -19,6 +19,8 @@ const (
 	probeEvery = 12
 	// Attack mode begins with this many seats, if the upstream has shown no limit.
 	firstSeats = 64
+	// Fewer strangers than this take turns without holding up a newcomer.
+	leastCrowd = 4
 )
 
 // Request is one request's way through a Queue.
@@ -27,7 +29,7 @@ type Request struct {
 	Route Route
 
 	// load is how many requests the upstream had, with this one. counted means that it is one of them.
-	load             int
+	load                       int
 	counted, longPoll, probing bool
 	// seatedAt is zero unless it has a seat.
 	seatedAt time.Time
@@ -48,13 +50,13 @@ type Queue struct {
 	window  window
 
 	// seats is zero while the queue is dormant.
-	seats   int
-	seated  []*Request
-	lines   lines
-	probe probe
+	seats  int
+	seated []*Request
+	lines  lines
+	probe  probe
 	// These are zero unless responses have been late, or a line has stood, since then.
-	lateSince, lineSince time.Time
-	strainedAt, sweptAt  time.Time
+	lateSince, lineSince           time.Time
+	strainedAt, crowdedAt, sweptAt time.Time
 }
 
 // probe is a while with half the seats, which shows the upstream without a queue.
@@ -72,7 +74,7 @@ type window struct {
 	latency, lateLatency, cost time.Duration
 	// delay is the most that a response took beyond its usual time, and delayBefore that of the window before.
 	delay, delayBefore time.Duration
-	waited                     bool
+	waited             bool
 }
 
 // Enter reports whether the request may go at once. If not, fill in its Key and Class, and call Join.
@@ -119,8 +121,9 @@ func (q *Queue) dispatch(now time.Time) {
 			return
 		}
 		r := p.request
-		q.begin(r)
-		q.seated, r.seatedAt, r.probing = append(q.seated, r), now, q.probe.on && r.load <= seats
+		if q.begin(r); !r.longPoll {
+			q.seated, r.seatedAt, r.probing = append(q.seated, r), now, q.probe.on && r.load <= seats
+		}
 		r.Turn <- true
 	}
 }
@@ -150,7 +153,7 @@ func (q *Queue) sample(now time.Time, r *Request, latency time.Duration) {
 	slow := !first && latency > b.lateAbove()
 	justSlow := slow && !b.explains(latency, q.typical, max(w.delay, w.delayBefore), load)
 	// A route first seen under unusual load could take the queue's delay for its own.
-	if isNew && q.seats == 0 && (first || justSlow || b.usual(r.load) || latency <= b.mean) {
+	if isNew && (q.seats == 0 && (first || justSlow || b.usual(r.load) || latency <= b.mean) || justSlow && latency >= longPoll) {
 		q.baselines.add(r.Route).learn(now, latency, r.load)
 	}
 	if r.counted && !first && (!justSlow || isNew) {
@@ -168,7 +171,7 @@ func (q *Queue) sample(now time.Time, r *Request, latency time.Duration) {
 		latency = min(latency, longPoll/3)
 	}
 	switch {
-	case r.probing && !first:
+	case r.probing && !first && (!justSlow || latency < longPoll):
 		q.probe.samples, q.probe.latency, q.probe.expected = q.probe.samples+1, q.probe.latency+latency, q.probe.expected+b.mean
 		b.move(latency, 1.0/3)
 	case justSlow && q.seats == 0:
@@ -199,6 +202,8 @@ const (
 type State struct {
 	// Scarce means that more is asked for than the upstream can do.
 	Scarce bool
+	// Crowded means that a newcomer would have to wait behind many.
+	Crowded bool
 	// Seats is zero while the queue is dormant.
 	Seats, Waiting, EstablishedWaiting int
 }
@@ -215,6 +220,9 @@ func (q *Queue) Tick(now time.Time, mode Mode) State {
 		q.lineSince = time.Time{}
 	} else if q.lineSince = cmp.Or(q.lineSince, now); now.Sub(q.lineSince) >= lasting {
 		q.strainedAt = now
+	}
+	if mode == Always || q.lines.roots[Stranger].sources(leastCrowd) >= leastCrowd {
+		q.crowdedAt = now
 	}
 	if scarce := q.scarce(now); mode == Never || mode == WhenScarce && !scarce {
 		q.seats, q.probe = 0, probe{}
@@ -242,7 +250,7 @@ func (q *Queue) State(now time.Time) State {
 }
 
 func (q *Queue) state(now time.Time) State {
-	return State{q.scarce(now), q.seats, q.lines.waiting(), q.lines.roots[Established].waiting}
+	return State{q.scarce(now), now.Sub(q.crowdedAt) < Calm, q.seats, q.lines.waiting(), q.lines.roots[Established].waiting}
 }
 
 func (q *Queue) scarce(now time.Time) bool { return now.Sub(q.strainedAt) < Calm }
@@ -264,7 +272,7 @@ func (q *Queue) judge(now time.Time, mode Mode) {
 		return
 	}
 	if float64(w.deflected)*float64(q.typical)/span >= float64(min(q.seats, 2*enough))/2 {
-		q.strainedAt = now
+		q.strainedAt, q.crowdedAt = now, now
 	}
 	inflated := float64(w.latency) > 1.1*headroom*float64(w.cost)
 	switch p := &q.probe; {

@@ -38,10 +38,10 @@ func (g *Guard) NeedsRoom(now time.Time, addr netip.Addr) (held int, ok bool) {
 // Sheddable reports whether closing the slot's connection would make room for a stranger.
 func (g *Guard) Sheddable(s *Slot) bool { return g.SubnetConnections(s) > 0 }
 
-// KeyOf returns the prefixes by which addr shares what is scarce.
-func (g *Guard) KeyOf(addr netip.Addr) fair.Key {
-	l := g.cfg.Limits.For(addr)
-	return fair.KeyOf(l.Subnet(addr), l.Source(addr))
+// StandingOf is [Guard.Standing] for a client that has no slot yet.
+func (g *Guard) StandingOf(now time.Time, addr netip.Addr) (fair.Key, fair.Class) {
+	s := Slot{identity: g.identify(now, addr, false)}
+	return g.Standing(now, &s, netip.Addr{})
 }
 
 // SubnetConnections returns how many connections the slot's subnet holds, or 0 if closing

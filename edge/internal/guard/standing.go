@@ -92,7 +92,7 @@ func (g *Guard) Standing(now time.Time, s *Slot, passFor netip.Addr) (fair.Key, 
 			return key, fair.Established
 		}
 	}
-	if s.counted() && g.established(at, s.source.Key) && s.source.Value.score < s.limits.OffenceScore {
+	if s.class == ordinary && g.established(at, s.Source()) && (!s.counted() || s.source.Value.score < s.limits.OffenceScore) {
 		return own, fair.Established
 	}
 	return own, fair.Stranger

@@ -49,7 +49,7 @@ func TestStandingCostsTimeOrWork(t *testing.T) {
 	expect("a heavy user", heavy, none, fair.Stranger)
 
 	solver := netip.MustParseAddr("198.51.100.1")
-	if key, class := g.Standing(now, late, solver); class != fair.Established || key != g.KeyOf(solver) {
+	if key, class := g.Standing(now, late, solver); class != fair.Established || key[2] != g.Source(solver) {
 		t.Errorf("a pass gives %v, %d", key, class)
 	}
 	g.Charge(now, g.Source(solver), heavyUse)

@@ -56,7 +56,8 @@ func (l *Listener) makeRoom(now time.Time, addr netip.Addr) {
 			return
 		}
 	}
-	sh.busy.MakeRoom(now, l.Guard.KeyOf(addr), func() []*fair.Holding { return l.holdings(now) })
+	key, class := l.Guard.StandingOf(now, addr)
+	sh.busy.MakeRoom(now, key, class, func() []*fair.Holding { return l.holdings(now) })
 }
 
 func (l *Listener) holdings(now time.Time) (all []*fair.Holding) {

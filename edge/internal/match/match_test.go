@@ -10,9 +10,10 @@ func TestPathsAreReadAsAnUpstreamWould(t *testing.T) {
 	for pattern, c := range map[string]struct{ matches, misses string }{
 		"/login": {
 			`/login //login /%6cogin /a/../login /./login /login/ /LOGIN /login?next=/x /login;jsessionid=1 /a/%2e%2e/login /a%2f..%2flogin ` +
-				`/../login /a\..\login /a/..;/login /login#x https://example.org/login /login//`,
+				`/../login /a\..\login /a/..;/login /login#x https://example.org/login /login// /a%2fb/../login /login//.. //x/login`,
 			`/ /logins /a/login /login/x /%256cogin /?/login * /login%`,
 		},
+		"/?author=*":      {``, `/ /?author=1`},
 		"/api/session*":   {`/api/session /api/sessions/1 /api//session /api/session/../../x`, `/api /x/api/session`},
 		"*.php":           {`/a.php /a/b.PHP?x /a.php;x`, `/a.phpx /a?.php`},
 		"/*/admin/*.json": {`/a/admin/b.json /a/b/admin/c/d.json`, `/admin/b.json /a/admin/b`},

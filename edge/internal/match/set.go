@@ -19,8 +19,7 @@ type Request struct {
 
 // Path returns the path in its plainest form.
 func (r *Request) Path() string {
-	all := readings(nil, r.Target)
-	return strings.TrimSuffix(all[len(all)-1], "/")
+	return strings.TrimSuffix(plainest(rawPath(r.Target)), "/")
 }
 
 // Set is a list of rules, made ready for matching. It never changes.

@@ -17,6 +17,8 @@ const (
 	rows, placesPerRow, rowsPerNetwork = 8192, 8, 256
 	// Up to this limit each match has its own time. Beyond, those close together share one.
 	exactUpTo = 32
+	// A refusal that a page may have caused lasts no longer than the longest soft ban.
+	longestFromPage = 15 * time.Minute
 )
 
 // counts holds each rule's matches by source or subnet. When a row is full, the counter that is furthest
@@ -146,7 +148,10 @@ func (t *counts) add(now time.Time, rule *match.Rule, h hit) (tally, bool) {
 	if rule.Action == match.Ban {
 		c.stamps = nil
 	} else if rule.For > 0 {
-		c.stamps, c.until, result.left = nil, at+rule.For, rule.For
+		if result.left = rule.For; result.fromPage {
+			result.left = min(rule.For, longestFromPage)
+		}
+		c.stamps, c.until = nil, at+result.left
 	}
 	return result, true
 }

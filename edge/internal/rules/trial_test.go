@@ -132,6 +132,14 @@ func TestAPageEarnsItsVisitorASoftBanAtMost(t *testing.T) {
 	if all := r.table.All(); len(all) != 1 || !all[0].Soft || all[0].Expires.Sub(r.now) != time.Minute {
 		t.Errorf("%+v", all)
 	}
+	rule.Action, r.fromPage = match.Refuse, true
+	r.Book.Set([]match.Rule{rule})
+	for range 5 {
+		r.ask("192.0.2.2", "/login", 401)
+	}
+	if left := r.ask("192.0.2.2", "/login", 200).RetryAfter; left != longestFromPage {
+		t.Errorf("a refusal lasts %v", left)
+	}
 }
 
 func TestFromPage(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"strings"
 	"sync/atomic"
 
@@ -158,6 +159,14 @@ func (t *Table) find(name string) named {
 
 // Empty reports that there is no site.
 func (t *Table) Empty() bool { return len(t.current.Load().sites) == 0 }
+
+// Asked returns the name that a handshake asks for. A client sends none for an address.
+func Asked(serverName string, local netip.Addr) string {
+	if serverName == "" {
+		return local.String()
+	}
+	return Host(serverName)
+}
 
 // Find returns nil for a name that belongs to no site.
 func (t *Table) Find(name string) *Site { return t.find(name).site }

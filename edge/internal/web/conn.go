@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hv-edge/hv-edge/edge/internal/sites"
+
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/listener"
 )
@@ -39,9 +41,9 @@ type conn struct {
 	retiring atomic.Bool
 
 	mu sync.Mutex
-	// tls and protocol are set once, before the first request.
-	tls      tls.ConnectionState
-	protocol string
+	// tls, protocol and the name that was asked for are set once, before the first request.
+	tls             tls.ConnectionState
+	protocol, asked string
 	// Each is when that wait began, or zero.
 	handshakeSince, recordSince, headSince, blockedSince time.Time
 	exchanges                                            []*exchange
@@ -83,6 +85,7 @@ func (c *conn) established(state tls.ConnectionState, protocol string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.tls, c.protocol, c.handshakeSince, c.idleSince = state, protocol, time.Time{}, time.Now()
+	c.asked = sites.Asked(state.ServerName, c.Local.Addr())
 }
 
 // updateWait ends the wait if the peer has completed something, and starts one

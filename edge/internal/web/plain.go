@@ -1,7 +1,6 @@
 package web
 
 import (
-	"cmp"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -61,7 +60,7 @@ func (x *exchange) answerPlain() bool {
 	if x.cameEncrypted() {
 		return false
 	}
-	host, status := cmp.Or(x.trial.Host, x.conn.Local.Addr().String()), http.StatusPermanentRedirect
+	host, status := x.trial.Host, http.StatusPermanentRedirect
 	// Whoever came by the usual port goes on to the usual port, wherever that is forwarded to.
 	port := uint16(httpsPort)
 	if _, asked, err := net.SplitHostPort(r.Host); err == nil && asked != "80" && !s.Ports[0].Plain {

@@ -98,8 +98,11 @@ func (x *exchange) challenge(now time.Time, passFor netip.Addr) bool {
 	if passFor.IsValid() || x.turn.Class != fair.Stranger {
 		return false
 	}
-	// Once passes no longer buy a seat at once, too many are being made.
 	state := x.queue.State(now)
+	if !state.Crowded && !x.challenged {
+		return false
+	}
+	// Once passes no longer buy a seat at once, too many are being made.
 	page := s.Passes.Page(now, x.client.Slot.Addr(), x.userAgent, pass.LeastWork+min(1, state.Waiting)+min(1, state.EstablishedWaiting))
 	if page == nil {
 		return false

@@ -56,10 +56,9 @@ func (x *exchange) serve() {
 // route finds the request's site.
 func (x *exchange) route() {
 	c, table := x.conn, x.conn.server.Sites
-	asked := sites.Host(c.tls.ServerName)
-	x.trial.Host = cmp.Or(sites.Host(x.request.Host), asked)
+	x.trial.Host = cmp.Or(sites.Host(x.request.Host), c.asked)
 	// A proxy has shown its own certificate, and may name no server to us.
-	if !c.plain && !x.isForwarded() && !table.Serves(asked, x.trial.Host) {
+	if !c.plain && !x.isForwarded() && !table.Serves(c.asked, x.trial.Host) {
 		x.refuse(http.StatusMisdirectedRequest, "the certificate does not cover the host")
 	} else if x.site = table.Find(x.trial.Host); x.site != nil {
 		x.trial.SiteNames = x.site.Names

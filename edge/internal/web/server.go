@@ -86,7 +86,7 @@ func New(cfg Config) (*Server, error) {
 	s.plainService = listener.Service{Name: "http", ProxyProtocol: cfg.ProxyProtocol, Serve: s.servePlain}
 	s.tls = &tls.Config{
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-			return s.Sites.Certificate(sites.Host(hello.ServerName)), nil
+			return s.Sites.Certificate(sites.Asked(hello.ServerName, listener.Endpoint(hello.Conn.LocalAddr()).Addr())), nil
 		},
 		GetConfigForClient: s.noteHello,
 		MinVersion:         tls.VersionTLS12,

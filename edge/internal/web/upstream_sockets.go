@@ -17,8 +17,9 @@ func (x *exchange) TookSocket() {
 
 // MakeRoom implements [upstream.Sharer].
 func (x *exchange) MakeRoom() bool {
-	s := x.conn.server
-	return !s.Guard.Observing() && s.socketHolders.MakeRoom(time.Now(), s.Guard.KeyOf(x.client.Slot.Addr()), s.socketHoldings)
+	s, now := x.conn.server, time.Now()
+	key, class := s.Guard.Standing(now, &x.client.Slot, netip.Addr{})
+	return !s.Guard.Observing() && s.socketHolders.MakeRoom(now, key, class, s.socketHoldings)
 }
 
 func (s *Server) socketHoldings() (all []*fair.Holding) {

@@ -44,7 +44,7 @@ address or an IPv6 /64. One table shows the source's recent events:
 
   refused   a connection was refused
   scored    an offence, such as a bad request or a timeout, added to its score
-  waived    a timeout was not scored, because the network was lossy or flooded
+  waived    a timeout was not scored on a bad network, or a rule only observed
   closed    hv-edge closed one of its connections
   banned    it was banned automatically
 

@@ -109,7 +109,7 @@ func (c *Config) ruleWarnings() (warnings []string) {
 			}
 		}
 		for _, path := range r.Paths {
-			if path == "" || !strings.ContainsAny(path[:1], "/*") || strings.ContainsAny(path, "?$") {
+			if path == "" || !strings.ContainsAny(path[:1], "/*") || strings.ContainsAny(path, "?#$") {
 				warn("the path %.60q can never match as meant: a path begins with /, has no query, and is no regular expression", path)
 			}
 		}
