@@ -92,6 +92,8 @@ func pathPatterns(text string) patterns {
 	}
 	if !strings.HasPrefix(text, "*") {
 		text = plainest(rawPath(text))
+	} else {
+		text = decode(text)
 	}
 	if bare := strings.TrimSuffix(text, "/"); bare != "" && !strings.HasSuffix(text, "*") {
 		return patterns{compile(bare), compile(bare + "/")}

@@ -84,7 +84,7 @@ func (c *Config) checkRules() error {
 
 var ruleName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9 _.-]{0,59}$`)
 
-// ruleWarnings names the rules, and the entries in them, that can never match.
+// ruleWarnings names the rules that can never match, or that hit everyone.
 func (c *Config) ruleWarnings() (warnings []string) {
 	e := &c.Edge
 	readsLogs := slices.ContainsFunc(e.Services, func(s edge.Service) bool { return s.Detector == "access-log" })
@@ -98,6 +98,16 @@ func (c *Config) ruleWarnings() (warnings []string) {
 		if r.NeedsPlace() && len(e.History.GeoFiles) == 0 {
 			warn("it can never match, since countries and asns need geo.files")
 		}
+		somePaths := len(r.Paths) > 0 && !slices.Contains(r.Paths, "*") && !slices.Contains(r.Paths, "/*")
+		anyone := !somePaths && len(r.UserAgents)+len(r.Fingerprints) == 0 && !r.NeedsPlace()
+		if r.Limit == 1 && (r.Action == "ban" && anyone || r.Action == "refuse" && anyone && len(r.Methods) == 0 || r.Window != FailureWindow) {
+			warn("it has no limit, so an ordinary visitor's first match sets it off")
+		}
+		for _, text := range slices.Concat(r.UserAgents, r.Paths) {
+			if strings.HasPrefix(text, "^") || strings.HasSuffix(text, "$") || strings.Contains(text, "-.*") || strings.Contains(text, `\.`) {
+				warn("%.60q can never match as meant: it is no regular expression, and only * is special", text)
+			}
+		}
 		for _, name := range r.Sites {
 			if !c.hasSite(name) && !readsLogs && (c.Upstream.URL == nil || len(e.Sites) > 0) {
 				warn("no site has the name %s, so it can never match one", name)
@@ -109,8 +119,8 @@ func (c *Config) ruleWarnings() (warnings []string) {
 			}
 		}
 		for _, path := range r.Paths {
-			if path == "" || !strings.ContainsAny(path[:1], "/*") || strings.ContainsAny(path, "?#$") {
-				warn("the path %.60q can never match as meant: a path begins with /, has no query, and is no regular expression", path)
+			if path == "" || !strings.ContainsAny(path[:1], "/*") || strings.ContainsAny(path, "?#") {
+				warn("the path %.60q can never match as meant: a path begins with /, and has no query", path)
 			}
 		}
 		if i := slices.IndexFunc(e.Rules, func(other edge.Rule) bool {

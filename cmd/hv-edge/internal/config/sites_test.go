@@ -46,6 +46,7 @@ func TestRulesThatCanNeverMatch(t *testing.T) {
 		"sites = 'www.example.org'\npaths = ['/a', '*.php']": "",
 		"sites = 'example.com'":                              "no site has the name example.com",
 		"countries = 'NL'":                                   "need geo.files",
+		"statuses = 404":                                     "has no limit",
 		"methods = 'POTS'":                                   "no usual method",
 		"paths = '^/login$'":                                 "no regular expression",
 		"paths = '/index.php?login'":                         "has no query",
