@@ -50,14 +50,13 @@ func (b *browser) earnPass(path string) string {
 }
 
 // scraped returns once the scraper has made the slow site scarce.
-func (r *rig) scraped() (stop func()) {
-	stop = familyRig{rig: r}.misbehave(func(ctx context.Context) {
+func (r *rig) scraped() {
+	familyRig{rig: r}.misbehave(func(ctx context.Context) {
 		if err := r.lab.Scrape(ctx); err != nil {
 			r.Error(err)
 		}
 	})
 	familyRig{rig: r}.until("the upstream is scarce", func() bool { return slices.Contains(r.report().Pressure, "upstream") })
-	return stop
 }
 
 func TestAScraperWaitsAndIsNamed(t *testing.T) {

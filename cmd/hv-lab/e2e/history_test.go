@@ -82,7 +82,7 @@ func TestTheMorningAfter(t *testing.T) {
 	r.dropped(listed)
 	before := query[control.Why](r, "why 198.51.100.66")
 	e, ban := before.Evidence[0], before.Bans[0]
-	if e.Count != 3 || e.Method != "POST" || e.Path != "/" || e.Port != lab.Port || e.Fingerprint == "" || e.KernelRTT == 0 || ban.Dropped == 0 || ban.Country != "NL" || ban.ASN != 64500 {
+	if e.Count != 3 || e.Method != http.MethodPost || e.Path != "/" || e.Port != lab.Port || e.Fingerprint == "" || e.KernelRTT == 0 || ban.Dropped == 0 || ban.Country != "NL" || ban.ASN != 64500 {
 		t.Errorf("%+v\n%+v", e, ban)
 	}
 	if list := query[[]control.List](r, "lists show")[0]; list.Dropped == 0 || time.Since(list.LastDropped) > time.Minute || query[[]control.Ban](r, "bans --origin list")[0].Dropped != list.Dropped {

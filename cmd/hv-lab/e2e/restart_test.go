@@ -209,11 +209,11 @@ func TestARestartWaitsForRoomToSaveTheBans(t *testing.T) {
 		t.Fatalf("filling the disk: %v", err)
 	}
 	const many = 250
-	command := "ban"
+	command := []byte("ban")
 	for i := range many {
-		command += fmt.Sprint(" 203.0.113.", i)
+		command = fmt.Append(command, " 203.0.113.", i)
 	}
-	r.refuses(command, "not saved")
+	r.refuses(string(command), "not saved")
 	r.refuses("restart", "would not survive a restart")
 	check(t, os.Remove(filler))
 	if r.do("restart"); len(query[[]control.Ban](r, "bans")) != many {

@@ -293,7 +293,7 @@ func TestAContainersPortHasSlotsAndEarnsBans(t *testing.T) {
 	}
 	r.inEachFamily(func(s familyRig) {
 		greedy, guesser, victim := s.at(1, 1), s.at(2, 1), s.at(3, 1)
-		if greeted(s, greedy) == nil || greeted(s, greedy) == nil || greeted(s, greedy) != nil {
+		if first, second := greeted(s, greedy), greeted(s, greedy); first == nil || second == nil || greeted(s, greedy) != nil {
 			s.Fatal("the cap is not 2")
 		}
 		s.holds(greedy, 2)
@@ -323,7 +323,7 @@ func TestAContainersPortHasSlotsAndEarnsBans(t *testing.T) {
 			sets, err := r.lab.Host.Output("nft", "list", "table", "inet", "hv_edge")
 			return err == nil && !strings.Contains(sets, map[bool]string{false: "198.18.3.1", true: "2001:db8:a3:1::"}[s.ipv6]+" limit rate over 1/hour")
 		})
-		if greeted(s, victim) == nil || greeted(s, victim) == nil {
+		if first, second := greeted(s, victim), greeted(s, victim); first == nil || second == nil {
 			s.Error("forged SYNs have taken the victim's slots")
 		}
 		s.unscored(victim)

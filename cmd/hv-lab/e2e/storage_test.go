@@ -52,13 +52,14 @@ func TestTheConfinedWorkerCopiesWipesAndShrinksItsStore(t *testing.T) {
 
 	// About 4 MiB, in 80 buckets.
 	for range 8 {
-		text := ""
+		var words []byte
 		for range 3000 {
-			text += rand.Text()
+			words = append(words, rand.Text()...)
 		}
 		for range 9 {
-			text += " #" + rand.Text()
+			words = append(words, " #"+rand.Text()...)
 		}
+		text := string(words)
 		_, err := r.Appliance.Run("client", "post", text)
 		check(t, err)
 	}

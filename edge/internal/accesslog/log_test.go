@@ -33,7 +33,7 @@ func TestADiskThatHangsCostsLinesAndNoTime(t *testing.T) {
 		log.Set(Config{Path: "access.log"})
 		disk, file := io.Pipe()
 		ctx, stop := context.WithCancel(t.Context())
-		go log.Run(ctx, func() (io.WriteCloser, error) { return file, nil })
+		go log.Run(ctx, func() (io.WriteCloser, error) { return file, t.Context().Err() })
 		log.Add(&hostile)
 		time.Sleep(writeEvery)
 		synctest.Wait()

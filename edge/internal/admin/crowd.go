@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -16,7 +17,9 @@ import (
 const (
 	// A trait is named if it has this share, in per cent, of at least this many requests.
 	leastShare, leastRequests = 10, 20
-	recordCrowdEvery          = time.Minute
+	// Nearly every browser's user agent has these parts.
+	commonAgent      = "Mozilla/5.0 ( AppleWebKit/537.36 (KHTML, like Gecko) Chrome/ Safari/537.36"
+	recordCrowdEvery = time.Minute
 )
 
 // crowd returns what the strangers have in common, the commonest first.
@@ -42,9 +45,14 @@ func (a *Admin) crowd() []control.Trait {
 	for prefix, count := range heard.Subnets {
 		add("subnet", prefix.String(), count)
 	}
-	delete(heard.Fingerprints, "")
-	// Every request has a path, so this one says nothing.
-	delete(heard.Paths, "/*")
+	// A crowd must not be able to have us suggest a rule that refuses everyone.
+	maps.DeleteFunc(heard.Fingerprints, func(name string, _ int) bool { return name == "" })
+	maps.DeleteFunc(heard.UserAgents, func(name string, _ int) bool {
+		return strings.Contains(name, "*") || name != "" && (len(name) < 6 || strings.Contains(commonAgent, name))
+	})
+	maps.DeleteFunc(heard.Paths, func(name string, _ int) bool {
+		return len(name) < 3 || strings.ContainsAny(name[1:2], "/.*") || strings.ContainsAny(name[:len(name)-1], `*%\`)
+	})
 	for kind, counts := range map[string]map[string]int{"fingerprint": heard.Fingerprints, "user_agent": heard.UserAgents, "path": heard.Paths} {
 		for name, count := range counts {
 			add(kind, name, count)
@@ -61,9 +69,9 @@ func withRemedy(t control.Trait) control.Trait {
 	case "network", "subnet":
 		t.Remedy = fmt.Sprintf("hv-edge ban %s --for 1h", t.Name)
 	case "asn":
-		t.Remedy = fmt.Sprintf(`[[rule]] action = "refuse", asns = [%s]`, t.Name)
+		t.Remedy = fmt.Sprintf(`[[rule]] asns = [%s], action = "refuse"`, t.Name)
 	default:
-		t.Remedy = fmt.Sprintf(`[[rule]] action = "refuse", %ss = [%s]`, t.Kind, strconv.Quote(t.Name))
+		t.Remedy = fmt.Sprintf(`[[rule]] %ss = [%s], action = "refuse"`, t.Kind, strconv.Quote(t.Name))
 	}
 	return t
 }

@@ -60,12 +60,13 @@ func TestOnlyALastingChangeInHealthIsAnnounced(t *testing.T) {
 
 func TestAlertsOfAnEarlierRunAreCalledOff(t *testing.T) {
 	got := announced(t, func(a *Admin, now time.Time, second int) {
-		if second == 0 {
+		switch second {
+		case 0:
 			a.announce(now, "attack", "earlier")
 			a.announce(now, "degraded", "earlier")
-		} else if second == 1 {
+		case 1:
 			a.recallAlerts(t.Context(), now)
-		} else {
+		default:
 			a.noteHealth(now, nil)
 			a.addSecond(now, nil)
 		}

@@ -64,12 +64,12 @@ func TestLikeOffencesAreCountedAndTheLatestKept(t *testing.T) {
 	for i, path := range strings.Split("aabcbdb", "") {
 		kept = Remember(kept, control.Evidence{Path: path, Count: 1, KernelRTT: float64(i)})
 	}
-	var got string
+	var got []byte
 	for _, e := range kept {
-		got += fmt.Sprint(e.Path, e.Count)
+		got = fmt.Append(got, e.Path, e.Count)
 	}
-	if got != "c1d1b3" {
-		t.Error(got)
+	if string(got) != "c1d1b3" {
+		t.Errorf("%s", got)
 	}
 }
 

@@ -89,7 +89,7 @@ func (r *request) failedLogin() bool {
 	if r.status == "401" && r.Credentials {
 		return true
 	}
-	if r.Method != "POST" || r.status != "401" && r.status != "403" {
+	if r.Method != "POST" || r.status != "401" && r.status != "403" { //nolint:usestdlibvars // This package stays free of net/http.
 		return false
 	}
 	path, _, _ := strings.Cut(strings.ToLower(r.Target), "?")
@@ -141,9 +141,10 @@ func splitCombined(line string) (r request, at func() time.Time) {
 // cutAtQuote cuts at the first quote that is not escaped, and undoes the escapes before it. Without one, it returns nothing.
 func cutAtQuote(text string) (before, after string, found bool) {
 	for i, escaped := 0, false; i < len(text); i++ {
-		if text[i] == '\\' {
+		switch text[i] {
+		case '\\':
 			i, escaped = i+1, true
-		} else if text[i] == '"' {
+		case '"':
 			if before = text[:i]; escaped {
 				plain, _ := strconv.Unquote(`"` + before + `"`) // With an unknown escape, it stays as it is.
 				before = cmp.Or(plain, before)

@@ -181,7 +181,7 @@ func TestEachSyslogHeaderGivesItsTime(t *testing.T) {
 
 func TestTheJournalKnowsWhoWroteAnEntry(t *testing.T) {
 	const message = `"Invalid user x from 192.0.2.7 port 1"`
-	asBytes := strings.ReplaceAll(fmt.Sprint([]byte("Invalid user \xff from 192.0.2.7 port 1")), " ", ",")
+	asBytes := strings.ReplaceAll(fmt.Sprintf("%d", []byte("Invalid user \xff from 192.0.2.7 port 1")), " ", ",")
 	for fields, want := range map[string]int{
 		`"_UID":"0","SYSLOG_IDENTIFIER":"sshd","MESSAGE":` + message:                      1,
 		`"_UID":"0","SYSLOG_IDENTIFIER":"sshd","MESSAGE":` + asBytes:                      1,

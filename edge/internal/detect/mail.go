@@ -22,7 +22,7 @@ func readPostfix(e entry) Finding {
 		return Finding{}
 	case hasAnyPrefix(before, "connect from ", "disconnect from "):
 		f.Last = true
-		for _, command := range strings.Fields(rest) {
+		for command := range strings.FieldsSeq(rest) {
 			if command == "auth=1" || strings.HasPrefix(command, "auth=1/") {
 				f.Kind = Success
 			}

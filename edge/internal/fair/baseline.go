@@ -39,9 +39,9 @@ func RouteOf(method, host, target string) Route {
 type baseline struct {
 	mean, deviation time.Duration
 	// load is how many requests the upstream usually has.
-	load      float64
-	samples, unqueued   int
-	learnedAt time.Time
+	load              float64
+	samples, unqueued int
+	learnedAt         time.Time
 }
 
 func (b *baseline) isLongPoll() bool { return b.mean+2*b.deviation >= longPoll }

@@ -136,11 +136,10 @@ func (b *branch) heaviest() *Place {
 	return b.places[len(b.places)-1]
 }
 
-// leave reports whether the place was still in its line.
-func (p *Place) leave() bool {
+func (p *Place) leave() {
 	b := p.leaf
 	if b == nil {
-		return false
+		return
 	}
 	p.leaf, b.places = nil, slices.DeleteFunc(b.places, func(other *Place) bool { return other == p })
 	for ; b != nil; b = b.parent {
@@ -148,7 +147,6 @@ func (p *Place) leave() bool {
 			heap.Remove(&b.parent.ready, b.index)
 		}
 	}
-	return true
 }
 
 // next takes the place whose turn it is, or returns nil. Unless there is room to spare, a stranger gets only the turn that is due.

@@ -10,9 +10,10 @@ import (
 const (
 	// A verdict on latency needs this much time, and this many responses.
 	shortestWindow, leastSamples = 250 * time.Millisecond, 4
-	// Lateness, or a line, must last this long to be pressure. It ends after Calm without either.
+	// Lateness, or a line, must last this long to be pressure.
 	lasting = time.Second
-	Calm    = 15 * time.Second
+	// Calm is how long pressure outlasts them.
+	Calm = 15 * time.Second
 	// The upstream gets this much more than it can work on at once, so that it is never idle.
 	headroom = 1.25
 	// This many windows lie between probes, and a probe lasts at most as many.
@@ -54,6 +55,9 @@ type Queue struct {
 	seated []*Request
 	lines  lines
 	probe  probe
+	// deflected are the latest to have been.
+	deflected   [leastCrowd]Key
+	deflections uint
 	// These are zero unless responses have been late, or a line has stood, since then.
 	lateSince, lineSince           time.Time
 	strainedAt, crowdedAt, sweptAt time.Time
@@ -181,11 +185,15 @@ func (q *Queue) sample(now time.Time, r *Request, latency time.Duration) {
 	}
 }
 
-// Deflect notes a request that was answered in the upstream's place. It is demand all the same.
-func (q *Queue) Deflect() {
+// Deflect notes a request that was answered in the upstream's place. It is demand all the same, unless a few sources make it all.
+func (q *Queue) Deflect(key Key) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.window.deflected++
+	if !slices.Contains(q.deflected[:], key) {
+		q.deflected[q.deflections%leastCrowd] = key
+		q.deflections++
+		q.window.deflected++
+	}
 }
 
 // Mode says what a Queue may do.

@@ -97,10 +97,10 @@ func (s *site) get(key Key, class Class, target string, work time.Duration) time
 }
 
 // browse returns the median and the longest wait of a visitor who asks again after each answer.
-func (s *site) browse(length time.Duration, class Class, work time.Duration) (median, longest time.Duration) {
+func (s *site) browse(length time.Duration, work time.Duration) (median, longest time.Duration) {
 	var waits []time.Duration
 	for end := time.Now().Add(length); time.Now().Before(end); time.Sleep(s.around(300 * time.Millisecond)) {
-		waits = append(waits, s.get(keyOf("203.0.113.1"), class, "/", work))
+		waits = append(waits, s.get(keyOf("203.0.113.1"), Established, "/", work))
 	}
 	slices.Sort(waits)
 	return waits[len(waits)/2], waits[len(waits)-1]
@@ -128,7 +128,7 @@ func TestAVisitorGetsPastAScraper(t *testing.T) {
 		{16, 100 * time.Millisecond, 320, func(n int) string { return slug(n % 100) }},
 	} {
 		simulate(t, fmt.Sprint(c.workers, " workers, ", c.perSecond, " a second"), c.workers, func(t *testing.T, s *site) {
-			quiet, _ := s.browse(10*time.Second, Established, c.work)
+			quiet, _ := s.browse(10*time.Second, c.work)
 			// What the upstream was given before anyone could know must drain first.
 			const settled, measured = 10 * time.Second, 30 * time.Second
 			drain := time.Duration(c.perSecond) * 2 * c.work / time.Duration(c.workers)
@@ -136,10 +136,10 @@ func TestAVisitorGetsPastAScraper(t *testing.T) {
 				drain = 0
 			}
 			s.every(settled+drain+measured, time.Second/time.Duration(c.perSecond), func(n int) { s.get(anywhere(n), Stranger, c.target(n), s.around(c.work)) })
-			s.browse(settled+drain-3*c.work, Established, c.work)
+			s.browse(settled+drain-3*c.work, c.work)
 			before, _ := s.figures()
 			began := time.Now()
-			median, longest := s.browse(measured-time.Second, Established, c.work)
+			median, longest := s.browse(measured-time.Second, c.work)
 			after, _ := s.figures()
 			used := float64(after-before) * float64(c.work) / float64(c.workers) / float64(time.Since(began))
 			if t.Logf("median %v, longest %v, %.0f%% used, %+v", median, longest, 100*used, s.State(time.Now())); median > 3*quiet || longest > LongestWait || used < 0.9 {
@@ -162,14 +162,25 @@ func TestSlownessWithoutAQueueIsNoPressure(t *testing.T) {
 		"pages of every speed": func(s *site, n int) { s.get(anywhere(n), Stranger, slug(n), s.around(time.Millisecond<<(n*7%10))) },
 	} {
 		simulate(t, name, 10_000, func(t *testing.T, s *site) {
-			s.browse(5*time.Second, Established, 5*time.Millisecond)
+			s.browse(5*time.Second, 5*time.Millisecond)
 			s.every(time.Minute, 20*time.Millisecond, func(n int) { load(s, n) })
-			s.browse(90*time.Second, Established, 5*time.Millisecond)
+			s.browse(90*time.Second, 5*time.Millisecond)
 			if _, wasShort := s.figures(); wasShort {
 				t.Error("the queue engaged")
 			}
 		})
 	}
+}
+
+func TestOneClientIsNoCrowd(t *testing.T) {
+	simulate(t, "it overloads the upstream alone", 2, func(t *testing.T, s *site) {
+		s.browse(5*time.Second, 250*time.Millisecond)
+		s.every(20*time.Second, time.Second/15, func(int) { s.get(anywhere(1), Stranger, "/", 250*time.Millisecond) })
+		time.Sleep(15 * time.Second)
+		if state, took := s.State(time.Now()), s.get(anywhere(2), Stranger, "/", 250*time.Millisecond); !state.Scarce || state.Crowded || took > time.Second {
+			t.Errorf("%+v, and another stranger waits %v", state, took)
+		}
+	})
 }
 
 // serve returns how many of that many turns each key got, if each asks again at once.

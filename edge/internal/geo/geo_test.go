@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/maxmind/mmdbwriter"
-	. "github.com/maxmind/mmdbwriter/mmdbtype" //nolint:revive,staticcheck // The records read like the vendors' own.
+	. "github.com/maxmind/mmdbwriter/mmdbtype" //nolint:revive // The records read like the vendors' own.
 
 	"github.com/hv-edge/hv-edge/edge/control"
 )

@@ -41,7 +41,8 @@ func (g *Guard) SetPressure(now time.Time, on bool) {
 func (g *Guard) visitorAt(at time.Duration, source netip.Prefix, create bool) *visitor {
 	old := g.visitors.Find(source)
 	fresh := old == nil || at-old.Seen > g.cfg.Limits.For(source.Addr()).KnownFor
-	if fresh && !create {
+	// A crowd that comes under pressure must not push earlier visitors out.
+	if fresh && !create || old == nil && g.onset != never && g.visitors.Len() >= g.cfg.Limits.Host().Sources {
 		return nil
 	}
 	v := &g.visitors.Obtain(source, at).Value
@@ -51,7 +52,7 @@ func (g *Guard) visitorAt(at time.Duration, source netip.Prefix, create bool) *v
 	return v
 }
 
-// noteVisit needs the lock. A crowd that comes under pressure cannot push earlier visitors out of the table.
+// noteVisit needs the lock.
 func (g *Guard) noteVisit(at time.Duration, s *Slot, paid bool) {
 	calm := g.onset == never
 	// Once a second is enough for a busy connection.
@@ -88,8 +89,8 @@ func (g *Guard) Standing(now time.Time, s *Slot, passFor netip.Addr) (fair.Key, 
 	}
 	if passFor.IsValid() {
 		l := g.cfg.Limits.For(passFor)
-		if key := fair.KeyOf(l.Subnet(passFor), l.Source(passFor)); g.visitorAt(at, l.Source(passFor), true).use(at, 0) < heavyUse {
-			return key, fair.Established
+		if v := g.visitorAt(at, l.Source(passFor), true); v == nil || v.use(at, 0) < heavyUse {
+			return fair.KeyOf(l.Subnet(passFor), l.Source(passFor)), fair.Established
 		}
 	}
 	if s.class == ordinary && g.established(at, s.Source()) && (!s.counted() || s.source.Value.score < s.limits.OffenceScore) {

@@ -23,10 +23,10 @@ func BenchmarkTenMillion(b *testing.B) {
 		}
 		return netip.PrefixFrom(netip.AddrFrom4([4]byte{byte(n >> 24), byte(n >> 16), byte(n >> 8), byte(n)}), 32)
 	}
-	for _, days := range []time.Duration{30, 1} {
+	for _, span := range []time.Duration{30 * day, day} {
 		s, random := open(b.TempDir(), always), rand.New(rand.NewPCG(1, 2))
 		for i := range records {
-			at := monday.Add(days * day / records * time.Duration(i))
+			at := monday.Add(span / records * time.Duration(i))
 			r := control.Record{Time: at, Event: "refused", Prefix: source(2 + random.Uint32N(1_000_000)), Reason: "rate", Count: random.Uint64N(1000)}
 			switch {
 			case i%250 == 2:

@@ -63,7 +63,8 @@ func encode(records []control.Record) []byte {
 // blocks yields the intact blocks. After a torn or damaged one, it goes on at the next mark.
 func blocks(data []byte) iter.Seq[block] {
 	return func(yield func(block) bool) {
-		for found := true; ; {
+		for {
+			var found bool
 			if _, data, found = bytes.Cut(data, []byte(mark)); !found || len(data) < 8 {
 				return
 			}

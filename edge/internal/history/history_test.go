@@ -292,8 +292,8 @@ func TestAFollowerGetsEachRecordOnceOrIsToldOfTheGap(t *testing.T) {
 
 func TestReport(t *testing.T) {
 	s := sampled(t)
-	ban := func(hour time.Duration, source string) {
-		s.Add(control.Record{Time: monday.Add(hour * time.Hour), Event: "banned", Origin: "auto", Prefix: prefix(source), Reason: "flood: " + source, Service: "ssh"})
+	ban := func(hour int, source string) {
+		s.Add(control.Record{Time: monday.Add(time.Duration(hour) * time.Hour), Event: "banned", Origin: "auto", Prefix: prefix(source), Reason: "flood: " + source, Service: "ssh"})
 	}
 	ban(1, "198.51.100.1/32")
 	ban(2, "198.51.100.1/32")
@@ -308,10 +308,11 @@ func TestReport(t *testing.T) {
 		return place
 	})
 	check(t, err)
-	got := fmt.Sprintln(r.Step, r.Traffic[3].Values[47], r.Traffic[4].Values[:7], r.Reasons, r.Services, r.Countries, r.Networks, r.Refusals, r.IncidentCount)
+	text := fmt.Appendln(nil, r.Step, r.Traffic[3].Values[47], r.Traffic[4].Values[:7], r.Reasons, r.Services, r.Countries, r.Networks, r.Refusals, r.IncidentCount)
 	for _, o := range slices.Concat(r.Repeaters, r.Doubts) {
-		got += fmt.Sprintln(o.Prefix, o.Bans, o.Last.Hour(), o.Doubt)
+		text = fmt.Appendln(text, o.Prefix, o.Bans, o.Last.Hour(), o.Doubt)
 	}
+	got := string(text)
 	if want := `30m0s 7 [1 0 1 0 1 0 1] [{flood 3} {bad request 1}] [{ssh 3} {https 1}] [{NL 1}] [{198.51.100.0/24 3} {AS64500 Example 1}] [{rate 1099511627776}] 1
 198.51.100.1/32 2 2 
 198.51.100.2/32 1 3 unbanned by ann

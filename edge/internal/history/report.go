@@ -118,12 +118,12 @@ func (s *Store) Report(ctx context.Context, since, until time.Time, locate func(
 var reported = []string{"refused", "banned", "traffic", "unbanned", "allowed", "attack", "calm", "pressure", "relieved", "crowd", "degraded", "recovered", "mode", "repaired", "started", "stopped", "lost"}
 
 func stepFor(span time.Duration) time.Duration {
-	for _, minutes := range []time.Duration{1, 2, 5, 10, 15, 30, 60, 2 * 60, 4 * 60, 6 * 60, 12 * 60} {
-		if step := minutes * time.Minute; span <= step*mostSteps {
+	for _, minutes := range []int{1, 2, 5, 10, 15, 30, 60, 2 * 60, 4 * 60, 6 * 60, 12 * 60} {
+		if step := time.Duration(minutes) * time.Minute; span <= step*mostSteps {
 			return step
 		}
 	}
-	return ((span-1)/(mostSteps*day) + 1) * day
+	return ((span - 1) / mostSteps).Truncate(day) + day
 }
 
 func (s *summary) add(r *control.Record) bool {

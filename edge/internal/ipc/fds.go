@@ -14,7 +14,7 @@ import (
 // only holds a socket is not woken by its traffic.
 type FDs []int
 
-// Attached, embedded in a message, carries descriptors with it. The receiver owns
+// Attached is embedded in a message to carry descriptors with it. The receiver owns
 // its copies. Those of a reply are closed once it is sent.
 type Attached struct {
 	FDs FDs `json:"-"`
@@ -80,8 +80,10 @@ func Seal(data []byte) (FDs, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("memfd_create", err)
 	}
-	for written := 0; err == nil && len(data) > 0; data = data[max(0, written):] {
+	for err == nil && len(data) > 0 {
+		var written int
 		written, err = unix.Write(fd, data)
+		data = data[max(0, written):]
 	}
 	if err == nil {
 		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, seals)

@@ -125,7 +125,7 @@ func (f *Files) Close() {
 // read delivers all that is new.
 func (f *Files) read(ctx context.Context, now time.Time, r Reader) error {
 	err := f.discover(now)
-	for i := 0; i < len(f.tails); i++ {
+	for i := 0; i < len(f.tails); i++ { //nolint:intrange // advance can add a tail.
 		for t, more := f.tails[i], true; more && ctx.Err() == nil; {
 			var failure error
 			more, failure = f.advance(now, t, r)

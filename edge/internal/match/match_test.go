@@ -21,7 +21,7 @@ func TestPathsAreReadAsAnUpstreamWould(t *testing.T) {
 		"/":               {`/ // /a/.. https://example.org`, `/a`},
 	} {
 		set := NewSet([]Rule{{Paths: []string{pattern}}})
-		for _, target := range strings.Fields(c.matches + " " + c.misses) {
+		for target := range strings.FieldsSeq(c.matches + " " + c.misses) {
 			if got := set.Find(&Request{Target: target}) != nil; got != slices.Contains(strings.Fields(c.matches), target) {
 				t.Errorf("%s matches %s: %v", pattern, target, got)
 			}

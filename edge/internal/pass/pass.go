@@ -9,6 +9,7 @@ import (
 	"encoding/binary"
 	"math/bits"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -137,4 +138,15 @@ func (o *Office) Check(now time.Time, cookies string) netip.Addr {
 func (p puzzle) solvedBy(number uint32) bool {
 	sum := sha256.Sum256(binary.BigEndian.AppendUint32(p.Signature[:], number))
 	return bits.LeadingZeros32(binary.BigEndian.Uint32(sum[:])) >= int(p.Work)-partBits
+}
+
+// Strip takes the pass out of Cookie headers, since caches pass over a request that has a cookie.
+func Strip(headers []string) (rest []string) {
+	for _, header := range headers {
+		others := slices.DeleteFunc(strings.Split(header, ";"), func(c string) bool { return strings.HasPrefix(strings.TrimSpace(c), Cookie+"=") })
+		if len(others) > 0 {
+			rest = append(rest, strings.TrimSpace(strings.Join(others, ";")))
+		}
+	}
+	return rest
 }

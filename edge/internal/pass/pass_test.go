@@ -67,6 +67,12 @@ func TestThePageNeverLoops(t *testing.T) {
 	}
 }
 
+func TestOnlyThePassIsStripped(t *testing.T) {
+	if got := Strip([]string{"hv_pass=1", "hv_pass=2; a=b;  c=hv_pass="}); len(got) != 1 || got[0] != "a=b;  c=hv_pass=" {
+		t.Errorf("%q", got)
+	}
+}
+
 func FuzzCheck(f *testing.F) {
 	o := newOffice("ours")
 	f.Add(solve(o.issue(now, visitor, 8)))

@@ -37,12 +37,14 @@ func ParseName(text string) (string, error) {
 	return name, nil
 }
 
-// Host returns the name in a Host header, as sites spell it.
+// Host returns the name in a Host header, as sites spell it. Like nginx, it ignores whatever follows the name.
 func Host(header string) string {
-	if colon := strings.LastIndexByte(header, ':'); colon > strings.LastIndexByte(header, ']') {
-		header = header[:colon]
+	end := ":"
+	if strings.HasPrefix(header, "[") {
+		header, end = header[1:], "]"
 	}
-	return strings.ToLower(strings.TrimSuffix(strings.TrimRight(strings.TrimPrefix(header, "["), "]"), "."))
+	name, _, _ := strings.Cut(header, end)
+	return strings.ToLower(strings.TrimSuffix(name, "."))
 }
 
 // Server is an upstream, which several sites may share.

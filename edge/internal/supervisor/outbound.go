@@ -37,7 +37,7 @@ func delegate[In, Out any](ctx context.Context, s *Supervisor, method ipc.Method
 // Fetch has a worker download and parse a list.
 func (s *Supervisor) Fetch(ctx context.Context, d lists.Download) lists.Fetched {
 	f, err := delegate(ctx, s, worker.Fetch, d)
-	defer f.FDs.Close()
+	defer func() { f.FDs.Close() }()
 	if err == nil && f.Failure == nil && !f.Unchanged {
 		var data []byte
 		if data, err = f.FDs.Read(0, control.MaxListBytes); err == nil {

@@ -74,7 +74,7 @@ func (c *child) push() error {
 	c.pushing.Lock()
 	defer c.pushing.Unlock()
 	changes, changed, err := c.collect(time.Now())
-	defer changes.FDs.Close()
+	defer func() { changes.FDs.Close() }()
 	if err == nil && changed {
 		_, err = ask(c, worker.Update, changes, answerTimeout)
 	}

@@ -58,6 +58,8 @@ func (m *multiplexer) isSpoken() bool {
 	defer cancel()
 	conn, err := m.dial(ctx)
 	if err != nil {
+		// Those who have waited for this answer need not each try for themselves.
+		m.askedAt = time.Now().Add(time.Second/10 - askAgainAfter)
 		return false
 	}
 	defer conn.Close()
@@ -99,7 +101,7 @@ func (p *Proxy) forwardHTTP2(w http.ResponseWriter, r *http.Request) error {
 	} else if ok && late.Timeout() && !errors.Is(err, errUnreachable) {
 		return errTimeout
 	} else if err != nil {
-		if r.Context().Err() == nil {
+		if _, ofOneStream := errors.AsType[http2.StreamError](err); !ofOneStream && r.Context().Err() == nil {
 			p.http2.doubt()
 		}
 		return err

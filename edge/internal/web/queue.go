@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -40,6 +41,11 @@ func (x *exchange) awaitTurn(now time.Time) bool {
 			return false
 		}
 		now = time.Now()
+	}
+	if cookies := x.request.Header["Cookie"]; slices.ContainsFunc(cookies, func(c string) bool { return strings.Contains(c, pass.Cookie+"=") }) {
+		if x.request.Header["Cookie"] = pass.Strip(cookies); x.request.Header["Cookie"] == nil {
+			delete(x.request.Header, "Cookie")
+		}
 	}
 	x.forwardedAt = now
 	return true
@@ -107,7 +113,7 @@ func (x *exchange) challenge(now time.Time, passFor netip.Addr) bool {
 	if page == nil {
 		return false
 	}
-	x.queue.Deflect()
+	x.queue.Deflect(x.turn.Key)
 	s.Journal.Totals.Challenged.Add(1)
 	x.decide("challenged", x.reason)
 	x.header.Set("Content-Type", "text/html; charset=utf-8")

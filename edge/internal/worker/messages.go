@@ -74,8 +74,11 @@ const (
 	Status ipc.Method[ipc.None, []byte] = "status"
 )
 
-// MostConns is how many connections one answer describes, and MostBody how long an [HTTPAnswer]'s body may be.
-const MostConns, MostBody = 50_000, 16 << 20
+// MostConns is how many connections one answer describes.
+const MostConns = 50_000
+
+// MostBody is how long an [HTTPAnswer]'s body may be.
+const MostBody = 16 << 20
 
 // Settings are a worker's part of the configuration.
 type Settings struct {

@@ -127,7 +127,7 @@ func (a *app) printHistory(ctx context.Context, query url.Values, follow bool) e
 	})
 	switch {
 	case follow && ctx.Err() != nil:
-		return nil
+		return nil //nolint:nilerr // An interrupt is how following ends.
 	case err != nil:
 		return err
 	case a.json && count == 0:

@@ -21,7 +21,7 @@ func (a *app) logsCommand() *cobra.Command {
 	command.AddCommand(&cobra.Command{
 		Use: "parse", Short: "Read lines for the daemon, which starts it", Example: "  hv-edge logs parse", Hidden: true, Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			time.Now().Zone() // The zone's file cannot be read later.
+			_ = time.Local.String() // The zone's file cannot be read later.
 			// The worker, which is confined in the same way, reports what this kernel lacks.
 			if _, err := capabilities.Confine(capabilities.Sandbox{}); err != nil {
 				return err

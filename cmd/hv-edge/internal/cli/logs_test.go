@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"compress/gzip"
 	"fmt"
 	"os"
@@ -10,15 +11,15 @@ import (
 )
 
 func TestLogsTestShowsWhatALogWouldCause(t *testing.T) {
-	log := strings.Repeat("x", 600_000) + "\n\xff\x00\nJan  2 01:00:00 h sshd[1]: Accepted password for a from 192.0.2.8 port 1 ssh2\n"
+	log := []byte(strings.Repeat("x", 600_000) + "\n\xff\x00\nJan  2 01:00:00 h sshd[1]: Accepted password for a from 192.0.2.8 port 1 ssh2\n")
 	for i := range 5 {
 		// Only the first is quick enough, and has not logged in.
 		for source, minutes := range map[int]int{7: 1, 8: 1, 9: 3} {
-			log += fmt.Sprintf("Jan  2 02:%02d:00 h sshd[%d]: Invalid user x from 192.0.2.%d port 1\n", i*minutes, i, source)
+			log = fmt.Appendf(log, "Jan  2 02:%02d:00 h sshd[%d]: Invalid user x from 192.0.2.%d port 1\n", i*minutes, i, source)
 		}
 	}
 	path := filepath.Join(t.TempDir(), "log")
-	if err := os.WriteFile(path, []byte(strings.TrimSpace(log)), 0o600); err != nil {
+	if err := os.WriteFile(path, bytes.TrimSpace(log), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	for flags, want := range map[string]string{

@@ -122,9 +122,6 @@ func reportLines(r control.Report, width, height int) []string {
 	} else {
 		offenders("POSSIBLE MISTAKES", r.Doubts)
 	}
-	if len(r.Crowd) > 0 {
-		lines = append(append(lines, ""), crowdLines(r.Crowd, rows)...)
-	}
 	if n := len(r.Incidents); n > 0 {
 		last := r.Incidents[n-1]
 		lines = append(lines, "", fmt.Sprintf("%s of state; the last, on %s: %s", plural(r.IncidentCount, "change"), last.Time.Local().Format("Jan 2 15:04"), joinSome(" ", last.Event, last.Reason)))
@@ -134,6 +131,10 @@ func reportLines(r control.Report, width, height int) []string {
 	}
 	for i, line := range lines {
 		lines[i] = strings.TrimRight(fit(line, width), " ")
+	}
+	// A rule that is cut short is of no use.
+	if len(r.Crowd) > 0 {
+		lines = append(append(lines, ""), crowdLines(r.Crowd, rows)...)
 	}
 	return lines
 }

@@ -143,7 +143,7 @@ func crowdLines(traits []control.Trait, rows int) (lines []string) {
 		if i == 0 {
 			lines = append(lines, "CROWD  WHAT WOULD STOP IT")
 		}
-		lines = append(lines, fmt.Sprintf("%4d%%  %s", t.Percent, t.Remedy))
+		lines = append(lines, fmt.Sprintf("%4d%%  %s", t.Percent, printable(t.Remedy)))
 	}
 	return lines
 }

@@ -109,7 +109,7 @@ func (c *Config) ruleWarnings() (warnings []string) {
 			}
 		}
 		for _, name := range r.Sites {
-			if !c.hasSite(name) && !readsLogs && (c.Upstream.URL == nil || len(e.Sites) > 0) {
+			if !c.hasSite(name) && !readsLogs && c.Upstream.URL == nil {
 				warn("no site has the name %s, so it can never match one", name)
 			}
 		}

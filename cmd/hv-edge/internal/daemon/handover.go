@@ -58,7 +58,7 @@ func takeHandover() (h *handover, failure string, err error) {
 	number, failure := os.Getenv(handoverVariable), os.Getenv(failureVariable)
 	fd, err := strconv.Atoi(number)
 	if err != nil {
-		return nil, "", nil
+		return nil, "", nil //nolint:nilerr // Without the variable, nothing was handed over.
 	}
 	h = &handover{self: fd}
 	text, err := os.ReadFile("/proc/self/fd/" + number)

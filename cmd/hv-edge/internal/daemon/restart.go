@@ -62,7 +62,8 @@ func Restart(ctx context.Context, stateDir string, request RestartRequest) (Rest
 	if err != nil && strings.HasPrefix(err.Error(), "404 ") {
 		return begun, ErrNoRestart
 	}
-	for state := begun; err == nil; time.Sleep(10 * time.Millisecond) {
+	var state Restarted
+	for ; err == nil; time.Sleep(10 * time.Millisecond) {
 		switch state, err = socket.Await[Restarted](ctx, stateDir, RouteRestarted, nil); {
 		case err != nil:
 		case state.ID == "":

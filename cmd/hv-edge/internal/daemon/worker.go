@@ -97,7 +97,7 @@ func (w *worker) confine() (err error) {
 	signal.Ignore(syscall.SIGHUP)
 	// These would load files later.
 	net.DefaultResolver.PreferGo = true
-	time.Now().Zone()
+	_ = time.Local.String()
 	w.missing, err = capabilities.Confine(workerSandbox(w.StateDir, w.config))
 	return err
 }

@@ -14,8 +14,11 @@ import (
 	"time"
 )
 
-// SlowSite is the address of the upstream that [Lab.ServeSlowSite] runs, and PageBytes the size of its pages.
-const SlowSite, PageBytes = "127.0.0.1:8081", 1024
+// SlowSite is the address of the upstream that [Lab.ServeSlowSite] runs.
+const SlowSite = "127.0.0.1:8081"
+
+// PageBytes is the size of its pages.
+const PageBytes = 1024
 
 // ServeSlowSite runs a site that makes eight pages a second, two at a time. It holds
 // /poll for as long as the client stays, and reads whatever is sent to /upload.
