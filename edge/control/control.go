@@ -165,7 +165,7 @@ type Status struct {
 	// Problems say why it is not healthy. Notes are worth knowing, but no fault.
 	Problems []string `json:"problems"`
 	Notes    []string `json:"notes"`
-	// Pressure names what is scarce now: upstream, node, handshakes, or one of the Tables. Waiting counts the requests in the queues.
+	// Pressure names what is scarce now: upstream, node, handshakes, cpu, or one of the Tables. Waiting counts the requests in the queues.
 	Pressure []string `json:"pressure"`
 	Waiting  int      `json:"waiting"`
 	Worker   Worker   `json:"worker"`

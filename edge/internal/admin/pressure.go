@@ -15,6 +15,7 @@ const scarceAbove = 0.8
 var overloads = map[string]string{
 	"upstream":   "upstream: more is asked of it than it can do, so strangers wait their turn",
 	"node":       "node: more is asked of it than it can do, so strangers wait their turn",
+	"cpu":        "cpu: hv-edge cannot keep up with the requests",
 	"handshakes": "handshakes: they are flooded, so strangers may wait their turn",
 }
 

@@ -204,6 +204,8 @@ const (
 	WhenScarce Mode = iota
 	Never
 	Always
+	// Behind means that our own process cannot keep up, which hides what the upstream's latency is.
+	Behind
 )
 
 // State is how a Queue is doing.
@@ -229,10 +231,15 @@ func (q *Queue) Tick(now time.Time, mode Mode) State {
 	} else if q.lineSince = cmp.Or(q.lineSince, now); now.Sub(q.lineSince) >= lasting {
 		q.strainedAt = now
 	}
+	if mode == Behind && q.load >= firstSeats {
+		if q.strainedAt = now; q.seats == 0 {
+			q.seats, q.probe.on = firstSeats, true
+		}
+	}
 	if mode == Always || q.lines.roots[Stranger].sources(leastCrowd) >= leastCrowd {
 		q.crowdedAt = now
 	}
-	if scarce := q.scarce(now); mode == Never || mode == WhenScarce && !scarce {
+	if scarce := q.scarce(now); mode == Never || mode != Always && !scarce {
 		q.seats, q.probe = 0, probe{}
 	} else if q.seats == 0 {
 		q.seats = max(q.load, firstSeats)

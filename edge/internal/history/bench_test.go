@@ -53,7 +53,7 @@ func BenchmarkTenMillion(b *testing.B) {
 			size += f.size
 		}
 		measure := func(name string, ask func(*testing.B) int) {
-			b.Run(fmt.Sprintf("%ddays/%s", days, name), func(b *testing.B) {
+			b.Run(fmt.Sprintf("%ddays/%s", span/day, name), func(b *testing.B) {
 				debug.FreeOSMemory()
 				check(b, os.WriteFile("/proc/self/clear_refs", []byte("5"), 0))
 				for b.Loop() {

@@ -1,7 +1,10 @@
 package web
 
 import (
+	"cmp"
 	"context"
+	"runtime"
+	"runtime/metrics"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -13,7 +16,7 @@ import (
 )
 
 // Scarce names what can run short, as the status does.
-var Scarce = [...]string{"connections", "upstream_sockets", "upstream", "node", "handshakes"}
+var Scarce = [...]string{"connections", "upstream_sockets", "upstream", "node", "handshakes", "cpu"}
 
 const (
 	scarceConnections = iota
@@ -21,7 +24,11 @@ const (
 	scarceUpstream
 	scarceNode
 	scarceHandshakes
+	scarceCPU
 )
+
+// The process is behind once this many goroutines for each core have waited to run, at this many looks in a row.
+const mostRunnable, behindLooks = 200, 3
 
 // pressure is what has lately been scarce.
 type pressure struct {
@@ -68,9 +75,18 @@ func (s *Server) Pressure(now time.Time) (scarce []string, waiting int) {
 func (s *Server) Crowd(now time.Time) fair.Traits { return s.pressure.crowd.Traits(now) }
 
 func (s *Server) watchPressure(ctx context.Context) {
-	p := &s.pressure
+	p, behind := &s.pressure, 0
+	runnable := []metrics.Sample{{Name: "/sched/goroutines/runnable:goroutines"}}
 	periodic.Run(ctx, 100*time.Millisecond, func(now time.Time) {
 		mode := map[guard.Mode]fair.Mode{guard.Observe: fair.Never, guard.Attack: fair.Always}[s.Guard.Mode()]
+		metrics.Read(runnable)
+		if behind++; runnable[0].Value.Uint64() < mostRunnable*uint64(runtime.GOMAXPROCS(0)) {
+			behind = 0
+		}
+		if behind >= behindLooks {
+			p.note(now, scarceCPU)
+			mode = cmp.Or(mode, fair.Behind)
+		}
 		waiting := 0
 		for _, q := range append(slices.Clip(s.Sites.Queues()), &p.queue) {
 			state := q.Tick(now, mode)

@@ -169,6 +169,8 @@ func (i *installer) planAccount(ctx context.Context) {
 	})
 }
 
+const statusTries = 6
+
 // planRecovery looks at what runs now. It adds the step that is undone last, when the old files are back.
 func (i *installer) planRecovery(ctx context.Context) error {
 	t, system := i.target, i.target.System
@@ -179,7 +181,12 @@ func (i *installer) planRecovery(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if status, err := system.Status(ctx); err == nil {
+	status, err := system.Status(ctx)
+	// On a busy host, a daemon that is slow to answer must not be taken for one that is down, and be stopped.
+	for tries := 1; err != nil && pid != 0 && tries < statusTries; tries++ {
+		status, err = system.Status(ctx)
+	}
+	if err == nil {
 		if status.PID != pid {
 			return errNotTheService(status.PID)
 		}

@@ -40,14 +40,10 @@ func crowds(ctx context.Context, suite *bench.Suite) (err error) {
 		{"2,000 addresses upload slowly, against 2,000 slots", load.Job{Kind: load.Trickle, Clients: 2000, Path: "/quick"}, fewSlots, "/quick"},
 		{"2,000 addresses ask 10 times a second each", load.Job{Kind: load.Request, Clients: 2000, Pause: 100 * time.Millisecond}, setUp{Upstream: upstream, Slots: 8000}, "/"},
 	} {
-		if only := os.Getenv("ONLY"); only != "" { //TRACE
 			if strings.Contains(t.title, only) {
 				v, err := onNewSite(suite, "", t.setUp.before(oursInTrial), t.measure).Run(ctx)
 				fmt.Println(v)
 				return err
-			} //TRACE
-			continue //TRACE
-		} //TRACE
 		err = errors.Join(err, suite.Compare(ctx, bench.Comparison{
 			Title: t.title, Rounds: 1,
 			Measures: []bench.Measure{
@@ -110,7 +106,6 @@ func (t trial) measure(s *site) ([]float64, error) {
 	if s.appliance != nil && err == nil {
 		status, err = lab.Query[control.Status](s.appliance, "status")
 	}
-	fmt.Println(status.Pressure, status.Waiting, status.Counters["requests"], status.Counters["requests_queued"], status.Counters["admitted"], status.Counters["shed"]) //TRACE
 	quiet, late := phases[0].Median, phases[2].Median
 	return []float64{
 		quiet.Seconds() * 1000, late.Seconds() / quiet.Seconds(), float64(phases[2].Failed),
