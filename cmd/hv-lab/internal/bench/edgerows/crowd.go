@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
-	"strings"
 	"time"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-lab/internal/bench"
@@ -40,10 +38,6 @@ func crowds(ctx context.Context, suite *bench.Suite) (err error) {
 		{"2,000 addresses upload slowly, against 2,000 slots", load.Job{Kind: load.Trickle, Clients: 2000, Path: "/quick"}, fewSlots, "/quick"},
 		{"2,000 addresses ask 10 times a second each", load.Job{Kind: load.Request, Clients: 2000, Pause: 100 * time.Millisecond}, setUp{Upstream: upstream, Slots: 8000}, "/"},
 	} {
-			if strings.Contains(t.title, only) {
-				v, err := onNewSite(suite, "", t.setUp.before(oursInTrial), t.measure).Run(ctx)
-				fmt.Println(v)
-				return err
 		err = errors.Join(err, suite.Compare(ctx, bench.Comparison{
 			Title: t.title, Rounds: 1,
 			Measures: []bench.Measure{
