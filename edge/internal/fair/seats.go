@@ -1,0 +1,98 @@
+package fair
+
+import (
+	"cmp"
+	"time"
+)
+
+// probe is a while with half the seats, which shows the upstream without a queue.
+type probe struct {
+	on bool
+	// windows counts those since it began, or else until the next.
+	windows, samples  int
+	latency, expected time.Duration
+}
+
+// window sums up the latest responses.
+type window struct {
+	began                      time.Time
+	samples, late, deflected   int
+	latency, lateLatency, cost time.Duration
+	// delay is the most that a response took beyond its usual time, and delayBefore that of the window before.
+	delay, delayBefore time.Duration
+	waited             bool
+}
+
+// sample compares a response with its baseline, and learns from it.
+func (q *Queue) sample(now time.Time, r *Request, latency time.Duration) {
+	b, w, load := q.baselines.of(r.Route), &q.window, max(r.load, q.load)
+	isNew, first := b == &q.baselines.other, b.samples == 0
+	slow := !first && latency > b.lateAbove()
+	justSlow := slow && !b.explains(latency, q.typical, max(w.delay, w.delayBefore), load)
+	// A route first seen under unusual load could take the queue's delay for its own.
+	if isNew && (q.seats == 0 && (first || justSlow || b.usual(r.load) || latency <= b.mean) || justSlow && latency >= longPoll) {
+		q.baselines.add(r.Route).learn(now, latency, r.load)
+	}
+	if r.counted && !first && (!justSlow || isNew) {
+		w.delay = max(w.delay, latency-b.mean)
+	}
+	if r.counted && !first && !justSlow && !b.isLongPoll() {
+		cost := min(b.mean, latency, q.longestSeat())
+		w.samples, w.latency, w.cost = w.samples+1, w.latency+latency, w.cost+cost
+		if q.typical += (cost - q.typical) / 16; slow && !b.usual(r.load) {
+			w.late, w.lateLatency = w.late+1, w.lateLatency+latency
+		}
+	}
+	// One slow page must not hide lateness on all the routes that are new.
+	if isNew {
+		latency = min(latency, longPoll/3)
+	}
+	switch {
+	case r.probing && !first && (!justSlow || latency < longPoll):
+		q.probe.samples, q.probe.latency, q.probe.expected = q.probe.samples+1, q.probe.latency+latency, q.probe.expected+b.mean
+		b.move(latency, 1.0/3)
+	case justSlow && q.seats == 0:
+		b.move(latency, 1.0/4)
+	case q.seats == 0 || first:
+		b.learn(now, latency, r.load)
+	}
+}
+
+// judge ends a window, and sets the number of seats by it.
+func (q *Queue) judge(now time.Time, mode Mode) {
+	w := &q.window
+	// By Little's law, this is how many requests the upstream was working on, as opposed to holding.
+	span := float64(now.Sub(w.began))
+	enough := int(headroom*float64(w.cost)/span) + 1
+	if q.seats == 0 {
+		if 3*w.late < w.samples || 4*w.lateLatency <= 3*w.latency || q.load < leastSamples {
+			q.lateSince = time.Time{}
+		} else if q.lateSince = cmp.Or(q.lateSince, now); now.Sub(q.lateSince) >= lasting/2 || q.load >= firstSeats && span >= float64(lasting/2) {
+			if q.lateSince, q.strainedAt = (time.Time{}), now; mode != Never {
+				q.seats, q.probe.on = max(2, enough), true
+			}
+		}
+		return
+	}
+	if float64(w.deflected)*float64(q.typical)/span >= float64(min(q.seats, 2*enough))/2 {
+		q.strainedAt, q.crowdedAt = now, now
+	}
+	inflated := float64(w.latency) > 1.1*headroom*float64(w.cost)
+	switch p := &q.probe; {
+	case p.on:
+		if p.windows++; p.samples >= leastSamples || p.windows >= probeEvery {
+			// The baselines were learned behind a queue if they have just fallen far, and may have further to fall.
+			if fell := 5*p.latency < 4*p.expected; fell {
+				*p, q.seats = probe{}, max(2, q.seats*2/3)
+			} else {
+				*p = probe{windows: probeEvery}
+			}
+		}
+	case inflated:
+		if q.seats, p.windows = max(2, enough, q.seats/2), p.windows-1; p.windows < 0 {
+			*p = probe{on: true}
+		}
+	case w.waited && w.samples > 0:
+		q.seats, p.windows = max(enough, q.seats+1+q.seats/8), p.windows-1
+	}
+}
