@@ -158,7 +158,6 @@ func TestARestartOnAFullDiskGuardsAndServes(t *testing.T) {
 	r.do(replace)
 	r.do("client post second")
 	r.served(listed)
-	if status := r.report(); !status.Healthy || !slices.Contains(status.EnforcedBy, "xdp") {
-		t.Errorf("status: %+v", status)
-	}
+	// The history tries again in its own time.
+	r.eventually("it is healthy again", func() bool { status := r.report(); return status.Healthy && slices.Contains(status.EnforcedBy, "xdp") })
 }
