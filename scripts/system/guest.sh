@@ -178,8 +178,11 @@ before_reboot() {
 		[Service]
 		ExecStartPost=+sh -c '! test /proc/$MAINPID/exe -ef /usr/bin/hv-edge'
 	UNIT
+	# That check runs only if systemd restarts the unit, as it must for a service that reads a log.
+	printf '\n[[service]]\nname = "ssh"\nports = [2222]\ndetector = "sshd"\n' >>$config
 	without_leak refused dpkg -i 1.0.0/*.deb
 	status_is '.version == "v1.0.1"'
+	cp edited.toml $config
 	rm /etc/systemd/system/hv-edge.service.d/broken.conf
 	dpkg --configure hv-edge
 	status_is '.version == "v1.0.0"'
