@@ -17,7 +17,7 @@ import (
 const (
 	// Lines beyond this are lost while the disk is busy.
 	mostWaitingBytes = 8 << 20
-	writeEvery       = 100 * time.Millisecond
+	writeEvery       = 250 * time.Millisecond
 	// The file is opened anew this often, which follows its rotation.
 	reopenEvery = time.Second
 	// A pipe that takes nothing for this long has failed.

@@ -33,8 +33,12 @@ func CleanEvidence(e control.Evidence) control.Evidence {
 	e.Count, e.Port = max(1, e.Count), int(uint16(e.Port))
 	e.Service, e.Rule, e.Detail = escape(e.Service, 40), escape(e.Rule, 80), escape(e.Detail, 120)
 	e.Method, e.Path = escape(e.Method, 16), escape(withoutUser(before(e.Path, "?#;")), 120)
-	e.Sent = escape(upTo(withoutUser(opening(before(e.Sent, "?#;\r\n"))), login, labelled), 100)
-	e.Line = escape(upTo(withoutUser(query.ReplaceAllString(before(e.Line, "\r\n"), "")), loggedLogin, labelled), 240)
+	if e.Sent != "" {
+		e.Sent = escape(upTo(withoutUser(opening(before(e.Sent, "?#;\r\n"))), login, labelled), 100)
+	}
+	if e.Line != "" {
+		e.Line = escape(upTo(withoutUser(query.ReplaceAllString(before(e.Line, "\r\n"), "")), loggedLogin, labelled), 240)
+	}
 	e.UserAgent, e.Fingerprint = escape(e.UserAgent, 140), escape(e.Fingerprint, 40)
 	e.KernelRTT, e.AppRTT = roundTrip(e.KernelRTT), roundTrip(e.AppRTT)
 	return e
@@ -65,7 +69,12 @@ func upTo(text string, secrets ...*regexp.Regexp) string {
 	return text
 }
 
-func withoutUser(text string) string { return userInfo.ReplaceAllString(text, "://") }
+func withoutUser(text string) string {
+	if !strings.Contains(text, "://") {
+		return text
+	}
+	return userInfo.ReplaceAllString(text, "://")
+}
 
 func escape(text string, most int) string {
 	var clean []byte

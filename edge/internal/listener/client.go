@@ -5,6 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/hv-edge/hv-edge/edge/internal/events"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 )
@@ -45,7 +47,11 @@ func (c *Client) Report(now time.Time, o guard.Offence) (paid bool) {
 		journal.Totals.Offences.Add(1)
 		journal.Record(now, c.Slot.Source(), events.Scored, o.Cause().Reason(), slog.String("service", o.Service))
 	}
-	return c.scores && c.listener.Guard.Report(now, o)
+	if paid = c.scores && c.listener.Guard.Report(now, o); c.listener.Guard.MustClose(now, &c.Slot) {
+		// The enforcer may be waiting for this core, to put the ban in the kernel.
+		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+	}
+	return paid
 }
 
 // TimedOut scores a timeout, or waives it if there is an excuse, such as "on a lossy path".

@@ -111,8 +111,11 @@ func New(cfg Config) (*Server, error) {
 // held to the body budget.
 func (s *Server) Serve(ctx context.Context, upstream http.Handler, streams bool) {
 	s.upstream, s.upstreamStreams = upstream, streams
-	s.tasks.Go(func() { s.watchPressure(ctx) })
-	s.tasks.Go(func() { s.paceHandshakes(ctx) })
+	// On a host with services alone, these would only wake the process.
+	if len(s.Ports) > 0 {
+		s.tasks.Go(func() { s.watchPressure(ctx) })
+		s.tasks.Go(func() { s.paceHandshakes(ctx) })
+	}
 	var accepting sync.WaitGroup
 	for _, port := range s.Ports {
 		service := &s.service

@@ -187,7 +187,9 @@ func (w *Worker) Serve(ctx context.Context, handler http.Handler) {
 	})
 	tasks.Go(func() { w.sites.Watch(w.duty, func(down []error) { w.reportSome("sites' upstreams", down) }) })
 	every(5*time.Second, func(time.Time) { w.refreshGeo() })
-	tasks.Go(func() { server.Watch(w.life) })
+	if len(server.Ports) > 0 {
+		tasks.Go(func() { server.Watch(w.life) })
+	}
 	tasks.Go(w.endOnceDrained)
 	every(time.Second, func(now time.Time) {
 		w.problems.Set("access log", w.accessLog.Problem(now))

@@ -14,7 +14,7 @@ import (
 // messages counts what the worker tells the enforcer while it serves sources that it has met before.
 func messages(ctx context.Context, suite *bench.Suite) error {
 	measure := func(s *site) ([]float64, error) {
-		job := load.Job{Kind: load.Request, Clients: clients, For: 200 * time.Millisecond, BodyBytes: len(load.Greeting)}
+		job := load.Job{Kind: load.Request, Clients: clients, For: 200 * time.Millisecond, BodyBytes: pageBytes}
 		_, errFirst := s.runWithoutFailure(job)
 		before, errBefore := lab.Query[control.Status](s.appliance, "status")
 		job.For = turnLength
@@ -26,6 +26,6 @@ func messages(ctx context.Context, suite *bench.Suite) error {
 	return suite.Compare(ctx, bench.Comparison{
 		Title: "Messages from the worker to the enforcer", Rounds: 3,
 		Measures: []bench.Measure{{Unit: "as 64 sources become known"}, {Unit: "in their next second", Ceiling: 1}, {Unit: "requests in that second"}},
-		Subjects: []bench.Subject{onNewSite(suite, "hv-edge", ours(""), measure)},
+		Subjects: []bench.Subject{onNewSite(suite, "hv-edge", withUpstream(oursProxying), measure)},
 	})
 }
