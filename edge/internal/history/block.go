@@ -101,15 +101,29 @@ func (b block) each(prefix netip.Prefix, visit func(*control.Record) bool) bool 
 		if c == nil {
 			c = &coder{base: b.first, texts: splitTexts(b.texts)}
 		}
-		for ; skip >= 0; skip-- {
-			c.row = take(&rows, takeNumber(&rows))
-		}
-		r, skip = control.Record{Prefix: readKey(key)}, 0
+		rows = skipRows(rows, skip)
+		c.row, skip = take(&rows, takeNumber(&rows)), 0
+		r = control.Record{}
+		r.Prefix = readKey(key)
 		if c.record(&r); (!prefix.IsValid() || prefix.Overlaps(r.Prefix)) && !visit(&r) {
 			return false
 		}
 	}
 	return true
+}
+
+func skipRows(rows []byte, n int) []byte {
+	at := 0
+	for ; n > 0 && at < len(rows); n-- {
+		if size := rows[at]; size < 0x80 {
+			at += 1 + int(size)
+		} else {
+			rest := rows[at:]
+			take(&rest, takeNumber(&rest))
+			at = len(rows) - len(rest)
+		}
+	}
+	return rows[min(at, len(rows)):]
 }
 
 func appendKey(keys []byte, p netip.Prefix) []byte {
@@ -137,13 +151,14 @@ func keySize(tag byte) int {
 }
 
 func readKey(key []byte) netip.Prefix {
-	var addr [16]byte
-	switch copy(addr[:], key[1:]); {
+	switch {
 	case key[0] == 0:
 		return netip.Prefix{}
 	case key[0] < key6:
-		return netip.PrefixFrom(netip.AddrFrom4([4]byte(addr[:4])), int(key[0]-key4))
+		return netip.PrefixFrom(netip.AddrFrom4([4]byte(key[1:])), int(key[0]-key4))
 	default:
+		var addr [16]byte
+		copy(addr[:], key[1:])
 		return netip.PrefixFrom(netip.AddrFrom16(addr), int(key[0]-key6))
 	}
 }
@@ -273,7 +288,8 @@ func (c *coder) text(fields ...*string) {
 
 // splitTexts makes one string, which the texts share.
 func splitTexts(data []byte) []string {
-	whole, texts := string(data), []string{""}
+	const usualLength = 16
+	whole, texts := string(data), make([]string, 1, 8+len(data)/usualLength)
 	for len(data) > 0 {
 		size := len(take(&data, takeNumber(&data)))
 		end := len(whole) - len(data)
@@ -294,6 +310,14 @@ func take(data *[]byte, size uint64) []byte {
 }
 
 func takeNumber(data *[]byte) uint64 {
+	// Nearly all have one byte or two.
+	if d := *data; len(d) > 0 && d[0] < 0x80 {
+		*data = d[1:]
+		return uint64(d[0])
+	} else if len(d) > 1 && d[1] < 0x80 {
+		*data = d[2:]
+		return uint64(d[0]&0x7f) | uint64(d[1])<<7
+	}
 	n, size := binary.Uvarint(*data)
 	if size <= 0 {
 		size = len(*data)

@@ -56,23 +56,39 @@ func (c *counter[K]) add(key K, count uint64, own func(K) K) *tally {
 
 // prune makes room for many keys, or for none, so that it is seldom needed.
 func (c *counter[K]) prune(least uint64) {
-	kept := make(map[K]*tally, mostCounted)
+	kept := map[K]*tally{}
 	for key, t := range c.counts {
 		if t.count > least || t.doubt != "" && least < 16 {
 			kept[key] = t
 		}
 	}
 	if len(kept) <= mostCounted/2 {
-		c.counts, c.pruned = kept, true
+		// The old map has the room already, and is in the cache.
+		clear(c.counts)
+		maps.Copy(c.counts, kept)
+		c.pruned = true
 	}
 }
 
-type names struct{ counter[string] }
+func same(p netip.Prefix) netip.Prefix { return p }
+
+type names struct {
+	counter[string]
+	// latest spares a run of one name the lookups.
+	latest struct {
+		name  string
+		tally *tally
+	}
+}
 
 // count copies a new name, which would otherwise keep its block in memory.
 func (n *names) count(name string, count uint64) {
-	if name != "" {
-		n.add(name, count, strings.Clone)
+	switch {
+	case name == "":
+	case name == n.latest.name:
+		n.latest.tally.count += count
+	default:
+		n.latest.name, n.latest.tally = name, n.add(name, count, strings.Clone)
 	}
 }
 
@@ -91,7 +107,8 @@ type summary struct {
 	control.Report
 	locate                                           func(netip.Addr) control.Place
 	reasons, refusals, services, countries, networks names
-	sources                                          counter[netip.Prefix]
+	// subnets stand in for the networks that have no name.
+	sources, subnets counter[netip.Prefix]
 }
 
 // Report sums up a period.
@@ -107,11 +124,14 @@ func (s *Store) Report(ctx context.Context, since, until time.Time, locate func(
 	if err := s.scan(ctx, Query{Since: since, Until: until, Events: reported}, nil, sum.add); err != nil {
 		return control.Report{}, err
 	}
+	for subnet, t := range sum.subnets.counts {
+		sum.networks.count(subnet.String(), t.count)
+	}
 	sum.Reasons, sum.Refusals, sum.Services = sum.reasons.ranked(), sum.refusals.ranked(), sum.services.ranked()
 	sum.Countries, sum.Networks = sum.countries.ranked(), sum.networks.ranked()
 	sum.Repeaters, _ = sum.offenders(func(t *tally) bool { return t.count > 1 })
 	sum.Doubts, sum.DoubtCount = sum.offenders(func(t *tally) bool { return t.doubt != "" })
-	sum.Approximate = sum.sources.pruned || sum.networks.pruned || sum.reasons.pruned || sum.refusals.pruned
+	sum.Approximate = sum.sources.pruned || sum.subnets.pruned || sum.networks.pruned || sum.reasons.pruned || sum.refusals.pruned
 	return sum.Report, nil
 }
 
@@ -180,12 +200,12 @@ func (s *summary) addBan(r *control.Record) {
 	if s.countries.count(place.Country, 1); place.ASN != 0 {
 		s.networks.count(strings.TrimSpace(fmt.Sprint("AS", place.ASN, " ", place.Network)), 1)
 	} else {
-		s.networks.count(cidr.Subnet(r.Prefix).String(), 1)
+		s.subnets.add(cidr.Subnet(r.Prefix), 1, same)
 	}
 	if r.Origin != "auto" {
 		return
 	}
-	t := s.sources.add(r.Prefix, 1, func(p netip.Prefix) netip.Prefix { return p })
+	t := s.sources.add(r.Prefix, 1, same)
 	if t.last = r.Time.Unix(); t.reason != reason {
 		t.reason = strings.Clone(reason)
 	}
