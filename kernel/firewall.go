@@ -130,8 +130,6 @@ func (f *Firewall) stateOf(l *layerState) layer.State {
 
 // Run checks and repairs the layers until ctx ends or the Firewall is closed.
 func (f *Firewall) Run(ctx context.Context) {
-	ticker := time.NewTicker(checkInterval)
-	defer ticker.Stop()
 	for {
 		// Otherwise SetList does this when it has finished.
 		if f.listing.TryLock() {
@@ -141,7 +139,8 @@ func (f *Firewall) Run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		// In step with the clock, like the daemon's other tasks, so that they share one wake-up.
+		case <-time.After(checkInterval - time.Duration(time.Now().UnixNano())%checkInterval):
 			if errors.Is(f.modify(f.check), errClosed) {
 				return
 			}
@@ -220,7 +219,10 @@ func (f *Firewall) check() error {
 		}
 		l.nextCheck = now.Add(l.checkPause)
 		l.note(l.backend.Check())
-		l.readStats()
+		// The counter in nftables is costly to read, so it is left to Status.
+		if l.name != Nftables {
+			l.readStats()
+		}
 	}
 	f.table.sweep(now)
 	return f.write(f.table.admitWaiting().apply)

@@ -14,7 +14,7 @@ import (
 
 const (
 	// A burst of bans costs one disk sync per interval.
-	saveEvery = 200 * time.Millisecond
+	saveEvery = 250 * time.Millisecond
 	// After a failure, such as a full disk, the backlog is retried seldom and in pieces.
 	retryEvery = 2 * time.Second
 	retryPiece = 2000

@@ -9,6 +9,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/periodic"
 )
 
 const (
@@ -55,8 +57,6 @@ func (c *Catalog) Follow(ctx context.Context) {
 }
 
 func (c *Catalog) follow(ctx context.Context, poll func(*List, *attempt)) {
-	ticker := time.NewTicker(pollEvery)
-	defer ticker.Stop()
 	for attempts := map[*List]attempt{}; ; {
 		next := map[*List]attempt{}
 		for _, l := range c.Lists() {
@@ -68,7 +68,7 @@ func (c *Catalog) follow(ctx context.Context, poll func(*List, *attempt)) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-periodic.Next(pollEvery):
 		}
 	}
 }

@@ -249,7 +249,7 @@ func (s *Supervisor) Run(ctx context.Context) {
 
 // awaitEnd returns when ctx ends, or the worker needs replacing.
 func (s *Supervisor) awaitEnd(ctx context.Context, c *child) {
-	for ticks := time.Tick(time.Second); ; {
+	for {
 		select {
 		case <-ctx.Done():
 			return
@@ -257,7 +257,7 @@ func (s *Supervisor) awaitEnd(ctx context.Context, c *child) {
 			s.forget(c)
 			s.noteFailure(ctx, c.cause)
 			return
-		case <-ticks:
+		case <-periodic.Next(time.Second):
 			if s.Stale() {
 				s.Logger.Info("starting a fresh worker, since a file in its sandbox was replaced")
 				return

@@ -82,6 +82,8 @@ type slotRules struct {
 
 func newSlotRules(slots Slots) *slotRules {
 	r := &slotRules{observe: slots.Observe, chains: []*nftables.Chain{slotChain}, elements: map[*nftables.Set][]nftables.SetElement{}}
+	// Nearly every packet to a service belongs to a connection that has been let in.
+	r.rules = append(r.rules, rule(slotChain, tracked(expr.CtKeyLABELS), masked(labelBits(judged, refused)...), equals(labelBits(judged)...), accept))
 	for _, s := range slots.Services {
 		r.addService(s)
 	}
@@ -231,18 +233,20 @@ func tcpFlags(mask, want byte) clause {
 	return slices.Concat(transportBytes(13, 1), masked(mask), equals(want))
 }
 
-func (l label) bits() []byte {
+func labelBits(labels ...label) []byte {
 	bits := make([]byte, 16)
-	bits[l/8] = 1 << (l % 8)
+	for _, l := range labels {
+		bits[l/8] |= 1 << (l % 8)
+	}
 	return bits
 }
 
 func has(l label) clause {
-	return slices.Concat(tracked(expr.CtKeyLABELS), masked(l.bits()...), differs(make([]byte, 16)...))
+	return slices.Concat(tracked(expr.CtKeyLABELS), masked(labelBits(l)...), differs(make([]byte, 16)...))
 }
 
 func mark(l label) clause {
-	return clause{&expr.Immediate{Register: register, Data: l.bits()}, &expr.Ct{Register: register, SourceRegister: true, Key: expr.CtKeyLABELS}}
+	return clause{&expr.Immediate{Register: register, Data: labelBits(l)}, &expr.Ct{Register: register, SourceRegister: true, Key: expr.CtKeyLABELS}}
 }
 
 // update adds or refreshes the loaded address, and matches if its element's expression does.
