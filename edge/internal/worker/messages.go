@@ -31,6 +31,8 @@ const (
 	Reload  ipc.Method[Settings, ipc.None] = "reload"
 	// Ping is answered with whether the worker has retired.
 	Ping ipc.Method[ipc.None, bool] = "ping"
+	// Progress takes no lock. It is answered with a count that grows while clients are being served.
+	Progress ipc.Method[ipc.None, uint64] = "progress"
 	// Retire makes a worker accept no more. It answers with a sealed file, for its successor's Opening.
 	Retire ipc.Method[ipc.None, ipc.Attached] = "retire"
 	// Held lists the client of each connection. Inherit has a worker count those of the retired ones.

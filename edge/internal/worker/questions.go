@@ -19,6 +19,7 @@ func (w *Worker) handleQuestions() {
 		w.listener.Len()
 		return w.duty.Err() != nil, nil
 	})
+	Progress.Handle(w.link, func(ipc.None) (uint64, error) { return w.replica.lookups.Load(), nil })
 	Report.Handle(w.link, func(ipc.None) (Figures, error) {
 		f := Figures{
 			Usage: w.guard.Usage(), Datagrams: w.datagrams.Usage(), Totals: Totals(w.guard, w.journal),

@@ -24,6 +24,8 @@ type replica struct {
 	*bans.Table
 	link *ipc.Link
 	full atomic.Bool
+	// lookups counts the calls of Blocks, which each admission and request makes.
+	lookups atomic.Uint64
 
 	mu sync.RWMutex
 	// ends is zero for a permanent ban.
@@ -34,6 +36,7 @@ func running(now, end time.Time) bool { return end.IsZero() || now.Before(end) }
 
 // Blocks implements [guard.Bans].
 func (r *replica) Blocks(now time.Time, addr netip.Addr) (banned, listed bool) {
+	r.lookups.Add(1)
 	if _, listed := r.Table.Blocks(now, addr); listed {
 		return true, true
 	}
