@@ -9,6 +9,7 @@ import (
 
 // wayIn lists the edge's packages from the innermost outward. A package may import only from earlier rows.
 var wayIn = [][]string{
+	{"wire"},
 	{"cidr", "periodic", "message", "ipc"},
 	{"limits", "match", "fair", "pass"},
 	{"bans", "events", "detect"},
@@ -21,7 +22,7 @@ var wayIn = [][]string{
 }
 
 // decisions take the time as an argument and make no system call.
-var decisions = []string{"cidr", "limits", "match", "fair", "pass", "bans", "events", "detect", "guard", "rules"}
+var decisions = []string{"wire", "cidr", "limits", "match", "fair", "pass", "bans", "events", "detect", "guard", "rules"}
 
 // mayImport gives the other top-level folders that each one may use.
 var mayImport = map[string][]string{

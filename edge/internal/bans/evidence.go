@@ -3,7 +3,6 @@ package bans
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"math"
 	"regexp"
 	"slices"
@@ -77,10 +76,12 @@ func withoutUser(text string) string {
 }
 
 func escape(text string, most int) string {
-	var clean []byte
+	const digits = "0123456789abcdef"
+	// On the stack, since a ban waits for this.
+	clean := make([]byte, 0, 256)
 	for i := 0; i < len(text) && len(clean) <= most; i++ {
 		if c := text[i]; c < ' ' || c > '~' {
-			clean = fmt.Appendf(clean, `\x%02x`, c)
+			clean = append(clean, '\\', 'x', digits[c>>4], digits[c&15])
 		} else {
 			clean = append(clean, c)
 		}

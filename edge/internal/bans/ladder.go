@@ -21,7 +21,8 @@ type Request struct {
 	// Source may be a subnet. Its ban then leaves out the sources in Except, and those that are spared.
 	Source netip.Prefix
 	Except []netip.Prefix
-	Cause  Cause
+	// Cause is cleaned before it is kept.
+	Cause Cause
 	// LeastRung is where on the ladder a first offender starts.
 	LeastRung int
 	// Soft asks for a short ban that leaves the ladder alone.
@@ -68,7 +69,7 @@ func (t *Table) banOnLadder(now time.Time, r Request, l *limits.Limits) (Ban, er
 	}
 	s := &t.origins[Auto]
 	t.retire(now, s)
-	ban := Ban{Prefix: r.Source, Origin: Auto, Reason: r.Cause.Reason(), Since: now, Soft: r.Soft, Evidence: pack(r.Cause.Offences)}
+	ban := Ban{Prefix: r.Source, Origin: Auto, Since: now, Soft: r.Soft}
 	softFor := l.SoftBan
 	if old := s.get(r.Source); old != nil {
 		if r.Lengthens && old.recentlySoft(now) {
@@ -84,6 +85,11 @@ func (t *Table) banOnLadder(now time.Time, r Request, l *limits.Limits) (Ban, er
 		ban.Count, ban.LastOffence = max(t.Count(now, &ban)+1, r.LeastRung), now
 		ban.Expires = now.Add(cmp.Or(r.For, l.Ladder[min(ban.Count, len(l.Ladder))-1]))
 	}
+	if t.Hasten != nil {
+		t.Hasten(ban.Prefix, ban.Expires)
+	}
+	r.Cause = r.Cause.Clean()
+	ban.Reason, ban.Evidence = r.Cause.Reason(), pack(r.Cause.Offences)
 	t.put(ban)
 	t.emit(Event{Kind: Banned, Ban: ban, Cause: r.Cause})
 	return ban, nil

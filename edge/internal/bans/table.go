@@ -13,8 +13,10 @@ import (
 
 // Table is safe for concurrent use. At, Covering and All leave out the block lists.
 type Table struct {
-	// Spare, if set before the first AutoBan, keeps automatic bans off a prefix. It runs under the table's lock.
+	// Spare, if set before the first ban, keeps automatic and remote bans off a prefix. It runs under the table's lock.
 	Spare func(now time.Time, prefix netip.Prefix) bool
+	// Hasten, likewise, hears of an automatic ban as soon as it is certain, ahead of the work of recording it.
+	Hasten func(prefix netip.Prefix, expires time.Time)
 
 	decay time.Duration
 	lists atomic.Pointer[[]BlockList]
@@ -51,13 +53,16 @@ func NewTable(host limits.Host, stored []Ban) *Table {
 }
 
 // Put sets the remote ban on a prefix, in place of any other. It returns
-// ErrFull if the quota is taken by running bans.
+// ErrSpared, or ErrFull if the quota is taken by running bans.
 func (t *Table) Put(b Ban) error {
 	b.Origin = Remote
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	s := &t.origins[Remote]
-	if s.get(b.Prefix) == nil && s.held() >= s.quota && !t.evictEnded(time.Now(), s) {
+	s, now := &t.origins[Remote], time.Now()
+	if t.Spare != nil && t.Spare(now, b.Prefix) {
+		return ErrSpared
+	}
+	if s.get(b.Prefix) == nil && s.held() >= s.quota && !t.evictEnded(now, s) {
 		return ErrFull
 	}
 	t.put(b)

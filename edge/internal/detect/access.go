@@ -19,7 +19,7 @@ type Request struct {
 	match.Request
 	Status int
 	// FetchSite and FetchDest are those Sec-Fetch headers, if the log has them.
-	FetchSite, FetchDest string `json:",omitzero"`
+	FetchSite, FetchDest string
 	// Browser is false only if the log shows an agent that is none.
 	Browser bool
 	// Exempt means that an exempt rule matches, countries and networks aside.

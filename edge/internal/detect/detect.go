@@ -29,23 +29,23 @@ const (
 	Other   Kind = "other"
 )
 
-// Finding is what one line says. Its keys are short, since decoding them costs more than reading the line.
+// Finding is what one line says.
 type Finding struct {
-	Kind Kind       `json:"k"`
-	Addr netip.Addr `json:"a"`
+	Kind Kind
+	Addr netip.Addr
 	// Connection is shared by the lines of one connection from Addr. It is empty if the line stands alone.
-	Connection string `json:"c,omitzero"`
+	Connection string
 	// Last means that a later line with the same Connection is about another one.
-	Last bool `json:"z,omitzero"`
+	Last bool
 	// FromPage means that a page's script or form may have sent the request, without the visitor knowing.
-	FromPage bool `json:"p,omitzero"`
+	FromPage bool
 	// At is zero if the line does not say.
-	At time.Time `json:"t,omitzero"`
+	At time.Time
 	// Line counts from 1 within a Result.
-	Line int `json:"n"`
+	Line int
 	// Text is set only for the journal.
-	Text    string   `json:"x,omitzero"`
-	Request *Request `json:"r,omitzero"`
+	Text    string
+	Request *Request
 }
 
 // IsEvidence reports whether the line can count for or against its address.

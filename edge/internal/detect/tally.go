@@ -3,6 +3,7 @@ package detect
 import (
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/cidr"
@@ -59,7 +60,7 @@ func (t *Tally) Add(source netip.Prefix, f Finding) (news bool, failures int) {
 	}
 	current := earlier
 	if news = f.Kind != Other && (f.Kind != earlier.Kind || earlier.Lines >= linesPerConnection); news {
-		current = connection{Addr: f.Addr, Name: f.Connection, Kind: f.Kind, At: f.At}
+		current = connection{Addr: f.Addr, Name: strings.Clone(f.Connection), Kind: f.Kind, At: f.At}
 		if f.Kind == Failure {
 			r.Failures = append(r.Failures, f.At)
 		} else if i := slices.IndexFunc(r.Failures, earlier.At.Equal); i >= 0 && earlier.Kind == Failure {
@@ -93,6 +94,11 @@ func (t *Tally) Forgive(source netip.Prefix) {
 	if e := t.sources.Find(source); e != nil {
 		e.Value.Failures = nil
 	}
+}
+
+// Erase forgets the sources inside prefix.
+func (t *Tally) Erase(prefix netip.Prefix) {
+	t.sources.Within(prefix, func(e *cidr.Entry[Record]) { e.Value = Record{} })
 }
 
 // Save returns a copy of what still counts.

@@ -111,6 +111,10 @@ func (e *Enforcer) Start(now time.Time, workers Workers) error {
 	if err := e.openFirewall(now); err != nil {
 		return err
 	}
+	// On a busy host, the goroutine that writes changes to the kernel may wait long for its turn.
+	e.Table.Hasten = func(prefix netip.Prefix, expires time.Time) {
+		e.mirror.firewall.Hasten(kernel.Entry{Prefix: prefix, Expires: expires})
+	}
 	e.Table.Subscribe(e.onBanEvent)
 	e.Watcher.start(now)
 	return nil
@@ -118,8 +122,6 @@ func (e *Enforcer) Start(now time.Time, workers Workers) error {
 
 func (e *Enforcer) onBanEvent(event bans.Event) {
 	if b := event.Ban; event.Kind == bans.Banned && b.Origin == bans.Auto {
-		// On a busy host, the goroutine that writes changes to the kernel may wait long for its turn.
-		e.mirror.firewall.Hasten(kernel.Entry{Prefix: b.Prefix, Expires: b.Expires})
 		e.Journal.Record(b.Since, b.Prefix, events.Banned, b.Reason,
 			slog.Duration("for", b.Expires.Sub(b.Since)), slog.Int("rung", b.Count), slog.Bool("soft", b.Soft))
 	}

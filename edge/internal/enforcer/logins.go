@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/control"
@@ -122,7 +123,7 @@ func (r logReader) Lines(lines []byte, after logs.Position) logs.Position {
 	}
 	s.figures.Lines += uint64(result.Lines)
 	s.figures.Understood += uint64(result.Understood)
-	after.Cursor = cmp.Or(result.Cursor, after.Cursor)
+	after.Cursor = cmp.Or(strings.Clone(result.Cursor), after.Cursor)
 	s.position, w.unsaved = after, true
 	return after
 }

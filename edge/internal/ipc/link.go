@@ -3,6 +3,7 @@
 package ipc
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -101,6 +102,9 @@ func (l *Link) Run() error {
 }
 
 func received(control []byte) (fds FDs) {
+	if len(control) == 0 {
+		return nil
+	}
 	messages, _ := unix.ParseSocketControlMessage(control) // The kernel wrote it.
 	for _, m := range messages {
 		some, _ := unix.ParseUnixRights(&m) // Only descriptors are of use.
@@ -115,6 +119,7 @@ func (l *Link) dispatch(p packet) error {
 		defer l.mu.Unlock()
 		if caller := l.waiting[p.number]; caller != nil {
 			delete(l.waiting, p.number)
+			p.body = bytes.Clone(p.body)
 			caller <- p
 		} else {
 			p.fds.Close()

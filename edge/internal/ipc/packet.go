@@ -7,10 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/hv-edge/hv-edge/edge/internal/wire"
 )
 
 // A packet is its kind, a number that pairs a reply with its call, the length of the
-// method's name, that name, and a body in JSON.
+// method's name, that name, and a body: in JSON, unless it is a [wire.Message].
 type packet struct {
 	kind   kind
 	number uint64
@@ -65,13 +67,13 @@ func (p packet) encode() (data []byte, fds FDs, release func(), err error) {
 	return append(append(data, p.method...), p.body...), fds, release, nil
 }
 
-// decodePacket takes over fds, unless it fails.
+// decodePacket takes over fds, unless it fails. The body may be part of data.
 func decodePacket(data []byte, fds FDs, limits Limits) (p packet, err error) {
 	if len(data) < headerBytes || len(data) < headerBytes+int(data[headerBytes-1]) || kind(data[0])&^spilled > failure {
 		return p, errMalformed
 	}
 	named := headerBytes + int(data[headerBytes-1])
-	p = packet{kind(data[0]) &^ spilled, binary.BigEndian.Uint64(data[1:]), string(data[headerBytes:named]), bytes.Clone(data[named:]), fds}
+	p = packet{kind(data[0]) &^ spilled, binary.BigEndian.Uint64(data[1:]), string(data[headerBytes:named]), data[named:], fds}
 	if kind(data[0])&spilled != 0 {
 		if p.body, err = fds.Read(0, limits.Bytes); err != nil {
 			return p, err
@@ -90,13 +92,22 @@ func pack[T any](p packet, value *T) (_ packet, err error) {
 	if a, ok := any(value).(carrier); ok {
 		p.fds = *a.attached()
 	}
-	p.body, err = json.Marshal(value)
+	if m, ok := any(value).(wire.Message); ok {
+		p.body = wire.Encode(m)
+	} else {
+		p.body, err = json.Marshal(value)
+	}
 	return p, err
 }
 
 // unpack closes the packet's descriptors, unless the value has taken them.
 func unpack[T any](p packet) (value T, err error) {
-	if err = json.Unmarshal(p.body, &value); err != nil {
+	if m, ok := any(&value).(wire.Message); ok {
+		err = wire.Decode(p.body, m)
+	} else {
+		err = json.Unmarshal(p.body, &value)
+	}
+	if err != nil {
 		err = fmt.Errorf("%w: %.200w", errMalformed, err)
 	} else if a, ok := any(&value).(carrier); ok {
 		*a.attached(), p.fds = p.fds, nil

@@ -43,13 +43,13 @@ func (c *Client) Report(now time.Time, o guard.Offence) (paid bool) {
 	if c.Ended() {
 		return false
 	}
-	if journal := c.listener.Journal; o.Weight != guard.BanNow {
-		journal.Totals.Offences.Add(1)
-		journal.Record(now, c.Slot.Source(), events.Scored, o.Cause().Reason(), slog.String("service", o.Service))
-	}
 	if paid = c.scores && c.listener.Guard.Report(now, o); c.listener.Guard.MustClose(now, &c.Slot) {
 		// The enforcer may be waiting for this core, to put the ban in the kernel.
 		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+	}
+	if journal := c.listener.Journal; o.Weight != guard.BanNow {
+		journal.Totals.Offences.Add(1)
+		journal.Record(now, c.Slot.Source(), events.Scored, o.Cause().Reason(), slog.String("service", o.Service))
 	}
 	return paid
 }

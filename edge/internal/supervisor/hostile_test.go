@@ -26,6 +26,7 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/ipc"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 	"github.com/hv-edge/hv-edge/edge/internal/lists"
+	"github.com/hv-edge/hv-edge/edge/internal/wire"
 	"github.com/hv-edge/hv-edge/edge/internal/worker"
 	"github.com/hv-edge/hv-edge/kernel/nettest"
 )
@@ -252,9 +253,12 @@ func FuzzMessages(f *testing.F) {
 	seed := func(kind byte, method string, body any) {
 		text, err := json.Marshal(body)
 		check(f, err)
+		if m, ok := body.(wire.Message); ok {
+			text = wire.Encode(m)
+		}
 		f.Add(append(append([]byte{kind, 0, 0, 0, 0, 0, 0, 0, 1, byte(len(method))}, method...), text...), false)
 	}
-	seed(0, string(worker.Ban), bans.Request{Source: stranger, LeastRung: -1, For: -1, Soft: true})
+	seed(0, string(worker.Ban), &bans.Request{Source: stranger, LeastRung: -1, For: -1, Soft: true})
 	seed(0, string(worker.Known), stranger.Addr())
 	seed(0, string(worker.Flow), worker.FlowChange{Flow: guard.Flow{Remote: netip.AddrPortFrom(stranger.Addr(), 1)}, Proven: true})
 	seed(0, string(worker.Events), []events.Tally{{Source: stranger, Kind: 200, Count: 1}, {Source: stranger, Count: math.MaxInt}})

@@ -90,7 +90,7 @@ func (s *Supervisor) grantBan(now time.Time, r bans.Request) ([]bans.Ban, error)
 	if r.Source != l.Source(addr) && !wide || s.Allowed.Match(now, r.Source).Kind != bans.NotAllowed || !s.banRate.AllowN(now, pieces) {
 		return nil, errDenied
 	}
-	r.Cause, r.LeastRung, r.Soft = r.Cause.Clean(), min(max(r.LeastRung, 1), l.ScoreRung), r.Soft && l.SoftBan > 0
+	r.LeastRung, r.Soft = min(max(r.LeastRung, 1), l.ScoreRung), r.Soft && l.SoftBan > 0
 	if r.For = min(max(r.For, 0), longestAskedBan); !s.TrustLengths && !permitted.allowLength(r.For) {
 		r.For = 0
 	}
