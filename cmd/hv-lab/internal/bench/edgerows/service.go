@@ -21,6 +21,14 @@ const (
 // plainNginx has no TLS, beside which the guard's cost would vanish.
 var plainNginx = peer(public, "service.conf", false, "nginx", "-e", "stderr", "-c")
 
+// trackedNginx pays for connection tracking alone, as on any host with a stateful firewall or containers.
+func trackedNginx(ctx context.Context, s *site) error {
+	if _, err := s.Host.Output("nft", "add table inet host; add chain inet host input { type filter hook input priority 0; }; add rule inet host input ct state established accept"); err != nil {
+		return err
+	}
+	return plainNginx(ctx, s)
+}
+
 // guardedNginx keeps its port. The site's pid stays that of nginx.
 func guardedNginx(keys string) server {
 	return func(ctx context.Context, s *site) (err error) {
@@ -48,7 +56,7 @@ func guardService(ctx context.Context, suite *bench.Suite) (err error) {
 	} {
 		r.job.Plain, r.job.BodyBytes = true, pageBytes
 		err = errors.Join(err, r.compare(ctx, suite,
-			namedServer{"with slots", guardedNginx("")}, namedServer{"unguarded", plainNginx},
+			namedServer{"with slots", guardedNginx("")}, namedServer{"unguarded", plainNginx}, namedServer{"behind a stateful firewall", trackedNginx},
 			namedServer{"with slots, and its log read", guardedNginx("detector = 'access-log'\nlog = '../access.log'")},
 		))
 	}
