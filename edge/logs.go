@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net/netip"
+	"slices"
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/edge/internal/detect"
 	"github.com/hv-edge/hv-edge/edge/internal/enforcer"
+	"github.com/hv-edge/hv-edge/edge/internal/geo"
 	"github.com/hv-edge/hv-edge/edge/internal/logs"
 )
 
@@ -27,6 +29,8 @@ type LogFinding struct {
 	Kind string `json:"kind"`
 	// Bans means that this failure reaches the limit, and no SSH login shields its source.
 	Bans bool `json:"bans"`
+	// Rule names the rule that bans for this request, which is then a failure whatever its status.
+	Rule string `json:"rule,omitzero"`
 }
 
 // LogTrial is what a log would cause, if the kernel had seen each of its addresses connect.
@@ -36,8 +40,16 @@ type LogTrial struct {
 }
 
 // TryLog reads a log as the service would, from a file or from "journalctl --output=json". A line without a time has that of the one before.
-func TryLog(s Service, log io.Reader) (trial LogTrial, err error) {
-	detector, err := detect.New(detect.Spec{Detector: s.Detector, Patterns: s.Patterns, Service: s.Name})
+// The rules of the Config apply to an access log.
+func (c *Config) TryLog(s Service, log io.Reader) (trial LogTrial, err error) {
+	var atlas geo.Atlas
+	if slices.ContainsFunc(c.Rules, func(r Rule) bool { return r.NeedsPlace() }) {
+		if err := atlas.Refresh(c.History.GeoFiles); err != nil {
+			return trial, err
+		}
+	}
+	judge := enforcer.NewRuleTrial(c.allRules(), c.Host, s.Limits, atlas.Locate)
+	detector, err := detect.New(detect.Spec{Detector: s.Detector, Patterns: s.Patterns, Service: s.Name, Rules: judge.Rules})
 	if err != nil {
 		return trial, err
 	}
@@ -59,6 +71,12 @@ func TryLog(s Service, log io.Reader) (trial LogTrial, err error) {
 				f.At = at
 			}
 			at = f.At
+			if rule, settled := judge.Try(f); settled {
+				if rule != "" {
+					trial.Findings = append(trial.Findings, LogFinding{trial.Lines, f.Addr, string(detect.Failure), true, rule})
+				}
+				continue
+			}
 			source := s.Limits.Source(f.Addr)
 			news, failures := tally.Add(source, f)
 			if !news {
@@ -71,7 +89,7 @@ func TryLog(s Service, log io.Reader) (trial LogTrial, err error) {
 			if reached {
 				tally.Forgive(source)
 			}
-			trial.Findings = append(trial.Findings, LogFinding{trial.Lines, f.Addr, string(f.Kind), reached && at.Sub(loggedIn[source]) > enforcer.ShieldFor})
+			trial.Findings = append(trial.Findings, LogFinding{trial.Lines, f.Addr, string(f.Kind), reached && at.Sub(loggedIn[source]) > enforcer.ShieldFor, ""})
 		}
 	}
 	if errors.Is(err, io.EOF) {

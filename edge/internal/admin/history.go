@@ -129,5 +129,5 @@ func (a *Admin) erase(now time.Time, by string, req control.EraseRequest) (resul
 	if result.Erased, err = a.history.Erase(prefix); err == nil {
 		a.note(now, "erased", by, "records: %d", result.Erased)
 	}
-	return result, errors.Join(err, a.Commit(nil), a.CompactStore())
+	return result, errors.Join(err, a.Watcher.Erase(now, prefix), a.Commit(nil), a.CompactStore())
 }

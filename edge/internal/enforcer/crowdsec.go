@@ -10,8 +10,12 @@ import (
 	"net/http"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/gaissmai/bart"
+	"go4.org/netipx"
 
 	"github.com/hv-edge/hv-edge/edge/internal/cidr"
 	"github.com/hv-edge/hv-edge/edge/internal/lists"
@@ -42,6 +46,9 @@ func (c CrowdSec) stream() string { return strings.TrimSuffix(c.URL, "/") + "/v1
 type bouncer struct {
 	Workers
 	config CrowdSec
+	// shielded gives the sources that no decision may hit. spared are those that were last cut out of one.
+	shielded func(now time.Time) []netip.Prefix
+	spared   []netip.Prefix
 	// decisions holds each ban's end. It was last complete at that time, which is zero after a failure.
 	decisions map[netip.Prefix]time.Time
 	complete  time.Time
@@ -76,15 +83,52 @@ func (b *bouncer) Fetch(ctx context.Context, d lists.Download) lists.Fetched {
 			b.decisions[prefix], changed = now.Add(lasts), true
 		}
 	}
-	if !changed {
+	spared, holes := b.findHoles(now)
+	if !changed && slices.Equal(spared, b.spared) {
 		return lists.Fetched{Unchanged: true}
 	}
+	b.spared = spared
 	maps.DeleteFunc(b.decisions, func(_ netip.Prefix, end time.Time) bool { return !end.After(now) })
 	var set cidr.SetBuilder
 	for prefix, end := range b.decisions {
-		set.Add(prefix, end)
+		for _, piece := range without(prefix, holes[prefix]) {
+			set.Add(piece, end)
+		}
 	}
 	return lists.Fetched{Set: set.Set(), Format: "crowdsec"}
+}
+
+// findHoles returns the shielded sources that decisions overlap: in order, and by decision.
+func (b *bouncer) findHoles(now time.Time) (spared []netip.Prefix, holes map[netip.Prefix][]netip.Prefix) {
+	var shielded bart.Lite
+	for _, source := range b.shielded(now) {
+		shielded.Insert(source)
+	}
+	if shielded.Size() == 0 {
+		return nil, nil
+	}
+	holes = map[netip.Prefix][]netip.Prefix{}
+	for prefix := range b.decisions {
+		if shielded.OverlapsPrefix(prefix) {
+			holes[prefix] = slices.AppendSeq(slices.Collect(shielded.Subnets(prefix)), shielded.Supernets(prefix))
+			spared = append(spared, holes[prefix]...)
+		}
+	}
+	slices.SortFunc(spared, netip.Prefix.Compare)
+	return spared, holes
+}
+
+func without(prefix netip.Prefix, holes []netip.Prefix) []netip.Prefix {
+	if len(holes) == 0 {
+		return []netip.Prefix{prefix}
+	}
+	var rest netipx.IPSetBuilder
+	rest.AddPrefix(prefix)
+	for _, hole := range holes {
+		rest.RemovePrefix(hole)
+	}
+	set, _ := rest.IPSet() // The prefixes are valid.
+	return set.Prefixes()
 }
 
 func (b *bouncer) ask(ctx context.Context, all bool) (added, deleted []decision, err error) {

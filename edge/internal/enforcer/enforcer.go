@@ -98,13 +98,14 @@ func Open(now time.Time, config Config) (*Enforcer, error) {
 // another reason leaves the kernel as it was.
 func (e *Enforcer) Start(now time.Time, workers Workers) error {
 	e.Guard = guard.New(guard.Config{Limits: e.Limits, Bans: e.Table, Allow: e.Allowed, Start: now, OnKnown: e.AddKnown})
-	e.Workers, e.Addrs = &bouncer{Workers: workers, config: e.CrowdSec}, workers.Addrs()
+	// Its shields come before the other hosts' bans.
+	e.Watcher = newWatcher(now, e)
+	e.Workers, e.Addrs = &bouncer{Workers: workers, config: e.CrowdSec, shielded: e.Watcher.shieldedSources}, workers.Addrs()
 	if err := e.openSharing(now); err != nil {
 		return err
 	}
 	e.sharing.setObserving(e.modes.first == guard.Observe)
 	e.Guard.SetMode(e.modes.first)
-	e.Watcher = newWatcher(now, e)
 	if e.Watch.FollowIpset {
 		e.Problems.Set("followed ipset", e.followIpset(now))
 	}

@@ -23,8 +23,7 @@ const (
 func (w *Watcher) SetRules(all []match.Rule, locate func(netip.Addr) control.Place) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	// A logged request has been answered, so it can be neither refused nor challenged.
-	acting := slices.DeleteFunc(slices.Clone(all), func(r match.Rule) bool { return r.Action != match.Ban && r.Action != match.Exempt })
+	acting := actingOnLogs(all)
 	w.book.Locate, w.lateness = locate, mostLateness
 	w.book.Set(acting)
 	for _, r := range acting {
@@ -38,6 +37,11 @@ func (w *Watcher) SetRules(all []match.Rule, locate func(netip.Addr) control.Pla
 			s.wanted.Store(&spec)
 		}
 	}
+}
+
+// actingOnLogs leaves out the rules that refuse or challenge, since a logged request has been answered.
+func actingOnLogs(all []match.Rule) []match.Rule {
+	return slices.DeleteFunc(slices.Clone(all), func(r match.Rule) bool { return r.Action != match.Ban && r.Action != match.Exempt })
 }
 
 // AddRuleCounts adds what the rules have matched in logs.
@@ -68,15 +72,22 @@ func (l *line) Offence(rule guard.Rule, weight guard.Weight, evidence string) gu
 
 // try takes a request through the rules. It reports whether they have settled it, by a ban or an exemption.
 func (w *Watcher) try(now time.Time, s *service, l *line) (settled bool) {
-	r := l.Request
 	if l.late > w.lateness {
-		return r.Exempt
+		return l.Request.Exempt
 	}
+	return settles(l.try(now, rules.Rules{Guard: s.guard, Journal: w.Journal, Book: &w.book}))
+}
+
+func settles(ruling rules.Ruling) bool { return ruling.Is(match.Exempt) || ruling.Is(match.Ban) }
+
+func (l *line) try(now time.Time, judge rules.Rules) rules.Ruling {
+	r := l.Request
 	trial := &rules.Trial{Request: r.Request, Addr: l.Addr, Accused: l, FromPage: r.Browser}
 	if r.FetchSite != "" {
 		trial.FromPage = (&rules.RequestHead{FetchSite: r.FetchSite, FetchDest: r.FetchDest}).FromPage()
 	}
-	settles := func(ruling rules.Ruling) bool { return ruling.Is(match.Exempt) || ruling.Is(match.Ban) }
-	judge := rules.Rules{Guard: s.guard, Journal: w.Journal, Book: &w.book}
-	return settles(judge.Before(now, trial)) || settles(judge.After(now, trial, r.Status))
+	if ruling := judge.Before(now, trial); settles(ruling) {
+		return ruling
+	}
+	return judge.After(now, trial, r.Status)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -59,11 +60,35 @@ func (w *Watcher) loadLogState(now time.Time) {
 	}
 }
 
-func (w *Watcher) saveLogState(now time.Time) {
+// Erase removes the failures and the logins of everything inside prefix, from the disk too.
+func (w *Watcher) Erase(now time.Time, prefix netip.Prefix) error {
+	if !slices.ContainsFunc(w.services, (*service).ReadsLog) {
+		// Earlier settings may have left one.
+		if err := os.Remove(filepath.Join(w.StateDir, logsFile)); !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		return nil
+	}
+	w.mu.Lock()
+	w.shields.erase(prefix)
+	for _, s := range w.services {
+		if s.ReadsLog() {
+			s.tally.Erase(prefix)
+		}
+	}
+	w.unsaved = true
+	w.mu.Unlock()
+	return w.saveLogState(now)
+}
+
+// saveLogState also shows its failure in the status.
+func (w *Watcher) saveLogState(now time.Time) error {
+	w.saving.Lock()
+	defer w.saving.Unlock()
 	w.mu.Lock()
 	if !w.unsaved {
 		w.mu.Unlock()
-		return
+		return nil
 	}
 	saved := savedLogs{At: now, Shields: w.shields.all(now), Services: map[string]savedLog{}}
 	for _, s := range w.services {
@@ -89,4 +114,5 @@ func (w *Watcher) saveLogState(now time.Time) {
 		w.mu.Unlock()
 	}
 	w.Problems.Set("saving the logs", err)
+	return err
 }

@@ -1,15 +1,20 @@
 package enforcer
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/edge/internal/events"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
+	"github.com/hv-edge/hv-edge/edge/internal/share"
 	"github.com/hv-edge/hv-edge/kernel"
 )
 
@@ -31,6 +36,37 @@ func TestEveryFormatOfLogStateOpens(t *testing.T) {
 		if len(w.shields.all(now)) != 2 || s.tally.Failures(now, netip.MustParsePrefix("192.0.2.7/32")) != 1 || s.position.Files[0].Offset != 100 {
 			t.Errorf("format %d: %+v", version, s.logState)
 		}
+	}
+}
+
+func TestErasingReachesTheFile(t *testing.T) {
+	w, _ := savedWatcher(1)
+	w.StateDir, w.Problems = t.TempDir(), &events.Problems{Log: w.Logger}
+	for _, addr := range []string{"192.0.2.1", "192.0.2.7"} {
+		if err := w.Erase(now, netip.MustParsePrefix(addr+"/32")); err != nil {
+			t.Fatal(err)
+		}
+		saved, err := os.ReadFile(filepath.Join(w.StateDir, logsFile))
+		if err != nil || strings.Contains(string(saved), addr) || !strings.Contains(string(saved), "192.0.2.2") {
+			t.Errorf("after erasing %s: %s: %v", addr, saved, err)
+		}
+	}
+}
+
+func TestAShieldHoldsOffAnotherHostsBan(t *testing.T) {
+	w, s := savedWatcher(1)
+	replica, err := share.NewReplica(now, "here", share.Caps{}, 1, w.Table, nil, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	w.sharing = &sharing{replica: replica}
+	addr, ban := netip.MustParseAddr("198.51.100.9"), bans.Ban{Prefix: netip.MustParsePrefix("198.51.100.0/24")}
+	if err := w.Table.Put(ban); err != nil {
+		t.Fatal(err)
+	}
+	w.shield(time.Now(), s, addr)
+	if banned, _ := w.Table.Blocks(time.Now(), addr); banned || !errors.Is(w.Table.Put(ban), bans.ErrSpared) {
+		t.Errorf("the table has %v", w.Table.All())
 	}
 }
 

@@ -99,6 +99,8 @@ type Watcher struct {
 	// refusals is nil without slots, and closings if the kernel does not report those.
 	refusals *kernel.Refusals
 	closings *kernel.Closings
+	// saving keeps an older state from being written over a newer one. It is taken before mu.
+	saving sync.Mutex
 
 	mu sync.Mutex
 	// noSlots is why the kernel does not enforce the limits.
@@ -187,7 +189,7 @@ func (w *Watcher) run(ctx context.Context) {
 	defer w.Table.Unfollow(changes)
 	tasks.Go(func() { periodic.Run(ctx, w.Watch.Every, func(now time.Time) { w.tick(now, changes) }) })
 	tasks.Go(func() { periodic.Run(ctx, sessionAge, w.renewShields) })
-	tasks.Go(func() { periodic.Run(ctx, saveLogsEvery, w.saveLogState) })
+	tasks.Go(func() { periodic.Run(ctx, saveLogsEvery, func(now time.Time) { _ = w.saveLogState(now) }) }) // The status shows a failure.
 	tasks.Wait()
 }
 
@@ -204,7 +206,7 @@ func (w *Watcher) close() {
 			s.files.Close()
 		}
 	}
-	w.saveLogState(time.Now())
+	_ = w.saveLogState(time.Now()) // It is logged.
 }
 
 func (w *Watcher) tick(now time.Time, changes *bans.Feed) {

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// ShieldFor is how long an SSH login keeps automatic bans away from its address.
+	// ShieldFor is how long an SSH login keeps automatic bans, other hosts' and CrowdSec's away from its address.
 	ShieldFor   = 24 * time.Hour
 	mostShields = 10_000
 	// sessionAge is far beyond the time that sshd allows for logging in.
@@ -81,14 +81,38 @@ func (s *shields) all(now time.Time) map[netip.Addr]time.Time {
 	return maps.Clone(s.byAddr)
 }
 
-// shield also lifts the automatic bans that the login has crossed with.
+// erase forgets the addresses in prefix.
+func (s *shields) erase(prefix netip.Prefix) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	maps.DeleteFunc(s.byAddr, func(addr netip.Addr, _ time.Time) bool { return prefix.Contains(addr) })
+}
+
+// shieldedSources returns the source of each shielded address.
+func (w *Watcher) shieldedSources(now time.Time) (sources []netip.Prefix) {
+	for addr := range w.shields.all(now) {
+		sources = append(sources, w.Limits.For(addr).Source(addr))
+	}
+	return sources
+}
+
+// shield also lifts the automatic and remote bans that the login has crossed with.
 func (w *Watcher) shield(now time.Time, s *service, addr netip.Addr) {
 	if !w.shields.raise(now, addr) {
 		return
 	}
 	w.unsaved = true
 	w.welcome(s, addr, now.Add(ShieldFor))
-	w.Table.Remove(slices.DeleteFunc(w.Table.Covering(cidr.Single(addr)), func(b bans.Ban) bool { return b.Origin != bans.Auto || !b.Running(now) }))
+	crossed := slices.DeleteFunc(w.Table.Covering(cidr.Single(addr)), func(b bans.Ban) bool {
+		return b.Origin != bans.Auto && b.Origin != bans.Remote || !b.Running(now)
+	})
+	w.Table.Remove(crossed)
+	for _, b := range crossed {
+		if b.Origin == bans.Remote && w.sharing != nil {
+			// It then waits for the shield's end. The replica takes our lock under its own, so we cannot wait for it.
+			go w.sharing.replica.Review(now, b.Prefix)
+		}
+	}
 }
 
 func (w *Watcher) welcome(s *service, addr netip.Addr, until time.Time) {

@@ -49,7 +49,7 @@ type Replica struct {
 	records              map[netip.Prefix]map[key]*record
 	banQuota, unbanQuota quota
 	rates                map[string]*rate.Limiter
-	// waiting are the prefixes with a ban that is over its host's rate, or found no room.
+	// waiting are the prefixes with a ban that is over its host's rate, found no room, or would hit someone who is spared.
 	waiting map[netip.Prefix]struct{}
 	unsaved map[key]struct{}
 	refused uint64
@@ -246,6 +246,13 @@ func (r *Replica) Retry(now time.Time) {
 	for _, prefix := range some {
 		r.settle(now, prefix)
 	}
+}
+
+// Review makes the table agree with the records again, after a remote ban was removed from it.
+func (r *Replica) Review(now time.Time, prefix netip.Prefix) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.settle(now, prefix)
 }
 
 func (r *Replica) isLifted(prefix netip.Prefix, host string, since time.Time) bool {

@@ -215,3 +215,19 @@ func FuzzReceive(f *testing.F) {
 		}
 	})
 }
+
+func TestASparedBanWaitsUntilItMayHold(t *testing.T) {
+	h, spared := newHost(t, "a"), false
+	h.table.Spare = func(time.Time, netip.Prefix) bool { return spared }
+	h.set(key{kind: banKind, host: "b", prefix: abuser}, &record{Since: start})
+	h.Review(start, abuser)
+	spared = true
+	h.table.Remove(h.table.At(abuser))
+	h.Review(start, abuser)
+	for _, spared = range []bool{true, false} {
+		h.Retry(start)
+		if banned, _ := h.table.Blocks(start, abuser.Addr()); banned == spared {
+			t.Errorf("spared: %v; banned: %v", spared, banned)
+		}
+	}
+}

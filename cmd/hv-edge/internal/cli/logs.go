@@ -34,10 +34,11 @@ func (a *app) logsCommand() *cobra.Command {
 
 func (a *app) logsTestCommand() *cobra.Command {
 	var service edge.Service
-	command := a.withJSON(&cobra.Command{
+	command := a.withJSON(a.withConfig(&cobra.Command{
 		Use:   "test FILE",
 		Short: "Show the failures, logins and bans that a log would cause",
 		Long: `Show the failures, logins and bans that a log would cause. A FILE of - is standard input.
+An access log is also taken through the configuration's rules.
 
 It needs no daemon, and changes nothing. The daemon would also ignore each address
 that is on the allow list, or that the kernel never saw connect.`,
@@ -69,13 +70,21 @@ that is on the allow list, or that the kernel never saw connect.`,
 			if service.Limits, _, err = edge.Profile("web"); err != nil {
 				return err
 			}
-			trial, err := edge.TryLog(service, log)
+			// Only an access log meets the rules, so no other needs the file to be readable.
+			settings, err := config.Load("")
+			if service.Detector == "access-log" {
+				settings, err = a.loadConfig(command)
+			}
+			if err != nil {
+				return err
+			}
+			trial, err := settings.Edge.TryLog(service, log)
 			if err != nil {
 				return err
 			}
 			return a.show(trial.Findings, func() { a.printTrial(trial) })
 		},
-	})
+	}))
 	flags := command.Flags()
 	flags.StringVar(&service.Detector, "detector", "", "`name` of a detector: sshd, postfix, dovecot or access-log")
 	flags.StringArrayVar(&service.Patterns, "pattern", nil, "regular `expression` for a failure, with a group named address; repeatable")
@@ -91,6 +100,9 @@ func (a *app) printTrial(trial edge.LogTrial) {
 		if counts[f.Kind]++; f.Bans {
 			outcome = "ban"
 			counts[outcome]++
+		}
+		if f.Rule != "" {
+			outcome += " by the rule " + f.Rule
 		}
 		t.add(strconv.Itoa(f.Line), f.Kind, f.Address.String(), outcome)
 	}

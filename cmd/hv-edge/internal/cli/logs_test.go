@@ -37,6 +37,42 @@ func TestLogsTestShowsWhatALogWouldCause(t *testing.T) {
 	}
 }
 
+func TestLogsTestTriesTheRulesOnAnAccessLog(t *testing.T) {
+	const rules = `
+[[rule]]
+name = "exports"
+paths = ["/export*"]
+statuses = [200]
+limit = 2
+window = "1m"
+action = "ban"
+[[rule]]
+name = "monitor"
+user_agents = ["monitor"]
+action = "exempt"`
+	var log []byte
+	for _, l := range []struct {
+		source, minute         int
+		request, status, agent string
+	}{
+		{7, 0, "GET /export", "200", "curl"}, {8, 0, "GET /export", "200", "curl"}, {7, 0, "GET /export", "200", "curl"},
+		{7, 0, "GET /export", "200", "curl"}, {8, 5, "GET /export", "200", "curl"},
+		{9, 5, "POST /login", "401", "monitor"}, {9, 5, "POST /login", "401", "curl"},
+	} {
+		log = fmt.Appendf(log, "192.0.2.%d - - [02/Jan/2020:01:%02d:00 +0000] \"%s HTTP/1.1\" %s 1 \"-\" %q\n", l.source, l.minute, l.request, l.status, l.agent)
+	}
+	dir := t.TempDir()
+	for name, text := range map[string][]byte{"log": log, "toml": []byte(rules)} {
+		if err := os.WriteFile(filepath.Join(dir, name), text, 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	got := strings.Join(strings.Fields(output(t, 0, fmt.Sprintf("logs test %[1]s/log --detector access-log --config %[1]s/toml", dir))), " ")
+	if want := "ADDRESS 3 failure 192.0.2.7 ban by the rule exports 7 failure 192.0.2.9 Understood 7 of 7"; !strings.Contains(got, want) {
+		t.Errorf("no %q in %q", want, got)
+	}
+}
+
 func TestLogsTestReadsALogAsItIsKept(t *testing.T) {
 	const line = "Invalid user x from 192.0.2.7 port 1"
 	var zipped strings.Builder
