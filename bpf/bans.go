@@ -6,6 +6,7 @@ import (
 	"iter"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"time"
 )
 
@@ -15,6 +16,11 @@ const sweepPause = 10 * time.Second
 // Put adds bans, or gives existing ones a new expiry. An expiry in the past
 // removes the ban. If some do not fit, it writes the rest and returns [ErrFull].
 func (f *Filter) Put(bans iter.Seq2[netip.Prefix, time.Time]) error {
+	f.prefetch(bans)
+	return f.putAll(bans)
+}
+
+func (f *Filter) putAll(bans iter.Seq2[netip.Prefix, time.Time]) error {
 	if err := validate(bans); err != nil {
 		return err
 	}
@@ -32,6 +38,24 @@ func (f *Filter) Put(bans iter.Seq2[netip.Prefix, time.Time]) error {
 		return fmt.Errorf("%w: XDP holds %d bans, and had no room for %d more", ErrFull, f.capacity, refused)
 	}
 	return nil
+}
+
+// prefetch reads the buckets of the first bans. The processor overlaps the cache misses of
+// reads, but would wait for each one before an atomic write.
+func (f *Filter) prefetch(bans iter.Seq2[netip.Prefix, time.Time]) {
+	var buckets [1024]*uint64
+	count := 0
+	for p := range bans {
+		if table := f.tableFor(p); table != nil {
+			buckets[count] = &table.memory.words[table.placeOf(p).bucket]
+			if count++; count == len(buckets) {
+				break
+			}
+		}
+	}
+	for _, bucket := range buckets[:count] {
+		atomic.LoadUint64(bucket)
+	}
 }
 
 func validate(entries iter.Seq2[netip.Prefix, time.Time]) error {
@@ -92,7 +116,7 @@ func (f *Filter) Replace(bans iter.Seq2[netip.Prefix, time.Time]) error {
 		}
 	}
 	f.prefixes.dropStaleHints()
-	return f.Put(bans)
+	return f.putAll(bans)
 }
 
 func (f *Filter) reload() error {
@@ -232,33 +256,6 @@ func (f *Filter) Check() error {
 	f.nextSweep = now.uptime + sweepPause
 	f.prefixes.dropStaleHints()
 	return f.sweep(now)
-}
-
-// SetAllowed replaces the allow list, which wins over every ban and holds up to
-// 1,048,576 entries. One that is there before and after never lapses.
-func (f *Filter) SetAllowed(allowed iter.Seq2[netip.Prefix, time.Time]) error {
-	if err := validate(allowed); err != nil {
-		return err
-	}
-	now := readClock()
-	wanted := map[netip.Prefix]tick{}
-	for p, expires := range allowed {
-		if expiry := now.tickOf(expires); expiry > wanted[p] {
-			wanted[p] = expiry
-		}
-		if len(wanted) > maxAllowed {
-			return fmt.Errorf("%w: the XDP allow list holds %d entries", ErrFull, maxAllowed)
-		}
-	}
-	if err := f.allowed.reload(); err != nil {
-		return err
-	}
-	for p, expiry := range wanted {
-		if err := f.allowed.put(p, expiry); err != nil {
-			return err
-		}
-	}
-	return f.allowed.retain(func(p netip.Prefix, _ tick) bool { return wanted[p] != expired })
 }
 
 // tableFor returns nil for a prefix that belongs in the trie.

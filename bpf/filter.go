@@ -117,10 +117,10 @@ func checkCapabilities() error {
 	return errNotPermitted
 }
 
-// buckets returns how many each flat table starts with. An IPv6 slot is twice
+// buckets returns how many each flat table starts with. IPv4's can grow. An IPv6 slot is twice
 // the size, so its table gets three quarters full if every ban is IPv6.
 func (o Options) buckets() (v4, v6 uint32) {
-	return bucketsFor(o.Capacity+o.Hosts4, slotWords4), bucketsFor(o.Capacity-o.Capacity/3+o.Hosts6, slotWords6)
+	return bucketsFor(max(o.Capacity, o.Hosts4), slotWords4), bucketsFor(o.Capacity-o.Capacity/3+o.Hosts6, slotWords6)
 }
 
 func (f *Filter) loadObjects(key hashKey, o Options) error {
@@ -128,8 +128,8 @@ func (f *Filter) loadObjects(key hashKey, o Options) error {
 	if err != nil {
 		return err
 	}
-	buckets4, buckets6 := o.buckets()
-	spec.Maps[filterMapHosts4].MaxEntries = max(buckets4, bucketsFor(max(1, o.Hosts4+o.Spare4), slotWords4))
+	_, buckets6 := o.buckets()
+	spec.Maps[filterMapHosts4].MaxEntries = bucketsFor(o.Hosts4+max(o.Capacity, o.Spare4), slotWords4)
 	spec.Maps[filterMapHosts6].MaxEntries = buckets6
 	// Tries take memory only for what they hold. One entry is spare, because older
 	// kernels refuse even to update a full trie.

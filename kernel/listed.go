@@ -42,10 +42,11 @@ func (emptyList) Expiry(netip.Prefix) (time.Time, bool) { return time.Time{}, fa
 // listSize counts a list's entries, and those that XDP keeps in its flat tables: /32s and /64s.
 type listSize struct {
 	entries, hosts4, hosts6 int
+	permanent4              int // of hosts4
 }
 
 func measure(list List) (size listSize, err error) {
-	for prefix := range list.All() {
+	for prefix, expires := range list.All() {
 		if !prefix.IsValid() || prefix != canonical(prefix) {
 			return size, fmt.Errorf("the listed prefix %q is not masked, or is IPv4 written as IPv6", prefix)
 		}
@@ -54,7 +55,9 @@ func measure(list List) (size listSize, err error) {
 		}
 		switch {
 		case prefix.Addr().Is4() && prefix.IsSingleIP():
-			size.hosts4++
+			if size.hosts4++; expires.IsZero() {
+				size.permanent4++
+			}
 		case prefix.Bits() == 64:
 			size.hosts6++
 		}
@@ -77,6 +80,7 @@ func (f *Firewall) SetList(next List) error {
 		old = f.table.list
 		f.table.previous, f.table.previouslyListed = old, f.table.listed
 		f.table.list, f.table.listed = next, size.entries
+		f.reserve(min(size.permanent4, size.entries-f.table.previouslyListed))
 		return nil
 	})
 	if old == nil {
@@ -97,6 +101,14 @@ func (f *Firewall) SetList(next List) error {
 		f.table.previouslyListed = 0
 		return f.write(change{}.apply)
 	})
+}
+
+func (f *Firewall) reserve(permanent4 int) {
+	for _, l := range f.active {
+		if adder, ok := l.backend.(layer.Adder); ok {
+			l.note(adder.Reserve(permanent4))
+		}
+	}
 }
 
 // writeList tells the layers what the table now says of the list's changed prefixes.
@@ -136,8 +148,12 @@ func (f *Firewall) writeList(list List, adding bool, changed func(netip.Prefix, 
 // writeTogether is write, to all layers at once.
 func (f *Firewall) writeTogether(c change) error {
 	var layers sync.WaitGroup
-	for _, l := range f.active {
-		layers.Go(func() { l.note(c.apply(l)) })
+	for i, l := range f.active {
+		if i < len(f.active)-1 {
+			layers.Go(func() { l.note(c.apply(l)) })
+		} else {
+			l.note(c.apply(l)) // the last is the slowest, and so waits for no thread to wake
+		}
 	}
 	layers.Wait()
 	return f.repairAll(c.apply)

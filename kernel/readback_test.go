@@ -70,7 +70,7 @@ func readNftablesBans(visit func(netip.Prefix, time.Time)) error {
 			continue
 		}
 		var version, bits int
-		_, errName := fmt.Sscanf(set.Name, "banned_v%d_%d_g", &version, &bits)
+		_, errName := fmt.Sscanf(set.Name, "banned_v%d_%d_", &version, &bits)
 		now := time.Now()
 		elements, err := conn.GetSetElements(set)
 		if err := errors.Join(errName, err); err != nil {

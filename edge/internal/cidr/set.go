@@ -169,7 +169,11 @@ func (s *Set) Within(p netip.Prefix) iter.Seq2[netip.Prefix, time.Time] {
 // Without counts the prefixes of s that other lacks, and returns the first few.
 func (s *Set) Without(other *Set, few int) (count int, first []netip.Prefix) {
 	first = []netip.Prefix{}
+	allNew := other.Len() == 0
 	for p := range s.All() {
+		if allNew && count == few {
+			return s.Len(), first
+		}
 		if _, shared := other.Expiry(p); shared {
 			continue
 		}

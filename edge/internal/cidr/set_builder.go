@@ -3,6 +3,7 @@ package cidr
 import (
 	"bytes"
 	"encoding/binary"
+	"net"
 	"net/netip"
 	"slices"
 	"sort"
@@ -30,7 +31,7 @@ func (b *SetBuilder) groupOf(s shape) *group {
 	return b.last
 }
 
-// Add takes a valid, masked prefix. SetOf two entries for one prefix, the longer-lived
+// Add takes a valid, masked prefix. Of two entries for one prefix, the longer-lived
 // counts. An expiry is rounded up to a second, and one after 2106 never comes.
 func (b *SetBuilder) Add(p netip.Prefix, expires time.Time) {
 	g, end := b.groupOf(shapeOf(p)), int64(never)
@@ -38,6 +39,9 @@ func (b *SetBuilder) Add(p netip.Prefix, expires time.Time) {
 		end = min(max(expires.Add(time.Second-1).Unix(), 0), never)
 	}
 	wide := p.Addr().As16()
+	if len(g.records)+g.width() > cap(g.records) {
+		g.records = slices.Grow(g.records, len(g.records)) // append alone grows by a quarter
+	}
 	g.records = binary.BigEndian.AppendUint32(append(g.records, wide[len(wide)-g.addrBytes:]...), uint32(end))
 }
 
@@ -68,20 +72,34 @@ func SetOf(prefixes ...netip.Prefix) *Set {
 	return b.Set()
 }
 
-// sort takes each IPv4 record as one number, which is several times quicker.
+// sort counts IPv4 records into place a byte at a time, which is many times quicker than comparing them.
 func (g *group) sort() {
 	if !g.is4() {
 		sort.Sort(g)
 		return
 	}
-	numbers := make([]uint64, g.Len())
-	for i := range numbers {
-		numbers[i] = binary.BigEndian.Uint64(g.record(i))
+	const width = net.IPv4len + expiryBytes
+	from, to := g.records, make([]byte, len(g.records))
+	for digit := width - 1; digit >= 0; digit-- {
+		var next [256]int
+		for at := digit; at < len(from); at += width {
+			next[from[at]] += width
+		}
+		if slices.Contains(next[:], len(from)) {
+			continue // every record has the same byte here
+		}
+		start := 0
+		for value, size := range next {
+			next[value], start = start, start+size
+		}
+		for at := 0; at < len(from); at += width {
+			record := [width]byte(from[at:])
+			*(*[width]byte)(to[next[record[digit]]:]) = record
+			next[record[digit]] += width
+		}
+		from, to = to, from
 	}
-	slices.Sort(numbers)
-	for i, number := range numbers {
-		binary.BigEndian.PutUint64(g.record(i), number)
-	}
+	g.records = from
 }
 
 func (g *group) Less(i, j int) bool { return bytes.Compare(g.record(i), g.record(j)) < 0 }

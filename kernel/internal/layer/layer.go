@@ -19,6 +19,11 @@ type Entry struct {
 	Expires time.Time
 }
 
+// IsPermanent4 reports one IPv4 address that never expires, which is what long lists are made of.
+func (e Entry) IsPermanent4() bool {
+	return e.Prefix.Bits() == 32 && e.Prefix.Addr().Is4() && e.Expires.IsZero()
+}
+
 // Entries returns prefixes as entries that never expire.
 func Entries(prefixes []netip.Prefix) []Entry {
 	entries := make([]Entry, len(prefixes))
@@ -96,6 +101,8 @@ type Stats struct {
 // Adder is a [Backend] that has a faster way to write bans that it does not hold yet.
 type Adder interface {
 	Add([]Entry) error
+	// Reserve says that about so many entries will be added for which [Entry.IsPermanent4] holds.
+	Reserve(permanent4 int) error
 }
 
 // Backend is one kernel layer. Its methods are not called concurrently.

@@ -107,8 +107,17 @@ func Follow(ctx context.Context, conn *netlink.Conn, each func(netlink.Message))
 }
 
 // Dump passes on a subsystem's whole table, and never holds much of it.
-func Dump(conn *netlink.Conn, subsystem, command uint8, each func(netlink.Message)) (err error) {
-	header := netlink.Header{Type: netlink.HeaderType(subsystem)<<8 | netlink.HeaderType(command), Flags: netlink.Request | netlink.Dump}
+func Dump(conn *netlink.Conn, subsystem, command uint8, each func(netlink.Message)) error {
+	return exchange(conn, subsystem, command, netlink.Dump, each)
+}
+
+// Ask passes on the reply to a request without attributes. Unlike [Request.Do], it allocates no buffer.
+func Ask(conn *netlink.Conn, subsystem, command uint8, each func(netlink.Message)) error {
+	return exchange(conn, subsystem, command, 0, each)
+}
+
+func exchange(conn *netlink.Conn, subsystem, command uint8, flags netlink.HeaderFlags, each func(netlink.Message)) (err error) {
+	header := netlink.Header{Type: netlink.HeaderType(subsystem)<<8 | netlink.HeaderType(command), Flags: netlink.Request | flags}
 	if _, err := conn.Send(netlink.Message{Header: header, Data: make([]byte, headerLen)}); err != nil {
 		return err
 	}

@@ -29,9 +29,10 @@ const (
 // shape is a family and a prefix length.
 type shape struct {
 	addrBits, bits int
+	fixed          bool
 }
 
-func shapeOf(p netip.Prefix) shape { return shape{p.Addr().BitLen(), p.Bits()} }
+func shapeOf(p netip.Prefix) shape { return shape{addrBits: p.Addr().BitLen(), bits: p.Bits()} }
 
 // batch sorts entries by shape. Those of a long list come in runs of one shape.
 func batch(entries []layer.Entry) map[shape][]element {
@@ -66,6 +67,8 @@ type list struct {
 	// addRule is the way that a later set's rule joins the source chain.
 	addRule func(*nftables.Rule) *nftables.Rule
 	sets    map[shape]*nftables.Set
+	// room is how many more addresses the fixed set may be given.
+	room int
 }
 
 func (l *list) newSet(s shape) *nftables.Set {
@@ -73,7 +76,13 @@ func (l *list) newSet(s shape) *nftables.Set {
 	if s.addrBits == 32 {
 		version, key = 4, nftables.TypeIPAddr
 	}
-	set := newSet(fmt.Sprintf("%s_v%d_%d", l.name, version, s.bits), l.generation, key)
+	name := fmt.Sprintf("%s_v%d_%d", l.name, version, s.bits)
+	if s.fixed {
+		set := newSet(name+"_fixed", l.generation, key)
+		set.Size = uint32(l.room + chunk) // deleting adds a chunk first
+		return set
+	}
+	set := newSet(name, l.generation, key)
 	set.HasTimeout = true
 	return set
 }
@@ -88,17 +97,18 @@ func generationSuffix(generation int) string { return fmt.Sprintf("_g%d", genera
 // load fills new sets, which no rule uses yet.
 func (l *list) load(parts iter.Seq[[]layer.Entry]) error {
 	l.sets = map[shape]*nftables.Set{}
+	create := func(s shape) error {
+		l.sets[s] = l.newSet(s)
+		return l.conn.createSet(l.sets[s], nil)
+	}
+	if l.room > 0 {
+		if err := create(fixedHosts4); err != nil {
+			return err
+		}
+	}
 	for part := range parts {
-		for s, elements := range batch(part) {
-			if l.sets[s] == nil {
-				l.sets[s] = l.newSet(s)
-				if err := l.conn.createSet(l.sets[s], nil); err != nil {
-					return err
-				}
-			}
-			if err := l.fill(l.sets[s], elements); err != nil {
-				return err
-			}
+		if err := l.write(l.fix(batch(part)), create, l.fill); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -135,33 +145,36 @@ func (l *list) transact(set *nftables.Set, elements []element, steps ...step) er
 
 // rules returns each set's rule, longest prefixes first: most bans are of one address.
 func (l *list) rules() (rules []*nftables.Rule) {
-	order := func(a, b shape) int { return cmp.Or(a.addrBits-b.addrBits, b.bits-a.bits) }
+	order := func(a, b shape) int {
+		return cmp.Or(a.addrBits-b.addrBits, b.bits-a.bits, cmp.Compare(l.sets[a].Name, l.sets[b].Name))
+	}
 	for _, s := range slices.SortedFunc(maps.Keys(l.sets), order) {
 		rules = append(rules, sourceRule(s, l.sets[s], l.verdict))
 	}
 	return rules
 }
 
-func (l *list) add(entries []layer.Entry) error { return l.write(entries, l.fill) }
-
-func (l *list) put(entries []layer.Entry) error {
-	return l.write(entries, func(set *nftables.Set, elements []element) error {
-		return l.rewrite(set, elements, adding, deleting, adding)
-	})
+func (l *list) add(entries []layer.Entry) error {
+	return l.write(l.fix(batch(entries)), l.open, l.fill)
 }
 
-func (l *list) write(entries []layer.Entry, into func(*nftables.Set, []element) error) error {
-	for s, elements := range batch(entries) {
+func (l *list) put(entries []layer.Entry) error {
+	batches := batch(entries)
+	err := l.write(batches, l.open, func(set *nftables.Set, elements []element) error {
+		return l.rewrite(set, elements, adding, deleting, adding)
+	})
+	if err != nil {
+		return err
+	}
+	return l.unfix(batches[hosts4])
+}
+
+func (l *list) write(batches map[shape][]element, create func(shape) error, into func(*nftables.Set, []element) error) error {
+	for s, elements := range batches {
 		if l.sets[s] == nil {
-			set := l.newSet(s)
-			if err := l.conn.createSet(set, nil); err != nil {
+			if err := create(s); err != nil {
 				return err
 			}
-			l.addRule(sourceRule(s, set, l.verdict))
-			if err := l.conn.commit(); err != nil {
-				return fmt.Errorf("add the rule for set %s: %w", set.Name, err)
-			}
-			l.sets[s] = set
 		}
 		if err := into(l.sets[s], elements); err != nil {
 			return err
@@ -170,15 +183,30 @@ func (l *list) write(entries []layer.Entry, into func(*nftables.Set, []element) 
 	return nil
 }
 
+// open creates a set with its rule.
+func (l *list) open(s shape) error {
+	set := l.newSet(s)
+	if err := l.conn.createSet(set, nil); err != nil {
+		return err
+	}
+	l.addRule(sourceRule(s, set, l.verdict))
+	if err := l.conn.commit(); err != nil {
+		return fmt.Errorf("add the rule for set %s: %w", set.Name, err)
+	}
+	l.sets[s] = set
+	return nil
+}
+
 func (l *list) remove(prefixes []netip.Prefix) error {
-	for s, elements := range batch(layer.Entries(prefixes)) {
+	batches := batch(layer.Entries(prefixes))
+	for s, elements := range batches {
 		if set := l.sets[s]; set != nil {
 			if err := l.rewrite(set, elements, adding, deleting); err != nil {
 				return err
 			}
 		}
 	}
-	return nil
+	return l.unfix(batches[hosts4])
 }
 
 // rewrite deletes elements and, to keep them, adds them again in the same

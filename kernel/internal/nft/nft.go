@@ -55,6 +55,7 @@ func Open(slots Slots) (*Backend, error) {
 func (b *Backend) Sync(state layer.State) error {
 	return b.renew(state, func(generation int, _ []*nftables.Set) (*list, error) {
 		bans := b.newBans(generation)
+		bans.room = roomFor(state.Bans)
 		if err := bans.load(state.Batches()); err != nil {
 			return nil, err
 		}
@@ -77,6 +78,7 @@ func (b *Backend) newBans(generation int) *list {
 func (b *Backend) Restore(state layer.State) error {
 	return b.renew(state, func(_ int, existing []*nftables.Set) (*list, error) {
 		maps.DeleteFunc(b.bans.sets, func(_ shape, set *nftables.Set) bool { return !hasSet(existing, set.Name) })
+		b.bans.room = 0 // the fixed set may be among the lost
 		return b.bans, nil
 	})
 }

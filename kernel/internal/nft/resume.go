@@ -2,6 +2,7 @@ package nft
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -33,10 +34,11 @@ func (b *Backend) Resume(state layer.State) (kept bool, err error) {
 // adopt ignores a set that no generation of this list would have named so.
 func (l *list) adopt(name string) {
 	var version, bits, generation int
-	if _, err := fmt.Sscanf(name, l.name+"_v%d_%d_g%d", &version, &bits, &generation); err != nil {
+	growing := strings.Replace(name, "_fixed", "", 1)
+	if _, err := fmt.Sscanf(growing, l.name+"_v%d_%d_g%d", &version, &bits, &generation); err != nil {
 		return
 	}
-	s := shape{map[int]int{4: 32, 6: 128}[version], bits}
+	s := shape{addrBits: map[int]int{4: 32, 6: 128}[version], bits: bits, fixed: name != growing}
 	if set := (&list{name: l.name, generation: generation}).newSet(s); set.Name == name && 0 <= bits && bits <= s.addrBits {
 		l.sets[s] = set
 	}

@@ -152,7 +152,7 @@ func (r *slotRules) addService(s Service) {
 
 func (r *slotRules) addNetwork(service, suffix string, n Network, count, judge func(...clause)) {
 	addr := n.Prefix.Addr()
-	key := func(a Allowance) clause { return sourceBits(shape{addr.BitLen(), a.Bits}) }
+	key := func(a Allowance) clause { return sourceBits(shape{addrBits: addr.BitLen(), bits: a.Bits}) }
 	judge(key(n.Source), update(r.use(lastingSet(service, seen, addr)), memory, &expr.Counter{}))
 	if !r.observe {
 		unlessAllowed := clause{&expr.Verdict{Kind: expr.VerdictJump, Chain: sourceChain.Name}}

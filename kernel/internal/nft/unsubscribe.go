@@ -1,6 +1,7 @@
 package nft
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"time"
@@ -57,19 +58,15 @@ func (mon *monitor) resubscribe() error {
 
 // revision counts the transactions of all programs in this namespace.
 func (c *conn) revision() (uint32, error) {
-	replies, err := nfnetlink.Request{
-		Subsystem: unix.NFNL_SUBSYS_NFTABLES, Command: unix.NFT_MSG_GETGEN, Attributes: func(*netlink.AttributeEncoder) {},
-	}.Do(c.socket)
+	var revision []byte
+	err := nfnetlink.Ask(c.socket, unix.NFNL_SUBSYS_NFTABLES, unix.NFT_MSG_GETGEN, func(m netlink.Message) {
+		revision = bytes.Clone(nfnetlink.Find(nfnetlink.Body(m), unix.NFTA_GEN_ID))
+	})
 	if err != nil {
 		return 0, fmt.Errorf("read the ruleset's revision: %w", err)
 	}
-	for _, reply := range replies {
-		attributes, err := nfnetlink.Attributes(reply)
-		for err == nil && attributes.Next() {
-			if attributes.Type() == unix.NFTA_GEN_ID {
-				return attributes.Uint32(), nil
-			}
-		}
+	if len(revision) != 4 {
+		return 0, errors.New("the kernel gave no revision of the ruleset")
 	}
-	return 0, errors.New("the kernel gave no revision of the ruleset")
+	return nfnetlink.Order.Uint32(revision), nil
 }

@@ -42,7 +42,7 @@ func startLongWrite(t *testing.T) *longWrite {
 	t.Cleanup(func() { must(t, errors.Join(w.Close(), w.other.Close())) })
 	must(t, w.Sync(layer.State{}))
 	must(t, w.Add(w.fresh(3*chunk)))
-	w.set = w.bans.sets[shape{32, 32}]
+	w.set = w.bans.sets[hosts4]
 	return w
 }
 
@@ -60,7 +60,7 @@ func (w *longWrite) next(meanwhile func() error) (unsubscribed bool) {
 	w.t.Helper()
 	must(w.t, w.monitor.withoutEvents(w.conn, func() error {
 		unsubscribed = w.monitor.unsubscribed
-		return errors.Join(w.conn.transact(w.set, batch(w.fresh(chunk))[shape{32, 32}], adding), meanwhile())
+		return errors.Join(w.conn.transact(w.set, batch(w.fresh(chunk))[hosts4], adding), meanwhile())
 	}))
 	return unsubscribed
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -62,6 +63,7 @@ func sourceName(path string) string {
 func readList(command *cobra.Command, path string) (data []byte, regular bool, err error) {
 	tooLarge := fmt.Errorf("%s: larger than %d MiB", sourceName(path), control.MaxListBytes>>20)
 	from := command.InOrStdin()
+	var read bytes.Buffer
 	if path != "-" {
 		file, err := os.Open(path)
 		if err != nil {
@@ -76,11 +78,12 @@ func readList(command *cobra.Command, path string) (data []byte, regular bool, e
 			return nil, false, tooLarge
 		}
 		from, regular = file, info.Mode().IsRegular()
+		read.Grow(int(info.Size()) + bytes.MinRead)
 	}
-	if data, err = io.ReadAll(io.LimitReader(from, control.MaxListBytes+1)); len(data) > control.MaxListBytes {
+	if _, err = read.ReadFrom(io.LimitReader(from, control.MaxListBytes+1)); read.Len() > control.MaxListBytes {
 		return nil, false, tooLarge
 	}
-	return data, regular, err
+	return read.Bytes(), regular, err
 }
 
 func (a *app) printListNotes(skipped int, warnings []string) {

@@ -81,6 +81,9 @@ func normalise(data []byte) (_ string, err error) {
 			return "", err
 		}
 	}
+	if !slices.ContainsFunc(data, func(c byte) bool { return c-'A' <= 'Z'-'A' || c == '\r' || c >= utf8.RuneSelf }) {
+		return string(data), nil
+	}
 	var text strings.Builder
 	text.Grow(len(data))
 	for i := 0; i < len(data); i++ {

@@ -67,7 +67,7 @@ func randomSources(f family, bans int) traffic {
 	t := traffic{title: "drop, random sources", verdict: bpftest.Drop, target: 2}
 	t.Flood = bpftest.Flood{Frame: frame(nettest.SYN(f.ends(0))), Count: uint32(bans), Frames: framesPerRun}
 	if f == ipv4 && bans == million {
-		t.headline = "XDP drop, a million bans"
+		t.target, t.headline = 3, "XDP drop, a million bans"
 	}
 	return t
 }

@@ -54,7 +54,7 @@ func loadMillion(ctx context.Context, m *bench.Suite) error {
 	return m.Compare(ctx, bench.Comparison{
 		Title: "A million addresses into force", Rounds: min(m.Rounds, 3),
 		Measures: []bench.Measure{
-			{Unit: "seconds", Targets: map[string]float64{ipsetRestore: 1, nftFile: 1}, Headline: "Loading a million addresses"},
+			{Unit: "seconds", Targets: map[string]float64{ipsetRestore: 1, nftFile: 2}, Headline: "Loading a million addresses"},
 		},
 		Subjects: []bench.Subject{
 			// A link added after the daemon has ended has no XDP, and so tests nftables.

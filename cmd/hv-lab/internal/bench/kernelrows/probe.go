@@ -15,6 +15,8 @@ import (
 // lostAfter is far longer than a veth takes, which usually delivers within the sending call.
 const lostAfter = 25 * time.Millisecond
 
+const patience = 10 * time.Second
+
 // probe finds out with real datagrams whether the host's kernel drops a source.
 type probe struct {
 	forger *nettest.Forger
@@ -36,10 +38,20 @@ func withProbe(l *lab.Lab, link string, port uint16, do func(*probe) error) (err
 		return err
 	}
 	defer unix.Close(p.sink)
-	if err := unix.Bind(p.sink, &unix.SockaddrInet4{Port: int(port)}); err != nil {
+	if err := p.bind(); err != nil {
 		return fmt.Errorf("bind the probe: %w", err)
 	}
 	return do(p)
+}
+
+// bind waits for the port, which the worker of a killed daemon holds until it has ended too.
+func (p *probe) bind() error {
+	for start := time.Now(); ; time.Sleep(lostAfter) {
+		err := unix.Bind(p.sink, &unix.SockaddrInet4{Port: int(p.to.Port())})
+		if !errors.Is(err, unix.EADDRINUSE) || time.Since(start) > patience {
+			return err
+		}
+	}
 }
 
 func (p *probe) send(sources ...netip.Addr) error {
@@ -84,7 +96,6 @@ func (p *probe) expectDropped(sources ...netip.Addr) error {
 
 // firstDrop sends one datagram after another, and returns when the first to be lost had been sent.
 func (p *probe) firstDrop(source netip.Addr) (time.Time, error) {
-	const patience = 10 * time.Second
 	for start := time.Now(); time.Since(start) < patience; {
 		if err := p.send(source); err != nil {
 			return time.Time{}, err
