@@ -85,7 +85,7 @@ func (s *stage) nextIdentity() *peer.Identity {
 		stamp := pow.Stamp{Time: wire.MillisOf(time.Now()), Salt: wire.Salt(s.keys.Bytes(8))}
 		work := stamp.Work(server)
 		id := peer.IDOf(work)
-		stock := slices.Concat(key, server.Commitment[:], stamp.Bytes(), []byte{pow.Bits(work)}, id[:])
+		stock := slices.Concat(key, server.Commitment[:], stamp.Append(nil), []byte{pow.Bits(work)}, id[:])
 		if pow.Bits(work) >= wire.Dev.IdentityBits {
 			return must(peer.ParseStockIdentity(stock, 0))
 		}

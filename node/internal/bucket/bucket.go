@@ -52,7 +52,7 @@ func (t Type) MarshalText() ([]byte, error) { return []byte(t.String()), nil }
 func (t *Type) UnmarshalText(text []byte) error {
 	i := slices.Index(typeNames, string(text))
 	if i < 0 {
-		return fmt.Errorf("unknown bucket type %.32q", text)
+		return fmt.Errorf("unknown bucket type %.32q", string(text))
 	}
 	*t = Type(i)
 	return nil
@@ -77,11 +77,13 @@ const (
 var spans = []Span{Year, Month, Week, Day, SixHours, Hour, QuarterHour, FiveMinutes, Minute}
 
 // Spans returns the levels of a timeline, widest first.
-func (t Type) Spans() []Span {
+func (t Type) Spans() []Span { return slices.Clone(t.spans()) }
+
+func (t Type) spans() []Span {
 	if t == Sequel {
-		return slices.Clone(spans)
+		return spans
 	}
-	return slices.Clone(spans[1:])
+	return spans[1:]
 }
 
 // sealDelay lets a claim made at a bucket's last moment arrive.
@@ -111,7 +113,7 @@ func (l Location) Hash() wire.Hash {
 // Validate accepts only what At returns for a time that arithmetic cannot wrap.
 func (l Location) Validate() error {
 	switch {
-	case l.Type > Sequel || !slices.Contains(l.Type.Spans(), l.Span):
+	case l.Type > Sequel || !slices.Contains(l.Type.spans(), l.Span):
 		return fmt.Errorf("no %v bucket lasts %d ms", l.Type, l.Span)
 	case l.Start < 0 || l.Start > 1<<53 || l.Start%wire.Millis(l.Span) != 0:
 		return fmt.Errorf("no bucket of %d ms starts at %d", l.Span, l.Start)

@@ -4,7 +4,6 @@
 package message
 
 import (
-	"bytes"
 	"encoding/binary"
 	"fmt"
 	"slices"
@@ -28,7 +27,29 @@ type Get struct {
 func (m Get) Bytes() []byte { return wire.JSON(m) }
 
 // ParseGet decodes the payload.
-func ParseGet(b []byte) (Get, error) { return wire.ParseJSON[Get](b) }
+func ParseGet(b []byte) (Get, error) {
+	if m, ok := parseCompactGet(b); ok {
+		return m, nil
+	}
+	return wire.ParseJSON[Get](b)
+}
+
+func parseCompactGet(b []byte) (m Get, ok bool) {
+	c, l := wire.NewCompact(b), &m.Location
+	c.Require(len(b) <= wire.MaxJSON && l.Type.UnmarshalText(c.Text(`{"bucket_location":{"bucket_type":`)) == nil)
+	c.Hex(`,"base_id":`, l.Base[:])
+	l.Span = bucket.Span(c.Int(`,"duration":`))
+	l.Start = wire.Millis(c.Int(`,"bucket_time_millis":`))
+	c.Hex(`,"location_id":`, l.ID[:])
+	c.List(`},"peers_visited":`, peer.MaxListed, func() { m.Visited = append(m.Visited, peer.ReadJSON(&c)) })
+	c.List(`,"already_retrieved_peer_ids":`, wire.MaxList, func() {
+		var id wire.Hash
+		c.Hex("", id[:])
+		m.Held = append(m.Held, id)
+	})
+	c.Expect("}")
+	return m, c.Done()
+}
 
 // GetAnswer carries encoded bundles, of posts or of feedback.
 type GetAnswer struct {
@@ -47,8 +68,11 @@ func (m GetAnswer) Head() []byte {
 	if m.Token != nil {
 		grant = wire.Prefixed(m.Token)
 	}
-	nearer := m.Nearer.JSON()
-	return slices.Concat(wire.Uint64(len(nearer)), nearer, wire.Bool(m.Token != nil), grant, joinBundles(m.Cached), wire.Bool(m.Own != nil))
+	const lengthSize = 8
+	b := wire.AppendList(make([]byte, lengthSize, 16+len(m.Nearer)*peer.JSONSize), "", m.Nearer, peer.AppendJSON)
+	binary.BigEndian.PutUint64(b, uint64(len(b)-lengthSize))
+	b = append(append(b, wire.Bool(m.Token != nil)...), grant...)
+	return append(appendBundles(b, m.Cached), wire.Bool(m.Own != nil)...)
 }
 
 // ParseGetAnswer decodes the payload.
@@ -73,7 +97,7 @@ type CachePosts struct {
 }
 
 // Bytes returns the payload.
-func (m CachePosts) Bytes() []byte { return append(wire.Prefixed(m.Token), joinBundles(m.Bundles)...) }
+func (m CachePosts) Bytes() []byte { return appendBundles(wire.Prefixed(m.Token), m.Bundles) }
 
 // ParseCachePosts decodes the payload.
 func ParseCachePosts(b []byte) (m CachePosts, err error) {
@@ -108,12 +132,16 @@ type Accepted struct {
 // Bytes returns the payload.
 func (m Accepted) Bytes() []byte { return wire.JSON(m) }
 
-func joinBundles(bundles [][]byte) []byte {
-	parts := [][]byte{binary.BigEndian.AppendUint16(nil, uint16(len(bundles)))}
-	for _, b := range bundles {
-		parts = append(parts, wire.Uint32(len(b)), b)
+func appendBundles(b []byte, bundles [][]byte) []byte {
+	size := 3 // their count, and a flag that may follow
+	for _, bundle := range bundles {
+		size += 4 + len(bundle)
 	}
-	return bytes.Join(parts, nil)
+	b = binary.BigEndian.AppendUint16(slices.Grow(b, size), uint16(len(bundles)))
+	for _, bundle := range bundles {
+		b = append(binary.BigEndian.AppendUint32(b, uint32(len(bundle))), bundle...)
+	}
+	return b
 }
 
 func readBundles(r *wire.Reader) (bundles [][]byte) {

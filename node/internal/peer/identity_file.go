@@ -20,7 +20,7 @@ var identityFormat = diskfile.Format{Name: "identity", Version: 1}
 
 // Stock returns the stock form, which includes the private key.
 func (i *Identity) Stock() []byte {
-	return slices.Concat(i.private.Seed(), i.Key[:], i.Commitment[:], i.Stamp.Bytes(), []byte{i.Bits}, i.ID[:])
+	return slices.Concat(i.private.Seed(), i.Key[:], i.Commitment[:], i.Stamp.Append(nil), []byte{i.Bits}, i.ID[:])
 }
 
 // ParseStockIdentity reads the stock form, and checks every field against the others.

@@ -2,6 +2,7 @@ package peer
 
 import (
 	"encoding/json"
+	"strings"
 
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
@@ -32,8 +33,41 @@ func appendWork(b []byte, before string, w Work) []byte {
 }
 
 func appendText(b []byte, before, text string) []byte {
+	escaped := func(r rune) bool {
+		return r < ' ' || r > '~' || r == '"' || r == '\\' || r == '<' || r == '>' || r == '&'
+	}
+	if !strings.ContainsFunc(text, escaped) {
+		return append(append(append(append(b, before...), '"'), text...), '"')
+	}
 	quoted, _ := json.Marshal(text) // a string always encodes
 	return append(append(b, before...), quoted...)
+}
+
+// ReadJSON reads what AppendJSON writes.
+func ReadJSON(c *wire.Compact) (r Record) {
+	c.Hex(`{"id":`, r.ID[:])
+	c.Hex(`,"vkb":`, r.Key[:])
+	c.Hex(`,"pqcb":`, r.Commitment[:])
+	r.Identity = readWork(c, `,"pi":`)
+	r.BestOfDay = readWork(c, `,"pcd":`)
+	r.BestOfMonth = readWork(c, `,"pcm":`)
+	r.Version = string(c.Text(`,"ver":`))
+	r.Address = string(c.Text(`,"addr":`))
+	r.SignedAt = wire.Millis(c.Int(`,"ts":`))
+	c.Hex(`,"sig":`, r.Signature[:])
+	c.Expect("}")
+	return r
+}
+
+func readWork(c *wire.Compact, before string) (w Work) {
+	c.Expect(before)
+	c.Hex(`{"sp":`, w.Sponsor[:])
+	w.Time = wire.Millis(c.Int(`,"t":`))
+	c.Hex(`,"ch":`, w.Content[:])
+	c.Hex(`,"s":`, w.Salt[:])
+	w.Bits = c.Byte(`,"z":`)
+	c.Expect("}")
+	return w
 }
 
 // MaxListed is how many records of a List are read.
@@ -44,12 +78,7 @@ const MaxListed = 32
 type List []Record
 
 // MarshalJSON writes a list, even if it is empty.
-func (p List) MarshalJSON() ([]byte, error) { return p.JSON(), nil }
-
-// JSON returns the list's text, and spares it encoding/json's second pass.
-func (p List) JSON() []byte {
-	return wire.AppendList(make([]byte, 0, len(p)*JSONSize), "", p, AppendJSON)
-}
+func (p List) MarshalJSON() ([]byte, error) { return wire.AppendList(nil, "", p, AppendJSON), nil }
 
 // UnmarshalJSON keeps the first MaxListed.
 func (p *List) UnmarshalJSON(text []byte) (err error) {

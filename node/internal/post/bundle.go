@@ -1,7 +1,6 @@
 package post
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"time"
@@ -30,7 +29,7 @@ func ParseBundle(encoded []byte) (*Bundle, error) {
 }
 
 // Bytes returns the encoded bundle.
-func (b *Bundle) Bytes() []byte { return wire.Frame(b.json(), bytes.Join(b.Posts, nil)) }
+func (b *Bundle) Bytes() []byte { return wire.Frame(b.json(), b.Posts...) }
 
 // Add appends an encoded post that is not yet listed, to a bundle of fewer than wire.MaxList.
 // The header then needs signing.

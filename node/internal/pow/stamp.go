@@ -1,7 +1,7 @@
 package pow
 
 import (
-	"slices"
+	"encoding/binary"
 
 	"github.com/hv-edge/hv-edge/node/internal/wire"
 )
@@ -30,9 +30,10 @@ func ReadStamp(b []byte) Stamp {
 	return Stamp{Sponsor: wire.Hash(b), Time: wire.ReadMillis(b[32:]), Content: wire.Hash(b[40:]), Salt: wire.Salt(b[72:])}
 }
 
-// Bytes returns the binary form.
-func (s Stamp) Bytes() []byte {
-	return slices.Concat(s.Sponsor[:], s.Time.Bytes(), s.Content[:], s.Salt[:])
+// Append appends the binary form.
+func (s Stamp) Append(b []byte) []byte {
+	b = binary.BigEndian.AppendUint64(append(b, s.Sponsor[:]...), uint64(s.Time))
+	return append(append(b, s.Content[:]...), s.Salt[:]...)
 }
 
 // Subject hashes everything that the work covers except the salt.

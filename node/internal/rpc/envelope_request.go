@@ -31,7 +31,7 @@ func (h Header) Bytes() []byte {
 	b := make([]byte, 0, HeaderSize)
 	b = append(b, requestVersion, flag(h.Compressed, flagCompressed)|flag(h.ServerKnown, flagServerKnown))
 	b = binary.LittleEndian.AppendUint16(b, uint16(h.Kind))
-	b = append(b, h.Stamp.Bytes()...)
+	b = h.Stamp.Append(b)
 	return binary.LittleEndian.AppendUint32(b, h.Length)
 }
 

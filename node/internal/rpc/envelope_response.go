@@ -1,7 +1,6 @@
 package rpc
 
 import (
-	"bytes"
 	"crypto/rand"
 	"encoding/binary"
 	"fmt"
@@ -68,18 +67,14 @@ func (r *Response) Bytes() []byte { return r.Before(nil) }
 
 // Before returns the start of an envelope whose payload goes on with tail.
 func (r *Response) Before(tail []byte) []byte {
-	var salt []byte
+	b := append(make([]byte, 0, v2HeaderSize+len(r.Payload)), byte(r.Version), flag(r.Compressed, flagCompressed))
+	b = binary.LittleEndian.AppendUint16(b, uint16(r.Kind))
+	b = append(append(b, r.From.Key[:]...), r.From.Commitment[:]...)
+	b = append(r.From.Stamp.Append(b), r.Signature[:]...)
 	if r.Version == V2 {
-		salt = r.Salt[:]
+		b = append(b, r.Salt[:]...)
 	}
-	return bytes.Join([][]byte{
-		{byte(r.Version), flag(r.Compressed, flagCompressed)},
-		binary.LittleEndian.AppendUint16(nil, uint16(r.Kind)),
-		r.From.Key[:], r.From.Commitment[:], r.From.Stamp.Bytes(),
-		r.Signature[:], salt,
-		binary.LittleEndian.AppendUint32(nil, uint32(len(r.Payload)+len(tail))),
-		r.Payload,
-	}, nil)
+	return append(binary.LittleEndian.AppendUint32(b, uint32(len(r.Payload)+len(tail))), r.Payload...)
 }
 
 // ParseResponse decodes an envelope of either version. The payload shares b's memory.

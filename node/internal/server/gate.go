@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/hv-edge/hv-edge/node/internal/pow"
@@ -32,8 +33,7 @@ func (s *Server) admit(body io.Reader, size int64) (*Request, *Outcome) {
 }
 
 func readHeader(body io.Reader, size int64) (rpc.Header, *Outcome) {
-	// Not io.ReadFull, which reports a short body and a lost connection alike.
-	raw, err := io.ReadAll(io.LimitReader(body, rpc.HeaderSize))
+	raw, err := readUpTo(body, rpc.HeaderSize)
 	if err != nil {
 		return rpc.Header{}, unreadable()
 	}
@@ -77,18 +77,36 @@ func (s *Server) spendWork(header rpc.Header) (uint8, *Outcome) {
 }
 
 func readPayload(body io.Reader, header rpc.Header) ([]byte, *Outcome) {
-	length := int64(header.Length)
-	// Memory grows with the bytes that arrive, not with the length promised.
-	payload, err := io.ReadAll(io.LimitReader(body, length+1))
+	length := int(header.Length)
+	payload, err := readUpTo(body, length+1)
 	switch {
 	case err != nil:
 		return nil, unreadable()
-	case int64(len(payload)) != length:
+	case len(payload) != length:
 		return nil, wrongLength()
 	case wire.Sum(payload) != header.Stamp.Content:
 		return nil, abuse(http.StatusBadRequest, "work is for another payload")
 	}
 	return payload, nil
+}
+
+// readUpTo is not io.ReadFull, which reports a short body and a lost connection alike.
+// Memory grows with the bytes that arrive, not with the length promised.
+func readUpTo(body io.Reader, limit int) ([]byte, error) {
+	const usual = 8 << 10
+	read := make([]byte, 0, min(limit, usual))
+	for len(read) < limit {
+		if len(read) == cap(read) {
+			read = slices.Grow(read, min(len(read), limit-len(read)))
+		}
+		n, err := body.Read(read[len(read):min(cap(read), limit)])
+		if read = read[:len(read)+n]; errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	return read, nil
 }
 
 func unreadable() *Outcome { return decline(http.StatusBadRequest, "request could not be read") }

@@ -91,7 +91,7 @@ func (s *ReplaySet) record(at slot, mark fingerprint, now time.Time) {
 	if j.file == nil || j.entries >= 2*s.size+slack {
 		err = s.rewrite()
 	} else {
-		_, err = j.file.WriteAt(appendEntry(nil, at, mark), firstEntry+entrySize*int64(j.entries))
+		_, err = j.file.WriteAt(appendEntry(make([]byte, 0, entrySize), at, mark), firstEntry+entrySize*int64(j.entries))
 		j.entries++
 	}
 	if err != nil {

@@ -17,7 +17,7 @@ type Request struct {
 
 	version rpc.Version // of the response
 
-	// Tail, which a handler may set, ends its answer. It is sent without a copy.
+	// Tail, which a handler may set, ends its answer. It may be shared, and is not changed.
 	Tail []byte
 }
 

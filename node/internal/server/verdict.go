@@ -1,9 +1,11 @@
 package server
 
 import (
+	"bytes"
 	"net"
 	"net/http"
 	"strconv"
+	"sync"
 )
 
 const verdictHeader = "Hv-Verdict"
@@ -43,5 +45,21 @@ func (o *Outcome) write(w http.ResponseWriter) {
 		length += len(part)
 	}
 	w.Header().Set("Content-Length", strconv.Itoa(length))
-	_, _ = o.Envelope.WriteTo(w) // a failed write is the edge's to judge
+	// A failed write is the edge's to judge.
+	if length > maxJoined {
+		_, _ = o.Envelope.WriteTo(w)
+		return
+	}
+	joined := joinBuffers.Get().(*bytes.Buffer)
+	defer joinBuffers.Put(joined)
+	joined.Reset()
+	for _, part := range o.Envelope {
+		joined.Write(part)
+	}
+	_, _ = w.Write(joined.Bytes())
 }
+
+// Up to maxJoined, copying an envelope's parts together costs less than a second system call and packet.
+const maxJoined = 64 << 10
+
+var joinBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}

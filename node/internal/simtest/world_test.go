@@ -89,7 +89,7 @@ func (w *world) identity() *peer.Identity {
 		server, stamp := pow.Server{Key: wire.Hash(private[ed25519.SeedSize:])}, pow.Stamp{}
 		work := stamp.Work(server)
 		id := peer.IDOf(work)
-		stock := slices.Concat([]byte(private), server.Commitment[:], stamp.Bytes(), []byte{pow.Bits(work)}, id[:])
+		stock := slices.Concat([]byte(private), server.Commitment[:], stamp.Append(nil), []byte{pow.Bits(work)}, id[:])
 		if pow.Bits(work) >= wire.Dev.IdentityBits {
 			own, err := peer.ParseStockIdentity(stock, wire.Dev.IdentityBits)
 			nodetest.Must(w, err)

@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
@@ -49,8 +48,18 @@ func Bool(set bool) []byte {
 }
 
 // Frame joins a bundle's JSON header and its body, behind a version and both lengths.
-func Frame(header, body []byte) []byte {
-	return bytes.Join([][]byte{{1}, Uint64(len(header)), Uint64(len(body)), header, body}, nil)
+func Frame(header []byte, body ...[]byte) []byte {
+	size := 0
+	for _, part := range body {
+		size += len(part)
+	}
+	b := append(make([]byte, 0, 1+8+8+len(header)+size), 1)
+	b = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(b, uint64(len(header))), uint64(size))
+	b = append(b, header...)
+	for _, part := range body {
+		b = append(b, part...)
+	}
+	return b
 }
 
 // ParseFrame decodes the header of what Frame wrote, and returns the body.

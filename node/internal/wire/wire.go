@@ -8,7 +8,6 @@ import (
 	"encoding/hex"
 	"fmt"
 	"math/bits"
-	"slices"
 	"time"
 
 	"github.com/zeebo/blake3"
@@ -31,7 +30,11 @@ func Sum(parts ...[]byte) Hash {
 	if len(parts) == 1 {
 		return blake3.Sum256(parts[0])
 	}
-	return blake3.Sum256(slices.Concat(parts...))
+	joined := make([]byte, 0, 256) // on the stack, unless the parts are long
+	for _, part := range parts {
+		joined = append(joined, part...)
+	}
+	return blake3.Sum256(joined)
 }
 
 // Random returns 32 secret bytes.
