@@ -5,13 +5,9 @@ import (
 	"fmt"
 	"iter"
 	"net/netip"
-	"slices"
 	"sync/atomic"
 	"time"
 )
-
-// sweepPause spaces out routine sweeps. A full table is swept at once.
-const sweepPause = 10 * time.Second
 
 // Put adds bans, or gives existing ones a new expiry. An expiry in the past
 // removes the ban. If some do not fit, it writes the rest and returns [ErrFull].
@@ -99,120 +95,6 @@ func (f *Filter) Delete(p netip.Prefix) error {
 	return f.prefixes.remove(p)
 }
 
-// Replace makes these the only bans, and undoes whatever others have written to
-// the ban maps. A ban that is there before and after never lapses, and keeps its
-// place if not all of them fit. The sequence is read more than once. It may
-// call the filter's other methods, if it goes on to yield every ban that they put.
-func (f *Filter) Replace(bans iter.Seq2[netip.Prefix, time.Time]) error {
-	if err := validate(bans); err != nil {
-		return err
-	}
-	if err := f.reload(); err != nil {
-		return err
-	}
-	if f.count() > 0 {
-		if err := f.removeAllBut(bans); err != nil {
-			return err
-		}
-	}
-	f.prefixes.dropStaleHints()
-	return f.putAll(bans)
-}
-
-func (f *Filter) reload() error {
-	f.settings.resetSums()
-	f.soonest = expired
-	if err := errors.Join(f.spill.reload(), f.prefixes.reload()); err != nil {
-		return err
-	}
-	spilled := map[*hostTable][]netip.Prefix{}
-	for p := range f.spill.entries {
-		table := f.tableFor(p)
-		spilled[table] = append(spilled[table], p)
-	}
-	for _, table := range f.tables() {
-		table.recount(spilled[table])
-	}
-	for _, misplaced := range spilled[nil] {
-		if err := f.spill.remove(misplaced); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (f *Filter) removeAllBut(bans iter.Seq2[netip.Prefix, time.Time]) error {
-	// Marking slots is many times quicker than a set of a million prefixes.
-	f.marking = true
-	defer func() { f.marking = false }()
-	keptSlots := map[*hostTable][]bool{}
-	for _, table := range f.tables() {
-		keptSlots[table] = make([]bool, len(table.memory.words))
-	}
-	keptInTries := map[netip.Prefix]bool{}
-	now := readClock()
-	for p, expires := range bans {
-		if now.tickOf(expires) == expired {
-			continue
-		}
-		table := f.tableFor(p)
-		if table == nil {
-			keptInTries[p] = true
-		} else if slot, ok := table.find(table.placeOf(p)); ok {
-			keptSlots[table][slot] = true
-		} else if f.spill.has(p) {
-			keptInTries[p] = true
-		}
-	}
-	for _, table := range f.tables() {
-		kept := keptSlots[table]
-		for slot := range table.slots() {
-			if !kept[slot] {
-				table.clear(slot)
-			}
-		}
-	}
-	return f.retainInTries(func(p netip.Prefix, _ tick) bool { return keptInTries[p] })
-}
-
-func (f *Filter) retainInTries(keep func(netip.Prefix, tick) bool) error {
-	for p, expiry := range f.spill.entries {
-		if !keep(p, expiry) {
-			if err := f.tableFor(p).unspill(p); err != nil {
-				return err
-			}
-		}
-	}
-	return f.prefixes.retain(keep)
-}
-
-// sweep frees the room of expired bans.
-func (f *Filter) sweep(now instant) error {
-	if !now.isPast(f.soonest) {
-		return nil
-	}
-	soonest := never
-	isRunning := func(expiry tick) bool {
-		if now.isPast(expiry) {
-			return false
-		}
-		soonest = min(soonest, expiry)
-		return true
-	}
-	for _, table := range f.tables() {
-		for slot, expiry := range table.slots() {
-			if !isRunning(expiry) {
-				table.clear(slot)
-			}
-		}
-	}
-	if err := f.retainInTries(func(_ netip.Prefix, expiry tick) bool { return isRunning(expiry) }); err != nil {
-		return err
-	}
-	f.soonest = soonest
-	return nil
-}
-
 // Bans reads the running bans back from the kernel, in no order. An expiry is
 // up to 0.27 s later than the one written.
 func (f *Filter) Bans(visit func(p netip.Prefix, expires time.Time)) error {
@@ -236,26 +118,6 @@ func (f *Filter) Bans(visit func(p netip.Prefix, expires time.Time)) error {
 		}
 	}
 	return nil
-}
-
-// Check clears out expired bans now and then, and reports writes to the maps by
-// anyone else. Each call looks at the scope and at a different part of each table.
-// Setting the scope, the allow list and, with Replace, the bans repairs them.
-func (f *Filter) Check() error {
-	intact := []bool{
-		f.settings.isIntact(), f.hosts4.memory.isIntact(), f.hosts6.memory.isIntact(),
-		f.spill.isIntact(), f.prefixes.isIntact(), f.allowed.isIntact(),
-	}
-	if slices.Contains(intact, false) {
-		return errors.New("the XDP maps were changed from outside")
-	}
-	now := readClock()
-	if now.uptime < f.nextSweep {
-		return nil
-	}
-	f.nextSweep = now.uptime + sweepPause
-	f.prefixes.dropStaleHints()
-	return f.sweep(now)
 }
 
 // tableFor returns nil for a prefix that belongs in the trie.

@@ -179,3 +179,48 @@ func validate(entries []Entry, prefixes ...netip.Prefix) error {
 	}
 	return nil
 }
+
+// expiry returns the latest that a ban or a list gives exactly this prefix.
+func (t *table) expiry(prefix netip.Prefix, now time.Time) (latest time.Time, found bool) {
+	latest, found = t.bans[prefix]
+	for _, list := range [...]List{t.list, t.previous} {
+		if expires, ok := list.Expiry(prefix); ok && !expired(expires, now) && (!found || outlasts(expires, latest)) {
+			latest, found = expires, true
+		}
+	}
+	return latest, found
+}
+
+// include adds to c what the layers should hold for prefix.
+func (t *table) include(c *change, prefix netip.Prefix, now time.Time) {
+	if expires, ok := t.expiry(prefix, now); ok {
+		c.put = append(c.put, Entry{Prefix: prefix, Expires: expires})
+	} else {
+		c.remove = append(c.remove, prefix)
+	}
+}
+
+// dropped returns everything that a layer should hold, each prefix once.
+func (t *table) dropped(now time.Time) []Entry {
+	entries := make([]Entry, 0, len(t.bans)+t.listed)
+	add := func(prefix netip.Prefix) {
+		if expires, ok := t.expiry(prefix, now); ok && !expired(expires, now) {
+			entries = append(entries, Entry{Prefix: prefix, Expires: expires})
+		}
+	}
+	for prefix := range t.bans {
+		add(prefix)
+	}
+	for prefix := range t.list.All() {
+		if _, banned := t.bans[prefix]; !banned {
+			add(prefix)
+		}
+	}
+	for prefix := range t.previous.All() {
+		_, banned := t.bans[prefix]
+		if _, stays := t.list.Expiry(prefix); !banned && !stays {
+			add(prefix)
+		}
+	}
+	return entries
+}

@@ -1,8 +1,6 @@
 package node
 
 import (
-	"encoding/json"
-	"maps"
 	"net/netip"
 	"time"
 
@@ -35,30 +33,6 @@ type Status struct {
 	// The stock servers among its peers, by the response version that they use.
 	StockPeersV1 int `json:"stock_peers_v1"`
 	StockPeersV2 int `json:"stock_peers_v2"`
-}
-
-// Calls counts paid calls. In JSON it is an object, by kind.
-type Calls struct{ byKind [rpc.AnnounceV2 + 1]int64 }
-
-// All yields each kind's name and count, in protocol order.
-func (c Calls) All(yield func(kind string, count int64) bool) {
-	for _, kind := range rpc.Kinds() {
-		if !yield(kind.String(), c.byKind[kind]) {
-			return
-		}
-	}
-}
-
-// MarshalJSON writes the object.
-func (c Calls) MarshalJSON() ([]byte, error) { return json.Marshal(maps.Collect(c.All)) }
-
-// UnmarshalJSON reads the object.
-func (c *Calls) UnmarshalJSON(text []byte) error {
-	byName, err := wire.ParseJSON[map[string]int64](text)
-	for _, kind := range rpc.Kinds() {
-		c.byKind[kind] = byName[kind.String()]
-	}
-	return err
 }
 
 // RepairStatus counts heals since start-up.

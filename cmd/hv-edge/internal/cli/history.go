@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
@@ -17,38 +16,6 @@ import (
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/units"
 	"github.com/hv-edge/hv-edge/edge/control"
 )
-
-const timesHelp = `A time is 2h, today, yesterday, tuesday, 14:00, "yesterday 14:00" or "2026-03-01 14:00",
-in your time zone. A day alone means its start.`
-
-// period is the --since and --until flags. The zero time is no bound.
-type period struct{ now, since, until time.Time }
-
-func (p *period) addFlags(command *cobra.Command) {
-	p.now = time.Now()
-	var end string
-	addFlag(command, &p.since, "since", "", "start at this `time`", func(text string) (time.Time, error) { return units.ParseTime(p.now, text) })
-	addFlag(command, &p.until, "until", "", "end before this `time`", func(text string) (time.Time, error) { end = text; return units.ParseTime(p.now, text) })
-	command.PreRun = func(*cobra.Command, []string) {
-		p.until, _ = units.ParseEnd(p.now, p.since, end) // It has been parsed, or is not given.
-	}
-}
-
-// lastDay makes the period a day long, unless its start is given.
-func (p *period) lastDay() { p.since = cmp.Or(p.since, cmp.Or(p.until, p.now).Add(-24*time.Hour)) }
-
-func (p *period) query() (url.Values, error) {
-	if !p.until.IsZero() && !p.since.Before(p.until) {
-		return nil, usagef("--until must be later than --since; a day alone means its start, so yesterday is --since yesterday --until today")
-	}
-	query := url.Values{}
-	for name, t := range map[string]time.Time{"since": p.since, "until": p.until} {
-		if !t.IsZero() {
-			query.Set(name, t.UTC().Format(time.RFC3339Nano))
-		}
-	}
-	return query, nil
-}
 
 func (a *app) historyCommand() *cobra.Command {
 	var when period
@@ -229,20 +196,3 @@ func describeNetwork(p control.Place) string {
 }
 
 func describePlace(p control.Place) string { return joinSome(" ", p.Country, describeNetwork(p)) }
-
-func (a *app) erase(ctx context.Context, prefix netip.Prefix) error {
-	result, err := socket.Await[control.EraseResult](ctx, a.stateDir, control.RouteErase, control.EraseRequest{Prefix: prefix})
-	if err != nil {
-		return err
-	}
-	return a.show(result, func() {
-		a.printLine("Erased %s of %s.", plural(result.Erased, "record"), units.Prefix(result.Prefix))
-		if len(result.Copies) > 0 {
-			a.printLine("These old files in the state directory may still hold it: %s.", strings.Join(result.Copies, ", "))
-		}
-		if len(result.Remaining) > 0 {
-			a.printLine("These bans still run. To forget them too, unban them and erase again:")
-			a.printBans(result.Remaining)
-		}
-	})
-}
