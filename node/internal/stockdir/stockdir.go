@@ -168,7 +168,7 @@ func findIdentity(database string, signer peer.Record, rules wire.Rules) (found 
 
 func identityIn(content []byte, signer peer.Record, rules wire.Rules) *peer.Identity {
 	// The bundles give all but the private key, which comes just before the public one.
-	public := slices.Concat(signer.Key[:], signer.Commitment[:], signer.Identity.Bytes(), []byte{signer.Identity.Bits}, signer.ID[:])
+	public := slices.Concat(signer.Key[:], signer.Commitment[:], signer.Identity.Append(nil), []byte{signer.Identity.Bits}, signer.ID[:])
 	mark, candidate := signer.Key[:], func(at int) []byte { return slices.Concat(content[max(0, at-32):at], public) }
 	if signer.ID == (wire.Hash{}) {
 		mark = []byte("server_id")
