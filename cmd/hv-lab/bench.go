@@ -63,6 +63,8 @@ func runBare(ctx context.Context, certificate string, _ []string) error {
 	return load.ServeBare(ctx, certificate)
 }
 
+func runBulk(ctx context.Context, addr string, _ []string) error { return load.ServeBulk(ctx, addr) }
+
 func chooseRows(names []string) (chosen []bench.Row, err error) {
 	all := slices.Concat(kernelrows.All, edgerows.All, noderows.All)
 	if len(names) == 0 {

@@ -20,6 +20,7 @@ var commands = map[string]func(ctx context.Context, subject string, args []strin
 	// The benchmarks start these inside their namespaces.
 	"load": runLoad,
 	"bare": runBare,
+	"bulk": runBulk,
 }
 
 func main() {

@@ -17,10 +17,11 @@ type Side int
 const (
 	ServerSide Side = iota
 	LoadSide
+	BothSides
 )
 
 // sideCores is read once, before any thread has been confined.
-var sideCores = sync.OnceValues(func() (sides [2]unix.CPUSet, err error) {
+var sideCores = sync.OnceValues(func() (sides [3]unix.CPUSet, err error) {
 	var allowed unix.CPUSet
 	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
 		return sides, err
@@ -36,6 +37,8 @@ var sideCores = sync.OnceValues(func() (sides [2]unix.CPUSet, err error) {
 	}
 	sides[ServerSide].Set(cores[0])
 	sides[LoadSide].Set(cores[len(cores)-1])
+	sides[BothSides].Set(cores[0])
+	sides[BothSides].Set(cores[len(cores)-1])
 	return sides, nil
 })
 

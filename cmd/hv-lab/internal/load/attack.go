@@ -92,7 +92,7 @@ func sendOnce(ctx context.Context, client int, target netip.AddrPort, message []
 func drip(ctx context.Context, client int, target netip.AddrPort) (connected bool) {
 	connecting, cancel := context.WithTimeout(ctx, dripEvery)
 	defer cancel()
-	conn, err := dialTLS(connecting, client, target, "", "http/1.1")
+	conn, err := dialTLS(connecting, client, target, clientTLS("", HTTP1))
 	if err != nil {
 		return false
 	}
@@ -108,7 +108,7 @@ func drip(ctx context.Context, client int, target netip.AddrPort) (connected boo
 func recordHello() []byte {
 	near, far := net.Pipe()
 	defer far.Close()
-	go func() { _ = tls.Client(near, clientTLS("", "http/1.1")).Handshake() }() // It ends with the pipe.
+	go func() { _ = tls.Client(near, clientTLS("", HTTP1)).Handshake() }() // It ends with the pipe.
 	hello := make([]byte, 4<<10)
 	n, _ := far.Read(hello) // A pipe that is open cannot fail.
 	return hello[:n]

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"sync"
 	"time"
@@ -56,14 +57,17 @@ func again(ctx context.Context, clients int, once func(n int)) Result {
 
 // poll holds long polls over HTTP/2, all from one address.
 func (j Job) poll(ctx context.Context) Result {
-	j.HTTP2, j.Path = true, "/poll"
+	transport := &http.Transport{Protocols: new(http.Protocols), DialTLSContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return dialTLS(ctx, j.First, target, clientTLS(j.host(j.First), HTTP2))
+	}}
+	transport.Protocols.SetHTTP2(true)
 	return again(ctx, j.Clients/streamsEach, func(int) {
-		s, err := j.connect(ctx, j.First)
-		if err != nil {
-			return
+		conn, errConn := transport.NewClientConn(ctx, "https", target.String())
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+j.host(j.First)+"/poll", nil)
+		if errConn == nil && err == nil {
+			defer conn.Close()
+			again(ctx, streamsEach, func(int) { _, _, _ = drain(conn.RoundTrip(request)) }) //nolint:bodyclose // It is never answered.
 		}
-		defer context.AfterFunc(ctx, func() { s.Close() })()
-		again(ctx, streamsEach, func(int) { _ = s.get() }) // It is never answered.
 	})
 }
 

@@ -43,13 +43,29 @@ const (
 	Trickle Kind = "trickle"
 )
 
+// Protocol is a version of HTTP, by its ALPN name.
+type Protocol string
+
+// The protocols.
+const (
+	HTTP1 Protocol = "http/1.1"
+	HTTP2 Protocol = "h2"
+	HTTP3 Protocol = "h3"
+)
+
 // Job is work for one process.
 type Job struct {
 	Kind Kind
 	// Clients are numbered from First, and each has its own address.
 	First, Clients int
 	For            time.Duration
-	HTTP2          bool
+	// Protocol is HTTP/1.1 if empty.
+	Protocol Protocol
+	// Resume makes every connection after the first resume a TLS session, from tickets.
+	Resume  bool
+	tickets tls.ClientSessionCache
+	// UploadBytes, unless zero, makes each request over HTTP/1.1 a PUT.
+	UploadBytes int
 	// Plain leaves TLS out.
 	Plain bool
 	// RequestsEach, if not zero, is how many requests a connection carries. The next comes from a new address.
@@ -93,6 +109,9 @@ func (t *Result) count(err error) {
 func (j Job) Run(ctx context.Context, report func(Result) error) error {
 	ctx, cancel := context.WithTimeout(ctx, j.For)
 	defer cancel()
+	if j.Resume {
+		j.tickets = tls.NewLRUClientSessionCache(0)
+	}
 	switch j.Kind {
 	case Request:
 		return j.request(ctx, report)
@@ -128,22 +147,4 @@ func dial(ctx context.Context, client int, target netip.AddrPort) (net.Conn, err
 	}
 	// Sockets in TIME_WAIT would make each run slower than the last.
 	return conn, conn.SetLinger(0)
-}
-
-// Every peer has this key exchange, so all do the same work. No session is resumed.
-func clientTLS(name, protocol string) *tls.Config {
-	return &tls.Config{InsecureSkipVerify: true, ServerName: name, CurvePreferences: []tls.CurveID{tls.X25519}, NextProtos: []string{protocol}}
-}
-
-func dialTLS(ctx context.Context, client int, target netip.AddrPort, name, protocol string) (*tls.Conn, error) {
-	conn, err := dial(ctx, client, target)
-	if err != nil {
-		return nil, err
-	}
-	session := tls.Client(conn, clientTLS(name, protocol))
-	if err := session.HandshakeContext(ctx); err != nil {
-		conn.Close()
-		return nil, err
-	}
-	return session, nil
 }

@@ -4,12 +4,18 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"math/bits"
 	"net"
 	"net/http"
+	"net/netip"
 	"time"
+
+	"github.com/quic-go/quic-go"
+	"github.com/quic-go/quic-go/http3"
 )
 
 const timeout = 5 * time.Second
@@ -24,7 +30,7 @@ func (j Job) host(client int) string {
 // session is an honest client's connection.
 type session struct {
 	io.Closer
-	roundTrip func() (*http.Response, error)
+	roundTrip func() (status int, size int64, err error)
 	bodyBytes int
 }
 
@@ -34,58 +40,113 @@ func (j Job) connect(ctx context.Context, client int) (*session, error) {
 	if j.Spread {
 		client = client&^0xffff | int(bits.ReverseBytes16(uint16(client)))
 	}
-	if j.HTTP2 {
-		return j.connectHTTP2(ctx, client)
+	if j.Protocol == HTTP3 {
+		return j.connectHTTP3(ctx, client)
 	}
-	var conn net.Conn
-	var err error
-	if j.Plain {
-		conn, err = dial(ctx, client, target)
-	} else {
-		conn, err = dialTLS(ctx, client, target, j.host(client), "http/1.1")
-	}
+	conn, err := j.dial(ctx, client)
 	if err != nil {
 		return nil, err
 	}
-	// An http.Transport would cost as much as the server that it measures.
-	answers := bufio.NewReader(conn)
-	getPage := fmt.Appendf(nil, "GET %s HTTP/1.1\r\nHost: %s\r\nUser-Agent: hv-lab\r\nAccept: */*\r\n\r\n", cmp.Or(j.Path, "/"), j.host(client))
-	return &session{conn, func() (*http.Response, error) {
-		if _, err := conn.Write(getPage); err != nil {
-			return nil, err
-		}
-		return http.ReadResponse(answers, nil)
-	}, j.BodyBytes}, conn.SetDeadline(time.Now().Add(j.For + timeout))
+	s, path := &session{Closer: conn, bodyBytes: j.BodyBytes}, cmp.Or(j.Path, "/")
+	if j.Protocol == HTTP2 {
+		var c *http2Client
+		c, err = newHTTP2Client(conn, j.host(client), path)
+		s.roundTrip = c.get
+	} else {
+		s.roundTrip = j.overHTTP1(conn, j.host(client), path)
+	}
+	return s, errors.Join(err, conn.SetDeadline(time.Now().Add(j.For+timeout)))
 }
 
-func (j Job) connectHTTP2(ctx context.Context, client int) (*session, error) {
-	transport := &http.Transport{
-		Protocols: new(http.Protocols), DisableCompression: true, ResponseHeaderTimeout: j.For + timeout,
-		DialTLSContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return dialTLS(ctx, client, target, j.host(client), "h2")
-		},
+func (j Job) dial(ctx context.Context, client int) (net.Conn, error) {
+	if j.Plain {
+		return dial(ctx, client, target)
 	}
-	transport.Protocols.SetHTTP2(true)
+	config := clientTLS(j.host(client), cmp.Or(j.Protocol, HTTP1))
+	config.ClientSessionCache = j.tickets
+	hasTicket := false
+	if j.tickets != nil {
+		_, hasTicket = j.tickets.Get(config.ServerName)
+	}
+	conn, err := dialTLS(ctx, client, target, config)
+	if err == nil && hasTicket && !conn.ConnectionState().DidResume {
+		conn.Close()
+		return nil, errors.New("the server did not resume the session")
+	}
+	return conn, err
+}
+
+func (j Job) overHTTP1(conn net.Conn, host, path string) func() (int, int64, error) {
+	// An http.Transport would cost as much as the server that it measures.
+	answers := bufio.NewReader(conn)
+	head := fmt.Appendf(nil, "GET %s HTTP/1.1\r\nHost: %s\r\nUser-Agent: hv-lab\r\nAccept: */*\r\n\r\n", path, host)
+	if j.UploadBytes > 0 {
+		head = fmt.Appendf(nil, "PUT %s HTTP/1.1\r\nHost: %s\r\nContent-Length: %d\r\n\r\n", path, host, j.UploadBytes)
+	}
+	return func() (int, int64, error) {
+		_, err := conn.Write(head)
+		if err = cmp.Or(err, writeFiller(conn, j.UploadBytes)); err != nil {
+			return 0, 0, err
+		}
+		return drain(http.ReadResponse(answers, nil)) //nolint:bodyclose // drain closes it.
+	}
+}
+
+func (j Job) connectHTTP3(ctx context.Context, client int) (*session, error) {
 	request, err := http.NewRequest(http.MethodGet, "https://"+j.host(client)+cmp.Or(j.Path, "/"), nil)
 	if err != nil {
 		return nil, err
 	}
-	conn, err := transport.NewClientConn(ctx, "https", target.String())
+	socket, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(netip.AddrPortFrom(source(client), 0)))
 	if err != nil {
 		return nil, err
 	}
-	return &session{conn, func() (*http.Response, error) { return conn.RoundTrip(request) }, j.BodyBytes}, nil
+	conn, err := quic.Dial(ctx, socket, net.UDPAddrFromAddrPort(target), clientTLS(j.host(client), HTTP3), &quic.Config{MaxIdleTimeout: timeout})
+	if err != nil {
+		return nil, errors.Join(err, socket.Close())
+	}
+	requests := (&http3.Transport{DisableCompression: true}).NewClientConn(conn)
+	end := closerFunc(func() error {
+		return errors.Join(conn.CloseWithError(quic.ApplicationErrorCode(http3.ErrCodeNoError), ""), socket.Close())
+	})
+	return &session{end, func() (int, int64, error) { return drain(requests.RoundTrip(request)) }, j.BodyBytes}, nil //nolint:bodyclose // drain closes it.
+}
+
+type closerFunc func() error
+
+func (f closerFunc) Close() error { return f() }
+
+func drain(response *http.Response, err error) (status int, size int64, _ error) {
+	if err != nil {
+		return 0, 0, err
+	}
+	defer response.Body.Close()
+	size, err = discard(response.Body)
+	return response.StatusCode, size, err
 }
 
 func (s *session) get() error {
-	response, err := s.roundTrip()
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	n, err := io.Copy(io.Discard, response.Body)
-	if err == nil && (response.StatusCode != http.StatusOK || n != int64(s.bodyBytes)) {
-		err = fmt.Errorf("%s with %d bytes", response.Status, n)
+	status, size, err := s.roundTrip()
+	if err == nil && (status != http.StatusOK || size != int64(s.bodyBytes)) {
+		err = fmt.Errorf("status %d with %d bytes", status, size)
 	}
 	return err
+}
+
+// Every peer has this key exchange, so all do the same work.
+func clientTLS(name string, protocol Protocol) *tls.Config {
+	return &tls.Config{InsecureSkipVerify: true, ServerName: name, CurvePreferences: []tls.CurveID{tls.X25519}, NextProtos: []string{string(protocol)}}
+}
+
+func dialTLS(ctx context.Context, client int, target netip.AddrPort, config *tls.Config) (*tls.Conn, error) {
+	conn, err := dial(ctx, client, target)
+	if err != nil {
+		return nil, err
+	}
+	session := tls.Client(conn, config)
+	if err := session.HandshakeContext(ctx); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return session, nil
 }

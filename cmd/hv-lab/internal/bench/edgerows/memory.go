@@ -20,8 +20,8 @@ const (
 
 func memory(ctx context.Context, suite *bench.Suite) error {
 	return errors.Join(
-		suite.Compare(ctx, idleMemory(suite, "HTTP/1.1", false)),
-		suite.Compare(ctx, idleMemory(suite, "HTTP/2", true)),
+		suite.Compare(ctx, idleMemory(suite, load.HTTP1, 16.5)),
+		suite.Compare(ctx, idleMemory(suite, load.HTTP2, 24)),
 		suite.Compare(ctx, bench.Comparison{
 			Title: "Memory (PSS) as sources connect, each once", Rounds: 1,
 			Measures: []bench.Measure{
@@ -38,16 +38,16 @@ func (s *site) resident() (float64, error) {
 	return float64(bytes), err
 }
 
-func idleMemory(suite *bench.Suite, protocol string, http2 bool) bench.Comparison {
+func idleMemory(suite *bench.Suite, protocol load.Protocol, mostKiB float64) bench.Comparison {
 	measure := func(s *site) ([]float64, error) {
 		before, errBefore := s.resident()
-		_, err := s.runWithoutFailure(load.Job{Kind: load.Idle, Clients: idleClients, For: time.Minute, HTTP2: http2, BodyBytes: len(load.Greeting)})
+		_, err := s.runWithoutFailure(load.Job{Kind: load.Idle, Clients: idleClients, For: time.Minute, Protocol: protocol, BodyBytes: len(load.Greeting)})
 		after, errAfter := s.resident()
 		return []float64{before / mib, (after - before) / idleClients / kib}, errors.Join(errBefore, err, errAfter)
 	}
 	return bench.Comparison{
-		Title: "Memory of all processes (PSS), " + protocol, Rounds: 3,
-		Measures: []bench.Measure{{Unit: "MiB with no connection", Ceiling: 70}, {Unit: "KiB for each idle connection", Ceiling: 64}},
+		Title: "Memory of all processes (PSS), " + string(protocol), Rounds: 3,
+		Measures: []bench.Measure{{Unit: "MiB with no connection", Ceiling: 70}, {Unit: "KiB for each idle connection", Ceiling: mostKiB}},
 		Subjects: []bench.Subject{onNewSite(suite, "hv-edge", ours(""), measure), onNewSite(suite, "bare Go server", bare, measure)},
 	}
 }

@@ -1,6 +1,7 @@
 package edgerows
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -32,7 +33,7 @@ type namedServer struct {
 func serveTLS(ctx context.Context, suite *bench.Suite) (err error) {
 	for _, r := range []throughputTest{
 		{title: "TLS keep-alive requests, HTTP/1.1", unit: "requests", headline: "Keep-alive requests through the guard"},
-		{title: "TLS keep-alive requests, HTTP/2", unit: "requests", job: load.Job{HTTP2: true}},
+		{title: "TLS keep-alive requests, HTTP/2", unit: "requests", job: load.Job{Protocol: load.HTTP2}},
 		{title: "New TLS connections, with one request each", unit: "connections", job: load.Job{RequestsEach: 1}},
 	} {
 		r.target, r.job.BodyBytes = 0.9, len(load.Greeting)
@@ -41,17 +42,12 @@ func serveTLS(ctx context.Context, suite *bench.Suite) (err error) {
 	return err
 }
 
-func proxy(ctx context.Context, suite *bench.Suite) error {
-	r := throughputTest{title: "Proxying a 1 KiB page", unit: "requests", headline: "Proxying", target: 1.2, job: load.Job{BodyBytes: pageBytes}}
-	return r.compare(ctx, suite,
-		namedServer{"hv-edge", withUpstream(oursProxying)}, namedServer{"Caddy", withUpstream(caddy())},
-		namedServer{"nginx", withUpstream(nginx(false))}, namedServer{"HAProxy", withUpstream(haproxy(false))},
-	)
-}
-
 func (r throughputTest) compare(ctx context.Context, suite *bench.Suite, servers ...namedServer) (err error) {
 	// The load may be the slower side, which would hide a difference, so the target holds for CPU time too.
-	targets := map[string]float64{servers[1].name: r.target}
+	targets := map[string]float64{}
+	if r.target > 0 {
+		targets[servers[1].name] = r.target
+	}
 	comparison := bench.Comparison{Title: r.title, Rounds: suite.Rounds * turnsPerRound, Measures: []bench.Measure{
 		{Unit: r.unit + " a second", More: true, Targets: targets, Headline: r.headline},
 		{Unit: "µs of the server's CPU each", Targets: targets},
@@ -63,7 +59,7 @@ func (r throughputTest) compare(ctx context.Context, suite *bench.Suite, servers
 		}
 		defer func() { err = errors.Join(err, s.Close()) }()
 		job := r.job
-		job.Kind, job.Clients, job.For = load.Request, clients, turnLength
+		job.Kind, job.Clients, job.For = load.Request, cmp.Or(job.Clients, clients), turnLength
 		comparison.Subjects = append(comparison.Subjects, bench.Subject{Name: named.name, Run: func(context.Context) ([]float64, error) {
 			// With new addresses in each turn, no client comes near a default limit.
 			job.First += job.Clients
