@@ -10,7 +10,7 @@ import (
 // wayIn lists the edge's packages from the innermost outward. A package may import only from earlier rows.
 var wayIn = [][]string{
 	{"wire"},
-	{"cidr", "periodic", "message", "ipc"},
+	{"cidr", "periodic", "message", "ipc", "rawio"},
 	{"limits", "match", "fair", "pass"},
 	{"bans", "events", "detect"},
 	{"guard", "store", "lists", "share", "certs", "logs", "upstream", "history", "geo", "notify", "accesslog"},

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/ipc"
+	"github.com/hv-edge/hv-edge/edge/internal/rawio"
 	"github.com/hv-edge/hv-edge/kernel/tcpinfo"
 )
 
@@ -68,14 +69,22 @@ type kernelAcceptor struct{ *net.TCPListener }
 
 func (a kernelAcceptor) Accept() (Socket, error) {
 	tcp, err := a.AcceptTCP()
-	if err == nil {
-		// The watchdog probes a peer when it has reason to. Failure shows at the first read.
-		_ = tcp.SetKeepAlive(false)
+	if err != nil {
+		return nil, err
 	}
-	return kernelSocket{tcp}, err
+	// The watchdog probes a peer when it has reason to. Failure shows at the first read.
+	_ = tcp.SetKeepAlive(false)
+	return kernelSocket{tcp, rawio.New(tcp)}, nil
 }
 
-type kernelSocket struct{ *net.TCPConn }
+type kernelSocket struct {
+	*net.TCPConn
+	raw *rawio.Socket
+}
+
+func (s kernelSocket) Read(p []byte) (int, error)    { return s.raw.Read(p) }
+func (s kernelSocket) ReadNow(p []byte) (int, error) { return s.raw.ReadNow(p) }
+func (s kernelSocket) Write(p []byte) (int, error)   { return s.raw.Write(p) }
 
 func (s kernelSocket) Reset() {
 	_ = s.SetLinger(0) // On failure the close is merely an ordinary one.

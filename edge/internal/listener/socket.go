@@ -23,6 +23,8 @@ type Socket interface {
 	// Reset closes without the FIN exchange, which leaves no TIME_WAIT behind and
 	// works when the kernel already drops the peer's answers.
 	Reset()
+	// ReadNow reads what has come, and times out at once if nothing has.
+	ReadNow([]byte) (int, error)
 	// WriteNow writes what the kernel takes without waiting, whatever the deadline.
 	WriteNow([]byte) (int, error)
 	SetKeepAliveConfig(net.KeepAliveConfig) error
@@ -52,6 +54,13 @@ func (p *prefixedConn) Read(b []byte) (int, error) {
 		p.prefix = nil
 	}
 	return n, nil
+}
+
+func (p *prefixedConn) ReadNow(b []byte) (int, error) {
+	if len(p.prefix) == 0 {
+		return p.Socket.ReadNow(b)
+	}
+	return p.Read(b)
 }
 
 // TCPLink is an admitted socket.

@@ -2,7 +2,6 @@ package message
 
 import (
 	"bufio"
-	"fmt"
 	"io"
 	"net/http"
 	"strconv"
@@ -16,32 +15,41 @@ const (
 	longestTrailers  = 16 << 10
 )
 
-// declaredLength returns Content-Length, or -1 without one. Repeats must agree.
-func declaredLength(header http.Header) (int64, error) {
-	values := header["Content-Length"]
-	if values == nil {
+// declaredLength returns Content-Length, or -1 without one. Repeats must agree, and are removed.
+func declaredLength(header *Header) (int64, error) {
+	first, found := header.Lookup("Content-Length")
+	if !found {
 		return -1, nil
 	}
-	length, err := strconv.ParseUint(values[0], 10, 63)
-	for _, other := range values {
-		if err != nil || other != values[0] {
+	length, err := strconv.ParseUint(first, 10, 63)
+	count := 0
+	for other := range header.Values("Content-Length") {
+		if count++; err != nil || other != first {
 			return 0, malformed("Content-Length is not one number")
 		}
 	}
-	header["Content-Length"] = values[:1]
+	if count > 1 {
+		header.Set("Content-Length", first)
+	}
 	return int64(length), nil
 }
 
 // takeChunked removes Transfer-Encoding, and reports whether it was there.
-func takeChunked(header http.Header) (bool, error) {
-	values := header["Transfer-Encoding"]
-	if delete(header, "Transfer-Encoding"); values != nil && (len(values) > 1 || !strings.EqualFold(values[0], "chunked") || len(values[0]) != len("chunked")) {
-		if !strings.HasSuffix(strings.ToLower(values[len(values)-1]), "chunked") {
-			return false, malformed("Transfer-Encoding does not end in chunked")
-		}
-		return false, &Error{http.StatusNotImplemented, "the only Transfer-Encoding understood is chunked"}
+func takeChunked(header *Header) (bool, error) {
+	count, last := 0, ""
+	for value := range header.Values("Transfer-Encoding") {
+		count, last = count+1, value
 	}
-	return values != nil, nil
+	switch {
+	case count == 0:
+		return false, nil
+	case count == 1 && len(last) == len("chunked") && strings.EqualFold(last, "chunked"):
+		header.Delete("Transfer-Encoding")
+		return true, nil
+	case !strings.HasSuffix(strings.ToLower(last), "chunked"):
+		return false, malformed("Transfer-Encoding does not end in chunked")
+	}
+	return false, &Error{http.StatusNotImplemented, "the only Transfer-Encoding understood is chunked"}
 }
 
 // sized is a body of known length. Its last bytes come with io.EOF.
@@ -61,12 +69,10 @@ func (b *sized) Read(p []byte) (int, error) {
 	return n, unexpected(err)
 }
 
-func (b *sized) Close() error { return nil }
-
 // chunked is a body in chunks. It passes on what has come without waiting for a chunk's end.
 type chunked struct {
 	in      *bufio.Reader
-	trailer http.Header
+	trailer *Header
 	left    int64
 	begun   bool
 	err     error
@@ -110,21 +116,4 @@ func (b *chunked) nextChunk() error {
 		return err
 	}
 	return io.EOF
-}
-
-func (b *chunked) Close() error { return nil }
-
-// WriteChunk writes data as one chunk, unless it is empty.
-func WriteChunk(out *bufio.Writer, data []byte) {
-	if len(data) > 0 {
-		fmt.Fprintf(out, "%x\r\n", len(data))
-		_, _ = out.Write(data)
-		_, _ = out.WriteString("\r\n")
-	}
-}
-
-// EndChunks writes the last chunk and the trailers.
-func EndChunks(out *bufio.Writer, trailer http.Header) {
-	_, _ = out.WriteString("0\r\n")
-	WriteFields(out, trailer)
 }

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"reflect"
 	"strings"
 	"testing"
+	"testing/iotest"
 )
 
 const (
@@ -52,13 +54,29 @@ var requests = map[string]struct {
 	"PRI * HTTP/2.0\r\n\r\n":                                         {status: 505},
 }
 
-func readWhole(text string) (r *http.Request, body []byte, rest int, err error) {
+func readWhole(text string) (r Request, body []byte, rest int, err error) {
 	source := strings.NewReader(text)
 	in := bufio.NewReader(source)
-	if r, err = ReadRequest(in, 8<<10); err == nil {
+	_, _ = in.Peek(1) // As the server does, so that a whole head is taken in one piece.
+	if err = r.Read(in, 8<<10); err == nil && r.Body != nil {
 		body, err = io.ReadAll(r.Body)
 	}
 	return r, body, in.Buffered() + source.Len(), err
+}
+
+func FuzzARequestReadsAlikeHoweverItArrives(f *testing.F) {
+	for text := range requests {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		var whole, dripped Request
+		in := bufio.NewReader(strings.NewReader(text))
+		_, _ = in.Peek(1) // An empty text fails below.
+		errWhole, errDripped := whole.Read(in, 100), dripped.Read(bufio.NewReader(iotest.OneByteReader(strings.NewReader(text))), 100)
+		if whole.Body, dripped.Body = nil, nil; !reflect.DeepEqual(errWhole, errDripped) || !reflect.DeepEqual(whole, dripped) {
+			t.Errorf("%+v, %v against %+v, %v", whole, errWhole, dripped, errDripped)
+		}
+	})
 }
 
 func TestOddRequestsPassAndAmbiguousOnesDoNot(t *testing.T) {
@@ -81,7 +99,7 @@ func FuzzRequestsEndWhereNetHTTPSays(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if target := Target(ours.URL); strings.HasPrefix(ours.RequestURI, "/") && ours.Method != http.MethodConnect && target != ours.RequestURI {
+		if target := Target(ours.URL()); strings.HasPrefix(ours.RequestURI, "/") && ours.Method != http.MethodConnect && target != ours.RequestURI {
 			t.Errorf("%q became %q", ours.RequestURI, target)
 		}
 		source := strings.NewReader(text)
@@ -100,13 +118,13 @@ func FuzzResponsesHaveTheBodyThatNetHTTPFinds(f *testing.F) {
 		f.Add("HTTP/1.1 304\r\n" + rest)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		ours, err := ReadResponse(bufio.NewReader(strings.NewReader(text)), http.MethodGet, 8<<10)
+		var ours Response
+		err := ours.Read(bufio.NewReader(strings.NewReader(text)), http.MethodGet, 8<<10)
 		theirs, theirErr := http.ReadResponse(bufio.NewReader(strings.NewReader(text)), nil)
 		// net/http passes over chunks in HTTP/1.0, and would show their framing.
 		if err != nil || theirErr != nil || theirs.ProtoMinor == 0 {
 			return
 		}
-		defer ours.Body.Close()
 		defer theirs.Body.Close()
 		body, err := io.ReadAll(ours.Body)
 		if theirBody, theirErr := io.ReadAll(theirs.Body); err == nil && theirErr == nil && !bytes.Equal(body, theirBody) {
@@ -119,12 +137,13 @@ func FuzzAHeaderBlockCannotAddALine(f *testing.F) {
 	f.Add("GET", "/50%-off", "a", "cookie", "b")
 	f.Add("GET / HTTP/1.1\r\n", "/ b", "a\n", "transfer-encoding", "chunked\r\n")
 	f.Fuzz(func(t *testing.T, method, path, host, name, value string) {
-		r, err := FromFields(2, []Field{{":method", method}, {":scheme", "https"}, {":path", path}, {":authority", host}, {name, value}})
+		var r Request
+		err := r.ReadFields(2, []Field{{":method", method}, {":scheme", "https"}, {":path", path}, {":authority", host}, {name, value}})
 		if err != nil {
 			return
 		}
-		all := r.Method + Target(r.URL) + r.Host
-		if strings.ContainsAny(all, " \r\n\x00") || strings.ContainsAny(r.Header.Get(name), "\r\n\x00") || r.Header["Transfer-Encoding"] != nil {
+		all := r.Method + r.Target + r.Host
+		if strings.ContainsAny(all, " \r\n\x00") || strings.ContainsAny(r.Header.Get(name), "\r\n\x00") || r.Header.Has("Transfer-Encoding") {
 			t.Errorf("%+v", r)
 		}
 	})

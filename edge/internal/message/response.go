@@ -8,47 +8,62 @@ import (
 	"strings"
 )
 
-// ReadResponse reads the head of an HTTP/1 response to method, of at most limit bytes. Its body reads on from in.
-func ReadResponse(in *bufio.Reader, method string, limit int) (*http.Response, error) {
+// Response is an upstream's answer.
+type Response struct {
+	Status int
+	// Trailer is filled in when Body returns io.EOF.
+	Header, Trailer Header
+	// ContentLength is -1 if it was not declared.
+	ContentLength int64
+	Body          io.Reader
+	// Close means that the connection can carry no further request.
+	Close bool
+	sized sized
+}
+
+// Read replaces the response with the next HTTP/1 head, of at most limit bytes, in answer to method. Its body reads on from in.
+func (r *Response) Read(in *bufio.Reader, method string, limit int) error {
+	*r = Response{Header: r.Header[:0], Body: http.NoBody}
+	if _, err := in.Peek(1); err != nil {
+		return unexpected(err)
+	}
 	l := lines{in: in, left: limit}
+	l.takeHead()
 	line, err := l.next()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	proto, rest, _ := strings.Cut(line, " ")
 	digits, _, _ := strings.Cut(trim(rest), " ")
 	major, minor, _ := http.ParseHTTPVersion(proto)
-	status, _ := strconv.Atoi(digits)
-	if major != 1 || len(digits) != 3 || status < http.StatusContinue {
-		return nil, malformed("the answer does not begin as HTTP/1 does")
+	if r.Status, _ = strconv.Atoi(digits); major != 1 || len(digits) != 3 || r.Status < http.StatusContinue {
+		return malformed("the answer does not begin as HTTP/1 does")
 	}
-	r := &http.Response{StatusCode: status, Header: http.Header{}, Body: http.NoBody}
-	if err := l.fields(r.Header); err != nil {
-		return nil, err
+	if err := l.fields(&r.Header); err != nil {
+		return err
 	}
-	if r.ContentLength, err = declaredLength(r.Header); err != nil {
-		return nil, err
+	if r.ContentLength, err = declaredLength(&r.Header); err != nil {
+		return err
 	}
-	isChunked, err := takeChunked(r.Header)
+	isChunked, err := takeChunked(&r.Header)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if r.Close = closes(minor, r.Header); isChunked && r.ContentLength >= 0 {
 		// The chunks decide, and nothing after them can be trusted.
-		delete(r.Header, "Content-Length")
+		r.Header.Delete("Content-Length")
 		r.ContentLength, r.Close = -1, true
 	}
 	switch {
-	case !HasBody(method, status) || r.ContentLength == 0:
+	case !HasBody(method, r.Status) || r.ContentLength == 0:
 	case isChunked:
-		r.Trailer = http.Header{}
-		r.Body = &chunked{in: in, trailer: r.Trailer}
+		r.Body = &chunked{in: in, trailer: &r.Trailer}
 	case r.ContentLength > 0:
-		r.Body = &sized{in, r.ContentLength}
+		r.sized, r.Body = sized{in, r.ContentLength}, &r.sized
 	default:
-		r.Body, r.Close = io.NopCloser(in), true
+		r.Body, r.Close = in, true
 	}
-	return r, nil
+	return nil
 }
 
 // HasBody reports whether a response of this status, to this method, can have a body.

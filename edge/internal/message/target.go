@@ -7,29 +7,49 @@ import (
 	"strings"
 )
 
-// parseTarget keeps the path as it was written in RawPath, even if it is no valid URL.
-func parseTarget(method, target string) (*url.URL, error) {
-	if strings.ContainsFunc(target, func(r rune) bool { return r <= ' ' || r == 0x7f }) {
-		return nil, malformed("the target holds a space or a control character")
+// splitTarget returns the host, if the target names one, and the rest as it was written, even if that is no valid URL.
+func splitTarget(method, target string) (host, rest string, _ error) {
+	for i := range len(target) {
+		if target[i] <= ' ' || target[i] == 0x7f {
+			return "", "", malformed("the target holds a space or a control character")
+		}
 	}
-	u := new(url.URL)
-	switch scheme, rest, absolute := strings.Cut(target, "://"); {
-	case method == http.MethodConnect:
-		return &url.URL{Host: target}, nil
-	case strings.HasPrefix(target, "/"), target == "*" && method == http.MethodOptions:
-	case absolute && (strings.EqualFold(scheme, "http") || strings.EqualFold(scheme, "https")):
-		end := strings.IndexAny(rest+"/", "/?")
-		u.Scheme, u.Host, target = strings.ToLower(scheme), rest[:end], "/"+strings.TrimPrefix(rest[end:], "/")
-	default:
-		return nil, malformed("the target does not begin with a slash")
+	if method == http.MethodConnect {
+		return target, "", nil
+	} else if strings.HasPrefix(target, "/") || target == "*" && method == http.MethodOptions {
+		return "", target, nil
 	}
-	u.RawPath, u.RawQuery, u.ForceQuery = strings.Cut(target, "?")
-	u.Path, u.ForceQuery = Unescape(u.RawPath), u.ForceQuery && u.RawQuery == ""
+	scheme, rest, absolute := strings.Cut(target, "://")
+	if !absolute || !strings.EqualFold(scheme, "http") && !strings.EqualFold(scheme, "https") {
+		return "", "", malformed("the target does not begin with a slash")
+	}
+	end := strings.IndexAny(rest+"/", "/?")
+	return rest[:end], "/" + strings.TrimPrefix(rest[end:], "/"), nil
+}
+
+// Path returns the decoded path.
+func (r *Request) Path() string {
+	path, _, _ := strings.Cut(r.Target, "?")
+	return Unescape(path)
+}
+
+// URL gives the target to an http.Handler. RawPath keeps the path as it was written.
+func (r *Request) URL() *url.URL {
+	if r.Method == http.MethodConnect {
+		return &url.URL{Host: r.RequestURI}
+	}
+	u := &url.URL{Path: r.Path()}
+	if r.RequestURI != r.Target {
+		scheme, _, _ := strings.Cut(r.RequestURI, ":")
+		u.Scheme, u.Host = strings.ToLower(scheme), r.Host
+	}
+	u.RawPath, u.RawQuery, u.ForceQuery = strings.Cut(r.Target, "?")
+	u.ForceQuery = u.ForceQuery && u.RawQuery == ""
 	// As net/url does, since handlers such as http.StripPrefix expect it.
 	if u.RawPath == (&url.URL{Path: u.Path}).EscapedPath() {
 		u.RawPath = ""
 	}
-	return u, nil
+	return u
 }
 
 // Unescape decodes a path. It leaves a percent sign alone unless two hexadecimal digits follow it.

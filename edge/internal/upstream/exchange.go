@@ -1,18 +1,13 @@
 package upstream
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"io"
-	"maps"
 	"net/http"
 	"os"
 	"strings"
 	"sync"
 	"time"
-
-	"golang.org/x/net/http/httpguts"
 
 	"github.com/hv-edge/hv-edge/edge/internal/message"
 )
@@ -20,10 +15,6 @@ import (
 const (
 	longestHead = 1 << 20
 	mostInterim = 16
-	// An upstream can answer a moment before we notice that the whole body has gone.
-	uploadGrace = 20 * time.Millisecond
-	// An upstream that ignores Expect gets the body after this long.
-	continueWait = time.Second
 )
 
 var (
@@ -33,13 +24,10 @@ var (
 
 // exchange is one request on one link.
 type exchange struct {
-	proxy    *Proxy
-	link     *link
-	w        http.ResponseWriter
-	request  *http.Request
-	response *http.Response
-	// detach stops the request's context from closing the link, unless it has.
-	detach func() bool
+	proxy   *Proxy
+	link    *link
+	client  Client
+	request *message.Request
 	// uploaded is nil without a request body.
 	uploaded chan error
 	// wanted says whether the upstream wants a body that the client holds back until asked.
@@ -53,11 +41,11 @@ type exchange struct {
 }
 
 // ask returns once the head of the final response has come.
-func (p *Proxy) ask(w http.ResponseWriter, r *http.Request) (*exchange, error) {
+func (p *Proxy) ask(now time.Time, c Client, r *message.Request) (*exchange, error) {
 	repeatable := r.ContentLength == 0 && (r.Method == http.MethodGet || r.Method == http.MethodHead || r.Method == http.MethodOptions)
-	if l := p.pool.take(repeatable); l != nil {
-		x, err := p.askOn(l, w, r)
-		if err == nil || l.spoke || errors.Is(err, errTimeout) || errors.Is(err, errUpload) || r.Context().Err() != nil {
+	if l := p.pool.take(now, repeatable); l != nil {
+		x, err := p.askOn(now, l, c, r)
+		if err == nil || l.spoke || errors.Is(err, errTimeout) || errors.Is(err, errUpload) || c.Context().Err() != nil {
 			return x, err
 		}
 		// The upstream may have closed the link just as we used it.
@@ -65,30 +53,22 @@ func (p *Proxy) ask(w http.ResponseWriter, r *http.Request) (*exchange, error) {
 			return nil, err
 		}
 	}
-	l, err := p.dial.open(r.Context())
+	l, err := p.dial.open(c.Context())
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errUnreachable, err)
 	}
-	l.writeTimeout = p.config.Timeout
-	return p.askOn(l, w, r)
+	return p.askOn(time.Now(), l, c, r)
 }
 
-func (p *Proxy) askOn(l *link, w http.ResponseWriter, r *http.Request) (_ *exchange, err error) {
-	x := &exchange{proxy: p, link: l, w: w, request: r, detach: context.AfterFunc(r.Context(), l.close)}
-	l.spoke = false
-	p.writeHead(l.out, r)
-	if r.ContentLength == 0 {
-		err = x.sent(l.out.Flush())
+func (p *Proxy) askOn(now time.Time, l *link, c Client, r *message.Request) (x *exchange, err error) {
+	if x, l.spoke = &l.bodiless, false; r.ContentLength != 0 {
+		x = new(exchange)
+	}
+	*x = exchange{proxy: p, link: l, client: c, request: r}
+	if c.CloseOnCancel(l.socket); r.ContentLength == 0 {
+		err = x.sendHead(now)
 	} else {
-		if strings.EqualFold(r.Header.Get("Expect"), "100-continue") {
-			x.wanted = make(chan bool, 1)
-		}
-		if IsGRPC(r.Header) {
-			l.waitUntil(time.Now().Add(grpcStreamWait))
-		}
-		// The response may begin, or end, while the body is on its way.
-		x.uploaded = make(chan error, 1)
-		go func() { x.uploaded <- x.sent(x.upload()) }()
+		x.startUpload()
 	}
 	if err == nil {
 		err = x.receive()
@@ -103,96 +83,42 @@ func (p *Proxy) askOn(l *link, w http.ResponseWriter, r *http.Request) (_ *excha
 		return nil, err
 	}
 	x.answered, l.answeredAt = true, time.Now()
-	l.waitUntil(time.Time{})
 	return x, nil
 }
 
-func (x *exchange) want(body bool) {
-	select {
-	case x.wanted <- body:
-	default:
+// sendHead sends a request that has no body. One deadline covers that and the wait for the response.
+func (x *exchange) sendHead(now time.Time) error {
+	l := x.link
+	var deadline time.Time
+	if l.writeTimeout = 0; x.proxy.config.Timeout > 0 {
+		deadline = now.Add(x.proxy.config.Timeout)
 	}
-}
-
-func (x *exchange) upload() error {
-	out, r := x.link.out, x.request
-	if err := out.Flush(); err != nil {
-		return err
-	}
-	if x.wanted != nil {
-		select {
-		case wanted := <-x.wanted:
-			if !wanted {
-				return errors.New("the upstream answered without the body")
-			}
-		case <-time.After(continueWait):
-		}
-	}
-	buffer := spareBuffers.Get().(*copyBuffer)
-	defer spareBuffers.Put(buffer)
-	for left := r.ContentLength; ; {
-		n, err := r.Body.Read(buffer[:])
-		ended := errors.Is(err, io.EOF)
-		if left -= int64(n); err != nil && !ended || r.ContentLength > 0 && (left < 0 || ended && left > 0) {
-			return errUpload
-		}
-		if r.ContentLength > 0 {
-			_, _ = out.Write(buffer[:n]) // Flush has the error.
-		} else if message.WriteChunk(out, buffer[:n]); ended {
-			trailer := maps.Clone(r.Trailer)
-			maps.DeleteFunc(trailer, func(name string, _ []string) bool { return namesTheClient(name) || !httpguts.ValidTrailerHeader(name) })
-			message.EndChunks(out, trailer)
-		}
-		if err := out.Flush(); err != nil || ended {
-			return err
-		}
-	}
-}
-
-// sent starts the wait for the response. An upstream that stopped reading may have said why.
-func (x *exchange) sent(err error) error {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	switch timeout := x.proxy.config.Timeout; {
-	case errors.Is(err, errUpload):
-		x.uploadFailed = true
-		x.link.close()
-	case x.answered && errors.Is(err, os.ErrDeadlineExceeded):
-		x.link.close()
-	case x.answered:
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		x.link.waitUntil(time.Now())
-	case timeout > 0:
-		x.link.waitUntil(time.Now().Add(timeout))
-	default:
-		x.link.waitUntil(time.Time{})
-	}
-	return err
+	_ = l.conn.SetDeadline(deadline) // On a closed socket, the write fails too.
+	x.proxy.writeHead(l.out, x.request)
+	return l.out.Flush()
 }
 
 // receive passes interim responses on, until the final one.
-func (x *exchange) receive() (err error) {
+func (x *exchange) receive() error {
+	response := &x.link.response
 	for range mostInterim {
-		x.response, err = message.ReadResponse(x.link.in, x.request.Method, longestHead) //nolint:bodyclose // The link holds all that it has.
-		switch {
+		switch err := response.Read(x.link.in, x.request.Method, longestHead); {
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			return errTimeout
 		case err != nil && !x.link.spoke:
 			return fmt.Errorf("it closed the connection without an answer: %w", err)
-		case err != nil || x.response.StatusCode >= http.StatusOK:
+		case err != nil || response.Status >= http.StatusOK:
 			return err
-		case x.response.StatusCode == http.StatusSwitchingProtocols:
-			if to := upgrade(x.response.Header); to == "" || !strings.EqualFold(to, upgrade(x.request.Header)) || !x.sentWhole() {
+		case response.Status == http.StatusSwitchingProtocols:
+			if to := upgrade(response.Header); to == "" || !strings.EqualFold(to, upgrade(x.request.Header)) || !x.sentWhole() {
 				return errors.New("a switch of protocols that was not asked for, or in mid-upload")
 			}
 			return nil
-		case x.response.StatusCode == http.StatusContinue:
+		case response.Status == http.StatusContinue:
 			// The client is told when its body is first read.
 			x.want(true)
 		default:
-			x.proxy.copyHeader(x.w.Header(), x.response)
-			x.w.WriteHeader(x.response.StatusCode)
-			clear(x.w.Header())
+			x.client.WriteHead(response.Status, x.proxy.forClient(response))
 		}
 	}
 	return fmt.Errorf("%d interim responses and no final one", mostInterim)
@@ -200,22 +126,12 @@ func (x *exchange) receive() (err error) {
 
 // end keeps the link only if both the request and the response went through it whole.
 func (x *exchange) end() {
-	if x.link.beforeRead = nil; x.relayed && !x.response.Close && x.sentWhole() && x.detach() {
-		x.proxy.pool.put(x.link, x.response.Header.Get("Keep-Alive"))
-		return
-	}
-	x.detach()
-	x.link.close()
-}
-
-func (x *exchange) sentWhole() bool {
-	if x.uploaded == nil {
-		return true
-	}
-	select {
-	case err := <-x.uploaded:
-		return err == nil
-	case <-time.After(uploadGrace):
-		return false
+	l := x.link
+	whole := x.relayed && !l.response.Close && x.sentWhole()
+	if l.flushes = nil; x.client.KeepOpen() && whole {
+		l.bodiless.client, l.bodiless.request = nil, nil
+		x.proxy.pool.put(l, l.keepAlive)
+	} else {
+		l.close()
 	}
 }

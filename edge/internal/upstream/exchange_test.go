@@ -326,12 +326,12 @@ func TestAPostKeepsClearOfTheUpstreamsIdleTimeout(t *testing.T) {
 		{"timeout=20", 10 * time.Second, false, true},
 	} {
 		rested(t, p, step.keepAlive, step.rest)
-		if got := p.pool.take(step.repeatable) != nil; got != step.want {
+		if got := p.pool.take(time.Now(), step.repeatable) != nil; got != step.want {
 			t.Errorf("step %d: reused = %v", i, got)
 		}
 	}
 	p.pool.learn(&link{idleFor: 15 * time.Second}, false)
-	if rested(t, p, "", 10*time.Second); p.pool.take(false) != nil {
+	if rested(t, p, "", 10*time.Second); p.pool.take(time.Now(), false) != nil {
 		t.Error("an upstream that now closes sooner is still trusted with the old rest")
 	}
 }

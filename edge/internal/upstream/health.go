@@ -45,8 +45,7 @@ type health struct {
 	triedAt     time.Time
 }
 
-func (h *health) answered(status int, began time.Time) {
-	now := time.Now()
+func (h *health) answered(now time.Time, status int, began time.Time) {
 	bucket, _ := slices.BinarySearch(latencyBounds[:], now.Sub(began).Seconds())
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/net/http2"
+
+	"github.com/hv-edge/hv-edge/edge/internal/message"
 )
 
 // Whether an upstream speaks HTTP/2 is asked again after this long.
@@ -78,22 +80,24 @@ func (m *multiplexer) doubt() {
 }
 
 // usesHTTP2 leaves a WebSocket to HTTP/1.1.
-func (p *Proxy) usesHTTP2(r *http.Request) bool {
+func (p *Proxy) usesHTTP2(r *message.Request) bool {
 	return upgrade(r.Header) == "" && (p.config.URL.Scheme == "h2c" || IsGRPC(r.Header) && p.http2.isSpoken())
 }
 
-func (p *Proxy) forwardHTTP2(w http.ResponseWriter, r *http.Request) error {
+func (p *Proxy) forwardHTTP2(c Client, r *message.Request) error {
 	began, host := time.Now(), cmp.Or(r.Host, p.host)
 	body := &upload{Reader: r.Body}
 	out := (&http.Request{
 		// One host in the URL keeps every name on one connection. Opaque keeps the target's bytes.
 		Method: r.Method, URL: &url.URL{Scheme: "http", Host: "upstream", Opaque: "//" + host + p.target(r)}, Host: host,
-		Header: http.Header{"User-Agent": {""}}, ContentLength: r.ContentLength,
-	}).WithContext(r.Context())
+		Header: http.Header{}, ContentLength: r.ContentLength,
+	}).WithContext(c.Context())
 	if r.ContentLength != 0 {
 		out.Body = body
 	}
-	eachHeader(r, func(name string, values ...string) { out.Header[name] = values })
+	eachHeader(r, out.Header.Add)
+	// Without the key, the transport would name itself.
+	out.Header.Set("User-Agent", out.Header.Get("User-Agent"))
 	delete(out.Header, "Expect")
 	response, err := p.http2.transport.RoundTrip(out)
 	if late, ok := errors.AsType[net.Error](err); err != nil && body.failed.Load() {
@@ -101,19 +105,21 @@ func (p *Proxy) forwardHTTP2(w http.ResponseWriter, r *http.Request) error {
 	} else if ok && late.Timeout() && !errors.Is(err, errUnreachable) {
 		return errTimeout
 	} else if err != nil {
-		if _, ofOneStream := errors.AsType[http2.StreamError](err); !ofOneStream && r.Context().Err() == nil {
+		if _, ofOneStream := errors.AsType[http2.StreamError](err); !ofOneStream && c.Context().Err() == nil {
 			p.http2.doubt()
 		}
 		return err
 	}
 	defer response.Body.Close()
-	p.health.answered(response.StatusCode, began)
+	p.health.answered(time.Now(), response.StatusCode, began)
+	answer := &message.Response{Status: response.StatusCode}
+	answer.Header.AddMap(response.Header)
+	answer.Body = trailedBody{response.Body, &response.Trailer, &answer.Trailer}
 	// A gRPC error is a head alone, and must stay one frame.
 	if response.ContentLength != 0 {
-		client := http.NewResponseController(w)
-		response.Body = flushedBefore{response.Body, client}
+		answer.Body = flushedBefore{answer.Body, c}
 	}
-	p.relay(w, r, response)
+	p.relay(c, answer)
 	return nil
 }
 
@@ -135,11 +141,11 @@ func (*upload) Close() error { return nil }
 
 // flushedBefore gives the client what has come, before it waits for more.
 type flushedBefore struct {
-	io.ReadCloser
-	client *http.ResponseController
+	io.Reader
+	client Client
 }
 
 func (f flushedBefore) Read(p []byte) (int, error) {
-	_ = f.client.Flush() // The next write fails too.
-	return f.ReadCloser.Read(p)
+	f.client.Flush()
+	return f.Reader.Read(p)
 }

@@ -13,6 +13,9 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/message"
+	"github.com/hv-edge/hv-edge/edge/internal/rawio"
 )
 
 const connectTimeout = 5 * time.Second
@@ -21,26 +24,30 @@ const connectTimeout = 5 * time.Second
 type link struct {
 	conn net.Conn
 	// socket lies under conn, or is conn. Closing it never waits.
-	socket rawSocket
+	socket io.Closer
+	raw    *rawio.Socket
+	// stream is conn, or raw if there is no TLS.
+	stream io.ReadWriter
 	in     *bufio.Reader
 	out    *bufio.Writer
 
 	// spoke is set once the upstream has sent any byte in answer to this request.
 	spoke bool
-	// beforeRead, if set, is called before each read that may wait.
-	beforeRead func()
+	// flushes is set once the response has begun. It gets what has come before each read that may wait.
+	flushes Client
 	// writeTimeout, if not zero, bounds each write.
 	writeTimeout time.Duration
+	// response is the latest, and keepAlive its header of that name.
+	response  message.Response
+	keepAlive string
+	stray     [1]byte
+	// bodiless is for each request without a body. An upload can outlast its request, and needs its own.
+	bodiless exchange
 	// answeredAt is when the last response began. Behind a slow reader, the upstream may have been idle since then.
 	answeredAt time.Time
 	// The link may rest from idleSince for keepFor. idleFor is how long it did before this request.
 	idleSince        time.Time
 	keepFor, idleFor time.Duration
-}
-
-type rawSocket interface {
-	io.Closer
-	syscall.Conn
 }
 
 type dialFunc func(context.Context) (net.Conn, error)
@@ -62,21 +69,27 @@ func (dial dialFunc) open(ctx context.Context) (*link, error) {
 	if err != nil {
 		return nil, err
 	}
-	l, socket := &link{conn: conn}, conn
+	socket := conn
 	if session, secure := conn.(*tls.Conn); secure {
 		socket = session.NetConn()
 	}
-	l.socket, l.in, l.out = socket.(rawSocket), bufio.NewReader(l), bufio.NewWriter(l)
+	l := &link{conn: conn, socket: socket, raw: rawio.New(socket.(syscall.Conn)), stream: conn}
+	if socket == conn {
+		l.stream = l.raw
+	}
+	l.in, l.out = bufio.NewReader(l), bufio.NewWriter(l)
 	return l, nil
 }
 
 func (l *link) close() { l.socket.Close() }
 
 func (l *link) Read(p []byte) (int, error) {
-	if l.beforeRead != nil {
-		l.beforeRead()
+	if l.flushes != nil {
+		l.flushes.Flush()
+		// Only the head had a deadline, and most responses end without a further read.
+		l.waitUntil(time.Time{})
 	}
-	n, err := l.conn.Read(p)
+	n, err := l.stream.Read(p)
 	l.spoke = l.spoke || n > 0
 	return n, err
 }
@@ -85,7 +98,7 @@ func (l *link) Write(p []byte) (int, error) {
 	if l.writeTimeout > 0 {
 		_ = l.conn.SetWriteDeadline(time.Now().Add(l.writeTimeout)) // On a closed socket, the write fails too.
 	}
-	return l.conn.Write(p)
+	return l.stream.Write(p)
 }
 
 // CloseWrite passes on the client's half-close.
@@ -105,10 +118,9 @@ func (l *link) silent() bool {
 			return false
 		}
 	}
-	raw, err := l.socket.SyscallConn()
-	if err != nil || l.in.Buffered() > 0 {
+	if l.in.Buffered() > 0 {
 		return false
 	}
-	closed := raw.Control(func(fd uintptr) { _, err = syscall.Read(int(fd), make([]byte, 1)) })
-	return closed == nil && errors.Is(err, syscall.EAGAIN)
+	_, err := l.raw.ReadNow(l.stray[:])
+	return errors.Is(err, os.ErrDeadlineExceeded)
 }

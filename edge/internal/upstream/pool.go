@@ -29,11 +29,11 @@ type pool struct {
 // take returns the freshest link that is fit for use, or nil. A request that cannot be
 // repeated is lost if the upstream closes at that moment, so it gets a link only after a
 // rest well below one that this upstream has been seen to allow.
-func (p *pool) take(repeatable bool) *link {
+func (p *pool) take(now time.Time, repeatable bool) *link {
 	for l := p.pop(); l != nil; l = p.pop() {
-		l.idleFor = time.Since(l.idleSince)
+		l.idleFor = now.Sub(l.idleSince)
 		open := l.silent()
-		if safe := p.learn(l, open); open && l.idleFor < l.keepFor && (repeatable || time.Since(l.answeredAt) < min(safe, l.keepFor)) {
+		if safe := p.learn(l, open); open && l.idleFor < l.keepFor && (repeatable || now.Sub(l.answeredAt) < min(safe, l.keepFor)) {
 			return l
 		}
 		if l.close(); open {

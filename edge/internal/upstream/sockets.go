@@ -2,7 +2,6 @@ package upstream
 
 import (
 	"errors"
-	"net/http"
 	"sync/atomic"
 	"time"
 
@@ -32,40 +31,39 @@ func (s *Sockets) Use() control.Fill { return control.Fill{Used: len(s.room), Li
 // Fill is the share that is in use.
 func (s *Sockets) Fill() float64 { return float64(len(s.room)) / float64(cap(s.room)) }
 
-// Sharer is a ResponseWriter that competes for sockets.
+// Sharer is a client that competes for sockets.
 type Sharer interface {
 	// MakeRoom reports whether it has had another request give up its socket.
 	MakeRoom() bool
 	TookSocket()
 }
 
-func (s *Sockets) take(w http.ResponseWriter, r *http.Request) (err error) {
-	sharer, shares := w.(Sharer)
+func (s *Sockets) take(c Client) (err error) {
 	select {
 	case s.room <- struct{}{}:
 	default:
-		err = s.await(r, func() bool { return !shares || sharer.MakeRoom() })
+		err = s.await(c)
 	}
-	if shares && err == nil {
-		sharer.TookSocket()
+	if err == nil {
+		c.TookSocket()
 	}
 	return err
 }
 
 // await stands in line only while it is due a socket, so that no one else takes the one that was freed for it.
-func (s *Sockets) await(r *http.Request, due func() bool) error {
+func (s *Sockets) await(c Client) error {
 	s.waiting.Add(1)
 	defer s.waiting.Add(-1)
 	for range fair.LongestWait / lookAgainAfter {
 		var room chan struct{}
-		if len(s.room) < cap(s.room) || due() {
+		if len(s.room) < cap(s.room) || c.MakeRoom() {
 			room = s.room
 		}
 		select {
 		case room <- struct{}{}:
 			return nil
-		case <-r.Context().Done():
-			return r.Context().Err()
+		case <-c.Context().Done():
+			return c.Context().Err()
 		case <-time.After(lookAgainAfter):
 		}
 	}

@@ -14,8 +14,9 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/net/http/httpguts"
 	"golang.org/x/time/rate"
+
+	"github.com/hv-edge/hv-edge/edge/internal/message"
 )
 
 const logEvery = 20 * time.Second
@@ -52,7 +53,7 @@ func ParseURL(text string) (*url.URL, error) {
 	return nil, fmt.Errorf("%.80q is not an upstream, such as http://127.0.0.1:8080, https://app.internal or unix:/run/app.sock", text)
 }
 
-// Proxy is an http.Handler that streams both ways, and holds no body in memory.
+// Proxy streams both ways, and holds no body in memory.
 // It makes each request on its caller's goroutine.
 type Proxy struct {
 	config Config
@@ -101,24 +102,18 @@ func NewSharing(cfg Config, roots []byte, sockets *Sockets, log *slog.Logger) (*
 // Share makes the proxy count against other sockets. Call it before the first request.
 func (p *Proxy) Share(sockets *Sockets) { p.pool.sockets = sockets }
 
-// ServeHTTP keeps back the requests that an upstream would not read as we do.
-func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	switch {
+// Forward answers a request with the upstream's response, or with why there is none.
+func (p *Proxy) Forward(c Client, r *message.Request) {
 	// Its body has no framing, so an upstream that declines would take it for further requests.
-	case r.Method == http.MethodConnect:
-		refuse(w, http.StatusNotImplemented)
-	// Such a method or target would rewrite the request line.
-	case !httpguts.ValidHeaderFieldName(r.Method), r.URL.Opaque != "", strings.Contains(r.URL.RawPath, " "), strings.Contains(r.URL.RawQuery, " "):
-		refuse(w, http.StatusBadRequest)
-	default:
-		if err := p.forward(w, r); err != nil {
-			p.fail(w, r, err)
-		}
+	if r.Method == http.MethodConnect {
+		refuse(c, http.StatusNotImplemented)
+	} else if err := p.forward(c, r); err != nil {
+		p.fail(c, r, err)
 	}
 }
 
-func (p *Proxy) forward(w http.ResponseWriter, r *http.Request) error {
-	if err := p.pool.sockets.take(w, r); err != nil {
+func (p *Proxy) forward(c Client, r *message.Request) error {
+	if err := p.pool.sockets.take(c); err != nil {
 		return err
 	}
 	began, holdsRoom := time.Now(), true
@@ -128,25 +123,25 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request) error {
 		}
 	}()
 	if p.usesHTTP2(r) {
-		return p.forwardHTTP2(w, r)
+		return p.forwardHTTP2(c, r)
 	}
-	x, err := p.ask(w, r)
+	x, err := p.ask(began, c, r)
 	if err != nil {
-		if r.Context().Err() != nil && r.ContentLength == 0 {
+		if c.Context().Err() != nil && r.ContentLength == 0 {
 			p.health.abandoned(began)
 		}
 		return err
 	}
 	defer x.end()
-	p.health.answered(x.response.StatusCode, began)
-	if IsGRPC(r.Header) && !meansSomethingToGRPC(x.response) {
-		refuseGRPC(w)
+	response := &x.link.response
+	p.health.answered(x.link.answeredAt, response.Status, began)
+	if IsGRPC(r.Header) && !meansSomethingToGRPC(response) {
+		refuseGRPC(c)
 		return nil
 	}
-	if x.response.StatusCode != http.StatusSwitchingProtocols {
-		client := http.NewResponseController(w)
-		x.link.beforeRead = func() { _ = client.Flush() } // The next write fails too.
-		x.relayed = p.relay(w, r, x.response)
+	if response.Status != http.StatusSwitchingProtocols {
+		x.link.keepAlive, x.link.flushes = response.Header.Get("Keep-Alive"), c
+		x.relayed = p.relay(c, response)
 		return nil
 	}
 	// Tunnels can last for days, and must not keep requests waiting.
@@ -156,25 +151,22 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request) error {
 }
 
 // fail answers a request for which the upstream gave no response.
-func (p *Proxy) fail(w http.ResponseWriter, r *http.Request, err error) {
+func (p *Proxy) fail(c Client, r *message.Request, err error) {
 	switch {
-	case r.Context().Err() != nil, errors.Is(err, errUpload):
-		refuse(w, http.StatusBadRequest)
+	case c.Context().Err() != nil, errors.Is(err, errUpload):
+		refuse(c, http.StatusBadRequest)
 		return
 	case errors.Is(err, errNoSocket):
-		w.Header().Set("Retry-After", "10")
-		refuse(w, http.StatusServiceUnavailable)
+		refuse(c, http.StatusServiceUnavailable, message.Field{Name: "Retry-After", Value: "10"})
 		return
 	case IsGRPC(r.Header) && !errors.Is(err, errUnreachable) && !p.usesHTTP2(r):
-		refuseGRPC(w)
+		refuseGRPC(c)
 		return
 	case errors.Is(err, errTimeout):
-		refuse(w, http.StatusGatewayTimeout)
+		refuse(c, http.StatusGatewayTimeout)
 	default:
-		refuse(w, http.StatusBadGateway)
+		refuse(c, http.StatusBadGateway)
 	}
 	p.health.failed(err)
 	p.failures.Do(func() { p.log.Warn("the upstream failed", "error", err) })
 }
-
-func refuse(w http.ResponseWriter, status int) { http.Error(w, http.StatusText(status), status) }

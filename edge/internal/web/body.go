@@ -20,7 +20,7 @@ func (b *requestBody) Read(p []byte) (int, error) {
 	n, err := x.readBody(p)
 	// Bytes are charged as they arrive, so declaring a large body reserves nothing.
 	held := n
-	if s.upstreamStreams || x.site != nil {
+	if s.proxy != nil || x.site != nil {
 		held = 0
 	}
 	fits := held == 0 || s.Guard.HoldBody(&x.client.Slot, held)
@@ -37,19 +37,16 @@ func (b *requestBody) Read(p []byte) (int, error) {
 	x.conn.mu.Lock()
 	defer x.conn.mu.Unlock()
 	if !fits {
-		x.refusal = http.StatusServiceUnavailable
+		x.refusal.Store(http.StatusServiceUnavailable)
 		return 0, errOverBudget
 	}
 	x.bodyBytes, x.heldBytes = x.bodyBytes+n, x.heldBytes+held
 	if x.maxBodyBytes > 0 && x.bodyBytes > x.maxBodyBytes {
-		x.refusal = http.StatusRequestEntityTooLarge
+		x.refusal.Store(http.StatusRequestEntityTooLarge)
 		return 0, &http.MaxBytesError{Limit: int64(x.maxBodyBytes)}
 	}
 	return n, err
 }
-
-// Close leaves the rest of the body to the protocol.
-func (b *requestBody) Close() error { return nil }
 
 func (x *exchange) readBody(p []byte) (n int, err error) {
 	x.reading <- struct{}{}
@@ -61,9 +58,9 @@ func (x *exchange) readBody(p []byte) (n int, err error) {
 		x.expects = false
 		_ = x.send(part{status: http.StatusContinue}) // The read fails too.
 	}
-	n, x.bodyErr = x.timed(&x.upload, x.client.Slot.Limits().BodyTimeout, func() (int, error) { return x.stream.Read(p) })
+	n, x.bodyErr = x.timed(&x.upload, x.client.Slot.Limits().BodyTimeout, func() (int, error) { return x.stream.readBody(p) })
 	if errors.Is(x.bodyErr, io.EOF) {
-		delete(x.request.Trailer, verdictHeader)
+		x.request.Trailer.Delete(verdictHeader)
 		x.conn.mu.Lock()
 		defer x.conn.mu.Unlock()
 		x.bodyDone, x.bodyDoneAt = true, time.Now()
@@ -79,7 +76,7 @@ func (x *exchange) uploading() bool {
 
 // discardBody reads what the upstream has left of the body, and reports whether that ended in order.
 func (x *exchange) discardBody() bool {
-	if !x.uploading() {
+	if x.request.ContentLength == 0 || !x.uploading() {
 		return true
 	}
 	for buffer := make([]byte, heldBack); ; {

@@ -33,7 +33,7 @@ type conn struct {
 	plain bool
 	// ctx ends with the connection.
 	ctx        context.Context
-	cancel     context.CancelFunc
+	endContext context.CancelFunc
 	remoteText string
 	// multiplexed is set once HTTP/2 or 3 has begun.
 	multiplexed atomic.Pointer[multiplexer]
@@ -76,7 +76,7 @@ func (c *conn) retire(final bool) {
 func (c *conn) track(now time.Time, link listener.Link, remote, local netip.AddrPort) bool {
 	c.Link, c.Session, c.Remote, c.Local, c.handshakeSince = link, c, remote, local, now
 	ctx := context.WithValue(c.server.base, http.LocalAddrContextKey, net.TCPAddrFromAddrPort(local))
-	c.ctx, c.cancel = context.WithCancel(ctx)
+	c.ctx, c.endContext = context.WithCancel(ctx)
 	c.remoteText, c.Slot.Witness = remote.String(), c
 	return c.Track(now)
 }

@@ -51,7 +51,7 @@ func (c *conn) Testify() control.Evidence {
 	}
 	for _, x := range c.exchanges {
 		if !x.isForwarded() {
-			e.Method, e.Path, e.UserAgent = x.method, x.target, x.userAgent
+			e.Method, e.Path, e.UserAgent = x.request.Method, x.request.RequestURI, x.userAgent
 		}
 	}
 	return e
@@ -63,6 +63,6 @@ func (x *exchange) Testify() control.Evidence {
 	if !x.isForwarded() {
 		e = x.conn.Testify()
 	}
-	e.Method, e.Path, e.UserAgent = x.method, x.target, x.userAgent
+	e.Method, e.Path, e.UserAgent = x.request.Method, x.request.RequestURI, x.userAgent
 	return e
 }

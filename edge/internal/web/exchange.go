@@ -1,25 +1,27 @@
 package web
 
 import (
-	"context"
-	"io"
 	"net"
-	"net/http"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/events"
 	"github.com/hv-edge/hv-edge/edge/internal/fair"
 	"github.com/hv-edge/hv-edge/edge/internal/listener"
+	"github.com/hv-edge/hv-edge/edge/internal/message"
 	"github.com/hv-edge/hv-edge/edge/internal/rules"
 	"github.com/hv-edge/hv-edge/edge/internal/sites"
 )
 
+// A browser sends about this many fields.
+const usualFields = 20
+
 // stream carries one request and its response in one version of HTTP.
 type stream interface {
-	// Read reads the request's body.
-	io.Reader
+	readBody([]byte) (int, error)
 	// send returns once the part has left, or is in the transport's hands.
 	send(part) error
 	// reset ends the request as failed. It never waits.
@@ -29,22 +31,25 @@ type stream interface {
 // part is a piece of a response. One that has a status begins with a head.
 type part struct {
 	status  int
-	header  http.Header
+	header  message.Header
 	data    []byte
 	last    bool
-	trailer http.Header
+	trailer message.Header
 }
 
 // exchange is one request and its response, as the upstream sees them.
 type exchange struct {
 	conn *conn
 	// client is the connection's own, unless a proxy forwarded the request.
-	client  *listener.Client
-	request *http.Request
-	stream  stream
-	cancel  context.CancelFunc
-	// These are kept as evidence, since the upstream may change the request.
-	method, target, userAgent string
+	client    *listener.Client
+	request   message.Request
+	stream    stream
+	began     time.Time
+	userAgent string
+	// shared is set once another goroutine may hold on to the exchange past its end.
+	shared atomic.Bool
+	// refusal is the status that replaces the upstream's answer.
+	refusal atomic.Int32
 	// maxBodyBytes is zero if there is no limit.
 	maxBodyBytes int
 	// site is nil for the default upstream.
@@ -67,6 +72,7 @@ type exchange struct {
 	bodyErr error
 
 	// The rest is under the connection's lock.
+	cancellation
 	upload, download     transfer
 	bodyBytes, heldBytes int
 	bodyDone, finished   bool
@@ -74,32 +80,52 @@ type exchange struct {
 	socketSince, bodyDoneAt time.Time
 	// duplex means a gRPC call that has been answered. Its client may be silent for as long as it likes.
 	duplex bool
-	// refusal is the status that replaces the upstream's answer.
-	refusal int
 	// badVerdictAt is when the upstream's verdict went against this request.
 	badVerdictAt time.Time
 }
 
 func (x *exchange) isForwarded() bool { return x.client != x.conn.Client }
 
+var spareExchanges = sync.Pool{New: func() any {
+	x := new(exchange)
+	x.request.Header, x.header = make(message.Header, 0, usualFields), make(message.Header, 0, usualFields)
+	return x
+}}
+
+// newExchange returns one whose request is to be filled in.
+func newExchange() *exchange { return spareExchanges.Get().(*exchange) }
+
+// recycle follows finish. It passes over an exchange that anything else may still refer to.
+func (x *exchange) recycle() {
+	in, out := x.request.Header, x.header
+	if x.shared.Load() || cap(in) > 2*usualFields || cap(out) > 2*usualFields {
+		return
+	}
+	clear(in)
+	clear(out)
+	*x = exchange{}
+	x.request.Header, x.header = in[:0], out[:0]
+	spareExchanges.Put(x)
+}
+
 // begin puts a request under the watchdog. Call serve, and then finish.
-func (c *conn) begin(r *http.Request, s stream) *exchange {
-	ctx, cancel := context.WithCancel(c.ctx)
-	r = r.WithContext(ctx)
+func (c *conn) begin(x *exchange, s stream) {
+	r := &x.request
 	// After a QUIC migration, the first address is still the one that is charged.
-	r.TLS, r.RemoteAddr = &c.tls, c.remoteText
-	x := &exchange{conn: c, client: c.Client, request: r, stream: s, cancel: cancel, bodyDone: r.ContentLength == 0}
-	if x.header = (http.Header{}); !x.bodyDone {
+	r.RemoteAddr = c.remoteText
+	x.conn, x.client, x.stream, x.began, x.userAgent = c, c.Client, s, time.Now(), r.Header.Get("User-Agent")
+	if x.bodyDone = r.ContentLength == 0; !x.bodyDone {
+		x.shared.Store(true)
 		x.reading, r.Body = make(chan struct{}, 1), (*requestBody)(x)
-		x.mayContinue = r.ProtoAtLeast(1, 1) && strings.EqualFold(r.Header.Get("Expect"), "100-continue")
+		x.mayContinue = r.TakesInterim() && strings.EqualFold(r.Header.Get("Expect"), "100-continue")
 		x.expects = x.mayContinue
 	}
 	if c.server.handedOver.Load() {
 		c.retire(false)
 	}
 	c.server.Journal.Totals.Requests.Add(1)
-	x.method, x.target, x.userAgent = r.Method, r.RequestURI, r.UserAgent()
-	if x.refusal = c.server.findClient(time.Now(), x); x.isForwarded() {
+	if x.refusal.Store(int32(c.server.findClient(x.began, x))); x.isForwarded() {
+		x.shared.Store(true)
 		x.client.Slot.Witness = x
 	}
 	c.mu.Lock()
@@ -107,13 +133,13 @@ func (c *conn) begin(r *http.Request, s stream) *exchange {
 	if c.exchanges, c.clues.sent = append(c.exchanges, x), ""; !x.isForwarded() && (c.socket == nil || !c.socket.Proxied || c.server.ProxyProtocol) {
 		x.trial.Fingerprint = c.clues.fingerprint
 	}
-	return x
+	x.cancelled = c.ctx.Err() != nil
 }
 
 func (x *exchange) finish() {
 	c, now := x.conn, time.Now()
-	x.cancel()
 	c.mu.Lock()
+	x.cancellation.end()
 	held := x.heldBytes
 	x.finished, c.idleSince = true, now
 	// The rest of a record may have been waiting for us to read it.
@@ -197,6 +223,7 @@ func (x *exchange) appendTransferWaits(waits []listener.Wait) []listener.Wait {
 	if l.Lenient && x.conn.protocol != http1 {
 		for i := range waits[first:] {
 			waits[first+i].Request = x
+			x.shared.Store(true)
 		}
 	}
 	return waits

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/edge/internal/cidr"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
+	"github.com/hv-edge/hv-edge/edge/internal/message"
 )
 
 const mostForwardingHops = 32
@@ -40,9 +41,9 @@ func (s *Server) findClient(now time.Time, x *exchange) (refusal int) {
 // forwardedClient reads X-Forwarded-For from the right, where trusted proxies
 // wrote it, up to the first hop that is not one of them. What stands further left
 // was written by that client. It returns the zero address if no client is named.
-func forwardedClient(header http.Header, trusted func(netip.Addr) bool) (client netip.Addr) {
+func forwardedClient(header message.Header, trusted func(netip.Addr) bool) (client netip.Addr) {
 	hops := 0
-	for _, line := range slices.Backward(header["X-Forwarded-For"]) {
+	for _, line := range slices.Backward(slices.Collect(header.Values("X-Forwarded-For"))) {
 		for line != "" {
 			comma := strings.LastIndexByte(line, ',')
 			text := strings.TrimSpace(line[comma+1:])

@@ -1,7 +1,6 @@
 package web
 
 import (
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -28,24 +27,6 @@ func FuzzVerdict(f *testing.F) {
 		// An upstream may put a client's words in a reason, and those must not undo the verdict.
 		if verdict, _ := parseVerdict("ban; reason=" + strconv.Quote(text)); verdict != "ban" {
 			t.Errorf("as a reason, it makes the verdict %q", verdict)
-		}
-	})
-}
-
-// However a stream is cut into reads, the same records are found.
-func FuzzRecords(f *testing.F) {
-	f.Add([]byte("\x17\x03\x03\x00\x02ab\x17\x03\x03\x00\x00\x17"), uint8(2))
-	f.Fuzz(func(t *testing.T, stream []byte, piece uint8) {
-		var scanner recordScanner
-		want, got, rest := 0, 0, stream
-		for ; len(rest) >= 5 && len(rest) >= 5+int(rest[3])<<8+int(rest[4]); want++ {
-			rest = rest[5+int(rest[3])<<8+int(rest[4]):]
-		}
-		for read := range slices.Chunk(stream, 1+int(piece)) {
-			got += scanner.feed(read)
-		}
-		if got != want || scanner.got != len(rest) {
-			t.Errorf("%d records and %d bytes, want %d and %d", got, scanner.got, want, len(rest))
 		}
 	})
 }

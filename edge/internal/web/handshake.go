@@ -85,7 +85,7 @@ func (s *socket) runTLS() (serve func()) {
 	s.handshake = nil
 	<-s.sending
 	if len(c.server.quic) > 0 && !s.Proxied {
-		s.altSvc = []string{fmt.Sprintf(`h3=":%d"; ma=86400`, c.Local.Port())}
+		s.altSvc = fmt.Sprintf(`h3=":%d"; ma=86400`, c.Local.Port())
 	}
 	switch state := session.ConnectionState(); state.NegotiatedProtocol {
 	case acmeProtocol:

@@ -99,7 +99,7 @@ func newRig(t *testing.T, upstream http.HandlerFunc, change func(*limits.Limits,
 	ctx, stop := context.WithCancel(context.Background())
 	var serving sync.WaitGroup
 	serving.Go(func() { server.Watch(ctx) })
-	serving.Go(func() { server.Serve(ctx, upstream, false) })
+	serving.Go(func() { server.Serve(ctx, upstream) })
 	t.Cleanup(func() {
 		stop()
 		serving.Wait()

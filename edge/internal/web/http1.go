@@ -10,8 +10,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/net/http/httpguts"
-
 	"github.com/hv-edge/hv-edge/edge/internal/message"
 )
 
@@ -24,45 +22,84 @@ const (
 	lingerFor = 2 * time.Second
 )
 
-// serveHTTP1 serves one request after another until the connection must close.
+// http1Conn is the stream of one request after another.
+type http1Conn struct {
+	input
+	// These describe the present request. closes and chunked are settled with the response's head.
+	exchange        *exchange
+	body            io.Reader
+	closes, chunked bool
+	hijacked        atomic.Bool
+
+	// watch starts a read that notices the client's leaving, and watched gets a value when that returns.
+	watch   *time.Timer
+	watched chan struct{}
+
+	mu              sync.Mutex
+	watching, ended bool
+}
+
+// serveHTTP1 returns when the connection must close.
 func (c *conn) serveHTTP1() {
-	in := bufio.NewReader(c.socket.session)
-	for first := true; awaitRequest(in); first = false {
+	h := &http1Conn{input: input{conn: c}, watched: make(chan struct{}, 1)}
+	for first := true; h.awaitRequest(); first = false {
 		if first {
-			start, _ := in.Peek(in.Buffered()) // It is in the buffer.
+			start, _ := h.buffer.Peek(h.buffer.Buffered()) // It is in the buffer.
 			if c.plain && start[0] == handshakeType {
 				c.refuseTLS(time.Now())
 				return
 			}
 			c.noteSent(start)
 		}
-		c.updateWait(&c.headSince, true, true)
-		r, err := message.ReadRequest(in, c.server.Limits.Host().HeaderBytes+in.Size())
-		fault, refused := errors.AsType[*message.Error](err)
-		if err != nil && !refused {
-			return
-		}
-		if c.updateWait(&c.headSince, true, false); refused {
-			c.refuseHTTP1(fault)
-			return
-		}
-		s := &http1Stream{in: in, body: r.Body, closes: r.Close}
-		if s.exchange = c.begin(r, s); !s.serve() {
+		if !h.serve() {
 			return
 		}
 	}
 }
 
 // awaitRequest passes over the line breaks that some clients put after a body, which begin no request.
-func awaitRequest(in *bufio.Reader) bool {
+func (h *http1Conn) awaitRequest() bool {
 	for range len("\r\n\r\n") {
-		if next, err := in.Peek(1); err != nil || next[0] != '\r' && next[0] != '\n' {
-			return err == nil
+		if h.await() != nil {
+			return false
 		}
-		_, _ = in.Discard(1) // It is in the buffer.
+		if next, _ := h.buffer.Peek(1); next[0] != '\r' && next[0] != '\n' { // It is in the buffer.
+			return true
+		}
+		_, _ = h.buffer.Discard(1) // Likewise.
 	}
-	_, err := in.Peek(1)
-	return err == nil
+	return h.await() == nil
+}
+
+// serve reads and answers a request, and reports whether the connection can take another.
+func (h *http1Conn) serve() bool {
+	c, x := h.conn, newExchange()
+	h.inHead = true
+	if err := x.request.Read(h.buffer, c.server.Limits.Host().HeaderBytes+h.buffer.Size()); err != nil {
+		if fault, refused := errors.AsType[*message.Error](err); refused {
+			h.endHead()
+			c.refuseHTTP1(fault)
+		}
+		return false
+	}
+	h.endHead()
+	h.exchange, h.body, h.closes, h.chunked, h.ended = x, x.request.Body, x.request.Close, false, false
+	if c.begin(x, h); h.body == nil {
+		h.release()
+		h.watchForLeaving()
+	}
+	if x.serve(); h.hijacked.Load() {
+		<-c.ctx.Done()
+	}
+	reusable := !h.closes && !c.Ended() && x.discardBody()
+	if x.finish(); reusable {
+		h.exchange, h.body = nil, nil
+		x.recycle()
+		h.stopWatching()
+	} else if x.uploading() {
+		c.socket.linger()
+	}
+	return reusable
 }
 
 func (c *conn) refuseHTTP1(fault *message.Error) {
@@ -76,119 +113,88 @@ func (c *conn) refuseHTTP1(fault *message.Error) {
 	}
 }
 
-// http1Stream is one request's turn on a connection.
-type http1Stream struct {
-	exchange *exchange
-	in       *bufio.Reader
-	body     io.Reader
-	// closes and chunked are settled with the response's head.
-	closes, chunked bool
-	hijacked        atomic.Bool
-
-	mu sync.Mutex
-	// watch starts a read that notices the client's leaving, and watched is closed when that returns.
-	watch   *time.Timer
-	watched chan struct{}
-	ended   bool
-}
-
-// serve reports whether the connection can take another request.
-func (s *http1Stream) serve() bool {
-	x, c := s.exchange, s.exchange.conn
-	if x.request.ContentLength == 0 {
-		s.watchForLeaving()
-	}
-	if x.serve(); s.hijacked.Load() {
-		<-c.ctx.Done()
-	}
-	reusable := !s.closes && !c.Ended() && x.discardBody()
-	if x.finish(); reusable {
-		s.stopWatching()
-	} else if x.uploading() {
-		c.socket.linger()
-	}
-	return reusable
-}
-
-func (s *http1Stream) watchForLeaving() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.watch != nil || s.ended {
+func (h *http1Conn) watchForLeaving() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.watching || h.ended {
 		return
 	}
-	s.watched = make(chan struct{})
-	s.watch = time.AfterFunc(watchAfter, func() {
-		defer close(s.watched)
-		if _, err := s.in.Peek(1); err != nil && !s.hijacked.Load() {
-			s.exchange.cancel()
+	if h.watching = true; h.watch != nil {
+		h.watch.Reset(watchAfter)
+		return
+	}
+	h.watch = time.AfterFunc(watchAfter, func() {
+		if h.await() != nil && !h.hijacked.Load() {
+			h.conn.cancelRequests()
 		}
+		h.watched <- struct{}{}
 	})
 }
 
 // stopWatching returns when the input is free, which may be when the client next sends.
-func (s *http1Stream) stopWatching() {
-	s.mu.Lock()
-	reading := !s.ended && s.watch != nil && !s.watch.Stop()
-	s.ended = true
-	s.mu.Unlock()
+func (h *http1Conn) stopWatching() {
+	h.mu.Lock()
+	reading := h.watching && !h.watch.Stop()
+	h.watching, h.ended = false, true
+	h.mu.Unlock()
 	if reading {
-		<-s.watched
+		<-h.watched
 	}
 }
 
-func (s *http1Stream) Read(p []byte) (int, error) {
-	n, err := s.body.Read(p)
-	if fault, malformed := errors.AsType[*message.Error](err); malformed && s.exchange.client.Slot.Limits().Lenient {
-		s.exchange.conn.malformed(time.Now(), fault)
+func (h *http1Conn) readBody(p []byte) (int, error) {
+	n, err := h.body.Read(p)
+	if fault, malformed := errors.AsType[*message.Error](err); malformed && h.exchange.client.Slot.Limits().Lenient {
+		h.conn.malformed(time.Now(), fault)
 	} else if errors.Is(err, io.EOF) {
-		s.watchForLeaving()
+		h.watchForLeaving()
 	}
 	return n, err
 }
 
-func (s *http1Stream) send(p part) error {
-	if p.status >= http.StatusOK && !s.hijacked.Load() {
-		s.frame(p.status, p.header)
+func (h *http1Conn) send(p part) error {
+	if p.status >= http.StatusOK && !h.hijacked.Load() {
+		h.frame(p.status, &p.header)
 	}
-	socket := s.exchange.conn.socket
+	socket := h.conn.socket
 	return socket.send(func(out *bufio.Writer) {
 		if p.status != 0 {
 			message.WriteStatus(out, p.status)
 			message.WriteFields(out, p.header)
 		}
-		if !s.chunked {
+		if !h.chunked {
 			_, _ = out.Write(p.data) // send has the error.
 		} else if message.WriteChunk(out, p.data); p.last {
 			message.EndChunks(out, p.trailer)
 		}
-		if p.last && s.closes {
+		if p.last && h.closes {
 			socket.endOutput(out)
 		}
 	})
 }
 
 // frame decides how the response ends, and whether the connection ends with it.
-func (s *http1Stream) frame(status int, header http.Header) {
-	x, r := s.exchange, s.exchange.request
-	unsized := header["Content-Length"] == nil && message.HasBody(r.Method, status)
-	s.chunked = unsized && r.ProtoMinor > 0
-	s.closes = s.closes || unsized && !s.chunked || x.conn.server.Stopping() || x.conn.retiring.Load() ||
-		httpguts.HeaderValuesContainsToken(header["Connection"], "close") ||
-		x.uploading() && (x.mayContinue || r.ContentLength < 0 || r.ContentLength > longestDiscard)
-	if delete(header, "Transfer-Encoding"); s.chunked {
-		header["Transfer-Encoding"] = []string{"chunked"}
+func (h *http1Conn) frame(status int, header *message.Header) {
+	x, r := h.exchange, &h.exchange.request
+	unsized := !header.Has("Content-Length") && message.HasBody(r.Method, status)
+	h.chunked = unsized && r.Minor > 0
+	h.closes = h.closes || unsized && !h.chunked || x.conn.server.Stopping() || x.conn.retiring.Load() ||
+		header.HasToken("Connection", "close") ||
+		r.ContentLength != 0 && x.uploading() && (x.mayContinue || r.ContentLength < 0 || r.ContentLength > longestDiscard)
+	if header.Delete("Transfer-Encoding"); h.chunked {
+		header.Add("Transfer-Encoding", "chunked")
 	}
-	if s.closes {
-		header["Connection"] = []string{"close"}
-	} else if r.ProtoMinor == 0 {
-		header["Connection"] = []string{"keep-alive"}
+	if h.closes {
+		header.Set("Connection", "close")
+	} else if r.Minor == 0 {
+		header.Set("Connection", "keep-alive")
 	}
 }
 
 // reset closes without the end of TLS, so that no client takes part of a response for the whole.
-func (s *http1Stream) reset() {
-	c := s.exchange.conn
-	if c.socket.broken.Store(true); s.exchange.isForwarded() {
+func (h *http1Conn) reset() {
+	c := h.conn
+	if c.socket.broken.Store(true); len(c.Requests()) > 0 {
 		c.Drop(true)
 	} else {
 		c.Close()

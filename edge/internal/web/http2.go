@@ -36,6 +36,7 @@ type http2Conn struct {
 	handlers chan struct{}
 
 	// These belong to the reader.
+	in            input
 	framer        *h2.Framer
 	decoder       *hpack.Decoder
 	block         headerBlock
@@ -65,8 +66,8 @@ func (c *conn) serveHTTP2() {
 		conn: c, handlers: make(chan struct{}, host.Streams), streams: map[uint32]*http2Stream{}, lastServed: math.MaxInt32,
 		sendWindow: firstWindow, streamWindow: firstWindow, inflow: inflow{left: 2 * receiveWindow},
 	}
-	in := bufio.NewReader(c.socket.session)
-	h.framer, h.decoder, h.encoder = h2.NewFramer(nil, in), hpack.NewDecoder(headerTableBytes, h.addField), hpack.NewEncoder(&h.encoded)
+	h.in.conn = c
+	h.framer, h.decoder, h.encoder = h2.NewFramer(nil, readerFunc(func(p []byte) (int, error) { return h.in.buffer.Read(p) })), hpack.NewDecoder(headerTableBytes, h.addField), hpack.NewEncoder(&h.encoded)
 	h.framer.SetMaxReadFrameSize(largestFrame)
 	h.framer.SetReuseFrames()
 	h.decoder.SetMaxStringLength(2 * host.HeaderBytes)
@@ -85,10 +86,10 @@ func (c *conn) serveHTTP2() {
 	})
 	c.multiplexed.Store(new(multiplexer(h)))
 	if err == nil {
-		err = h.readPreface(in)
+		err = h.readPreface()
 	}
 	for err == nil {
-		err = h.readFrame(in)
+		err = h.readFrame()
 		if broken, ok := errors.AsType[h2.StreamError](err); ok {
 			err = h.refuse(broken.StreamID, broken.Code)
 		}
@@ -97,7 +98,7 @@ func (c *conn) serveHTTP2() {
 		err = h2.ConnectionError(h2.ErrCodeFrameSize)
 	}
 	if code, broken := errors.AsType[h2.ConnectionError](err); broken {
-		c.updateWait(&c.headSince, true, false)
+		h.in.endHead()
 		_ = h.write(func(out *bufio.Writer) { h.writeGoAway(out, h2.ErrCode(code)) }) // A courtesy.
 		if c.socket.broken.Store(true); h.block.open && h.block.bytes > host.HeaderBytes {
 			err = message.ErrLongHead
@@ -108,30 +109,38 @@ func (c *conn) serveHTTP2() {
 
 var errProtocol = h2.ConnectionError(h2.ErrCodeProtocol)
 
-func (h *http2Conn) readPreface(in *bufio.Reader) error {
+type readerFunc func([]byte) (int, error)
+
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
+
+func (h *http2Conn) readPreface() error {
+	if err := h.in.await(); err != nil {
+		return err
+	}
+	h.in.inHead = true
 	for i := range len(h2.ClientPreface) {
-		if next, err := in.ReadByte(); err != nil {
+		if next, err := h.in.buffer.ReadByte(); err != nil {
 			return err
 		} else if next != h2.ClientPreface[i] {
 			return errProtocol
 		}
-		h.updateWait(&h.headSince, false, i < len(h2.ClientPreface)-1)
 	}
+	h.in.endHead()
 	return nil
 }
 
-func (h *http2Conn) readFrame(in *bufio.Reader) error {
-	if _, err := in.Peek(1); err != nil {
+func (h *http2Conn) readFrame() error {
+	if err := h.in.await(); err != nil {
 		return err
 	}
-	h.updateWait(&h.headSince, false, true)
+	h.in.inHead = true
 	header, err := h.framer.ReadFrameHeader()
 	if err != nil {
 		return err
 	}
 	// A slow DATA frame is the body timeout's business.
 	if header.Type == h2.FrameData {
-		h.updateWait(&h.headSince, true, false)
+		h.in.endHead()
 	}
 	frame, err := h.framer.ReadFrameForHeader(header)
 	if _, onlyStream := errors.AsType[h2.StreamError](err); onlyStream && header.Type == h2.FrameHeaders {
@@ -141,7 +150,9 @@ func (h *http2Conn) readFrame(in *bufio.Reader) error {
 		return err
 	}
 	if block, ok := frame.(interface{ HeadersEnded() bool }); !ok || block.HeadersEnded() {
-		h.updateWait(&h.headSince, true, false)
+		h.in.endHead()
+	} else {
+		h.in.timeHead()
 	}
 	if h.settled = h.settled || header.Type == h2.FrameSettings; !h.settled {
 		return errProtocol

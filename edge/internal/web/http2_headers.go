@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"errors"
 	"net"
-	"net/http"
 	"strings"
 	"sync"
 	"time"
@@ -14,9 +13,6 @@ import (
 
 	"github.com/hv-edge/hv-edge/edge/internal/message"
 )
-
-// Both HTTP/2 and 3 count this much for each field, besides its name and value.
-const fieldOverhead = 32
 
 // headerBlock is a request's head, or its trailers, as it arrives.
 type headerBlock struct {
@@ -74,33 +70,34 @@ func (h *http2Conn) readBlock(fragment []byte, ended bool) error {
 }
 
 func (h *http2Conn) openStream(b *headerBlock) error {
-	r, err := message.FromFields(2, b.fields)
-	if err != nil || b.malformed || b.ends && r.ContentLength > 0 {
+	x := newExchange()
+	r := &x.request
+	if r.ReadFields(2, b.fields) != nil || b.malformed || b.ends && r.ContentLength > 0 {
 		return h2.StreamError{StreamID: b.stream, Code: h2.ErrCodeProtocol}
 	}
-	s := &http2Stream{conn: h, id: b.stream, changed: sync.Cond{L: &h.state}, inflow: inflow{left: receiveWindow}, length: r.ContentLength, ended: b.ends}
+	s := &http2Stream{conn: h, exchange: x, id: b.stream, changed: sync.Cond{L: &h.state}, inflow: inflow{left: receiveWindow}, length: r.ContentLength, ended: b.ends}
 	if b.ends {
 		r.ContentLength = 0
-	} else {
-		r.Trailer = http.Header{}
 	}
-	select {
-	case h.handlers <- struct{}{}:
-	case <-h.ctx.Done():
+	if !acquire(h.ctx, h.handlers) {
 		return net.ErrClosed
 	}
-	s.exchange = h.begin(r, s)
+	h.begin(x, s)
 	h.state.Lock()
 	h.streams[s.id], s.sendWindow = s, h.streamWindow
 	h.state.Unlock()
-	go func() {
-		s.exchange.serve()
-		s.exchange.finish()
-		// If the client is still sending, it can stop.
-		s.close(h2.ErrCodeNo)
-		<-h.handlers
-	}()
+	go s.serve()
 	return nil
+}
+
+func (s *http2Stream) serve() {
+	growStack()
+	s.exchange.serve()
+	s.exchange.finish()
+	// If the client is still sending, it can stop.
+	s.close(h2.ErrCodeNo)
+	s.exchange.recycle()
+	<-s.conn.handlers
 }
 
 func (s *http2Stream) receiveTrailers(b *headerBlock, limit int) error {
@@ -109,8 +106,7 @@ func (s *http2Stream) receiveTrailers(b *headerBlock, limit int) error {
 	if s.ended {
 		return h2.StreamError{StreamID: s.id, Code: h2.ErrCodeStreamClosed}
 	}
-	s.trailer = http.Header{}
-	if !b.ends || b.size > limit || message.AddFields(s.trailer, b.fields) != nil || !s.arrived(0, true) {
+	if !b.ends || b.size > limit || s.trailer.AddBlock(b.fields) != nil || !s.arrived(0, true) {
 		return h2.StreamError{StreamID: s.id, Code: h2.ErrCodeProtocol}
 	}
 	return nil

@@ -7,11 +7,12 @@ import (
 	"errors"
 	"io"
 	"maps"
-	"net/http"
 	"slices"
 	"sync"
 
 	h2 "golang.org/x/net/http2"
+
+	"github.com/hv-edge/hv-edge/edge/internal/message"
 )
 
 var errStreamClosed = errors.New("the stream was closed")
@@ -24,7 +25,7 @@ type http2Stream struct {
 	changed  sync.Cond
 
 	body    bytes.Buffer
-	trailer http.Header
+	trailer message.Header
 	// length is -1 if the client declared none.
 	length, received int64
 	inflow
@@ -43,7 +44,7 @@ func (s *http2Stream) arrived(n int, ends bool) bool {
 	return true
 }
 
-func (s *http2Stream) Read(p []byte) (n int, err error) {
+func (s *http2Stream) readBody(p []byte) (n int, err error) {
 	h := s.conn
 	h.state.Lock()
 	for s.body.Len() == 0 && !s.ended && !s.closed {
@@ -60,7 +61,7 @@ func (s *http2Stream) Read(p []byte) (n int, err error) {
 	if !s.ended {
 		own = s.credit(n)
 	} else if s.body.Len() == 0 {
-		maps.Copy(s.exchange.request.Trailer, s.trailer)
+		s.exchange.request.Trailer = s.trailer
 		err = io.EOF
 	}
 	h.state.Unlock()
@@ -136,6 +137,9 @@ func (s *http2Stream) detach() (tell bool, credit int) {
 func (h *http2Conn) cancelStream(id uint32) (wasOpen bool, _ error) {
 	h.state.Lock()
 	s, unopened := h.streams[id], id > h.newest
+	if s != nil {
+		s.exchange.shared.Store(true)
+	}
 	h.state.Unlock()
 	if unopened {
 		return false, errProtocol

@@ -3,10 +3,11 @@ package web
 import (
 	"bufio"
 	"encoding/binary"
-	"net/http"
 
 	h2 "golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
+
+	"github.com/hv-edge/hv-edge/edge/internal/message"
 )
 
 // write sends frames together. One wait stands for all who are queued behind a client that does not read.
@@ -38,7 +39,7 @@ func flagIf(set bool, flag h2.Flags) h2.Flags {
 	return 0
 }
 
-func (h *http2Conn) writeFields(out *bufio.Writer, stream uint32, status int, header http.Header, last bool) {
+func (h *http2Conn) writeFields(out *bufio.Writer, stream uint32, status int, header message.Header, last bool) {
 	h.encoded.Reset()
 	eachField(status, header, func(name, value string) { _ = h.encoder.WriteField(hpack.HeaderField{Name: name, Value: value}) }) // A buffer cannot fail.
 	for kind, flags := h2.FrameHeaders, flagIf(last, h2.FlagHeadersEndStream); ; kind, flags = h2.FrameContinuation, 0 {

@@ -31,17 +31,18 @@ type http3Stream struct {
 }
 
 func (s *http3Stream) serve(wanted bool) {
+	growStack()
 	h := s.conn
 	if !wanted {
 		s.abort(http3.ErrCodeRequestRejected)
 		h.countReset(time.Now())
 		return
 	}
-	r, err := s.readHead()
+	err := s.readHead()
 	_, faulty := errors.AsType[*message.Error](err)
 	switch h.endHead(s.quic.StreamID(), err == nil || faulty); {
 	case err == nil:
-		s.answer(r)
+		s.answer()
 	case errors.Is(err, message.ErrLongHead):
 		_ = s.send(part{status: message.ErrLongHead.Status}) // A courtesy.
 		s.end()
@@ -55,37 +56,39 @@ func (s *http3Stream) serve(wanted bool) {
 	}
 }
 
-func (s *http3Stream) readHead() (*http.Request, error) {
+func (s *http3Stream) readHead() error {
 	kind, err := s.nextFrame()
 	if err != nil {
-		return nil, err
+		return err
 	} else if kind != headersFrame {
-		return nil, s.unexpectedFrame()
+		return s.unexpectedFrame()
 	}
 	fields, err := s.readFields()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	r, err := message.FromFields(3, fields)
+	s.exchange = newExchange()
+	r := &s.exchange.request
+	err = r.ReadFields(3, fields)
 	// HTTP/3 need not say that there is no body, and only a request without one can be retried upstream.
-	if err == nil && r.ContentLength < 0 && (s.in.ended || r.Method == http.MethodGet || r.Method == http.MethodHead) {
+	if r.ContentLength < 0 && (s.in.ended || r.Method == http.MethodGet || r.Method == http.MethodHead) {
 		r.ContentLength = 0
-	} else if err == nil {
-		r.Trailer = http.Header{}
 	}
-	return r, err
+	return err
 }
 
-func (s *http3Stream) answer(r *http.Request) {
-	s.exchange = s.conn.begin(r, s)
+func (s *http3Stream) answer() {
+	s.conn.begin(s.exchange, s)
 	stop := context.AfterFunc(s.quic.Context(), s.exchange.cancel)
-	s.exchange.serve()
-	stop()
+	if s.exchange.serve(); !stop() {
+		s.exchange.shared.Store(true)
+	}
 	// A stream that we reset is the upstream's failure.
 	if reset, ok := errors.AsType[*quic.StreamError](context.Cause(s.quic.Context())); ok && reset.Remote {
 		s.conn.countReset(time.Now())
 	}
 	s.exchange.finish()
+	s.exchange.recycle()
 	s.end()
 }
 
@@ -131,7 +134,7 @@ func (s *http3Stream) readFields() (fields []message.Field, _ error) {
 	}
 }
 
-func (s *http3Stream) Read(p []byte) (n int, err error) {
+func (s *http3Stream) readBody(p []byte) (n int, err error) {
 	if s.in.left == 0 {
 		err = s.nextData()
 	}
@@ -158,7 +161,7 @@ func (s *http3Stream) nextData() error {
 		return s.unexpectedFrame()
 	}
 	fields, err := s.readFields()
-	return cmp.Or(err, message.AddFields(s.exchange.request.Trailer, fields), io.EOF)
+	return cmp.Or(err, s.exchange.request.Trailer.AddBlock(fields), io.EOF)
 }
 
 func (s *http3Stream) send(p part) error {
@@ -180,7 +183,7 @@ func (s *http3Stream) send(p part) error {
 	return err
 }
 
-func appendFields(to []byte, status int, header http.Header) []byte {
+func appendFields(to []byte, status int, header message.Header) []byte {
 	var block bytes.Buffer
 	encoder := qpack.NewEncoder(&block)
 	eachField(status, header, func(name, value string) { _ = encoder.WriteField(qpack.HeaderField{Name: name, Value: value}) }) // A buffer cannot fail.

@@ -127,6 +127,14 @@ func (s *tcpSocket) Close() error {
 	return nil
 }
 
+func (s *tcpSocket) ReadNow(p []byte) (int, error) {
+	var empty bool
+	if s.in.update(func() { empty = s.in.size == 0 }); empty {
+		return 0, os.ErrDeadlineExceeded
+	}
+	return s.Read(p)
+}
+
 func (s *tcpSocket) WriteNow(p []byte) (int, error) { return s.Write(p) }
 
 func (s *tcpSocket) Reset() {

@@ -12,7 +12,6 @@ import (
 
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/listener"
-	"github.com/hv-edge/hv-edge/edge/internal/message"
 )
 
 const httpsPort = 443
@@ -20,8 +19,7 @@ const httpsPort = 443
 // plainSession is a socket that has no TLS.
 type plainSession struct{ *socket }
 
-func (p plainSession) Read(b []byte) (int, error) { return p.Socket.Read(b) }
-func (plainSession) CloseWrite() error            { return errors.ErrUnsupported }
+func (plainSession) CloseWrite() error { return errors.ErrUnsupported }
 
 // servePlain is [listener.Service.Serve].
 func (s *Server) servePlain(client *listener.Client, link *listener.TCPLink) {
@@ -51,9 +49,10 @@ func (x *exchange) cameEncrypted() bool {
 
 // answerPlain answers a validator, or redirects a request that did not come encrypted. It reports whether it did.
 func (x *exchange) answerPlain() bool {
-	s, r := x.conn.server, x.request
-	if answer := s.Sites.HTTPChallenge(r.URL.Path); answer != "" {
+	s, r := x.conn.server, &x.request
+	if answer := s.Sites.HTTPChallenge(r.Path()); answer != "" {
 		x.decide("validated", "")
+		x.header.Add("Content-Type", "text/plain; charset=utf-8")
 		_, _ = io.WriteString(x, answer) // The authority tells us how it went.
 		return true
 	}
@@ -70,9 +69,9 @@ func (x *exchange) answerPlain() bool {
 		status = http.StatusMovedPermanently
 	}
 	host = strings.TrimSuffix(net.JoinHostPort(host, strconv.Itoa(int(port))), ":443")
-	x.header.Set("Location", "https://"+host+"/"+strings.TrimPrefix(message.Target(r.URL), "/"))
+	x.header.Set("Location", "https://"+host+"/"+strings.TrimPrefix(r.Target, "/"))
 	x.decide("redirected", "")
-	x.WriteHeader(status)
+	x.WriteHead(status, nil)
 	return true
 }
 

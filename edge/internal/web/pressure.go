@@ -90,7 +90,7 @@ func (s *Server) watchPressure(ctx context.Context) {
 		waiting := 0
 		for _, q := range append(slices.Clip(s.Sites.Queues()), &p.queue) {
 			state := q.Tick(now, mode)
-			if waiting += state.Waiting; state.Scarce && q == &p.queue && !s.upstreamStreams {
+			if waiting += state.Waiting; state.Scarce && q == &p.queue && s.proxy == nil {
 				p.note(now, scarceNode)
 			} else if state.Scarce {
 				p.note(now, scarceUpstream)

@@ -20,9 +20,17 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/events"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 	"github.com/hv-edge/hv-edge/edge/internal/listener"
+	"github.com/hv-edge/hv-edge/edge/internal/message"
 )
 
 func forwarding(lines ...string) http.Header { return http.Header{"X-Forwarded-For": lines} }
+
+func forwardingFields(lines ...string) (header message.Header) {
+	for _, line := range lines {
+		header.Add("x-forwarded-for", line)
+	}
+	return header
+}
 
 var inTen = netip.MustParsePrefix("10.0.0.0/8").Contains
 
@@ -44,7 +52,7 @@ func TestForwardedForIsReadFromTheRight(t *testing.T) {
 		"6.6.6.6, unknown, 10.0.0.1":         "10.0.0.1",
 		"6.6.6.6" + strings.Repeat(",10.0.0.1", mostForwardingHops): "10.0.0.1",
 	} {
-		if got := forwardedClient(forwarding(strings.Split(lines, "\n")...), inTen); got.String() != want {
+		if got := forwardedClient(forwardingFields(strings.Split(lines, "\n")...), inTen); got.String() != want {
 			t.Errorf("%q: %v, want %s", lines, got, want)
 		}
 	}
@@ -54,10 +62,10 @@ func FuzzForwardedFor(f *testing.F) {
 	f.Add("6.6.6.6, [::1]:80", "10.0.0.1,")
 	f.Add("[", "::ffff:1.2.3.4%x, \"")
 	f.Fuzz(func(t *testing.T, first, second string) {
-		if got := forwardedClient(forwarding(first, second), inTen); got.Is4In6() || got.Zone() != "" || got.IsValid() && got != forwardedClient(forwarding(first+","+second), inTen) {
+		if got := forwardedClient(forwardingFields(first, second), inTen); got.Is4In6() || got.Zone() != "" || got.IsValid() && got != forwardedClient(forwardingFields(first+","+second), inTen) {
 			t.Errorf("%v is not canonical, or depends on the line breaks", got)
 		}
-		for _, header := range []http.Header{forwarding(first, second+", 192.0.2.1"), forwarding(first, second, "192.0.2.1:1", "10.0.0.1")} {
+		for _, header := range []message.Header{forwardingFields(first, second+", 192.0.2.1"), forwardingFields(first, second, "192.0.2.1:1", "10.0.0.1")} {
 			if got := forwardedClient(header, inTen); got.String() != "192.0.2.1" {
 				t.Errorf("a client passed itself off as %v", got)
 			}

@@ -12,24 +12,26 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/events"
 	"github.com/hv-edge/hv-edge/edge/internal/fair"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
+	"github.com/hv-edge/hv-edge/edge/internal/message"
 	"github.com/hv-edge/hv-edge/edge/internal/pass"
+	"github.com/hv-edge/hv-edge/edge/internal/upstream"
 )
 
 // awaitTurn returns once the upstream may have the request, or reports that it has been answered in its place.
 func (x *exchange) awaitTurn(now time.Time) bool {
 	s, turn := x.conn.server, &x.turn
-	if x.queue, turn.Route = &s.pressure.queue, fair.RouteOf(x.method, x.trial.Host, x.target); x.site != nil {
+	if x.queue, turn.Route = &s.pressure.queue, fair.RouteOf(x.request.Method, x.trial.Host, x.request.RequestURI); x.site != nil {
 		x.queue = x.site.Queue
 	}
 	free := x.queue.Enter(turn)
 	if !free || x.challenged || s.pressure.on.Load() {
-		passFor := s.Passes.Check(now, strings.Join(x.request.Header["Cookie"], "; "))
+		passFor := s.Passes.Check(now, strings.Join(slices.Collect(x.request.Header.Values("Cookie")), "; "))
 		turn.Key, turn.Class = s.Guard.Standing(now, &x.client.Slot, passFor)
 		if x.challenged && !passFor.IsValid() && turn.Class != fair.Allowed {
 			turn.Class = fair.Stranger
 		}
 		if turn.Class == fair.Stranger {
-			s.pressure.crowd.Add(now, turn.Key, x.trial.Fingerprint, x.userAgent, x.request.URL.Path)
+			s.pressure.crowd.Add(now, turn.Key, x.trial.Fingerprint, x.userAgent, x.request.Path())
 		} else if !free {
 			s.Guard.Charge(now, turn.Key[len(turn.Key)-1], turn.Cost())
 		}
@@ -42,16 +44,17 @@ func (x *exchange) awaitTurn(now time.Time) bool {
 		}
 		now = time.Now()
 	}
-	if cookies := x.request.Header["Cookie"]; slices.ContainsFunc(cookies, func(c string) bool { return strings.Contains(c, pass.Cookie+"=") }) {
-		if x.request.Header["Cookie"] = pass.Strip(cookies); x.request.Header["Cookie"] == nil {
-			delete(x.request.Header, "Cookie")
-		}
+	if slices.ContainsFunc(x.request.Header, func(f message.Field) bool { return f.Is("Cookie") && strings.Contains(f.Value, pass.Cookie+"=") }) {
+		others := pass.Strip(slices.Collect(x.request.Header.Values("Cookie")))
+		x.request.Header.Delete("Cookie")
+		x.request.Header.AddMap(http.Header{"Cookie": others})
 	}
 	x.forwardedAt = now
 	return true
 }
 
 func (x *exchange) waitInLine(now time.Time) (turn bool) {
+	x.shared.Store(true)
 	x.queue.Join(now, &x.turn)
 	if len(x.turn.Turn) == 0 {
 		x.conn.server.Journal.Totals.Queued.Add(1)
@@ -59,7 +62,7 @@ func (x *exchange) waitInLine(now time.Time) (turn bool) {
 	select {
 	case turn = <-x.turn.Turn:
 	case <-time.After(fair.LongestWait):
-	case <-x.request.Context().Done():
+	case <-x.Context().Done():
 	}
 	return turn
 }
@@ -80,7 +83,7 @@ func (x *exchange) leaveQueue(now time.Time, answered bool) {
 }
 
 func (x *exchange) turnAway() {
-	if x.request.Context().Err() == nil {
+	if x.Context().Err() == nil {
 		x.conn.server.Journal.Totals.TurnedAway.Add(1)
 		x.client.Record(time.Now(), events.Refused, "overloaded")
 	}
@@ -88,13 +91,13 @@ func (x *exchange) turnAway() {
 	x.header.Set("Retry-After", strconv.Itoa(5+rand.IntN(10)))
 	x.header.Set("Cache-Control", "no-store")
 	x.decide("refused", "overloaded")
-	http.Error(x, "This site is overloaded. Please try again in a moment.", http.StatusServiceUnavailable)
+	upstream.Refuse(x, http.StatusServiceUnavailable, "This site is overloaded. Please try again in a moment.")
 }
 
 // challenge offers a stranger's browser a way to get ahead, and reports whether it has.
 func (x *exchange) challenge(now time.Time, passFor netip.Addr) bool {
-	s, r := x.conn.server, x.request
-	isPage := r.Method == http.MethodGet && first(r.Header, "Sec-Fetch-Dest") == "document" && strings.Contains(first(r.Header, "Accept"), "text/html")
+	s, r := x.conn.server, &x.request
+	isPage := r.Method == http.MethodGet && r.Header.Get("Sec-Fetch-Dest") == "document" && strings.Contains(r.Header.Get("Accept"), "text/html")
 	if !isPage || x.decision == "exempt" || s.Guard.Mode() == guard.Observe {
 		return false
 	}
@@ -120,7 +123,7 @@ func (x *exchange) challenge(now time.Time, passFor netip.Addr) bool {
 	x.header.Set("Content-Security-Policy", pass.Policy)
 	x.header.Set("Cache-Control", "no-store")
 	x.header.Set("Retry-After", "1")
-	x.WriteHeader(http.StatusServiceUnavailable)
+	x.WriteHead(http.StatusServiceUnavailable, nil)
 	_, _ = x.Write(page) // The client has gone.
 	return true
 }

@@ -20,7 +20,7 @@ import (
 
 // serve applies the per-request limits and the rules, then lets the upstream answer.
 func (x *exchange) serve() {
-	c, s, now := x.conn, x.conn.server, time.Now()
+	c, s, now := x.conn, x.conn.server, x.began
 	defer func() {
 		if failure := recover(); failure != nil {
 			if err, _ := failure.(error); !errors.Is(err, http.ErrAbortHandler) {
@@ -28,10 +28,13 @@ func (x *exchange) serve() {
 					s.Logger.Error("a request's handler panicked", "panic", failure, "stack", string(debug.Stack()))
 				})
 			}
+			x.shared.Store(true)
 			x.stream.reset()
 		}
-		x.leaveQueue(time.Now(), false)
-		x.record(now)
+		if x.queue != nil {
+			x.leaveQueue(time.Now(), false)
+		}
+		x.record()
 	}()
 	// A ban may be a moment ahead of the closing of its connections.
 	if s.Guard.MustClose(now, &c.Slot) {
@@ -40,14 +43,17 @@ func (x *exchange) serve() {
 		return
 	}
 	if x.route(); x.refused() == 0 {
-		x.applyRules(now)
+		now = x.applyRules(now)
 	}
-	if x.refused() == 0 && (!c.plain || !x.answerPlain()) && x.awaitTurn(time.Now()) {
-		delete(x.request.Header, verdictHeader)
-		if x.site != nil {
-			x.site.Proxy.ServeHTTP(x, x.request)
-		} else {
-			s.upstream.ServeHTTP(x, x.request)
+	if x.refused() == 0 && (!c.plain || !x.answerPlain()) && x.awaitTurn(now) {
+		x.request.Header.Delete(verdictHeader)
+		switch {
+		case x.site != nil:
+			x.site.Proxy.Forward(x, &x.request)
+		case s.proxy != nil:
+			s.proxy.Forward(x, &x.request)
+		default:
+			x.callHandler(s.handler)
 		}
 	}
 	x.completeResponse()
@@ -65,17 +71,18 @@ func (x *exchange) route() {
 	}
 }
 
-func (x *exchange) applyRules(now time.Time) {
-	s, r, t := x.conn.server, x.request, &x.trial
+// applyRules returns the time, which has moved on if the request was delayed.
+func (x *exchange) applyRules(now time.Time) time.Time {
+	s, r, t := x.conn.server, &x.request, &x.trial
 	head := rules.RequestHead{
-		Slot: &x.client.Slot, Host: r.Host, ContentLength: r.ContentLength, Origin: first(r.Header, "Origin"), Referer: first(r.Header, "Referer"),
-		FetchSite: first(r.Header, "Sec-Fetch-Site"), FetchDest: first(r.Header, "Sec-Fetch-Dest"),
+		Slot: &x.client.Slot, Host: r.Host, ContentLength: r.ContentLength, Origin: r.Header.Get("Origin"), Referer: r.Header.Get("Referer"),
+		FetchSite: r.Header.Get("Sec-Fetch-Site"), FetchDest: r.Header.Get("Sec-Fetch-Dest"),
 	}
 	// A request that is only redirected will be back.
 	if !x.conn.plain || x.cameEncrypted() {
 		head.Trial = t
 	}
-	t.Method, t.Target, t.UserAgent, t.Credentials = x.method, x.target, x.userAgent, r.Header["Authorization"] != nil
+	t.Method, t.Target, t.UserAgent, t.Credentials = x.request.Method, x.request.RequestURI, x.userAgent, r.Header.Has("Authorization")
 	t.Addr, t.Proxied, t.Accused, t.FromPage = x.client.Slot.Addr(), x.client.Slot.Proxied(), x, head.FromPage()
 	action := s.rules.Decide(now, &head)
 	x.maxBodyBytes = action.MaxBodyBytes
@@ -84,9 +91,10 @@ func (x *exchange) applyRules(now time.Time) {
 		defer s.rules.EndDelay()
 		select {
 		case <-time.After(action.Delay):
-		case <-r.Context().Done():
+		case <-x.Context().Done():
 			action.Status, action.Limit = http.StatusTooManyRequests, "request-rate"
 		}
+		now = time.Now()
 	}
 	if action.RetryAfter > 0 {
 		x.header.Set("Retry-After", strconv.Itoa(int(math.Ceil(action.RetryAfter.Seconds()))))
@@ -94,11 +102,12 @@ func (x *exchange) applyRules(now time.Time) {
 	if action.Status != 0 {
 		x.refuse(action.Status, action.Limit)
 	}
+	return now
 }
 
 // judgeResponse applies the rules to the upstream's answer.
-func (x *exchange) judgeResponse(status int) {
-	s, now := x.conn.server, time.Now()
+func (x *exchange) judgeResponse(now time.Time, status int) {
+	s := x.conn.server
 	x.leaveQueue(now, status < http.StatusInternalServerError)
 	ruling := s.rules.After(now, &x.trial, status)
 	if x.follow(now, ruling); ruling.Is(match.Ban) && x.trial.FromPage && !s.Guard.Observing() {
@@ -109,14 +118,6 @@ func (x *exchange) judgeResponse(status int) {
 		defer x.conn.mu.Unlock()
 		x.duplex = true
 	}
-}
-
-// first is Header.Get for a name that is in canonical form.
-func first(header http.Header, name string) string {
-	if values := header[name]; len(values) > 0 {
-		return values[0]
-	}
-	return ""
 }
 
 // follow notes what a rule has done.
@@ -146,13 +147,11 @@ func (x *exchange) decide(decision, reason string) {
 
 func (x *exchange) refuse(status int, reason string) {
 	x.decide("refused", reason)
-	x.conn.mu.Lock()
-	defer x.conn.mu.Unlock()
-	x.refusal = cmp.Or(x.refusal, status)
+	x.refusal.CompareAndSwap(0, int32(status))
 }
 
 // record counts and logs a request that has ended.
-func (x *exchange) record(began time.Time) {
+func (x *exchange) record() {
 	if x.site != nil && x.status != 0 {
 		x.site.Count(x.status)
 	}
@@ -161,9 +160,9 @@ func (x *exchange) record(began time.Time) {
 			x.decide("refused", "")
 		}
 		log.Add(&accesslog.Entry{
-			Time: began, Client: x.client.Slot.Addr(), Host: x.trial.Host, Method: x.method, Target: x.target, Protocol: x.request.Proto,
-			Status: x.status, Bytes: x.written, Referer: first(x.request.Header, "Referer"), UserAgent: x.userAgent,
-			Decision: cmp.Or(x.decision, "served"), Reason: x.reason, Seconds: time.Since(began).Round(time.Millisecond).Seconds(),
+			Time: x.began, Client: x.client.Slot.Addr(), Host: x.trial.Host, Method: x.request.Method, Target: x.request.RequestURI, Protocol: x.request.Protocol(),
+			Status: x.status, Bytes: x.written, Referer: x.request.Header.Get("Referer"), UserAgent: x.userAgent,
+			Decision: cmp.Or(x.decision, "served"), Reason: x.reason, Seconds: time.Since(x.began).Round(time.Millisecond).Seconds(),
 		})
 	}
 }

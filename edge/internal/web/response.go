@@ -1,12 +1,9 @@
 package web
 
 import (
-	"cmp"
-	"maps"
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -22,17 +19,22 @@ const (
 	heldBack = 4 << 10
 )
 
-// response is the part of an exchange that belongs to its handler.
+var spareHeld = sync.Pool{New: func() any { return new([heldBack]byte) }}
+
+// response is the part of an exchange that belongs to whoever answers it.
 type response struct {
-	header http.Header
-	// next is what has been written but not sent.
+	// header takes the edge's own fields, and then the upstream's.
+	header message.Header
+	// next is what has been written but not sent. Its data is in held, if that is set.
 	next part
+	held *[heldBack]byte
 	// status is zero until the upstream has answered. declared is -1 without a Content-Length.
 	status            int
 	declared, written int64
 	// discards is set if the body that the upstream writes is not the client's to see.
-	discards bool
-	over     bool
+	discards             bool
+	guessesType, trailed bool
+	over                 bool
 
 	// sending orders the 100 that a read of the body sends, and everything else.
 	sending sync.Mutex
@@ -40,72 +42,76 @@ type response struct {
 	mayContinue bool
 }
 
-func (x *exchange) Header() http.Header { return x.header }
-
-func (x *exchange) WriteHeader(status int) {
+// WriteHead implements [upstream.Client].
+func (x *exchange) WriteHead(status int, header message.Header) {
 	if x.status != 0 {
 		return
 	}
-	header := maps.Clone(x.header)
-	verdict := header.Get(verdictHeader)
-	delete(header, verdictHeader)
 	if status < http.StatusOK {
-		if x.request.ProtoAtLeast(1, 1) && (status != http.StatusSwitchingProtocols || x.request.ProtoMajor == 1) {
-			_ = x.send(part{status: status, header: header}) // The final response fails too.
+		if x.request.TakesInterim() && (status != http.StatusSwitchingProtocols || x.request.Major == 1) {
+			interim := slices.Clone(header)
+			interim.Delete(verdictHeader)
+			_ = x.send(part{status: status, header: interim}) // The final response fails too.
 		}
 		return
 	}
-	if !x.own && x.refused() == 0 {
-		x.judgeResponse(status)
+	now := time.Now()
+	if x.header = append(x.header, header...); !x.own && x.refused() == 0 {
+		x.judgeResponse(now, status)
 	}
 	if refusal := x.refused(); refusal != 0 {
-		status, x.discards, header = refusal, true, http.Header{"Retry-After": header["Retry-After"]}
+		status, x.discards = refusal, true
+		x.header = slices.DeleteFunc(x.header, func(f message.Field) bool { return !f.Is("Retry-After") })
 	} else {
-		x.applyVerdict(verdict, status)
+		x.applyVerdict(now, x.header.Get(verdictHeader), status)
+		x.header.Delete(verdictHeader)
 	}
-	if s := x.conn.socket; s != nil && s.altSvc != nil {
-		header["Alt-Svc"] = s.altSvc
+	if s := x.conn.socket; s != nil && s.altSvc != "" {
+		x.header.Set("Alt-Svc", s.altSvc)
 	}
-	if _, dated := header["Date"]; !dated {
-		header["Date"] = []string{time.Now().UTC().Format(http.TimeFormat)}
+	if !x.header.Has("Date") {
+		x.header.Add("Date", now.UTC().Format(http.TimeFormat))
 	}
-	length, err := strconv.ParseUint(cmp.Or(header.Get("Content-Length"), "none"), 10, 63)
-	if x.declared = int64(length); err != nil || status == http.StatusNoContent {
-		x.declared = -1
-		delete(header, "Content-Length")
+	x.declared, x.trailed = -1, x.header.Has("Trailer")
+	if text, sized := x.header.Lookup("Content-Length"); sized {
+		if length, err := strconv.ParseUint(text, 10, 63); err == nil && status != http.StatusNoContent {
+			x.declared = int64(length)
+		} else {
+			x.header.Delete("Content-Length")
+		}
 	}
-	x.status, x.next = status, part{status: status, header: header}
+	x.status, x.next.status = status, status
 }
 
-func (x *exchange) refused() int {
-	x.conn.mu.Lock()
-	defer x.conn.mu.Unlock()
-	return x.refusal
-}
+func (x *exchange) refused() int { return int(x.refusal.Load()) }
 
 func (x *exchange) hasBody() bool { return !x.discards && message.HasBody(x.request.Method, x.status) }
 
 func (x *exchange) Write(p []byte) (int, error) {
-	if x.WriteHeader(http.StatusOK); !x.hasBody() || len(p) == 0 {
+	if x.WriteHead(http.StatusOK, nil); !x.hasBody() || len(p) == 0 {
 		return len(p), nil
 	}
 	if x.written += int64(len(p)); x.declared >= 0 && x.written > x.declared {
 		return 0, http.ErrContentLength
 	}
 	if len(x.next.data)+len(p) <= heldBack {
+		if x.held == nil {
+			x.held = spareHeld.Get().(*[heldBack]byte)
+			x.next.data = x.held[:0]
+		}
 		x.next.data = append(x.next.data, p...)
 		return len(p), nil
 	}
 	if len(x.next.data) > 0 {
-		if err := x.FlushError(); err != nil {
+		if err := x.flush(); err != nil {
 			return 0, err
 		}
 	}
 	sent := 0
 	for piece := range slices.Chunk(p, writePiece) {
 		x.next.data = piece
-		x.next.last = sent+len(piece) == len(p) && x.written == x.declared && x.header["Trailer"] == nil
-		if err := x.FlushError(); err != nil {
+		x.next.last = sent+len(piece) == len(p) && x.written == x.declared && !x.trailed
+		if err := x.flush(); err != nil {
 			return sent, err
 		}
 		sent += len(piece)
@@ -113,21 +119,27 @@ func (x *exchange) Write(p []byte) (int, error) {
 	return sent, nil
 }
 
-// Flush implements [http.Flusher].
-func (x *exchange) Flush() { _ = x.FlushError() } // The next write fails too.
+// Flush implements [upstream.Client].
+func (x *exchange) Flush() { _ = x.flush() } // The next write fails too.
 
-// FlushError is how http.ResponseController flushes.
-func (x *exchange) FlushError() error {
-	x.WriteHeader(http.StatusOK)
+func (x *exchange) flush() (err error) {
 	p := x.next
-	if x.next = (part{}); x.over || p.status == 0 && len(p.data) == 0 && !p.last {
-		return nil
+	if x.next = (part{}); p.status != 0 {
+		if x.guessesType && len(p.data) > 0 {
+			x.header.Add("Content-Type", http.DetectContentType(p.data))
+		}
+		p.header = x.header
 	}
-	if _, typed := p.header["Content-Type"]; p.status != 0 && !typed && len(p.data) > 0 && p.header["Content-Encoding"] == nil {
-		p.header.Set("Content-Type", http.DetectContentType(p.data))
+	if !x.over && (p.status != 0 || len(p.data) > 0 || p.last) {
+		x.over = p.last
+		err = x.send(p)
 	}
-	x.over = p.last
-	return x.send(p)
+	// After a failure, the transport may still be reading it.
+	if x.held != nil && err == nil {
+		spareHeld.Put(x.held)
+	}
+	x.held = nil
+	return err
 }
 
 func (x *exchange) send(p part) error {
@@ -146,50 +158,34 @@ func (x *exchange) send(p part) error {
 	return err
 }
 
+// SetTrailer implements [upstream.Client].
+func (x *exchange) SetTrailer(trailer message.Header) {
+	for _, f := range trailer {
+		if x.hasBody() && httpguts.ValidTrailerHeader(f.Name) && !f.Is(verdictHeader) {
+			x.next.trailer.Add(f.Name, f.Value)
+		}
+	}
+}
+
+// Reset implements [upstream.Client].
+func (x *exchange) Reset() {
+	x.over = true
+	x.stream.reset()
+}
+
 // completeResponse sends what is left when the upstream returns.
 func (x *exchange) completeResponse() {
 	if x.over {
 		return
 	}
-	if x.WriteHeader(http.StatusOK); x.hasBody() && x.declared >= 0 && x.written != x.declared {
+	if x.WriteHead(http.StatusOK, nil); x.hasBody() && x.declared >= 0 && x.written != x.declared {
 		x.Flush()
-		x.stream.reset()
+		x.Reset()
 		return
 	}
 	x.next.last = true
-	if x.hasBody() {
-		x.next.trailer = x.trailer()
-	}
 	if x.next.status != 0 && x.declared < 0 && x.next.trailer == nil && message.HasBody(x.request.Method, x.status) {
-		x.next.header["Content-Length"] = []string{strconv.Itoa(len(x.next.data))}
+		x.header.Add("Content-Length", strconv.Itoa(len(x.next.data)))
 	}
 	x.Flush()
-}
-
-// trailer collects the headers that were announced as trailers, or have net/http's prefix for them.
-func (x *exchange) trailer() (trailer http.Header) {
-	for key, values := range x.header {
-		name, prefixed := strings.CutPrefix(key, http.TrailerPrefix)
-		if (prefixed || httpguts.HeaderValuesContainsToken(x.header["Trailer"], name)) && httpguts.ValidTrailerHeader(name) && !strings.EqualFold(name, verdictHeader) {
-			if trailer == nil {
-				trailer = http.Header{}
-			}
-			trailer[name] = values
-		}
-	}
-	return trailer
-}
-
-// eachField gives a head, or with no status trailers, in the form of HTTP/2 and 3.
-func eachField(status int, header http.Header, write func(name, value string)) {
-	if status != 0 {
-		write(":status", strconv.Itoa(status))
-	}
-	for name, values := range header {
-		for _, value := range values {
-			if !message.HopByHop(name) && httpguts.ValidHeaderFieldName(name) && httpguts.ValidHeaderFieldValue(value) {
-				write(strings.ToLower(name), value)
-			}
-		}
-	}
 }

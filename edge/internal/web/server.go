@@ -22,6 +22,7 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/pass"
 	"github.com/hv-edge/hv-edge/edge/internal/rules"
 	"github.com/hv-edge/hv-edge/edge/internal/sites"
+	"github.com/hv-edge/hv-edge/edge/internal/upstream"
 )
 
 const shutdownGrace = 3 * time.Second
@@ -56,10 +57,11 @@ type Server struct {
 	quic                  []*quicListener
 	tls                   *tls.Config
 	// base is what the context of every request begins as.
-	base            context.Context
-	upstream        http.Handler
-	upstreamStreams bool
-	handedOver      atomic.Bool
+	base context.Context
+	// handler is the default upstream. proxy is the same, if it is one.
+	handler    http.Handler
+	proxy      *upstream.Proxy
+	handedOver atomic.Bool
 
 	tasks                          sync.WaitGroup
 	handshakes                     handshakes
@@ -106,11 +108,11 @@ func New(cfg Config) (*Server, error) {
 	return s, nil
 }
 
-// Serve feeds upstream until ctx ends, and then gives requests in flight a moment
-// to finish. An upstream that streams keeps no body in memory, and so is not
-// held to the body budget.
-func (s *Server) Serve(ctx context.Context, upstream http.Handler, streams bool) {
-	s.upstream, s.upstreamStreams = upstream, streams
+// Serve feeds handler until ctx ends, and then gives requests in flight a moment
+// to finish. A proxy keeps no body in memory, and so is not held to the body budget.
+func (s *Server) Serve(ctx context.Context, handler http.Handler) {
+	s.handler = handler
+	s.proxy, _ = handler.(*upstream.Proxy)
 	// On a host with services alone, these would only wake the process.
 	if len(s.Ports) > 0 {
 		s.tasks.Go(func() { s.watchPressure(ctx) })

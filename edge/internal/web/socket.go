@@ -2,7 +2,6 @@ package web
 
 import (
 	"bufio"
-	"encoding/binary"
 	"io"
 	"net"
 	"sync"
@@ -13,7 +12,10 @@ import (
 )
 
 // A TLS record begins with its type.
-const recordHeaderBytes, handshakeType = 5, 22
+const handshakeType = 22
+
+// A record of this size or more is likely to have others right behind it.
+const fullRecord = 8 << 10
 
 // socket is a TCP connection, as TLS sees it.
 type socket struct {
@@ -25,10 +27,11 @@ type socket struct {
 		CloseWrite() error
 	}
 	// altSvc is the header that announces HTTP/3, if this client can use it.
-	altSvc []string
+	altSvc string
 
-	// These belong to the reader.
-	records recordScanner
+	// These belong to the reader. inRecord means that bytes have come which TLS has made nothing of yet,
+	// and recordTimed that the watchdog knows. With noWait, only what has come already is read.
+	inRecord, recordTimed, noWait bool
 	// handshake is nil once the handshake is over.
 	handshake *handshakeRecord
 
@@ -39,21 +42,49 @@ type socket struct {
 	recordBatch
 }
 
-// Read follows TLS record boundaries, because a record that is sent slowly shows
-// nothing at all above TLS.
+// Read times a record that is sent slowly, which shows nothing at all above TLS.
 func (s *socket) Read(p []byte) (n int, err error) {
-	if n, err = s.Socket.Read(p); n == 0 {
-		return 0, err
+	if s.noWait {
+		n, err = s.ReadNow(p)
+	} else {
+		if s.inRecord && !s.recordTimed {
+			s.recordTimed = true
+			s.conn.updateWait(&s.conn.recordSince, false, true)
+		}
+		n, err = s.Socket.Read(p)
 	}
-	if s.handshake != nil {
+	if s.handshake == nil {
+		s.inRecord = s.inRecord || n > 0
+	} else if n > 0 {
 		if s.handshake.received == 0 && p[0] != handshakeType {
 			s.conn.noteSent(p[:n])
 		}
 		s.handshake.read(n)
 	}
-	progressed := s.records.feed(p[:n]) > 0
-	s.conn.updateWait(&s.conn.recordSince, progressed, s.records.got > 0)
 	return n, err
+}
+
+// decrypt waits for a record, and adds those that are right behind it.
+func (s *socket) decrypt(p []byte) (n int, err error) {
+	if n, err = s.session.Read(p); n == 0 {
+		return 0, err
+	}
+	if s.inRecord = false; s.recordTimed {
+		s.recordTimed = false
+		s.conn.updateWait(&s.conn.recordSince, true, false)
+	}
+	for got := n; got >= fullRecord && n < len(p); n += got {
+		got = s.decryptReady(p[n:])
+	}
+	return n, nil
+}
+
+// decryptReady never waits. Any error comes again at the next read.
+func (s *socket) decryptReady(p []byte) int {
+	s.noWait = true
+	n, _ := s.session.Read(p)
+	s.noWait, s.inRecord = false, s.inRecord && n == 0
+	return n
 }
 
 func (s *socket) Write(p []byte) (int, error) {
@@ -83,9 +114,7 @@ func (s *socket) send(write func(*bufio.Writer)) error { return s.sendThen(write
 
 // sendThen calls sent before the next sender's turn.
 func (s *socket) sendThen(write func(*bufio.Writer), sent func()) error {
-	select {
-	case s.sending <- struct{}{}:
-	case <-s.conn.ctx.Done():
+	if !acquire(s.conn.ctx, s.sending) {
 		return net.ErrClosed
 	}
 	defer func() { <-s.sending }()
@@ -148,28 +177,3 @@ func (s *socket) Disconnect(abrupt bool) {
 type writerFunc func([]byte) (int, error)
 
 func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
-
-// recordScanner finds the ends of TLS records in a byte stream without buffering it.
-type recordScanner struct {
-	header [recordHeaderBytes]byte
-	// got is how much of the present record has passed.
-	got int
-}
-
-// feed returns how many records end in data.
-func (r *recordScanner) feed(data []byte) (ended int) {
-	for len(data) > 0 {
-		if r.got < recordHeaderBytes {
-			n := copy(r.header[r.got:], data)
-			if r.got, data = r.got+n, data[n:]; r.got < recordHeaderBytes {
-				break
-			}
-		}
-		left := recordHeaderBytes + int(binary.BigEndian.Uint16(r.header[3:])) - r.got
-		n := min(left, len(data))
-		if r.got, data = r.got+n, data[n:]; n == left {
-			r.got, ended = 0, ended+1
-		}
-	}
-	return ended
-}

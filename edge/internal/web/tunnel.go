@@ -12,11 +12,12 @@ import (
 // Hijack turns an HTTP/1 connection into a tunnel, such as a WebSocket. It may
 // be silent for as long as it likes, but must keep reading.
 func (x *exchange) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	s, can := x.stream.(*http1Stream)
+	s, can := x.stream.(*http1Conn)
 	if !can || x.over {
 		return nil, nil, http.ErrNotSupported
 	}
 	s.hijacked.Store(true)
+	x.shared.Store(true)
 	if x.status != 0 {
 		x.Flush()
 	}
@@ -33,12 +34,15 @@ func (x *exchange) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 
 type tunnel struct {
 	net.Conn
-	stream *http1Stream
+	stream *http1Conn
 }
 
 func (t tunnel) Read(p []byte) (int, error) {
 	t.stream.stopWatching()
-	return t.stream.in.Read(p)
+	if err := t.stream.await(); err != nil {
+		return 0, err
+	}
+	return t.stream.buffer.Read(p)
 }
 
 func (t tunnel) Write(p []byte) (written int, err error) {

@@ -29,6 +29,7 @@ func (s *Server) socketHoldings() (all []*fair.Holding) {
 		c.mu.Lock()
 		for _, x := range c.exchanges {
 			if !x.socketSince.IsZero() {
+				x.shared.Store(true)
 				holders, all = append(holders, x), append(all, &fair.Holding{Since: x.socketSince, GiveUp: x.giveUpSocket})
 			}
 		}

@@ -17,8 +17,8 @@ const verdictHeader = "Hv-Verdict"
 
 const longestVerdict = 1 << 10
 
-func (x *exchange) applyVerdict(header string, status int) {
-	now, client, s, g := time.Now(), x.client, x.conn.server, x.conn.server.Guard
+func (x *exchange) applyVerdict(now time.Time, header string, status int) {
+	client, s, g := x.client, x.conn.server, x.conn.server.Guard
 	verdict, params := parseVerdict(header)
 	if verdict == "bad" || verdict == "ban" {
 		x.conn.mu.Lock()
@@ -55,7 +55,7 @@ func (x *exchange) applyVerdict(header string, status int) {
 // Offence implements [rules.Accused]. It names this request, and not the latest on its connection.
 func (x *exchange) Offence(rule guard.Rule, weight guard.Weight, reason string) guard.Offence {
 	o := x.client.Slot.Offence(rule, weight, reason)
-	o.Seen.Method, o.Seen.Path, o.Seen.UserAgent = x.method, x.target, x.userAgent
+	o.Seen.Method, o.Seen.Path, o.Seen.UserAgent = x.request.Method, x.request.RequestURI, x.userAgent
 	return o
 }
 

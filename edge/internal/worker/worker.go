@@ -202,8 +202,7 @@ func (w *Worker) Serve(ctx context.Context, handler http.Handler) {
 		w.datagrams.Sweep(now)
 		w.replica.sweep(now)
 	})
-	proxy, streams := handler.(*upstream.Proxy)
-	if streams {
+	if proxy, is := handler.(*upstream.Proxy); is {
 		proxy.Share(w.sites.Sockets)
 		w.proxy.Store(proxy)
 	}
@@ -211,7 +210,7 @@ func (w *Worker) Serve(ctx context.Context, handler http.Handler) {
 	logged := make(chan struct{})
 	go func() { defer close(logged); w.accessLog.Run(logging, w.openAccessLog) }()
 	w.Ready()
-	server.Serve(w.life, handler, streams)
+	server.Serve(w.life, handler)
 	endLogging()
 	select {
 	case <-logged:
