@@ -21,7 +21,7 @@ var visitor = netip.MustParseAddr("127.0.1.1")
 
 func TestMain(m *testing.M) { nettest.Main(m) }
 
-func check(t *testing.T, err error) {
+func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -29,7 +29,7 @@ func check(t *testing.T, err error) {
 }
 
 // testConfig listens on loopback only, which leaves the kernel alone.
-func testConfig(t *testing.T) Config {
+func testConfig(t testing.TB) Config {
 	l, host, err := Profile("web")
 	check(t, err)
 	host.ExemptLoopback = false

@@ -4,25 +4,20 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/internal/message"
 )
 
-type copyBuffer [32 << 10]byte
-
-var spareBuffers = sync.Pool{New: func() any { return new(copyBuffer) }}
-
 // relay passes a response to the client, and reports whether all of it was read.
 func (p *Proxy) relay(c Client, response *message.Response) (whole bool) {
 	c.WriteHead(response.Status, p.forClient(response))
-	buffer := spareBuffers.Get().(*copyBuffer)
-	defer spareBuffers.Put(buffer)
+	var buffer copyBuffer
+	defer buffer.release()
 	for !whole {
-		n, err := response.Body.Read(buffer[:])
-		if whole = errors.Is(err, io.EOF); n > 0 {
-			if _, err := c.Write(buffer[:n]); err != nil {
+		data, err := buffer.read(response.Body)
+		if whole = errors.Is(err, io.EOF); len(data) > 0 {
+			if _, err := c.Write(data); err != nil {
 				return whole
 			}
 		}

@@ -56,17 +56,17 @@ func (x *exchange) upload() error {
 		case <-time.After(continueWait):
 		}
 	}
-	buffer := spareBuffers.Get().(*copyBuffer)
-	defer spareBuffers.Put(buffer)
+	var buffer copyBuffer
+	defer buffer.release()
 	for left := r.ContentLength; ; {
-		n, err := r.Body.Read(buffer[:])
+		data, err := buffer.read(r.Body)
 		ended := errors.Is(err, io.EOF)
-		if left -= int64(n); err != nil && !ended || r.ContentLength > 0 && (left < 0 || ended && left > 0) {
+		if left -= int64(len(data)); err != nil && !ended || r.ContentLength > 0 && (left < 0 || ended && left > 0) {
 			return errUpload
 		}
 		if r.ContentLength > 0 {
-			_, _ = out.Write(buffer[:n]) // Flush has the error.
-		} else if message.WriteChunk(out, buffer[:n]); ended {
+			_, _ = out.Write(data) // Flush has the error.
+		} else if message.WriteChunk(out, data); ended {
 			message.EndChunks(out, slices.DeleteFunc(r.Trailer, func(f message.Field) bool { return namesTheClient(f.Name) || !httpguts.ValidTrailerHeader(f.Name) }))
 		}
 		if err := out.Flush(); err != nil || ended {

@@ -60,12 +60,9 @@ func (s *Server) newTCPConn(client *listener.Client, link *listener.TCPLink) *co
 // serveTCP is [listener.Service.Serve].
 func (s *Server) serveTCP(client *listener.Client, link *listener.TCPLink) {
 	if c := s.newTCPConn(client, link); c != nil {
-		// The handshake grows its stack, which an idle connection should not keep. Nor does a handler hold up the shutdown.
+		// The handshake grows its stack, which a connection should not keep. Nor does a handler hold up the shutdown.
 		if serve := c.socket.runTLS(); serve != nil {
-			go func() {
-				defer c.Close()
-				serve()
-			}()
+			go serve()
 		}
 	}
 }

@@ -30,6 +30,9 @@ type http1Conn struct {
 	body            io.Reader
 	closes, chunked bool
 	hijacked        atomic.Bool
+	// paused means that it is the first request, or came long after the one before.
+	paused    bool
+	lastBegan time.Time
 
 	// watch starts a read that notices the client's leaving, and watched gets a value when that returns.
 	watch   *time.Timer
@@ -39,22 +42,32 @@ type http1Conn struct {
 	watching, ended bool
 }
 
-// serveHTTP1 returns when the connection must close.
+// serveHTTP1 closes the connection when it is done with it, which may be after it returns.
 func (c *conn) serveHTTP1() {
 	h := &http1Conn{input: input{conn: c}, watched: make(chan struct{}, 1)}
-	for first := true; h.awaitRequest(); first = false {
-		if first {
-			start, _ := h.buffer.Peek(h.buffer.Buffered()) // It is in the buffer.
-			if c.plain && start[0] == handshakeType {
-				c.refuseTLS(time.Now())
-				return
-			}
-			c.noteSent(start)
-		}
-		if !h.serve() {
+	if !h.awaitRequest() {
+		c.Close()
+		return
+	}
+	start, _ := h.buffer.Peek(h.buffer.Buffered()) // It is in the buffer.
+	if c.plain && start[0] == handshakeType {
+		c.refuseTLS(time.Now())
+		c.Close()
+		return
+	}
+	c.noteSent(start)
+	h.serveAll()
+}
+
+func (h *http1Conn) serveAll() {
+	for h.awaitRequest() && h.serve() {
+		// A request doubles the stack. A client that paused before it will likely pause again, so a new goroutine waits.
+		if h.paused {
+			go h.serveAll()
 			return
 		}
 	}
+	h.conn.Close()
 }
 
 // awaitRequest passes over the line breaks that some clients put after a body, which begin no request.
@@ -88,6 +101,7 @@ func (h *http1Conn) serve() bool {
 		h.release()
 		h.watchForLeaving()
 	}
+	h.paused, h.lastBegan = x.began.Sub(h.lastBegan) > time.Second, x.began
 	if x.serve(); h.hijacked.Load() {
 		<-c.ctx.Done()
 	}

@@ -59,8 +59,9 @@ type http2Conn struct {
 	buffered, charged int
 }
 
-// serveHTTP2 returns when the connection must close.
+// serveHTTP2 closes the connection when it is done with it.
 func (c *conn) serveHTTP2() {
+	defer c.Close()
 	host := c.server.Limits.Host()
 	h := &http2Conn{
 		conn: c, handlers: make(chan struct{}, host.Streams), streams: map[uint32]*http2Stream{}, lastServed: math.MaxInt32,

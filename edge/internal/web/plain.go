@@ -27,10 +27,7 @@ func (s *Server) servePlain(client *listener.Client, link *listener.TCPLink) {
 		c.plain, c.socket.session, c.socket.handshake = true, plainSession{c.socket}, nil
 		<-c.socket.sending
 		c.established(tls.ConnectionState{}, http1)
-		go func() {
-			defer c.Close()
-			c.serveHTTP1()
-		}()
+		go c.serveHTTP1()
 	}
 }
 

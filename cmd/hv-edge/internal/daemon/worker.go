@@ -94,6 +94,7 @@ func newUpstream(c *config.Config, log *slog.Logger) (http.Handler, error) {
 
 func (w *worker) confine() (err error) {
 	nameProcess("hv-edge-worker")
+	limitHeapRoom()
 	signal.Ignore(syscall.SIGHUP)
 	// These would load files later.
 	net.DefaultResolver.PreferGo = true

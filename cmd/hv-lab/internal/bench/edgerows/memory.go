@@ -22,14 +22,17 @@ func memory(ctx context.Context, suite *bench.Suite) error {
 	return errors.Join(
 		suite.Compare(ctx, idleMemory(suite, load.HTTP1, 16.5)),
 		suite.Compare(ctx, idleMemory(suite, load.HTTP2, 24)),
-		suite.Compare(ctx, bench.Comparison{
-			Title: "Memory (PSS) as sources connect, each once", Rounds: 1,
-			Measures: []bench.Measure{
-				{Unit: "MiB after 250,000"}, {Unit: "MiB after 1,000,000"}, {Unit: "bytes for each of the last 750,000", Ceiling: 8},
-			},
-			Subjects: []bench.Subject{onNewSite(suite, "hv-edge", ours(""), millionSources)},
-		}),
 	)
+}
+
+func manySources(ctx context.Context, suite *bench.Suite) error {
+	return suite.Compare(ctx, bench.Comparison{
+		Title: "Memory (PSS) as sources connect, each once", Rounds: 1,
+		Measures: []bench.Measure{
+			{Unit: "MiB after 250,000"}, {Unit: "MiB after 1,000,000"}, {Unit: "bytes for each of the last 750,000", Ceiling: 8},
+		},
+		Subjects: []bench.Subject{onNewSite(suite, "hv-edge", ours(""), millionSources)},
+	})
 }
 
 func (s *site) resident() (float64, error) {

@@ -26,7 +26,10 @@ func proxyHTTP3(ctx context.Context, suite *bench.Suite) error {
 func proxyBulk(ctx context.Context, suite *bench.Suite) (err error) {
 	withBulk := func(front server) server {
 		return func(ctx context.Context, s *site) error {
-			if err := s.launch(ctx, upstream, self, "bulk", upstream.String()); err != nil {
+			// XDP on a veth turns its peer's TSO off. This gives every server what a real card does: small frames, and GRO.
+			_, errTSO := s.World.Output("ethtool", "-K", "eth0", "tso", "off")
+			_, errGRO := s.Host.Output("ethtool", "-K", "eth0", "gro", "on")
+			if err := errors.Join(errTSO, errGRO, s.launch(ctx, upstream, self, "bulk", upstream.String())); err != nil {
 				return err
 			}
 			return front(ctx, s)

@@ -18,6 +18,7 @@ var All = []bench.Row{
 	{Name: "attack", Run: attack},
 	{Name: "crowd", Run: crowds},
 	{Name: "memory", Run: memory},
+	{Name: "sources", Run: manySources},
 	{Name: "service", Run: guardService},
 	{Name: "idle", Run: holdIdle},
 }
