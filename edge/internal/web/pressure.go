@@ -3,8 +3,6 @@ package web
 import (
 	"cmp"
 	"context"
-	"runtime"
-	"runtime/metrics"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -26,9 +24,6 @@ const (
 	scarceHandshakes
 	scarceCPU
 )
-
-// The process is behind once this many goroutines for each core have waited to run, at this many looks in a row.
-const mostRunnable, behindLooks = 200, 3
 
 // pressure is what has lately been scarce.
 type pressure struct {
@@ -75,15 +70,10 @@ func (s *Server) Pressure(now time.Time) (scarce []string, waiting int) {
 func (s *Server) Crowd(now time.Time) fair.Traits { return s.pressure.crowd.Traits(now) }
 
 func (s *Server) watchPressure(ctx context.Context) {
-	p, behind := &s.pressure, 0
-	runnable := []metrics.Sample{{Name: "/sched/goroutines/runnable:goroutines"}}
+	p, own := &s.pressure, backlog{poller: s.poller}
 	periodic.Run(ctx, 100*time.Millisecond, func(now time.Time) {
 		mode := map[guard.Mode]fair.Mode{guard.Observe: fair.Never, guard.Attack: fair.Always}[s.Guard.Mode()]
-		metrics.Read(runnable)
-		if behind++; runnable[0].Value.Uint64() < mostRunnable*uint64(runtime.GOMAXPROCS(0)) {
-			behind = 0
-		}
-		if behind >= behindLooks {
+		if own.look() {
 			p.note(now, scarceCPU)
 			mode = cmp.Or(mode, fair.Behind)
 		}

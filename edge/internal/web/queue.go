@@ -56,13 +56,18 @@ func (x *exchange) awaitTurn(now time.Time) bool {
 func (x *exchange) waitInLine(now time.Time) (turn bool) {
 	x.shared.Store(true)
 	x.queue.Join(now, &x.turn)
-	if len(x.turn.Turn) == 0 {
-		x.conn.server.Journal.Totals.Queued.Add(1)
+	if len(x.turn.Turn) > 0 {
+		return <-x.turn.Turn
 	}
+	x.conn.server.Journal.Totals.Queued.Add(1)
 	select {
 	case turn = <-x.turn.Turn:
 	case <-time.After(fair.LongestWait):
 	case <-x.Context().Done():
+	}
+	// Someone with a better claim may be waiting unread.
+	if turn && x.turn.Class == fair.Stranger {
+		x.conn.server.poller.Await()
 	}
 	return turn
 }

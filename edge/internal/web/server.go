@@ -20,6 +20,7 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/listener"
 	"github.com/hv-edge/hv-edge/edge/internal/pass"
+	"github.com/hv-edge/hv-edge/edge/internal/rawio"
 	"github.com/hv-edge/hv-edge/edge/internal/rules"
 	"github.com/hv-edge/hv-edge/edge/internal/sites"
 	"github.com/hv-edge/hv-edge/edge/internal/upstream"
@@ -63,6 +64,7 @@ type Server struct {
 	proxy      *upstream.Proxy
 	handedOver atomic.Bool
 
+	poller                         *rawio.Poller
 	tasks                          sync.WaitGroup
 	handshakes                     handshakes
 	acme                           acmeGate
@@ -93,6 +95,11 @@ func New(cfg Config) (*Server, error) {
 		GetConfigForClient: s.noteHello,
 		MinVersion:         tls.VersionTLS12,
 		NextProtos:         []string{http2, http1},
+	}
+	var err error
+	if s.poller, err = rawio.NewPoller(); err != nil {
+		s.Close()
+		return nil, err
 	}
 	for _, port := range cfg.Ports {
 		if port.UDP == nil {
@@ -162,6 +169,9 @@ func (s *Server) stopAccepting() {
 
 // Close releases the ports of a server that is not serving.
 func (s *Server) Close() {
+	if s.poller != nil {
+		s.poller.Close()
+	}
 	for _, l := range s.quic {
 		l.transport.Close()
 	}

@@ -1,0 +1,40 @@
+package web
+
+import (
+	"runtime"
+	"runtime/metrics"
+	"time"
+
+	"github.com/hv-edge/hv-edge/edge/internal/rawio"
+)
+
+const (
+	// The process is behind while this many goroutines for each core wait to run, and input waits this long to be noticed.
+	// Either alone may be a burst, or another program on our core.
+	manyRunnable, longLag = 16, 10 * time.Millisecond
+	// That must be so at this many more looks than not.
+	behindLooks = 3
+)
+
+// backlog finds out whether our own process keeps up with its sockets.
+type backlog struct {
+	poller *rawio.Poller
+	looks  int
+}
+
+func (b *backlog) look() (behind bool) {
+	runnable := []metrics.Sample{{Name: "/sched/goroutines/runnable:goroutines"}}
+	if metrics.Read(runnable); runnable[0].Value.Uint64() >= manyRunnable*uint64(runtime.GOMAXPROCS(0)) && b.lag() >= longLag {
+		b.looks = min(b.looks+1, behindLooks)
+	} else {
+		b.looks = max(b.looks-1, 0)
+	}
+	return b.looks == behindLooks
+}
+
+// lag is how long input waits. Go takes ready sockets from the kernel a few at a time, so it cannot count those that wait.
+func (b *backlog) lag() time.Duration {
+	began := time.Now()
+	b.poller.Await()
+	return time.Since(began)
+}
