@@ -24,7 +24,13 @@ type backlog struct {
 
 func (b *backlog) look() (behind bool) {
 	runnable := []metrics.Sample{{Name: "/sched/goroutines/runnable:goroutines"}}
-	if metrics.Read(runnable); runnable[0].Value.Uint64() >= manyRunnable*uint64(runtime.GOMAXPROCS(0)) && b.lag() >= longLag {
+	metrics.Read(runnable)
+	return b.add(runnable[0].Value.Uint64()/uint64(runtime.GOMAXPROCS(0)), b.lag)
+}
+
+// add counts one look. It asks for the lag only if that matters, since finding it takes a wake-up.
+func (b *backlog) add(runnablePerCore uint64, lag func() time.Duration) (behind bool) {
+	if runnablePerCore >= manyRunnable && lag() >= longLag {
 		b.looks = min(b.looks+1, behindLooks)
 	} else {
 		b.looks = max(b.looks-1, 0)
