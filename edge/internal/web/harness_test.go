@@ -63,7 +63,20 @@ func drain(w http.ResponseWriter, r *http.Request) {
 }
 
 // newRig has the hashiverse profile, but is not lenient, and its scores do not drain.
-func newRig(t *testing.T, upstream http.HandlerFunc, change func(*limits.Limits, *limits.Host), options ...func(*Config)) *rig {
+func newRig(t *testing.T, upstream http.HandlerFunc, change func(*limits.Limits, *limits.Host), options ...func(*Config)) (r *rig) {
+	t.Helper()
+	t.Cleanup(func() {
+		// A bubble must outlast the timers of its goroutines.
+		time.Sleep(time.Hour)
+		if u := r.Guard.Usage(); u.Connections != 0 || u.BodyBytes != 0 {
+			t.Errorf("still held after shutdown: %+v", u)
+		}
+	})
+	return startRig(t, upstream, change, options...)
+}
+
+// startRig is newRig on any clock.
+func startRig(t *testing.T, upstream http.Handler, change func(*limits.Limits, *limits.Host), options ...func(*Config)) *rig {
 	t.Helper()
 	l, host, err := limits.Profile("hashiverse")
 	check(t, err)
@@ -103,11 +116,6 @@ func newRig(t *testing.T, upstream http.HandlerFunc, change func(*limits.Limits,
 	t.Cleanup(func() {
 		stop()
 		serving.Wait()
-		// A bubble must outlast the timers of its goroutines.
-		time.Sleep(time.Hour)
-		if u := server.Guard.Usage(); u.Connections != 0 || u.BodyBytes != 0 {
-			t.Errorf("still held after shutdown: %+v", u)
-		}
 	})
 	return &rig{t, server, network, allowed, table}
 }
