@@ -6,12 +6,19 @@ H2SPEC := .tools/h2spec
 # The commit that "make compat" compares this tree with.
 RELEASE := e74da38
 RELEASE_SOURCE := .tools/release-$(RELEASE)
+# What is shipped or measured is optimised by this profile. Its name is not default.pgo, which would double the tests' compiling.
+PROFILE := cmd/hv-edge/cpu.pprof
 export CGO_ENABLED = 0
 
-.PHONY: build run demo test compat test-long test-clients test-conformance test-servers soak fuzz bench race lint check-bpf interop dist test-system clean
+.PHONY: build profile run demo test compat test-long test-clients test-conformance test-servers soak fuzz bench race lint check-bpf interop dist test-system clean
 
 build:
-	$(GO) build -trimpath -o bin/hv-edge ./cmd/hv-edge
+	$(GO) build -trimpath -pgo $(PROFILE) -o bin/hv-edge ./cmd/hv-edge
+
+# Renew the profile when the path of a request has changed. The second step takes the binary's full path out of it.
+profile:
+	$(GO) test ./edge -trimpath -run '^$$' -bench Proxy -benchtime 10s -o .tools/edge.test -cpuprofile .tools/cpu.pprof
+	$(GO) tool pprof -proto -output $(PROFILE) .tools/edge.test .tools/cpu.pprof
 
 # For example: sudo make run ARGS="--listen :443"
 run:
@@ -62,8 +69,8 @@ test-clients:
 	$(GO) test ./cmd/hv-lab/e2e -v -timeout 90m -run 'RealClients|HonestVisits' -real-clients -visits 10000
 
 test-conformance: $(H2SPEC)
-	@scripts/test-setup.sh
-	$(GO) test ./cmd/hv-lab/e2e -v -timeout 30m -run 'H2spec|ComparedWithNginx' -h2spec $(abspath $(H2SPEC)) -exchanges 2000
+	@scripts/test-setup.sh apache2:apache2-bin node:nodejs
+	$(GO) test ./cmd/hv-lab/e2e -v -timeout 30m -run 'H2spec|ComparedWithNginx|Smuggled' -smuggling -h2spec $(abspath $(H2SPEC)) -exchanges 2000
 
 # This part of test-long guards real mail and web servers, reads a real journal, and asks a real CrowdSec.
 test-servers: .tools/crowdsec
@@ -85,6 +92,7 @@ fuzz:
 	@GO=$(GO) scripts/fuzz.sh
 
 # Measures hv-edge beside its peers; see docs/reference/performance.md. For example: sudo make bench ARGS="-rounds 3 tls"
+bench: export GOFLAGS += -pgo=$(abspath $(PROFILE))
 bench:
 	@GO=$(GO) scripts/bench/setup.sh
 	@$(call with-binaries,./cmd/...,$$dir/hv-lab bench $$dir/hv-edge $(ARGS))

@@ -74,10 +74,9 @@ func answerWithThePage(conn net.Conn) {
 }
 
 // browse returns a function that fetches the page, each time over the same connection.
-func browse(t testing.TB, addr, protocol string) (fetch func()) {
+func browse(t testing.TB, addr, protocol string) (fetch func(), conn net.Conn) {
 	conn, err := tls.Dial("tcp", addr, &tls.Config{InsecureSkipVerify: true, NextProtos: []string{protocol}})
 	check(t, err)
-	t.Cleanup(func() { conn.Close() })
 	next := http1Requests()
 	if protocol == "h2" {
 		next = http2Requests(t, conn)
@@ -94,7 +93,7 @@ func browse(t testing.TB, addr, protocol string) (fetch func()) {
 		if err != nil {
 			t.Fatal(err)
 		}
-	}
+	}, conn
 }
 
 func http1Requests() (next func() []byte) {
@@ -132,7 +131,9 @@ func TestAProxiedRequestAllocatesLittle(t *testing.T) {
 	}
 	addr := proxyToAPage(t)
 	for protocol, most := range map[string]float64{"http/1.1": 4, "h2": 6} {
-		if got := testing.AllocsPerRun(2000, browse(t, addr, protocol)); got > most {
+		fetch, conn := browse(t, addr, protocol)
+		defer conn.Close()
+		if got := testing.AllocsPerRun(2000, fetch); got > most {
 			t.Errorf("%s: %v allocations, and the ceiling is %v", protocol, got, most)
 		}
 	}
@@ -143,10 +144,18 @@ func BenchmarkProxy(b *testing.B) {
 	addr := proxyToAPage(b)
 	for _, protocol := range []string{"http/1.1", "h2"} {
 		b.Run(strings.ReplaceAll(protocol, "/", ""), func(b *testing.B) {
-			fetch := browse(b, addr, protocol)
+			fetch, conn := browse(b, addr, protocol)
+			defer conn.Close()
 			for b.ReportAllocs(); b.Loop(); {
 				fetch()
 			}
 		})
 	}
+	b.Run("connections", func(b *testing.B) {
+		for b.ReportAllocs(); b.Loop(); {
+			fetch, conn := browse(b, addr, "http/1.1")
+			fetch()
+			conn.Close()
+		}
+	})
 }

@@ -43,7 +43,7 @@ trap 'rm -rf "$STAGE"' EXIT
 mkdir -p "$out" "$STAGE/out"
 
 build() {
-	GOOS=linux GOARCH=$1 "$go" build -trimpath -buildvcs=false -o "$2" \
+	GOOS=linux GOARCH=$1 "$go" build -trimpath -buildvcs=false -pgo cmd/hv-edge/cpu.pprof -o "$2" \
 		-ldflags "-s -w -X github.com/hv-edge/hv-edge/cmd/hv-edge/internal/cli.release=v$VERSION" ./cmd/hv-edge
 }
 
