@@ -4,12 +4,16 @@ import (
 	"encoding/binary"
 	"os"
 
+	"golang.org/x/sync/singleflight"
 	"golang.org/x/sys/unix"
 )
 
 // Poller lets a goroutine go behind the sockets that are ready. Go looks at sockets
 // only when it has nothing else to run, so goroutines that keep waking each other starve them.
-type Poller struct{ event *os.File }
+type Poller struct {
+	event *os.File
+	looks singleflight.Group
+}
 
 // NewPoller takes a descriptor, until Close.
 func NewPoller() (*Poller, error) {
@@ -17,15 +21,19 @@ func NewPoller() (*Poller, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("eventfd", err)
 	}
-	return &Poller{os.NewFile(uintptr(fd), "event")}, nil
+	return &Poller{event: os.NewFile(uintptr(fd), "event")}, nil
 }
 
-// Await returns once Go has looked at the sockets, or at once after Close.
+// Await returns once Go has looked at the sockets, or at once after Close. Callers who overlap share a look.
 func (p *Poller) Await() {
+	_, _, _ = p.looks.Do("", func() (any, error) { return nil, p.look() })
+}
+
+func (p *Poller) look() error {
 	raw, _ := p.event.SyscallConn() // It fails only on a nil file.
 	signalled := false
 	// Each write is a new event, so the count is never read.
-	_ = raw.Read(func(fd uintptr) (done bool) {
+	return raw.Read(func(fd uintptr) (done bool) {
 		if signalled {
 			return true
 		}
@@ -36,4 +44,8 @@ func (p *Poller) Await() {
 }
 
 // Close frees the descriptor.
-func (p *Poller) Close() { p.event.Close() }
+func (p *Poller) Close() {
+	if p != nil {
+		p.event.Close()
+	}
+}

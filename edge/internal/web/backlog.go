@@ -18,6 +18,7 @@ const (
 
 // backlog finds out whether our own process keeps up with its sockets.
 type backlog struct {
+	// poller is its own, since a look that it shared would seem short.
 	poller *rawio.Poller
 	looks  int
 }

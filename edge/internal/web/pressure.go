@@ -70,10 +70,10 @@ func (s *Server) Pressure(now time.Time) (scarce []string, waiting int) {
 func (s *Server) Crowd(now time.Time) fair.Traits { return s.pressure.crowd.Traits(now) }
 
 func (s *Server) watchPressure(ctx context.Context) {
-	p, own := &s.pressure, backlog{poller: s.poller}
+	p := &s.pressure
 	periodic.Run(ctx, 100*time.Millisecond, func(now time.Time) {
 		mode := map[guard.Mode]fair.Mode{guard.Observe: fair.Never, guard.Attack: fair.Always}[s.Guard.Mode()]
-		if own.look() {
+		if s.backlog.look() {
 			p.note(now, scarceCPU)
 			mode = cmp.Or(mode, fair.Behind)
 		}

@@ -65,6 +65,7 @@ type Server struct {
 	handedOver atomic.Bool
 
 	poller                         *rawio.Poller
+	backlog                        backlog
 	tasks                          sync.WaitGroup
 	handshakes                     handshakes
 	acme                           acmeGate
@@ -97,7 +98,10 @@ func New(cfg Config) (*Server, error) {
 		NextProtos:         []string{http2, http1},
 	}
 	var err error
-	if s.poller, err = rawio.NewPoller(); err != nil {
+	if s.poller, err = rawio.NewPoller(); err == nil {
+		s.backlog.poller, err = rawio.NewPoller()
+	}
+	if err != nil {
 		s.Close()
 		return nil, err
 	}
@@ -169,9 +173,8 @@ func (s *Server) stopAccepting() {
 
 // Close releases the ports of a server that is not serving.
 func (s *Server) Close() {
-	if s.poller != nil {
-		s.poller.Close()
-	}
+	s.poller.Close()
+	s.backlog.poller.Close()
 	for _, l := range s.quic {
 		l.transport.Close()
 	}
