@@ -16,8 +16,12 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/match"
 )
 
-// quotedBytes is how much of a line is kept as evidence.
-const quotedBytes = 300
+const (
+	// quotedBytes is how much of a line is kept as evidence.
+	quotedBytes = 300
+	// shortLine keeps a run of empty lines from reserving much memory.
+	shortLine = 64
+)
 
 // Kind is what a line says about a client.
 type Kind string
@@ -161,6 +165,8 @@ func New(spec Spec) (*Detector, error) {
 
 // Scan reads whole lines: of a log file, or else of "journalctl --output=json".
 func (d *Detector) Scan(now time.Time, lines string, journal bool) (r Result) {
+	// Parsing a time costs more than the rest, and a busy log repeats it.
+	var dated entry
 	for line := range strings.Lines(lines) {
 		r.Lines++
 		// A file that is emptied under its writer begins with a hole.
@@ -184,7 +190,13 @@ func (d *Detector) Scan(now time.Time, lines string, journal bool) (r Result) {
 			f.Text = e.line[:min(len(e.line), quotedBytes)]
 		}
 		if f.At.IsZero() && f.Kind != Other {
-			f.At = e.time(now)
+			if e.header != dated.header || journal {
+				dated.header, dated.at = e.header, e.time(now)
+			}
+			f.At = dated.at
+		}
+		if r.Findings == nil {
+			r.Findings = make([]Finding, 0, min(strings.Count(lines, "\n"), len(lines)/shortLine))
 		}
 		r.Findings = append(r.Findings, f)
 	}

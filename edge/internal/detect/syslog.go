@@ -40,11 +40,11 @@ func splitSyslog(line string) entry {
 	}
 	header := rest
 	for words := 0; words <= mostHeaderWords && rest != ""; words++ {
-		var word string
+		word, before := "", header[:len(header)-len(rest)]
 		word, rest, _ = strings.Cut(strings.TrimLeft(rest, " "), " ")
 		if tag, ok := strings.CutSuffix(word, ":"); ok {
 			program, pid, _ := strings.Cut(strings.TrimSuffix(tag, "]"), "[")
-			return entry{line: line, header: header, program: program, pid: pid, message: rest}
+			return entry{line: line, header: before, program: program, pid: pid, message: rest}
 		}
 	}
 	bare.header = header
