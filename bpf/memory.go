@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	wordBytes  = 8
-	chunkWords = 1 << 20 / wordBytes
+	wordBytes = 8
+	// Reading more at each check would be most of an idle daemon's work.
+	chunkWords = 256 << 10 / wordBytes
 )
 
 // sharedMemory is an array map, mapped into this process. The program reads it

@@ -214,8 +214,9 @@ func (w *Watcher) tick(now time.Time, changes *bans.Feed) {
 	defer w.mu.Unlock()
 	w.syncSlots()
 	w.readClosings(now)
-	// A ban closes its source's sockets.
-	w.pollWanted = len(changes.Take()) > 0 || w.pollWanted
+	// A ban closes its source's sockets, and attack mode those over its caps.
+	modeChanged := slices.ContainsFunc(w.services, func(s *service) bool { return s.guard.Mode() != w.Guard.Mode() })
+	w.pollWanted = len(changes.Take()) > 0 || modeChanged || w.pollWanted
 	if w.noSlots != nil || now.After(w.nextPoll) || w.pollWanted && now.After(w.mayPoll) {
 		w.poll(now)
 	}

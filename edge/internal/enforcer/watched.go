@@ -18,7 +18,7 @@ import (
 const (
 	// Reading a socket takes some microseconds. Beside slots, these pauses for each keep
 	// polling to a fraction of a percent of a core, or a few percent while bans keep coming.
-	idlePause, busyPause = 3 * time.Millisecond, 200 * time.Microsecond
+	idlePause, busyPause = 6 * time.Millisecond, 200 * time.Microsecond
 	// Beyond this many a second, sockets close unreported for a while, since a report costs the kernel more than a slot.
 	closingsPerSecond, closingsPause = 1000, 30 * time.Second
 	// clientMemory is how long a connection vouches for its source's lines in the log.

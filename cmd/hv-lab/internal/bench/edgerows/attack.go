@@ -20,11 +20,11 @@ const (
 )
 
 func attack(ctx context.Context, suite *bench.Suite) error {
-	ahead := map[string]float64{"nginx": 1, "HAProxy": 1}
+	ahead, wellAhead := map[string]float64{"nginx": 1, "HAProxy": 1}, map[string]float64{"nginx": 1, "HAProxy": 1.3}
 	var measures []bench.Measure
 	for _, phase := range []string{"first 10 s", "afterwards"} {
 		measures = append(measures,
-			bench.Measure{Unit: phase + ": honest requests a second", More: true, Targets: ahead},
+			bench.Measure{Unit: phase + ": honest requests a second", More: true, Targets: wellAhead},
 			bench.Measure{Unit: phase + ": p99 in ms", Targets: ahead},
 			bench.Measure{Unit: phase + ": % of the quiet rate", More: true, Floor: 90},
 			bench.Measure{Unit: phase + ": % of its core that the server took"},

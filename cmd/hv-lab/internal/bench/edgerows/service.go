@@ -14,7 +14,7 @@ import (
 
 const (
 	idleSockets = 10_000
-	// idleFor spans two of the polls that back the slots up.
+	// idleFor spans one of the polls that back the slots up.
 	idleFor = time.Minute
 )
 
