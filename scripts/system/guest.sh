@@ -85,7 +85,7 @@ in_place() {
 
 # snapshot lists what an install may touch, leaving out the account files' backups.
 snapshot() {
-	find /etc /usr/local /var/lib/hv-edge /run/hv-edge ! -name '*-' ! -name .pwd.lock 2>/dev/null | sort || true
+	find /etc /usr/local /var/lib/hv-edge /var/log/hv-edge /run/hv-edge ! -name '*-' ! -name .pwd.lock 2>/dev/null | sort || true
 	cat /etc/passwd /etc/group
 	# iptables keeps its own empty tables once it has been used.
 	nft list ruleset | grep -i 'hv.edge' || true

@@ -14,8 +14,8 @@ func (a *app) uninstallCommand() *cobra.Command {
 		Short: "Remove the service, and its bans from the kernel",
 		Long: `Stop the service, remove its bans from the kernel, and remove what "install" added.
 
-The data, the node's identity and an edited configuration stay, for a later install
-to use, unless --purge is given. A packaged binary is left to its package.`,
+The data, the node's identity, the logs and an edited configuration stay, for a later
+install to use, unless --purge is given. A packaged binary is left to its package.`,
 		Example: "  sudo hv-edge uninstall\n  sudo hv-edge uninstall --purge --dry-run",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -27,6 +27,6 @@ to use, unless --purge is given. A packaged binary is left to its package.`,
 		},
 	}
 	where.addFlags(command)
-	command.Flags().BoolVar(&purge, "purge", false, "also remove the data, the identity and the configuration")
+	command.Flags().BoolVar(&purge, "purge", false, "also remove the data, the identity, the logs and the configuration")
 	return command
 }

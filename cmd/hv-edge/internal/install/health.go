@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -20,7 +21,9 @@ const (
 )
 
 // externalProblems depend on other servers or on the traffic, and not on the installed version.
-var externalProblems = []string{"certificate", "public address", "bootstrap", "upstream", "upstream sockets", "connections"}
+// That of a site's certificate begins with the site's name.
+var externalProblems = regexp.MustCompile(
+	`^(certificate|\S+: certificate|public address|bootstrap|upstream|site \S+: upstream|upstream sockets|connections|cpu|handshakes):|^node: more is asked`)
 
 // awaitHealth waits until one process has stayed healthy for a while.
 func (s *System) awaitHealth(ctx context.Context, version string, before *daemon.Status) error {
@@ -51,7 +54,7 @@ func checkHealth(now daemon.Status, version string, before *daemon.Status) error
 	if now.Version != version {
 		return fmt.Errorf("version %s runs instead of %s: see \"systemctl cat hv-edge\"", now.Version, version)
 	}
-	tolerated := slices.Clone(externalProblems)
+	var tolerated []string
 	if before != nil {
 		for _, problem := range before.Problems {
 			tolerated = append(tolerated, subject(problem))
@@ -64,7 +67,7 @@ func checkHealth(now daemon.Status, version string, before *daemon.Status) error
 		}
 	}
 	for _, problem := range now.Problems {
-		if !slices.Contains(tolerated, subject(problem)) {
+		if !externalProblems.MatchString(problem) && !slices.Contains(tolerated, subject(problem)) {
 			return errors.New(problem)
 		}
 	}

@@ -31,6 +31,8 @@ type installer struct {
 	upgrade, packaged bool
 	// before is the status of the service being replaced, if it runs.
 	before *daemon.Status
+	// silent is set if it runs, but gives no status.
+	silent bool
 	// restarted is set once the old service may have been stopped.
 	restarted bool
 	// inPlace means that the daemon can replace itself, since only its binary changes.
@@ -82,7 +84,7 @@ func (i *installer) planFiles() {
 	}
 	i.putUnlessEdited(accountPath, render("sysusers.conf", Account))
 	i.putUnlessEdited(mountPath, render("bpf.mount", Account))
-	i.putUnlessEdited(preloadPath, render("hv-edge-preload.service", binary))
+	i.putUnlessEdited(preloadPath, render(preloadUnit, binary))
 	i.putUnlessEdited(unitPath, render("hv-edge.service", serviceUnit{binary, i.readsLogs()}))
 	if !i.upgrade && !t.Has(wantedPath) {
 		i.makeParents(wantedPath)

@@ -106,7 +106,12 @@ func TestAnUpgradeThatLosesALayerRollsBack(t *testing.T) {
 
 func TestOldAndOutsideProblemsDoNotStopAnUpgrade(t *testing.T) {
 	onMachine(t, func(m *machine) {
-		m.editStatus = func(s *daemon.Status) { s.Problems = []string{"certificate: the authority is down"} }
+		m.editStatus = func(s *daemon.Status) {
+			s.Problems = []string{
+				"certificate: the authority is down", "example.org: certificate: the order failed", "site example.org: upstream: it cannot be reached",
+				"cpu: hv-edge cannot keep up with the requests",
+			}
+		}
 		m.must(m.install("v1"))
 		m.editStatus = func(s *daemon.Status) { s.Problems = []string{"node: the disk is full for " + s.Version} }
 		m.must(m.install("v2"))
@@ -173,6 +178,24 @@ func TestABinaryCopiedOverTheOldOneIsRolledBack(t *testing.T) {
 	})
 }
 
+func TestAServiceThatGivesNoStatusIsRestartedOpenly(t *testing.T) {
+	onMachine(t, func(m *machine) {
+		m.hasWorker = true
+		m.must(m.install("v1"))
+		m.silent = true
+		m.put(localBinary, "v2")
+		faults["store is full"](m)
+		plan, err := m.Install(m.Context(), Release{Version: "v2", Binary: []byte("v2")})
+		m.must(err)
+		if steps := strings.Join(plan.Steps(), "\n"); !strings.Contains(steps, "closes its connections") {
+			m.Errorf("the plan:\n%s", steps)
+		}
+		if err := m.apply(plan, nil); !errors.Is(err, errUndone) || m.running != "v1" {
+			m.Errorf("%s runs: %v", m.running, err)
+		}
+	})
+}
+
 func TestALinkOutOfTheRootIsRefused(t *testing.T) {
 	for _, dir := range []string{"/var", "/etc/hv-edge", "/usr"} {
 		image, outside := newMachine(t), newMachine(t)
@@ -194,6 +217,7 @@ func TestUninstallKeepsDataUnlessItPurges(t *testing.T) {
 		pristine := m.snapshot()
 		m.must(m.install("v1"))
 		m.must(m.install("v2"))
+		m.preloading = true
 		m.must(m.apply(m.Uninstall(false)))
 		if m.text(StateDir+"/identity") != "key" {
 			m.Error("the identity is gone")
@@ -203,13 +227,14 @@ func TestUninstallKeepsDataUnlessItPurges(t *testing.T) {
 
 		m.must(m.install("v1"))
 		m.put(configPath, "# mine")
+		m.put(logDir+"/access.log", "a line")
 		m.failing = "userdel"
 		if err := m.apply(m.Uninstall(false)); err == nil {
 			m.Error("a failure went unreported")
 		}
 		m.must(m.apply(m.Uninstall(false)))
-		if m.text(configPath) != "# mine" {
-			m.Error("the edited configuration is gone")
+		if m.text(configPath) != "# mine" || !m.Has(logDir+"/access.log") {
+			m.Error("the edited configuration, or the log, is gone")
 		}
 		m.must(m.apply(m.Uninstall(true)))
 		m.expect(pristine)

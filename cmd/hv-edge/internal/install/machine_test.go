@@ -23,6 +23,8 @@ type machine struct {
 	running          string
 	pid              int
 	account, banning bool
+	// preloading means that the preload runs, and silent that the service gives no status.
+	preloading, silent bool
 	// hasWorker makes the service a release that can restart in place.
 	hasWorker bool
 	// failing is the start of a command that fails once.
@@ -65,6 +67,10 @@ func (m *machine) run(_ context.Context, program string, args ...string) (string
 	switch {
 	case program == "getent" && !m.account:
 		return "", errors.New("unknown")
+	case program == "userdel" && m.preloading:
+		return "", errors.New("the user is in use")
+	case line == "systemctl stop "+preloadUnit:
+		m.preloading = false
 	case program == "systemd-sysusers", program == "userdel":
 		m.account = program != "userdel"
 	case program == "journalctl":
@@ -81,6 +87,8 @@ func (m *machine) run(_ context.Context, program string, args ...string) (string
 		_, command, _ := strings.Cut(units[strings.LastIndex(units, "ExecStart="):], "=")
 		m.running, m.banning = m.text(strings.Fields(command)[0]), true
 		m.pid++
+		m.silent = false
+		m.must(os.MkdirAll(m.Path(logDir), 0o755))
 		m.put(fmt.Sprintf("/proc/%d/exe", m.pid), m.running)
 		m.put(StateDir+"/identity", "key")
 	}
@@ -88,7 +96,7 @@ func (m *machine) run(_ context.Context, program string, args ...string) (string
 }
 
 func (m *machine) status(context.Context) (daemon.Status, error) {
-	if m.running == "" {
+	if m.running == "" || m.silent {
 		return daemon.Status{}, errors.New("no daemon")
 	}
 	s := daemon.Status{Version: m.running, PID: m.pid}
@@ -134,7 +142,7 @@ func (m *machine) snapshot() map[string]string {
 		if path == "proc" {
 			return fs.SkipDir
 		}
-		if path != "var" && path != "var/lib" {
+		if path != "var" && path != "var/lib" && path != "var/log" {
 			state[path] = m.text(path)
 		}
 		return err

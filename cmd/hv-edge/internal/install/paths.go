@@ -9,12 +9,13 @@ const (
 	// StateDir holds the service's data, identity and control socket.
 	StateDir = "/var/lib/hv-edge"
 
-	unit      = "hv-edge.service"
-	mountUnit = `run-hv\x2dedge-bpf.mount`
+	unit        = "hv-edge.service"
+	preloadUnit = "hv-edge-preload.service"
+	mountUnit   = `run-hv\x2dedge-bpf.mount`
 
 	unitDir      = "/etc/systemd/system/"
 	unitPath     = unitDir + unit
-	preloadPath  = unitDir + "hv-edge-preload.service"
+	preloadPath  = unitDir + preloadUnit
 	mountPath    = unitDir + mountUnit
 	wantedPath   = unitDir + "multi-user.target.wants/" + unit
 	dropInDir    = unitPath + ".d"
@@ -22,6 +23,7 @@ const (
 	configPath   = config.DefaultPath
 	receiptPath  = "/etc/hv-edge/installed.json"
 	localBinary  = "/usr/local/bin/hv-edge"
+	logDir       = "/var/log/hv-edge"
 	runtimeDir   = "/run/hv-edge"
 	rollbackPath = dropInDir + "/rollback.conf"
 

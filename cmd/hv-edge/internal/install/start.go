@@ -32,6 +32,9 @@ func (i *installer) planRecovery(ctx context.Context) error {
 			return errNotTheService(status.PID)
 		}
 		i.before = &status
+	} else if pid != 0 {
+		// An upgrade may be the cure for a daemon that hangs.
+		i.silent = true
 	}
 	// If a package manager or the operator has already replaced the file, the process holds the only copy.
 	var running []byte
@@ -39,7 +42,7 @@ func (i *installer) planRecovery(ctx context.Context) error {
 	if i.packaged && i.receipt.Files[localBinary] == "" {
 		replaced = packagedBinary
 	}
-	if i.before != nil && !t.Has(rollbackPath) && t.hasChecksum(replaced, checksum(i.release.Binary)) {
+	if pid != 0 && !t.Has(rollbackPath) && t.hasChecksum(replaced, checksum(i.release.Binary)) {
 		running, _ = os.ReadFile(t.Path(fmt.Sprintf("/proc/%d/exe", pid))) // A dry run by another user cannot, and need not.
 	}
 	i.add(step{undo: func(ctx context.Context) error {
@@ -82,6 +85,8 @@ func (i *installer) planStart(ctx context.Context) {
 		what = "Restart " + unit + ", while the bans stay in force and connections stay open"
 	} else if i.before != nil {
 		what = "Restart " + unit + ", while the bans stay in force"
+	} else if i.silent {
+		what = "Restart " + unit + " through systemd, which closes its connections, since its status cannot be read"
 	}
 	hadState := t.Has(StateDir)
 	i.add(step{

@@ -96,7 +96,7 @@ func (t Target) checkLinks() error {
 	if err != nil {
 		return nil //nolint:nilerr // A root that is not there yet holds no link.
 	}
-	for _, path := range []string{localBinary, rollbackBinary, configPath, accountPath, wantedPath, rollbackPath, StateDir} {
+	for _, path := range []string{localBinary, rollbackBinary, configPath, accountPath, wantedPath, rollbackPath, StateDir, logDir} {
 		for dir := filepath.Dir(path); dir != "/"; dir = filepath.Dir(dir) {
 			target, err := filepath.EvalSymlinks(t.Path(dir))
 			if inside, _ := filepath.Rel(root, target); err == nil && !filepath.IsLocal(inside) {
@@ -178,19 +178,28 @@ func (s *System) removeAccount(ctx context.Context) (err error) {
 
 // removeFromKernel lifts the stopped service's bans, and unmounts its BPF file system.
 func (t Target) removeFromKernel(ctx context.Context) error {
-	err := t.System.ClearKernel()
+	var err error
+	// While the service keeps failing, each new try runs the preload too.
+	if t.Has(preloadPath) {
+		err = t.System.systemctl(ctx, "stop", preloadUnit)
+	}
+	err = errors.Join(err, t.System.ClearKernel())
 	if t.Has(mountPath) {
 		err = errors.Join(err, t.System.systemctl(ctx, "stop", mountUnit))
 	}
-	t.removeIfEmpty(config.ServicePinDir, runtimeDir)
+	t.removeIfEmpty(config.ServicePinDir, runtimeDir, logDir)
 	return err
 }
 
-// chownStateToRoot gives the data to root, so that the next user with the account's id cannot read the keys.
+// chownStateToRoot gives the data to root, so that the next user with the account's id cannot read the keys or the logs.
 func (t Target) chownStateToRoot(ctx context.Context) error {
-	if !t.Has(StateDir) {
-		return nil
+	for _, dir := range []string{StateDir, logDir} {
+		if !t.Has(dir) {
+			continue
+		}
+		if _, err := t.System.Run(ctx, "chown", "-R", "0:0", t.Path(dir)+"/"); err != nil {
+			return err
+		}
 	}
-	_, err := t.System.Run(ctx, "chown", "-R", "0:0", t.Path(StateDir)+"/")
-	return err
+	return nil
 }

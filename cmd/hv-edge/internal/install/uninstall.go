@@ -85,7 +85,7 @@ func (p *Plan) planStop(installed, purge, madeAccount bool) {
 func (p *Plan) planData(purge bool, receipt receipt) {
 	t := p.target
 	if purge {
-		for _, dir := range []string{StateDir, dropInDir, filepath.Dir(configPath)} {
+		for _, dir := range []string{StateDir, logDir, dropInDir, filepath.Dir(configPath)} {
 			p.planRemoval(dir, os.RemoveAll)
 		}
 		return
@@ -97,6 +97,9 @@ func (p *Plan) planData(purge bool, receipt receipt) {
 	}
 	if t.Has(StateDir) {
 		p.notef("The data and the identity stay in %s. --purge removes them.", t.Path(StateDir))
+	}
+	if logs, _ := os.ReadDir(t.Path(logDir)); len(logs) > 0 {
+		p.notef("The logs stay in %s.", t.Path(logDir))
 	}
 }
 
