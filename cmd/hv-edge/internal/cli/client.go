@@ -64,6 +64,9 @@ func (a *app) pingCommand() *cobra.Command {
   hv-edge client ping --bootstrap 192.0.2.1:443`,
 		Args: cobra.NoArgs,
 	}, func(ctx context.Context, c *client.Client, servers []netip.AddrPort) error {
+		if len(servers) == 0 {
+			return errors.New("no server to ping: name one with --bootstrap")
+		}
 		results := []pingResult{}
 		var failures []error
 		for _, server := range servers {

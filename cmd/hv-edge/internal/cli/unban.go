@@ -39,11 +39,11 @@ If bans are shared, other hosts' bans are lifted on every host, unless
 			if err != nil {
 				return err
 			}
-			if err := a.show(result, func() { a.printUnbanResult(result) }); err != nil {
+			if err := a.show(result, func() { a.printUnbanResult(result, len(prefixes) > 0) }); err != nil {
 				return err
 			}
 			if len(result.Lifted) == 0 && len(result.Remaining) > 0 && reason == "" {
-				return errors.New("nothing was lifted: unban the covering prefix, or allow this one with \"hv-edge allow add\"")
+				return errors.New("nothing was lifted: unban the covering prefix, change the list that has it, or allow this one with \"hv-edge allow add\"")
 			}
 			return a.checkLeftovers(command)
 		},
@@ -54,11 +54,13 @@ If bans are shared, other hosts' bans are lifted on every host, unless
 	return command
 }
 
-func (a *app) printUnbanResult(result control.UnbanResult) {
+func (a *app) printUnbanResult(result control.UnbanResult, byPrefix bool) {
 	if len(result.Lifted) > 0 {
 		a.printLine("Unbanned %s.", namePrefixes(result.Lifted))
-	} else if len(result.Remaining) == 0 {
+	} else if len(result.Remaining) == 0 && byPrefix {
 		a.printLine("No ban matched. To lift the bans inside a prefix, use --within.")
+	} else if len(result.Remaining) == 0 {
+		a.printLine("No ban matched.")
 	}
 	if len(result.Remaining) > 0 {
 		a.printLine("Still covered by:")

@@ -21,7 +21,7 @@ func (c *Config) Warnings() []string {
 // check finds the mistakes that involve more than one key.
 func (c *Config) check() error {
 	e := &c.Edge
-	if proxies := c.Upstream.URL != nil || len(e.Sites) > 0; len(e.Listen) == 0 && (proxies && !c.Listens() || !proxies && len(e.Services)+len(e.Watch.Ports) == 0) {
+	if proxies := c.Proxies(); len(e.Listen) == 0 && (proxies && !c.Listens() || !proxies && len(e.Services)+len(e.Watch.Ports) == 0) {
 		return errors.New("listen: name at least one address, unless this host has only services to guard")
 	}
 	for i, addr := range c.Listeners() {

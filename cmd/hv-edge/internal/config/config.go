@@ -208,4 +208,10 @@ func (c *Config) Listeners() []netip.AddrPort { return slices.Concat(c.Edge.List
 // Listens reports whether there is any.
 func (c *Config) Listens() bool { return len(c.Listeners()) > 0 }
 
+// Proxies reports whether there is an upstream or a site.
+func (c *Config) Proxies() bool { return c.Upstream.URL != nil || len(c.Edge.Sites) > 0 }
+
+// RunsNode reports whether the node gets the requests that no site does.
+func (c *Config) RunsNode() bool { return c.Upstream.URL == nil && len(c.Edge.Listen) > 0 }
+
 func networkSection(prefix netip.Prefix) string { return fmt.Sprintf("limits.%q", prefix) }

@@ -108,7 +108,7 @@ func (c *Config) Differences(other *Config) (keys []string) {
 		if ours, theirs := list.tables(), other.arrays()[i].tables(); len(ours) == len(theirs) {
 			compare(ours, theirs)
 		} else {
-			keys = append(keys, "the number of [["+list.name+"]] tables")
+			keys = append(keys, "the [["+list.name+"]] tables")
 		}
 	}
 	if !reflect.DeepEqual(c.Edge.Networks, other.Edge.Networks) {

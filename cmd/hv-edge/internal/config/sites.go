@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/hv-edge/hv-edge/edge"
+	"github.com/hv-edge/hv-edge/node"
 )
 
 const mostSiteNames = 10_000
@@ -79,6 +80,9 @@ func (c *Config) siteWarnings() (warnings []string) {
 				warnings = append(warnings, fmt.Sprintf("site %s: a wildcard's certificate cannot be ordered, so %s needs cert_file and key_file", s.Names[0], name))
 			}
 		}
+	}
+	if len(c.Edge.Sites) > 0 && c.RunsNode() && c.Node.Network != node.Main {
+		warnings = append(warnings, "requests for any other name, or for the bare address, go to a Hashiverse node on dev; to send them elsewhere, set upstream at the top")
 	}
 	return warnings
 }

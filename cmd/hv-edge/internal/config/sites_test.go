@@ -41,6 +41,18 @@ func TestMistakesInSitesAndRules(t *testing.T) {
 	}
 }
 
+func TestSitesBesideANodeOnDevEarnAWarning(t *testing.T) {
+	for top, want := range map[string]int{"": 1, "network = 'main'\n": 0, "upstream = 'http://127.0.0.1:8080'\n": 0} {
+		c, err := Parse([]byte(top + oneSite))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := c.Warnings(); len(got) != want {
+			t.Errorf("%q: %q", top, got)
+		}
+	}
+}
+
 func TestRulesThatCanNeverMatch(t *testing.T) {
 	for text, want := range map[string]string{
 		"sites = 'www.example.org'\npaths = ['/a', '*.php']": "",
@@ -56,7 +68,7 @@ func TestRulesThatCanNeverMatch(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got := strings.Join(c.Warnings(), "\n"); !strings.Contains(got, want) || want == "" && got != "" {
+		if got := strings.Join(c.ruleWarnings(), "\n"); !strings.Contains(got, want) || want == "" && got != "" {
 			t.Errorf("%q: got %q, want %q", text, got, want)
 		}
 	}

@@ -117,7 +117,7 @@ func (d *daemon) serveBackup(w http.ResponseWriter, r *http.Request) {
 	liftDeadlines(w)
 	live := map[string]backup.Snapshot{}
 	// A worker must not be able to put its own ban store, or list, in the archive.
-	if store := d.lastHeard.Load().StorePath; runsNode(d.Config) && filepath.Dir(store) == filepath.Join(d.StateDir, string(d.Config.Node.Network)) {
+	if store := d.lastHeard.Load().StorePath; d.Config.RunsNode() && filepath.Dir(store) == filepath.Join(d.StateDir, string(d.Config.Node.Network)) {
 		live[store] = func(use func(int64, io.WriterTo) error) error {
 			response, err := d.callWorker(r.Context(), routeSnapshot, nil)
 			if err != nil {

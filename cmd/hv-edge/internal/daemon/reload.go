@@ -40,7 +40,7 @@ func (d *daemon) reload() (result Reloaded, err error) {
 	next := withReloadable(old, wanted)
 	if err = d.edge.Reload(next.Edge); err == nil || errors.Is(err, edge.ErrNotInKernel) {
 		d.settings.Store(next)
-		if runsNode(next) && next.Node.QuotaBytes != old.Node.QuotaBytes {
+		if next.RunsNode() && next.Node.QuotaBytes != old.Node.QuotaBytes {
 			var failure error
 			result.Evicted, failure = askWorker[node.Evicted](d, routeQuota, fmt.Append(nil, next.Node.QuotaBytes), time.Hour)
 			err = errors.Join(err, failure)

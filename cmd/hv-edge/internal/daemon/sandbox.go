@@ -19,11 +19,9 @@ import (
 // resolverFiles are named one by one, since the rest of /etc holds secrets.
 var resolverFiles = []string{"/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf"}
 
-func runsNode(c *config.Config) bool { return c.Upstream.URL == nil && len(c.Edge.Listen) > 0 }
-
 func workerDirs(stateDir string, c *config.Config) []string {
 	dirs := []string{filepath.Join(stateDir, "acme")}
-	if runsNode(c) {
+	if c.RunsNode() {
 		dirs = append(dirs, filepath.Join(stateDir, string(c.Node.Network)))
 	}
 	return dirs

@@ -74,7 +74,7 @@ func RunWorker(ctx context.Context, version string, logs io.Writer) (err error) 
 		// The enforcer has given up, and says why.
 		return nil
 	}
-	if w.guessAddress(host); runsNode(w.config) {
+	if w.guessAddress(host); w.config.RunsNode() {
 		if err := w.openNode(version); err != nil {
 			w.edge.Close(err)
 			return nil

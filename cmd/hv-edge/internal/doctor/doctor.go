@@ -69,7 +69,7 @@ func (c *checker) checkDescriptors() {
 	// The stores, netlink and the node's own calls take the rest.
 	const forDaemon, maxForUpstream = 256, 8192
 	connections, extra := c.Config.Edge.Host.Connections, forDaemon
-	if c.Config.Upstream.URL != nil {
+	if c.Config.Proxies() {
 		extra += min(connections, maxForUpstream)
 	}
 	detail := fmt.Sprintf("a limit of %d open files, for %d connections", c.descriptors, connections)
@@ -89,8 +89,11 @@ func (c *checker) checkClock() {
 		c.ok("clock", "synchronised")
 		return
 	}
-	c.report(Warn, "clock", "not synchronised; Hashiverse servers refuse requests with a wrong timestamp",
-		"sudo timedatectl set-ntp true, or install chrony")
+	harm := "certificates are renewed by the date"
+	if c.Config.RunsNode() {
+		harm = "Hashiverse servers refuse requests with a wrong timestamp"
+	}
+	c.report(Warn, "clock", "not synchronised; "+harm, "sudo timedatectl set-ntp true, or install chrony")
 }
 
 func (c *checker) checkDaemon() {

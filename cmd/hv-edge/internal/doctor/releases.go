@@ -8,7 +8,7 @@ import (
 
 // checkReleases says which stock software can talk to the node. A client's request does not show which response it reads.
 func (c *checker) checkReleases() {
-	if c.Config.Upstream.URL != nil || !c.Config.Listens() {
+	if !c.Config.RunsNode() {
 		return
 	}
 	var n node.Status
