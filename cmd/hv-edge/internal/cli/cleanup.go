@@ -1,6 +1,9 @@
 package cli
 
 import (
+	"errors"
+	"slices"
+
 	"github.com/spf13/cobra"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/config"
@@ -37,4 +40,13 @@ The stored bans stay, and the next "hv-edge run" puts them back in force.`,
 			return daemon.ForgetKernel(a.stateDir)
 		}),
 	})
+}
+
+// checkLeftovers fails if the kernel may go on dropping what a command has just allowed.
+func (a *app) checkLeftovers(command *cobra.Command) error {
+	status, err := daemon.GetStatus(command.Context(), a.stateDir)
+	if err == nil && slices.Contains(status.Problems, daemon.Leftovers) {
+		return errors.New(daemon.Leftovers)
+	}
+	return err
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"maps"
 	"math"
 	"slices"
@@ -16,8 +15,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
-
-	"github.com/mattn/go-runewidth"
 
 	"github.com/hv-edge/hv-edge/cmd/hv-edge/internal/units"
 	"github.com/hv-edge/hv-edge/edge/control"
@@ -58,61 +55,6 @@ func printable(text string) string {
 		}
 		return unicode.ReplacementChar
 	}, text)
-}
-
-// widestColumn keeps one long cell from spreading a whole table. It overflows instead.
-const widestColumn = 64
-
-// table aligns columns. It can be written a page at a time, and then a column may grow between pages.
-type table struct {
-	// right marks the columns that align right, as figures do.
-	right  []bool
-	widths []int
-	rows   [][]string
-}
-
-// newTable takes the headings. One that starts with > aligns right.
-func newTable(headings ...string) *table {
-	t := &table{right: make([]bool, len(headings)), widths: make([]int, len(headings))}
-	for i := range headings {
-		headings[i], t.right[i] = strings.CutPrefix(headings[i], ">")
-	}
-	if strings.Join(headings, "") != "" {
-		t.add(headings...)
-	}
-	return t
-}
-
-func (t *table) add(cells ...string) { t.rows = append(t.rows, cells) }
-
-func (t *table) write(w io.Writer) {
-	widths := t.widths
-	for _, row := range t.rows {
-		for i, cell := range row {
-			widths[i] = max(widths[i], min(widestColumn, runewidth.StringWidth(printable(cell))))
-		}
-	}
-	var line strings.Builder
-	for _, row := range t.rows {
-		line.Reset()
-		for i, cell := range row {
-			padding := strings.Repeat(" ", max(0, widths[i]-runewidth.StringWidth(printable(cell))))
-			if t.right[i] {
-				line.WriteString(padding + printable(cell) + "  ")
-			} else {
-				line.WriteString(printable(cell) + padding + "  ")
-			}
-		}
-		fmt.Fprintln(w, strings.TrimRight(line.String(), " "))
-	}
-	t.rows = nil
-}
-
-func cellsIf(shown bool, cells ...string) []string {
-	if !shown {
-		return nil
-	}
-	return cells
 }
 
 func commas[N int | int64 | uint64](n N) string { return humanize.Comma(int64(n)) }

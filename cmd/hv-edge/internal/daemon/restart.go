@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -158,3 +159,16 @@ func (d *daemon) keepWayBack() {
 type restartWanted struct{ drain time.Duration }
 
 func (restartWanted) Error() string { return "restarting" }
+
+func (d *daemon) concludeRestart(h *handover, failure string) {
+	h.close()
+	nameProcess(filepath.Base(d.binary))
+	h.Restarted.Done, h.Restarted.To = true, d.Version
+	if failure != "" {
+		h.Restarted.Failure = stillServing(errors.New(failure))
+		d.log.Error("restart failed, and the old version serves on", "error", failure)
+	} else {
+		d.log.Info("restarted", "from", h.Restarted.From, "to", d.Version)
+	}
+	d.restarted.Store(&h.Restarted)
+}
