@@ -4,6 +4,7 @@ import (
 	"compress/gzip"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"time"
@@ -26,6 +27,7 @@ func (a *app) logsCommand() *cobra.Command {
 			if _, err := capabilities.Confine(capabilities.Sandbox{}); err != nil {
 				return err
 			}
+			debug.SetGCPercent(400) // It keeps almost nothing, so it would collect after every few chunks.
 			return edge.ParseLogs(0)
 		},
 	})
