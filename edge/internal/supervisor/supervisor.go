@@ -23,14 +23,10 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/enforcer"
 	"github.com/hv-edge/hv-edge/edge/internal/ipc"
 	"github.com/hv-edge/hv-edge/edge/internal/listener"
-	"github.com/hv-edge/hv-edge/edge/internal/periodic"
 	"github.com/hv-edge/hv-edge/edge/internal/worker"
 )
 
 const (
-	// While workers fail sooner than steadyAfter, all but the first few are replaced after a pause that doubles.
-	promptReplacements                    = 3
-	steadyAfter, firstPause, longestPause = 10 * time.Second, 100 * time.Millisecond, 30 * time.Second
 	// startTimeout lets a node migrate a large store.
 	startTimeout = 10 * time.Minute
 	// A worker gives its requests 3 s to finish.
@@ -220,78 +216,6 @@ func (s *Supervisor) all() []*child {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Clone(s.children)
-}
-
-// Run keeps a worker running until ctx ends.
-func (s *Supervisor) Run(ctx context.Context) {
-	var tasks sync.WaitGroup
-	defer tasks.Wait()
-	tasks.Go(func() { periodic.Run(ctx, time.Second, func(time.Time) { s.Wake() }) })
-	tasks.Go(func() { periodic.Run(ctx, settleAfter, s.countRetired) })
-	for failures := 0; ; failures++ {
-		if c := s.serving(); c != nil {
-			s.Problems.Set("worker", nil)
-			since := time.Now()
-			if s.awaitEnd(ctx, c); time.Since(since) >= steadyAfter {
-				failures = 0
-			}
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pauseAfter(failures)):
-		}
-		if ctx.Err() == nil {
-			s.noteFailure(ctx, s.replace(ctx))
-		}
-	}
-}
-
-// awaitEnd returns when ctx ends, or the worker needs replacing.
-func (s *Supervisor) awaitEnd(ctx context.Context, c *child) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-c.gone:
-			s.forget(c)
-			s.noteFailure(ctx, c.cause)
-			return
-		case <-periodic.Next(time.Second):
-			if s.Stale() {
-				s.Logger.Info("starting a fresh worker, since a file in its sandbox was replaced")
-				return
-			}
-		}
-	}
-}
-
-func (s *Supervisor) noteFailure(ctx context.Context, err error) {
-	if err != nil && ctx.Err() == nil {
-		s.Problems.Set("worker", fmt.Errorf("worker: %w; connections wait until the next one serves", err))
-	}
-}
-
-func pauseAfter(failures int) time.Duration {
-	if failures < promptReplacements {
-		return 0
-	}
-	return min(firstPause<<min(failures-promptReplacements, 16), longestPause)
-}
-
-func (s *Supervisor) replace(ctx context.Context) error {
-	s.replacing.Lock()
-	defer s.replacing.Unlock()
-	next, err := s.prepare(ctx)
-	if err == nil {
-		err = s.promote(ctx, next)
-	}
-	if err == nil {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.replacements++
-	}
-	return err
 }
 
 // Reload gives the current worker new settings. After an error it has the old ones. Without a worker, check must pass.
