@@ -44,10 +44,10 @@ func Crowd(ctx context.Context, l *lab.Lab, out io.Writer) error {
 	if err := read("while it is quiet", 10*time.Second); err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "%-17v asks for 15 pages a second, each from a new address\n", lab.Scrapers)
+	fmt.Fprintf(out, "%-17v is a scraper: it asks for 15 pages a second, each from a new address\n", lab.Scrapers)
 	var errScrape error
 	scraper.Go(func() { errScrape = l.Scrape(ctx) })
-	err = errors.Join(read("in the first 10 s", 10*time.Second), read("afterwards", 5*time.Second), a.Show(out, "top"))
+	err = errors.Join(read("in the scraper's first 10 s", 10*time.Second), read("afterwards", 5*time.Second), a.Show(out, "top"), a.Show(out, "bans"))
 	cancel()
 	scraper.Wait()
 	return errors.Join(err, errScrape, a.Stop())

@@ -17,6 +17,7 @@ var All = []bench.Row{
 	{Name: "sites", Run: manySites},
 	{Name: "attack", Run: attack},
 	{Name: "crowd", Run: crowds},
+	{Name: "botnet", Run: botnet},
 	{Name: "memory", Run: memory},
 	{Name: "sources", Run: manySources},
 	{Name: "service", Run: guardService},

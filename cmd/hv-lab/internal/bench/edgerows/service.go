@@ -30,10 +30,10 @@ func trackedNginx(ctx context.Context, s *site) error {
 }
 
 // guardedNginx keeps its port. The site's pid stays that of nginx.
-func guardedNginx(keys string) server {
+func guardedNginx(backend, keys string) server {
 	return func(ctx context.Context, s *site) (err error) {
 		if err = plainNginx(ctx, s); err == nil {
-			s.appliance, err = s.Install(fmt.Sprintf("listen = []\n[[service]]\nname = 'nginx'\nports = [%d]\n%s", lab.Port, keys))
+			s.appliance, err = s.Install(fmt.Sprintf("listen = []\nbackend = %q\n[[service]]\nname = 'nginx'\nports = [%d]\n%s", backend, lab.Port, keys))
 		}
 		if err == nil {
 			err = s.appliance.Start()
@@ -56,8 +56,10 @@ func guardService(ctx context.Context, suite *bench.Suite) (err error) {
 	} {
 		r.job.Plain, r.job.BodyBytes = true, pageBytes
 		err = errors.Join(err, r.compare(ctx, suite,
-			namedServer{"with slots", guardedNginx("")}, namedServer{"unguarded", plainNginx}, namedServer{"behind a stateful firewall", trackedNginx},
-			namedServer{"with slots, and its log read", guardedNginx("detector = 'access-log'\nlog = '../access.log'")},
+			namedServer{"with slots", guardedNginx("auto", "")}, namedServer{"unguarded", plainNginx}, namedServer{"behind a stateful firewall", trackedNginx},
+			// For XDP, a veth pair copies and queues each packet, as a network card's driver need not.
+			namedServer{"with slots, but no XDP", guardedNginx("nftables", "")},
+			namedServer{"with slots, and its log read", guardedNginx("auto", "detector = 'access-log'\nlog = '../access.log'")},
 		))
 	}
 	return err
@@ -67,7 +69,7 @@ func holdIdle(ctx context.Context, suite *bench.Suite) error {
 	return suite.Compare(ctx, bench.Comparison{
 		Title: "10,000 idle connections to nginx on its own port", Rounds: 1,
 		Measures: []bench.Measure{{Unit: "percent of a core", Ceiling: 1}},
-		Subjects: []bench.Subject{onNewSite(suite, "hv-edge", guardedNginx(""), func(s *site) ([]float64, error) {
+		Subjects: []bench.Subject{onNewSite(suite, "hv-edge", guardedNginx("auto", ""), func(s *site) ([]float64, error) {
 			_, err := s.runWithoutFailure(load.Job{Kind: load.Idle, Plain: true, Clients: idleSockets, For: 3 * idleFor, BodyBytes: pageBytes})
 			if err != nil {
 				return nil, err
