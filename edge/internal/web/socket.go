@@ -2,6 +2,7 @@ package web
 
 import (
 	"bufio"
+	"encoding/binary"
 	"io"
 	"net"
 	"sync"
@@ -54,7 +55,7 @@ func (s *socket) Read(p []byte) (n int, err error) {
 		n, err = s.Socket.Read(p)
 	}
 	if s.handshake == nil {
-		s.inRecord = s.inRecord || n > 0
+		s.inRecord = s.inRecord || n > 0 && !isWholeRecord(p[:n])
 	} else if n > 0 {
 		if s.handshake.received == 0 && p[0] != handshakeType {
 			s.conn.noteSent(p[:n])
@@ -62,6 +63,12 @@ func (s *socket) Read(p []byte) (n int, err error) {
 		s.handshake.read(n)
 	}
 	return n, err
+}
+
+// isWholeRecord tells a key update, of which TLS shows nothing either, from a record that is still coming.
+func isWholeRecord(p []byte) bool {
+	const header = 5
+	return len(p) > header && len(p) == header+int(binary.BigEndian.Uint16(p[3:]))
 }
 
 // decrypt waits for a record, and adds those that are right behind it.
