@@ -145,10 +145,10 @@ limit = 3`, l.Dir))
 			if !logins[name](s, owner, true) || logins[name](s, guesser, false) || logins[name](s, guesser, false) {
 				s.Fatalf("%s does not tell right from wrong", name)
 			}
-			s.explains(guesser, name+": failures in 10m0s: 2 of 3")
+			s.explains(guesser, name+": failures in 10m: 2 of 3")
 			s.unscored(owner)
 			logins[name](s, guesser, false)
-			s.explains(guesser, "failed logins: 3 in 10m0s on "+name)
+			s.explains(guesser, "failed logins: 3 in 10m on "+name)
 		}
 	})
 	status := query[control.Status](r, "status")
@@ -245,7 +245,7 @@ func TestRealServersInTheJournal(t *testing.T) {
 	check(t, r.Start())
 	s.explains(guesser, "4 of 5")
 	s.guesses(guesser, "root", 1)
-	s.explains(guesser, "failed logins: 5 in 10m0s on ssh")
+	s.explains(guesser, "failed logins: 5 in 10m on ssh")
 }
 
 const localAPI = `mkdir -p data hub; echo '{}' >hub/.index.json; : >simulation.yaml

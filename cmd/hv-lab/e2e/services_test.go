@@ -128,9 +128,9 @@ func TestSSHDIsGuardedAndNobodyIsLockedOut(t *testing.T) {
 		guesser, framed, operator := s.at(1, 1), s.at(2, 1), s.at(3, 1)
 		s.open(framed, 22).Close()
 		s.guesses(guesser, fmt.Sprintf("x from %v port 1 ssh2", framed.Addr), 4)
-		s.explains(guesser, "failures in 10m0s: 4 of 5")
+		s.explains(guesser, "failures in 10m: 4 of 5")
 		s.guesses(guesser, "root", 1)
-		s.explains(guesser, "failed logins: 5 in 10m0s on app")
+		s.explains(guesser, "failed logins: 5 in 10m on app")
 		s.eventually("every port drops it", func() bool { return guesser.Dropped(s.Context(), 22) })
 		s.dropped(guesser)
 		s.unscored(framed)
@@ -302,7 +302,7 @@ func TestAContainersPortHasSlotsAndEarnsBans(t *testing.T) {
 		for range 10 {
 			greedy.Dropped(s.Context(), 22)
 		}
-		s.explains(greedy, "connection flood: over 12 attempts in 1h0m0s on app")
+		s.explains(greedy, "connection flood: over 12 attempts in 1h on app")
 		s.do("unban " + query[[]control.Ban](s.rig, "bans --within "+s.why(greedy).Standing.Subnet.String())[0].Prefix.String())
 		if greeted(s, greedy); s.why(greedy).Banned {
 			s.Error("the old flood has earned a second ban")

@@ -10,6 +10,7 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/edge/internal/cidr"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
+	"github.com/hv-edge/hv-edge/edge/internal/limits"
 )
 
 func (a *Admin) why(now time.Time, addr netip.Addr) control.Why {
@@ -86,11 +87,11 @@ func describeRefusal(st guard.Explanation) string {
 	case guard.GlobalFull:
 		return "the host has no free connection slot (host.connections)"
 	case guard.Rate:
-		return fmt.Sprintf("%d attempts in %v have used up the %d allowed (limits.attempts_per_source)", st.Attempts, l.AttemptWindow, st.AttemptCeiling)
+		return fmt.Sprintf("%d attempts in %s have used up the %d allowed (limits.attempts_per_source)", st.Attempts, limits.FormatDuration(l.AttemptWindow), st.AttemptCeiling)
 	case guard.AddressFull:
 		return fmt.Sprintf("the source holds %d of %d connections (limits.connections_per_source)", st.Connections, st.ConnectionCap)
 	case guard.SubnetRate:
-		return fmt.Sprintf("%v opened %d connections in %v (limits.attempts_per_subnet)", st.Subnet, st.SubnetAttempts, l.AttemptWindow)
+		return fmt.Sprintf("%v opened %d connections in %s (limits.attempts_per_subnet)", st.Subnet, st.SubnetAttempts, limits.FormatDuration(l.AttemptWindow))
 	case guard.SubnetFull:
 		return fmt.Sprintf("%v holds %d connections (limits.connections_per_subnet)", st.Subnet, st.SubnetConnections)
 	default:

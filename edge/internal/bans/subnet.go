@@ -43,7 +43,7 @@ func (t *Table) maybeBanSubnet(now time.Time, ban Ban, service string, l *limits
 	cause := Cause{Service: service, Rule: "too many banned sources in this subnet"}
 	switch {
 	case l.SubnetBanAfter > 0 && recent >= l.SubnetBanAfter:
-		cause.Evidence = fmt.Sprintf("%d within %v", recent, n.window)
+		cause.Evidence = fmt.Sprintf("%d within %s", recent, limits.FormatDuration(n.window))
 	case collapses && running >= l.CollapseAfter:
 		cause.Evidence = fmt.Sprintf("%d at once", running)
 	default:

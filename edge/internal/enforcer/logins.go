@@ -12,6 +12,7 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/detect"
 	"github.com/hv-edge/hv-edge/edge/internal/events"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
+	"github.com/hv-edge/hv-edge/edge/internal/limits"
 	"github.com/hv-edge/hv-edge/edge/internal/logs"
 )
 
@@ -99,7 +100,7 @@ func (w *Watcher) count(now time.Time, s *service, f *line) {
 	default:
 		s.figures.Failures++
 		s.tally.Forgive(source)
-		offence := f.Offence(failedLogins, guard.BanNow, fmt.Sprintf("%d in %v on %s", failures, s.Window, s.Name))
+		offence := f.Offence(failedLogins, guard.BanNow, fmt.Sprintf("%d in %s on %s", failures, limits.FormatDuration(s.Window), s.Name))
 		if f.FromPage {
 			offence.Order = &guard.Order{FromPage: true}
 		}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/hv-edge/hv-edge/edge/control"
+	"github.com/hv-edge/hv-edge/edge/internal/limits"
 )
 
 // ServiceStatus describes each service, and adds what is worth knowing about them.
@@ -63,7 +64,7 @@ func (w *Watcher) Explain(now time.Time, addr netip.Addr) (reasons []string) {
 			reasons = append(reasons, fmt.Sprintf("%s: connections lately: %d", s.Name, n))
 		}
 		if s.ReadsLog() && s.tally.Failures(now, source) > 0 {
-			reasons = append(reasons, fmt.Sprintf("%s: failures in %v: %d of %d", s.Name, s.Window, s.tally.Failures(now, source), s.Limit))
+			reasons = append(reasons, fmt.Sprintf("%s: failures in %s: %d of %d", s.Name, limits.FormatDuration(s.Window), s.tally.Failures(now, source), s.Limit))
 		}
 		if e := s.clients.Find(source); e != nil && now.Sub(e.Value.at) < clientMemory {
 			reasons = append(reasons, fmt.Sprintf("%s: its last connection closed %v ago, with a round trip of %v; retransmits: %d",

@@ -13,6 +13,7 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/cidr"
 	"github.com/hv-edge/hv-edge/edge/internal/events"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
+	"github.com/hv-edge/hv-edge/edge/internal/limits"
 	"github.com/hv-edge/hv-edge/edge/internal/listener/path"
 	"github.com/hv-edge/hv-edge/kernel"
 )
@@ -79,7 +80,7 @@ func (w *Watcher) onRefusal(name string, why kernel.Refusal, client netip.Addr) 
 		l := s.limits.For(client)
 		s.guard.Report(now, guard.Offence{
 			Addr: client, Service: s.Name, Rule: guard.ConnectionFlood, Weight: guard.BanNow,
-			Evidence: fmt.Sprintf("over %d attempts in %v on %s", l.AttemptsPerSource, l.AttemptWindow, s.sockets.where),
+			Evidence: fmt.Sprintf("over %d attempts in %s on %s", l.AttemptsPerSource, limits.FormatDuration(l.AttemptWindow), s.sockets.where),
 		})
 		// Once the ban holds, the flood is paid for, and must not earn the next one.
 		if banned, _ = w.Table.Blocks(now, client); banned && w.syncBans() == nil {

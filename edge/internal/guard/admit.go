@@ -135,11 +135,11 @@ func (g *Guard) admit(now time.Time, s *Slot) Verdict {
 		s.sourceStamp = src.attempts.add(at, s.attemptCeiling(1)+1)
 	}
 	if verdict == Rate && s.class == ordinary {
-		evidence := fmt.Sprintf("over %d attempts in %v", s.attemptCeiling(src.run), l.AttemptWindow)
+		evidence := fmt.Sprintf("over %d attempts in %s", s.attemptCeiling(src.run), limits.FormatDuration(l.AttemptWindow))
 		g.report(now, s.Offence(ConnectionFlood, BanNow, evidence))
 	}
 	if verdict == AddressFull && s.class == ordinary && src.countRefusal(at, l) > l.KnocksPerSource {
-		evidence := fmt.Sprintf("over %d refused attempts in %v", l.KnocksPerSource, l.AttemptWindow)
+		evidence := fmt.Sprintf("over %d refused attempts in %s", l.KnocksPerSource, limits.FormatDuration(l.AttemptWindow))
 		g.report(now, s.Offence(ConnectionFlood, BanNow, evidence))
 		return Rate
 	}

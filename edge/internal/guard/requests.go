@@ -28,7 +28,7 @@ type Pace struct {
 func (g *Guard) Request(now time.Time, s *Slot) Pace {
 	pace, broken := g.pace(now, s)
 	if l := broken; l != nil {
-		g.Report(now, s.Offence(RequestFlood, Weight(l.ExcessScore), fmt.Sprintf("over %d requests in %v", l.Requests, l.RequestWindow)))
+		g.Report(now, s.Offence(RequestFlood, Weight(l.ExcessScore), fmt.Sprintf("over %d requests in %s", l.Requests, limits.FormatDuration(l.RequestWindow))))
 	}
 	return pace
 }

@@ -42,3 +42,8 @@ func ParseDuration(text string) (time.Duration, error) {
 	}
 	return time.Duration(total).Round(time.Millisecond), nil
 }
+
+var zeroUnits = strings.NewReplacer("h0m0s", "h", "m0s", "m")
+
+// FormatDuration writes a duration as people do: 10m, and not 10m0s.
+func FormatDuration(d time.Duration) string { return zeroUnits.Replace(d.String()) }

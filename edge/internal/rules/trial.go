@@ -8,6 +8,7 @@ import (
 
 	"github.com/hv-edge/hv-edge/edge/internal/events"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
+	"github.com/hv-edge/hv-edge/edge/internal/limits"
 	"github.com/hv-edge/hv-edge/edge/internal/match"
 )
 
@@ -150,9 +151,9 @@ func describe(rule *match.Rule, result tally) string {
 	case rule.Limit <= 1:
 		return ""
 	case rule.Probing:
-		return fmt.Sprintf("%d different paths in %v", result.matches, rule.Window)
+		return fmt.Sprintf("%d different paths in %s", result.matches, limits.FormatDuration(rule.Window))
 	case result.shared:
-		return fmt.Sprintf("%d matches from this subnet in %v", result.matches, rule.Window)
+		return fmt.Sprintf("%d matches from this subnet in %s", result.matches, limits.FormatDuration(rule.Window))
 	}
-	return fmt.Sprintf("%d matches in %v", result.matches, rule.Window)
+	return fmt.Sprintf("%d matches in %s", result.matches, limits.FormatDuration(rule.Window))
 }
