@@ -84,9 +84,10 @@ func browse(t testing.TB, addr, protocol string) (fetch func(), conn net.Conn) {
 	buffer, end := make([]byte, 4<<10), []byte(page)
 	return func() {
 		_, err := conn.Write(next())
-		for got, n := 0, 0; err == nil && !bytes.Contains(buffer[:got], end); got += n {
+		for got := 0; err == nil && !bytes.Contains(buffer[:got], end); {
+			var n int
 			n, err = conn.Read(buffer[got:])
-			if n == 0 {
+			if got += n; n == 0 {
 				err = cmp.Or(err, io.ErrShortBuffer)
 			}
 		}

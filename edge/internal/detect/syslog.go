@@ -40,7 +40,8 @@ func splitSyslog(line string) entry {
 	}
 	header := rest
 	for words := 0; words <= mostHeaderWords && rest != ""; words++ {
-		word, before := "", header[:len(header)-len(rest)]
+		var word string
+		before := header[:len(header)-len(rest)]
 		word, rest, _ = strings.Cut(strings.TrimLeft(rest, " "), " ")
 		if tag, ok := strings.CutSuffix(word, ":"); ok {
 			program, pid, _ := strings.Cut(strings.TrimSuffix(tag, "]"), "[")

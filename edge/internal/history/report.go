@@ -83,9 +83,9 @@ type names struct {
 
 // count copies a new name, which would otherwise keep its block in memory.
 func (n *names) count(name string, count uint64) {
-	switch {
-	case name == "":
-	case name == n.latest.name:
+	switch name {
+	case "":
+	case n.latest.name:
 		n.latest.tally.count += count
 	default:
 		n.latest.name, n.latest.tally = name, n.add(name, count, strings.Clone)

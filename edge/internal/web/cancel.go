@@ -25,17 +25,17 @@ func (c *conn) cancelRequests() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, x := range c.exchanges {
-		x.cancellation.end()
+		x.markCancelled()
 	}
 }
 
 func (x *exchange) cancel() {
 	x.conn.mu.Lock()
 	defer x.conn.mu.Unlock()
-	x.cancellation.end()
+	x.markCancelled()
 }
 
-func (c *cancellation) end() {
+func (c *cancellation) markCancelled() {
 	if c.cancelled = true; c.ctx != nil {
 		c.endContext()
 	}
@@ -63,7 +63,7 @@ func (x *exchange) CloseOnCancel(link io.Closer) {
 	x.conn.mu.Lock()
 	defer x.conn.mu.Unlock()
 	if x.link = link; x.cancelled {
-		x.cancellation.end()
+		x.markCancelled()
 	}
 }
 

@@ -139,7 +139,7 @@ func (c *conn) begin(x *exchange, s stream) {
 func (x *exchange) finish() {
 	c, now := x.conn, time.Now()
 	c.mu.Lock()
-	x.cancellation.end()
+	x.markCancelled()
 	held := x.heldBytes
 	x.finished, c.idleSince = true, now
 	// The rest of a record may have been waiting for us to read it.

@@ -29,7 +29,7 @@ func answerByName(w http.ResponseWriter, r *http.Request) {
 	if times%2 == 0 {
 		w.Header().Set("Content-Length", strconv.Itoa(len(body)+times*len(name)))
 	}
-	io.WriteString(w, string(body)+strings.Repeat(name, times))
+	_, _ = io.WriteString(w, string(body)+strings.Repeat(name, times))
 }
 
 // Only behind a proxy are exchanges, links and their buffers all used again.

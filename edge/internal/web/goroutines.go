@@ -21,10 +21,10 @@ func acquire(ctx context.Context, tokens chan struct{}) bool {
 // growStack gives a new goroutine the stack that a request needs in one step, while there is nothing on it to copy.
 //
 //go:noinline
-func growStack() byte {
+func growStack() {
 	var room [5 << 10]byte
-	return opaque(room[:])
+	touch(room[:])
 }
 
 //go:noinline
-func opaque(room []byte) byte { return room[0] }
+func touch(room []byte) { room[0] = 1 }

@@ -55,11 +55,12 @@ If bans are shared, other hosts' bans are lifted on every host, unless
 }
 
 func (a *app) printUnbanResult(result control.UnbanResult, byPrefix bool) {
-	if len(result.Lifted) > 0 {
+	switch {
+	case len(result.Lifted) > 0:
 		a.printLine("Unbanned %s.", namePrefixes(result.Lifted))
-	} else if len(result.Remaining) == 0 && byPrefix {
+	case len(result.Remaining) == 0 && byPrefix:
 		a.printLine("No ban matched. To lift the bans inside a prefix, use --within.")
-	} else if len(result.Remaining) == 0 {
+	case len(result.Remaining) == 0:
 		a.printLine("No ban matched.")
 	}
 	if len(result.Remaining) > 0 {

@@ -66,7 +66,7 @@ func (j Job) poll(ctx context.Context) Result {
 		request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+j.host(j.First)+"/poll", nil)
 		if errConn == nil && err == nil {
 			defer conn.Close()
-			again(ctx, streamsEach, func(int) { _, _, _ = drain(conn.RoundTrip(request)) }) //nolint:bodyclose // It is never answered.
+			again(ctx, streamsEach, func(int) { _, _, _ = drain(conn.RoundTrip(request)) })
 		}
 	})
 }

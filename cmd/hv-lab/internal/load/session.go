@@ -88,7 +88,7 @@ func (j Job) overHTTP1(conn net.Conn, host, path string) func() (int, int64, err
 		if err = cmp.Or(err, writeFiller(conn, j.UploadBytes)); err != nil {
 			return 0, 0, err
 		}
-		return drain(http.ReadResponse(answers, nil)) //nolint:bodyclose // drain closes it.
+		return drain(http.ReadResponse(answers, nil))
 	}
 }
 
@@ -109,7 +109,7 @@ func (j Job) connectHTTP3(ctx context.Context, client int) (*session, error) {
 	end := closerFunc(func() error {
 		return errors.Join(conn.CloseWithError(quic.ApplicationErrorCode(http3.ErrCodeNoError), ""), socket.Close())
 	})
-	return &session{end, func() (int, int64, error) { return drain(requests.RoundTrip(request)) }, j.BodyBytes}, nil //nolint:bodyclose // drain closes it.
+	return &session{end, func() (int, int64, error) { return drain(requests.RoundTrip(request)) }, j.BodyBytes}, nil
 }
 
 type closerFunc func() error

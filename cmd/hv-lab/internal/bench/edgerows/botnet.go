@@ -36,8 +36,8 @@ func measureBotnet(s *site) ([]float64, error) {
 	const grows = browsingBefore + settlingIn
 	visit := load.Job{Kind: load.Request, First: reader, Clients: 1, Stays: true, RequestsEach: 5, Pause: 100 * time.Millisecond, BodyBytes: pageBytes}
 	visit.For, visit.Splits = grows+botnetLasts, []time.Duration{browsingBefore}
-	for part := range time.Duration(botnetParts) {
-		visit.Splits = append(visit.Splits, grows+part*botnetLasts/botnetParts)
+	for part := range botnetParts {
+		visit.Splits = append(visit.Splits, grows+time.Duration(part)*botnetLasts/botnetParts)
 	}
 	report, errVisit := s.begin(visit)
 	time.Sleep(browsingBefore)
