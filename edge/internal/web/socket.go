@@ -2,7 +2,6 @@ package web
 
 import (
 	"bufio"
-	"encoding/binary"
 	"io"
 	"net"
 	"sync"
@@ -30,9 +29,10 @@ type socket struct {
 	// altSvc is the header that announces HTTP/3, if this client can use it.
 	altSvc string
 
-	// These belong to the reader. inRecord means that bytes have come which TLS has made nothing of yet,
-	// and recordTimed that the watchdog knows. With noWait, only what has come already is read.
-	inRecord, recordTimed, noWait bool
+	// These belong to the reader. recordTimed means that the watchdog knows of an unfinished record.
+	// With noWait, only what has come already is read.
+	record              recordPosition
+	recordTimed, noWait bool
 	// handshake is nil once the handshake is over.
 	handshake *handshakeRecord
 
@@ -48,15 +48,13 @@ func (s *socket) Read(p []byte) (n int, err error) {
 	if s.noWait {
 		n, err = s.ReadNow(p)
 	} else {
-		if s.inRecord && !s.recordTimed {
-			s.recordTimed = true
-			s.conn.updateWait(&s.conn.recordSince, false, true)
-		}
+		s.timeRecord(s.handshake == nil && s.record.unfinished())
 		n, err = s.Socket.Read(p)
 	}
-	if s.handshake == nil {
-		s.inRecord = s.inRecord || n > 0 && !isWholeRecord(p[:n])
-	} else if n > 0 {
+	if !s.conn.plain {
+		s.record.advance(p[:n])
+	}
+	if s.handshake != nil && n > 0 {
 		if s.handshake.received == 0 && p[0] != handshakeType {
 			s.conn.noteSent(p[:n])
 		}
@@ -65,10 +63,11 @@ func (s *socket) Read(p []byte) (n int, err error) {
 	return n, err
 }
 
-// isWholeRecord tells a key update, of which TLS shows nothing either, from a record that is still coming.
-func isWholeRecord(p []byte) bool {
-	const header = 5
-	return len(p) > header && len(p) == header+int(binary.BigEndian.Uint16(p[3:]))
+func (s *socket) timeRecord(unfinished bool) {
+	if unfinished != s.recordTimed {
+		s.recordTimed = unfinished
+		s.conn.updateWait(&s.conn.recordSince, false, unfinished)
+	}
 }
 
 // decrypt waits for a record, and adds those that are right behind it.
@@ -76,10 +75,7 @@ func (s *socket) decrypt(p []byte) (n int, err error) {
 	if n, err = s.session.Read(p); n == 0 {
 		return 0, err
 	}
-	if s.inRecord = false; s.recordTimed {
-		s.recordTimed = false
-		s.conn.updateWait(&s.conn.recordSince, true, false)
-	}
+	s.timeRecord(false)
 	for got := n; got >= fullRecord && n < len(p); n += got {
 		got = s.decryptReady(p[n:])
 	}
@@ -90,7 +86,7 @@ func (s *socket) decrypt(p []byte) (n int, err error) {
 func (s *socket) decryptReady(p []byte) int {
 	s.noWait = true
 	n, _ := s.session.Read(p)
-	s.noWait, s.inRecord = false, s.inRecord && n == 0
+	s.noWait = false
 	return n
 }
 

@@ -6,7 +6,9 @@ import (
 	"crypto/hkdf"
 	"crypto/sha256"
 	"crypto/tls"
+	"encoding/binary"
 	"encoding/hex"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -48,4 +50,21 @@ func TestAKeyUpdateIsSlowOnlyIfItIsLeftUnfinished(t *testing.T) {
 			r.endsWith(offences...)
 		})
 	}
+}
+
+func FuzzRecordPosition(f *testing.F) {
+	f.Add([]byte("\x14\x03\x03\x00\x01\x01\x17\x03\x03\x00\x00\x17\x03\x03\x01\x02partial"), uint8(2))
+	f.Fuzz(func(t *testing.T, stream []byte, piece uint8) {
+		ends := map[int]bool{}
+		for at := 0; at+recordHeader <= len(stream); ends[at] = true {
+			at += recordHeader + int(binary.BigEndian.Uint16(stream[at+3:]))
+		}
+		position, at := recordPosition{}, 0
+		for p := range slices.Chunk(stream, 1+int(piece)) {
+			position.advance(p)
+			if at += len(p); position.unfinished() == ends[at] {
+				t.Fatalf("after %d bytes: %+v", at, position)
+			}
+		}
+	})
 }
