@@ -102,9 +102,20 @@ func (r *rig) soak(length time.Duration, upstream bool) footprint {
 	for _, stop := range stops {
 		stop()
 	}
+	defer func() {
+		if r.Failed() {
+			conns, _ := r.Appliance.Run("conns")
+			r.Logf("still held: %+v\n%s", r.report().Tables, conns)
+		}
+	}()
 	familyRig{rig: r}.until("every slot is free", func() bool {
-		tables := r.report().Tables
-		return tables["connections"].Used+tables["delayed_requests"].Used+tables["body_bytes"].Used+tables["bans_auto"].Used+tables["bans_manual"].Used == 0
+		status := r.report()
+		tables, bans := status.Tables, status.Tables["bans_auto"].Used
+		// The upstream answers the abusers too, so they become known, and their soft bans are remembered for an hour.
+		if upstream {
+			bans = status.Bans["auto"]
+		}
+		return tables["connections"].Used+tables["delayed_requests"].Used+tables["body_bytes"].Used+tables["bans_manual"].Used+bans == 0
 	})
 	f.goroutines, f.descriptors = r.metric("go_goroutines"), r.descriptors()
 	return f

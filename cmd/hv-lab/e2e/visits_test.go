@@ -3,12 +3,14 @@ package e2e
 import (
 	"context"
 	"flag"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/network"
 	"github.com/chromedp/chromedp"
 )
 
@@ -105,5 +107,16 @@ func (b *tab) visitInNewProfile(term *terminal) {
 	ctx, closeTab := chromedp.NewContext(b.ctx, chromedp.WithNewBrowserContext())
 	defer closeTab()
 	defer context.AfterFunc(term.ctx, closeTab)()
-	(&tab{term, ctx}).seesPhotos(30)
+	var failures acknowledged[string]
+	failed := chromedp.Events(ctx, network.LoadingFailed)
+	go func() {
+		for event, err := range failed {
+			if err == nil {
+				failures.add(event.ErrorText)
+			}
+		}
+	}()
+	if (&tab{term, ctx}).seesPhotos(30); term.err != nil {
+		term.err = fmt.Errorf("%w; Chromium's errors: %v", term.err, failures.all())
+	}
 }
