@@ -25,9 +25,12 @@ import (
 )
 
 func init() {
+	// The worker cannot open it once it is confined.
+	file, _ := os.Open(os.Getenv("HV_LAB_CLOCK"))
 	read := func() {
-		text, _ := os.ReadFile(os.Getenv("HV_LAB_CLOCK"))
-		if step, err := time.ParseDuration(string(text)); err == nil {
+		text := make([]byte, 64)
+		n, _ := file.ReadAt(text, 0)
+		if step, err := time.ParseDuration(string(text[:n])); err == nil {
 			time.Step.Store(int64(step.Seconds()))
 		}
 	}
@@ -88,6 +91,7 @@ func TestTheClockSteppedAYearEachWay(t *testing.T) {
 			clock := filepath.Join(r.Dir, "clock")
 			r.Env = []string{"HV_LAB_CLOCK=" + clock}
 			setClock := func(to time.Duration) { check(t, os.WriteFile(clock, []byte(to.String()), 0o644)) }
+			setClock(0)
 			check(t, r.Start())
 			honest, manual, flooder := r.visitor("198.51.100.10"), r.visitor("198.51.100.66"), r.visitor("2001:db8:7::1")
 			spared, brief := r.visitor("203.0.113.9"), r.visitor("198.51.100.67")
