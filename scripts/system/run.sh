@@ -67,7 +67,7 @@ for unit in getty.target systemd-udevd.service systemd-udevd-control.socket syst
 done
 mke2fs -q -t ext4 -d "$work/root" "$work/disk" 3G >/dev/null
 
-timeout --foreground 30m qemu-system-x86_64 -accel "${ACCEL:-tcg}" -nic none -smp 2 -m 2048 -display none -monitor none \
+timeout --foreground 60m qemu-system-x86_64 -accel "${ACCEL:-tcg}" -nic none -smp 2 -m 2048 -display none -monitor none \
 	-drive "file=$work/disk,format=raw,if=none,id=disk,cache=unsafe" -device nvme,drive=disk,serial=disk \
 	-kernel "$cache"/root/boot/vmlinuz-* \
 	-append 'root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet mitigations=off' \
