@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -29,7 +30,7 @@ func (l fixedList) Expiry(p netip.Prefix) (time.Time, bool) {
 	return expires, found
 }
 
-// paused is a real backend that, at one of its yields, calls during without the lock, as another goroutine might.
+// paused is a real backend that, at one of its yields, calls during without the lock, in another goroutine.
 type paused struct {
 	layer.Backend
 	fw     *Firewall
@@ -44,7 +45,10 @@ func (p *paused) Sync(state layer.State) error {
 			if p.yields--; p.yields == 0 {
 				p.fw.mu.Unlock()
 				defer p.fw.mu.Lock()
-				p.during()
+				// This thread may have too few capabilities for the rig.
+				var other sync.WaitGroup
+				other.Go(p.during)
+				other.Wait()
 			} else {
 				yield()
 			}
