@@ -119,6 +119,8 @@ func TestWhoeverHoldsTheMostGivesWay(t *testing.T) {
 		s := familyRig{rig: r}
 		for range 4 {
 			b := r.browser(s.at(1, 1), 2)
+			// With no connection yet, each poll would dial its own, and some would be refused.
+			b.gets(200, "/quick")
 			for range 90 {
 				go func() { _, _ = b.fetch("/poll") }()
 			}
