@@ -117,10 +117,13 @@ func TestWhoeverHoldsTheMostGivesWay(t *testing.T) {
 		check(t, r.Start())
 		check(t, r.lab.ServeSlowSite())
 		s := familyRig{rig: r}
-		for range 4 {
-			b := r.browser(s.at(1, 1), 2)
+		var browsers [4]*browser
+		for i := range browsers {
 			// With no connection yet, each poll would dial its own, and some would be refused.
-			b.gets(200, "/quick")
+			browsers[i] = r.browser(s.at(1, 1), 2)
+			browsers[i].gets(200, "/quick")
+		}
+		for _, b := range browsers {
 			for range 90 {
 				go func() { _, _ = b.fetch("/poll") }()
 			}
