@@ -24,6 +24,8 @@ type Slot struct {
 	granted bool
 
 	opened, sourceStamp, subnetStamp, visitedUntil time.Duration
+	// settledUntil is under the lock of the source's traffic. Either lock is enough to read held.
+	settledUntil time.Duration
 	// external means that it is not a connection of ours.
 	held, reserved, external           bool
 	useful, refunded, stalled, halting bool
@@ -277,6 +279,9 @@ func (g *Guard) release(at time.Duration, s *Slot, penalise bool) {
 	g.unstall(at, s)
 	g.countBody(s, -s.bodyBytes)
 	g.countLive(s, -1)
+	if t := s.lockTraffic(); t != nil {
+		defer t.mu.Unlock()
+	}
 	s.held = false
 	if s.source != nil {
 		if penalise && s.class == ordinary && !s.useful && at-s.opened < s.limits.ShortLived {

@@ -25,7 +25,7 @@ func (g *Guard) Busiest(now time.Time, n int) (sources, subnets []Activity) {
 	for _, everyone := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
 		g.sources.Within(netip.PrefixFrom(everyone, 0), func(e *cidr.Entry[source]) {
 			l := g.cfg.Limits.For(e.Key.Addr())
-			a := Activity{e.Key, e.Pins(), e.Value.attempts.count(at, l.AttemptWindow), e.Value.requests.count(at, l.RequestWindow)}
+			a := Activity{e.Key, e.Pins(), e.Value.attempts.count(at, l.AttemptWindow), e.Value.countRequests(at, l.RequestWindow)}
 			if a.weight() > 0 {
 				sources = append(sources, a)
 			}

@@ -35,7 +35,10 @@ type Config struct {
 type Guard struct {
 	cfg  Config
 	mode atomic.Uint32
+	// delayed counts the requests that are being held back.
+	delayed atomic.Int64
 
+	// mu is held for walks of whole tables, so a busy connection's requests do without it. See traffic.
 	mu      sync.Mutex
 	sources *cidr.Table[source]
 	// Each family has its own table, so that IPv6's endless subnets cannot displace IPv4's.
@@ -45,13 +48,19 @@ type Guard struct {
 	// onset is when the pressure began, or never.
 	onset              time.Duration
 	live, liveReserved int
-	delayed, bodyBytes int
+	bodyBytes          int
 	backlogUntil       time.Duration
 	counts             Counts
 }
 
 // source and subnet entries are pinned once for each live connection.
 type source struct {
+	traffic
+	conduct
+}
+
+// conduct is the part of a source that is under the guard's lock.
+type conduct struct {
 	attempts    window
 	lastAttempt time.Duration
 	run         int
@@ -59,7 +68,6 @@ type source struct {
 	refusals      int
 	refusalsSince time.Duration
 
-	requests  window
 	bodyBytes int
 
 	reputation
@@ -84,7 +92,10 @@ type Counts struct {
 
 // New returns a guard that has seen no one.
 func New(cfg Config) *Guard {
-	recycleSource := func(s *source) { *s = source{attempts: s.attempts.emptied(), requests: s.requests.emptied()} }
+	recycleSource := func(s *source) {
+		s.conduct = conduct{attempts: s.attempts.emptied()}
+		s.forgetTraffic()
+	}
 	recycleSubnet := func(s *subnet) { *s = subnet{admissions: s.admissions.emptied()} }
 	host := cfg.Limits.Host()
 	return &Guard{
@@ -126,7 +137,8 @@ func (g *Guard) Sweep(now time.Time) {
 		l := g.cfg.Limits.For(e.Key.Addr())
 		// A past burst must not keep its buffers for as long as the source lingers.
 		if s := &e.Value; at-e.Seen > max(l.AttemptWindow, l.RequestWindow) {
-			s.attempts, s.requests = s.attempts.emptied(), s.requests.emptied()
+			s.attempts = s.attempts.emptied()
+			s.forgetRequests()
 		}
 		return at-e.Seen >= g.cfg.Limits.Host().ForgetAfter
 	})
@@ -171,6 +183,6 @@ func (g *Guard) Usage() Usage {
 	return Usage{
 		Counts: g.counts, Connections: g.live, Sources: g.sources.Len(),
 		Subnets4: g.subnets4.Len(), Subnets6: g.subnets6.Len(), Known: g.known.Len(),
-		Delayed: g.delayed, BodyBytes: g.bodyBytes, Full: g.full(),
+		Delayed: int(g.delayed.Load()), BodyBytes: g.bodyBytes, Full: g.full(),
 	}
 }

@@ -28,8 +28,8 @@ func (g *Guard) Remember(now time.Time) (memories []Memory) {
 		g.sources.Within(everyone, func(e *cidr.Entry[source]) {
 			r := e.Value.reputation
 			r.drain(at, g.cfg.Limits.For(e.Key.Addr()))
-			if r.goodwill.add(at, 0); r.score > 0 || r.goodwill.amount >= 1 {
-				memories = append(memories, Memory{Source: e.Key, Score: r.score, Goodwill: r.goodwill.amount})
+			if goodwill := e.Value.goodwillAt(at); r.score > 0 || goodwill >= 1 {
+				memories = append(memories, Memory{Source: e.Key, Score: r.score, Goodwill: goodwill})
 			}
 		})
 		g.visitors.Within(everyone, func(e *cidr.Entry[visitor]) {
@@ -59,7 +59,8 @@ func (g *Guard) Recall(now time.Time, memories []Memory) {
 			g.cfg.OnKnown(m.Source, now.Add(l.KnownFor-m.Ago))
 		default:
 			if e := g.sources.Obtain(m.Source, at); e != nil {
-				e.Value.score, e.Value.drainedAt, e.Value.goodwill = m.Score, at, goodwill{m.Goodwill, at}
+				e.Value.score, e.Value.drainedAt = m.Score, at
+				e.Value.setGoodwill(at, m.Goodwill)
 			}
 		}
 	}

@@ -53,7 +53,13 @@ func (g *Guard) tightens(at time.Duration, s *Slot) bool {
 // limitsInMode follows the mode in force, since attack mode is meant above all
 // for those who are already connected.
 func (g *Guard) limitsInMode(at time.Duration, s *Slot) *limits.Limits {
-	switch tightens := g.tightens(at, s); {
+	tightens := g.Mode() == Attack
+	if tightens {
+		g.mu.Lock()
+		tightens = g.tightens(at, s)
+		g.mu.Unlock()
+	}
+	switch {
 	case tightens == s.tightened:
 		return s.limits
 	case tightens:

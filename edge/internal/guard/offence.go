@@ -97,7 +97,7 @@ func (g *Guard) report(now time.Time, o Offence) (paid bool) {
 		return false
 	}
 	src, l := &entry.Value, id.limits
-	if l.Lenient && o.Order == nil && src.goodwill.add(at, -harms[o.Harm].cost) {
+	if l.Lenient && o.Order == nil && src.addGoodwill(at, -harms[o.Harm].cost) {
 		if o.Harm < Odd {
 			src.shrink(at, l)
 		}
@@ -116,7 +116,7 @@ func (g *Guard) report(now time.Time, o Offence) (paid bool) {
 		request.LeastRung = l.ScoreRung
 	}
 	request.Cause.Offences, request.Cause.Known = slices.Clone(src.offences), g.isKnown(at, entry.Key, l)
-	request.Soft = l.SoftBan > 0 && (at < src.browserUntil || request.Cause.Known)
+	request.Soft = l.SoftBan > 0 && (src.mayBeBrowser(at) || request.Cause.Known)
 	if o.Order != nil {
 		request.Soft, request.Lengthens, request.For = l.SoftBan > 0 && o.Order.FromPage, true, o.Order.For
 		if o.Order.Subnet {

@@ -18,9 +18,7 @@ type reputation struct {
 	offences []control.Evidence
 	// stalls counts connections that keep us waiting, and halts those of them that keep the score from draining.
 	stalls, halts int
-	browserUntil  time.Duration
 	credits       int
-	goodwill      goodwill
 
 	// shookHandsAt is when the source last finished a handshake.
 	shookHandsAt time.Duration
@@ -42,7 +40,8 @@ func (r *reputation) drain(at time.Duration, l *limits.Limits) {
 
 func (s *source) forgive() {
 	s.score, s.run, s.refusals, s.holdingRun, s.shrunkUntil, s.offences = 0, 0, 0, 0, 0, nil
-	s.attempts, s.requests = s.attempts.emptied(), s.requests.emptied()
+	s.attempts = s.attempts.emptied()
+	s.forgetRequests()
 }
 
 // counted reports whether what happens on the slot counts for or against its source.
@@ -83,10 +82,9 @@ func (g *Guard) unstall(at time.Duration, s *Slot) {
 // MaybeBrowser notes something that any web page can make a browser do. Its
 // owner may be innocent, so a ban that follows is soft.
 func (g *Guard) MaybeBrowser(now time.Time, s *Slot) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if s.counted() {
-		s.source.Value.browserUntil = g.instant(now) + browserMemory
+	if t := s.lockTraffic(); t != nil {
+		defer t.mu.Unlock()
+		t.browserUntil = g.instant(now) + browserMemory
 	}
 }
 
@@ -113,7 +111,8 @@ func (s *Slot) refund() {
 // this counts. Its connection was useful whatever the answer, but only success
 // makes the source known, and with lenient limits earns what a paid request does.
 func (g *Guard) Served(now time.Time, s *Slot, success bool) {
-	if !s.limits.ServedCounts {
+	at := g.instant(now)
+	if !s.limits.ServedCounts || s.servedAgain(at, success) {
 		return
 	}
 	g.mu.Lock()
@@ -122,7 +121,9 @@ func (g *Guard) Served(now time.Time, s *Slot, success bool) {
 		if s.limits.Lenient {
 			s.refund()
 		}
-		g.credit(g.instant(now), s, false)
+		if g.credit(at, s, false); s.limits.KnownAfter == 0 || g.isKnown(at, s.source.Key, s.limits) {
+			s.settle(s.visitedUntil)
+		}
 	}
 }
 
@@ -130,7 +131,7 @@ func (g *Guard) credit(at time.Duration, s *Slot, paid bool) {
 	g.noteVisit(at, s, paid)
 	src, l := &s.source.Value, s.limits
 	src.credits++
-	src.goodwill.add(at, 1)
+	src.addGoodwill(at, 1)
 	if l.KnownAfter > 0 && (src.credits >= l.KnownAfter || g.isKnown(at, s.source.Key, l)) {
 		src.credits = 0
 		if known := &g.known.Obtain(s.source.Key, at).Value; at >= known.announceAt {

@@ -36,12 +36,13 @@ func (g *Guard) Request(now time.Time, s *Slot) Pace {
 // pace also returns the limits, if the request is an offence against them.
 func (g *Guard) pace(now time.Time, s *Slot) (_ Pace, broken *limits.Limits) {
 	at := g.instant(now)
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if !s.counted() {
+	l := g.limitsInMode(at, s)
+	t := s.lockTraffic()
+	if t == nil {
 		return Pace{}, nil
 	}
-	l, requests := g.limitsInMode(at, s), &s.source.Value.requests
+	defer t.mu.Unlock()
+	requests := &t.requests
 	most := l.Requests + int(float64(l.Requests)*l.RequestSlack)
 	count := requests.count(at, l.RequestWindow)
 	if count < l.Requests {
@@ -57,20 +58,16 @@ func (g *Guard) pace(now time.Time, s *Slot) (_ Pace, broken *limits.Limits) {
 		return Pace{}, nil
 	}
 	// A full queue is our shortage, not this source's offence.
-	if g.delayed >= g.cfg.Limits.Host().DelayedRequests {
+	if g.delayed.Add(1) > int64(g.cfg.Limits.Host().DelayedRequests) {
+		g.EndDelay()
 		return Pace{Refused: true, Wait: untilRoom}, nil
 	}
-	g.delayed++
 	requests.add(at, most)
 	return Pace{Wait: min(untilRoom, l.RequestDelay)}, nil
 }
 
 // EndDelay frees a delayed request's place in the queue.
-func (g *Guard) EndDelay() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.delayed--
-}
+func (g *Guard) EndDelay() { g.delayed.Add(-1) }
 
 // HoldBody charges n bytes of a request body to the budget, or reports that they do not fit.
 func (g *Guard) HoldBody(s *Slot, n int) bool {
