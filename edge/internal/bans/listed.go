@@ -30,7 +30,8 @@ func (t *Table) SetLists(lists []BlockList) { t.lists.Store(&lists) }
 // Lists returns the block lists, which the caller must not change.
 func (t *Table) Lists() []BlockList { return *t.lists.Load() }
 
-func (t *Table) listed(now time.Time, prefix netip.Prefix) bool {
+// Listed reports whether a block list covers the prefix. It takes no lock.
+func (t *Table) Listed(now time.Time, prefix netip.Prefix) bool {
 	for _, l := range t.Lists() {
 		if _, _, found := l.Set.Match(now, prefix); found {
 			return true

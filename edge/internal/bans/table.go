@@ -137,7 +137,7 @@ func (t *Table) Sweep(now time.Time) {
 // Blocks reports whether a running ban covers addr, and if so whether the block list does.
 func (t *Table) Blocks(now time.Time, addr netip.Addr) (banned, listed bool) {
 	single := cidr.Single(addr)
-	if t.listed(now, single) {
+	if t.Listed(now, single) {
 		return true, true
 	}
 	t.mu.RLock()

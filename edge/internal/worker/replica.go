@@ -27,7 +27,9 @@ type replica struct {
 	// lookups counts the calls of Blocks, which each admission and request makes.
 	lookups atomic.Uint64
 
-	mu sync.RWMutex
+	// Whoever changes ends holds changing throughout, and mu only for one entry at a time, so that no request waits for more.
+	changing sync.Mutex
+	mu       sync.RWMutex
 	// ends is zero for a permanent ban.
 	ends *bart.Table[time.Time]
 }
@@ -37,7 +39,7 @@ func running(now, end time.Time) bool { return end.IsZero() || now.Before(end) }
 // Blocks implements [guard.Bans].
 func (r *replica) Blocks(now time.Time, addr netip.Addr) (banned, listed bool) {
 	r.lookups.Add(1)
-	if _, listed := r.Table.Blocks(now, addr); listed {
+	if r.Listed(now, cidr.Single(addr)) {
 		return true, true
 	}
 	r.mu.RLock()
@@ -55,37 +57,42 @@ func (r *replica) AutoBan(now time.Time, request bans.Request, l *limits.Limits)
 	if r.full.Load() {
 		return nil, bans.ErrFull
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.changing.Lock()
+	defer r.changing.Unlock()
 	Ban.Send(r.link, request)
 	// Only the enforcer knows all whom a subnet's ban must spare.
 	if end, found := r.ends.Get(request.Source); (!found || !running(now, end)) && request.Source == l.Source(request.Source.Addr()) {
-		r.ends.Insert(request.Source, now.Add(provisionalFor))
+		r.apply(now, BanChange{Prefix: request.Source, Expires: now.Add(provisionalFor)})
 	}
 	return nil, nil
 }
 
-func (r *replica) setBans(now time.Time, changes []BanChange, whole bool) {
-	apply := func(ends *bart.Table[time.Time]) {
-		for _, c := range changes {
-			if c.Lifted {
-				ends.Delete(c.Prefix)
-			} else {
-				ends.Insert(c.Prefix, bans.Rebase(now, c.Expires))
-			}
-		}
-	}
-	if !whole {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		apply(r.ends)
-		return
-	}
-	fresh := new(bart.Table[time.Time])
-	apply(fresh)
+func (r *replica) apply(now time.Time, c BanChange) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.ends = fresh
+	if c.Lifted {
+		r.ends.Delete(c.Prefix)
+	} else {
+		r.ends.Insert(c.Prefix, bans.Rebase(now, c.Expires))
+	}
+}
+
+func (r *replica) setBans(now time.Time, changes []BanChange, whole bool) {
+	if whole {
+		fresh := replica{ends: new(bart.Table[time.Time])}
+		fresh.setBans(now, changes, false)
+		r.changing.Lock()
+		defer r.changing.Unlock()
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.ends = fresh.ends
+		return
+	}
+	r.changing.Lock()
+	defer r.changing.Unlock()
+	for _, c := range changes {
+		r.apply(now, c)
+	}
 }
 
 func (r *replica) setLists(lists []List, files ipc.FDs) error {
@@ -108,15 +115,15 @@ func (r *replica) setLists(lists []List, files ipc.FDs) error {
 
 func (r *replica) sweep(now time.Time) {
 	var ended []netip.Prefix
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.changing.Lock()
+	defer r.changing.Unlock()
 	for prefix, end := range r.ends.All() {
 		if !running(now, end) {
 			ended = append(ended, prefix)
 		}
 	}
 	for _, prefix := range ended {
-		r.ends.Delete(prefix)
+		r.apply(now, BanChange{Prefix: prefix, Lifted: true})
 	}
 }
 
