@@ -21,6 +21,8 @@ const (
 	// On a busy machine the visits slow down, instead of starving the daemon and the lossy link's relay.
 	visitsAtOnce = 40
 	privateHomes = 40
+	// pageState tells a page that was asked too early from one that got an error status.
+	pageState = `[location, document.readyState, typeof shown, ...performance.getEntries().map(e => e.responseStatus)].join(" ")`
 )
 
 type visit struct {
@@ -117,6 +119,7 @@ func (b *tab) visitInNewProfile(term *terminal) {
 		}
 	}()
 	if (&tab{term, ctx}).seesPhotos(30); term.err != nil {
-		term.err = fmt.Errorf("%w; Chromium's errors: %v", term.err, failures.all())
+		state, _ := chromedp.Run(ctx, chromedp.Evaluate[string](pageState)) // Without it, the failure is still reported.
+		term.err = fmt.Errorf("%w; Chromium's errors: %v; the page: %s", term.err, failures.all(), state)
 	}
 }
