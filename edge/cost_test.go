@@ -152,6 +152,17 @@ func BenchmarkProxy(b *testing.B) {
 			}
 		})
 	}
+	// With -mutexprofile, this one shows where connections wait for each other.
+	b.Run("parallel", func(b *testing.B) {
+		b.SetParallelism(32)
+		b.RunParallel(func(more *testing.PB) {
+			fetch, conn := browse(b, addr, "http/1.1")
+			defer conn.Close()
+			for more.Next() {
+				fetch()
+			}
+		})
+	})
 	b.Run("connections", func(b *testing.B) {
 		for b.ReportAllocs(); b.Loop(); {
 			fetch, conn := browse(b, addr, "http/1.1")
