@@ -117,6 +117,7 @@ func (c *child) collect(now time.Time) (changes worker.Changes, changed bool, er
 }
 
 // latestEnds gives each banned prefix its last expiry, and lifts those of prefixes that have no running ban.
+// The lifts come last, so that a worker lets no one in while a ban replaces another.
 func latestEnds(now time.Time, all []bans.Ban, prefixes []netip.Prefix) (changes []worker.BanChange) {
 	longest := map[netip.Prefix]*bans.Ban{}
 	for i := range all {

@@ -27,11 +27,13 @@ type replica struct {
 	// lookups counts the calls of Blocks, which each admission and request makes.
 	lookups atomic.Uint64
 
-	// Whoever changes ends holds changing throughout, and mu only for one entry at a time, so that no request waits for more.
+	// Whoever changes ends holds changing throughout, and mu only for one entry at a time. Requests and offences take only mu.
 	changing sync.Mutex
 	mu       sync.RWMutex
 	// ends is zero for a permanent ban.
 	ends *bart.Table[time.Time]
+	// provisional holds the sources whose bans the enforcer has yet to answer for.
+	provisional bart.Table[time.Time]
 }
 
 func running(now, end time.Time) bool { return end.IsZero() || now.Before(end) }
@@ -44,12 +46,16 @@ func (r *replica) Blocks(now time.Time, addr netip.Addr) (banned, listed bool) {
 	}
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	for end := range cidr.Covering(r.ends, cidr.Single(addr)) {
+	return covers(now, r.ends, addr) || covers(now, &r.provisional, addr), false
+}
+
+func covers(now time.Time, ends *bart.Table[time.Time], addr netip.Addr) bool {
+	for end := range cidr.Covering(ends, cidr.Single(addr)) {
 		if running(now, end) {
-			return true, false
+			return true
 		}
 	}
-	return false, false
+	return false
 }
 
 // AutoBan implements [guard.Bans]. The enforcer counts the ban, if it makes one.
@@ -57,41 +63,40 @@ func (r *replica) AutoBan(now time.Time, request bans.Request, l *limits.Limits)
 	if r.full.Load() {
 		return nil, bans.ErrFull
 	}
-	r.changing.Lock()
-	defer r.changing.Unlock()
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	Ban.Send(r.link, request)
 	// Only the enforcer knows all whom a subnet's ban must spare.
-	if end, found := r.ends.Get(request.Source); (!found || !running(now, end)) && request.Source == l.Source(request.Source.Addr()) {
-		r.apply(now, BanChange{Prefix: request.Source, Expires: now.Add(provisionalFor)})
+	if request.Source == l.Source(request.Source.Addr()) {
+		r.provisional.Insert(request.Source, now.Add(provisionalFor))
 	}
 	return nil, nil
 }
 
-func (r *replica) apply(now time.Time, c BanChange) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if c.Lifted {
-		r.ends.Delete(c.Prefix)
-	} else {
-		r.ends.Insert(c.Prefix, bans.Rebase(now, c.Expires))
-	}
-}
-
+// setBans lets requests in between the changes, so a ban must come before the lifting of one that it replaces.
 func (r *replica) setBans(now time.Time, changes []BanChange, whole bool) {
-	if whole {
-		fresh := replica{ends: new(bart.Table[time.Time])}
-		fresh.setBans(now, changes, false)
-		r.changing.Lock()
-		defer r.changing.Unlock()
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.ends = fresh.ends
-		return
-	}
 	r.changing.Lock()
 	defer r.changing.Unlock()
+	ends := r.ends
+	if whole {
+		ends = new(bart.Table[time.Time])
+	}
 	for _, c := range changes {
-		r.apply(now, c)
+		r.mu.Lock()
+		if c.Lifted {
+			ends.Delete(c.Prefix)
+		} else {
+			ends.Insert(c.Prefix, bans.Rebase(now, c.Expires))
+		}
+		if !whole {
+			r.provisional.Delete(c.Prefix)
+		}
+		r.mu.Unlock()
+	}
+	if whole {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.ends, r.provisional = ends, bart.Table[time.Time]{}
 	}
 }
 
@@ -114,17 +119,27 @@ func (r *replica) setLists(lists []List, files ipc.FDs) error {
 }
 
 func (r *replica) sweep(now time.Time) {
-	var ended []netip.Prefix
 	r.changing.Lock()
 	defer r.changing.Unlock()
-	for prefix, end := range r.ends.All() {
+	for _, prefix := range ended(now, r.ends) {
+		r.mu.Lock()
+		r.ends.Delete(prefix)
+		r.mu.Unlock()
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, prefix := range ended(now, &r.provisional) {
+		r.provisional.Delete(prefix)
+	}
+}
+
+func ended(now time.Time, ends *bart.Table[time.Time]) (prefixes []netip.Prefix) {
+	for prefix, end := range ends.All() {
 		if !running(now, end) {
-			ended = append(ended, prefix)
+			prefixes = append(prefixes, prefix)
 		}
 	}
-	for _, prefix := range ended {
-		r.apply(now, BanChange{Prefix: prefix, Lifted: true})
-	}
+	return prefixes
 }
 
 func (w *Worker) update(c Changes) (ipc.None, error) {

@@ -7,34 +7,104 @@ import (
 	"time"
 
 	"github.com/gaissmai/bart"
+	"golang.org/x/sys/unix"
 
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/edge/internal/cidr"
+	"github.com/hv-edge/hv-edge/edge/internal/ipc"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 )
 
+var offender = netip.MustParseAddr("198.51.100.7")
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// newReplica also returns a function that reports the offender, to an enforcer that never answers.
+func newReplica(t *testing.T) (r *replica, offend func(time.Time)) {
+	l, host, err := limits.Profile("web")
+	check(t, err)
+	pair, err := ipc.Pair(unix.SOCK_SEQPACKET)
+	check(t, err)
+	t.Cleanup(pair[1:].Close)
+	link, err := ipc.New(pair[0], trusting)
+	check(t, err)
+	t.Cleanup(func() { link.Close() })
+	r = &replica{Table: bans.NewTable(host, nil), link: link, ends: new(bart.Table[time.Time])}
+	return r, func(now time.Time) {
+		if _, err := r.AutoBan(now, bans.Request{Source: cidr.Single(offender)}, &l); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+func (r *replica) refuses(now time.Time) bool {
+	banned, _ := r.Blocks(now, offender)
+	return banned
+}
+
+func TestAnOffenderIsRefusedWithoutWaitingForASweep(t *testing.T) {
+	r, offend := newReplica(t)
+	r.changing.Lock()
+	defer r.changing.Unlock()
+	refused := make(chan bool, 1)
+	go func() {
+		offend(time.Now())
+		refused <- r.refuses(time.Now())
+	}()
+	select {
+	case is := <-refused:
+		if !is {
+			t.Error("the offender is let in")
+		}
+	case <-time.After(time.Minute):
+		t.Fatal("it waits for the sweep")
+	}
+}
+
+func TestAProvisionalBanEndsWithTheAnswerOrInTime(t *testing.T) {
+	r, offend := newReplica(t)
+	now, source := time.Now(), cidr.Single(offender)
+	for name, end := range map[string]func(){
+		"withdrawn":      func() { r.setBans(now, []BanChange{{Prefix: source, Lifted: true}}, false) },
+		"a shorter ban":  func() { r.setBans(now, []BanChange{{Prefix: source, Expires: now.Add(time.Second)}}, false) },
+		"a new enforcer": func() { r.setBans(now, nil, true) },
+		"swept":          func() { r.sweep(now.Add(provisionalFor)) },
+	} {
+		later := now.Add(provisionalFor / 2)
+		offend(now)
+		if r.sweep(now); !r.refuses(later) {
+			t.Errorf("%s: let in before that", name)
+		}
+		if end(); r.refuses(later) {
+			t.Errorf("%s: still refused", name)
+		}
+	}
+}
+
 func TestABanHoldsWhileOthersAreSetAndSwept(t *testing.T) {
-	now, offender := time.Now(), netip.MustParseAddr("198.51.100.7")
-	changes := []BanChange{{Prefix: cidr.Single(offender)}}
+	r, _ := newReplica(t)
+	now, changes := time.Now(), []BanChange(nil)
 	for i := range 200 {
 		changes = append(changes, BanChange{Prefix: cidr.Single(netip.AddrFrom4([4]byte{198, 18, 0, byte(i)})), Expires: now.Add(time.Second)})
 	}
-	r := replica{Table: bans.NewTable(limits.Host{}, nil), ends: new(bart.Table[time.Time])}
-	r.setBans(now, changes, true)
+	all := append([]BanChange{{Prefix: cidr.Single(offender)}}, changes...)
+	r.setBans(now, all, true)
 	var tasks sync.WaitGroup
 	for _, task := range []func(){
-		func() { r.setBans(now, changes, true) },
-		func() { r.setBans(now, changes[1:], false) },
+		func() { r.setBans(now, all, true) },
+		func() { r.setBans(now, changes, false) },
 		func() { r.sweep(now.Add(time.Minute)) },
-		func() {
-			if banned, _ := r.Blocks(now, offender); !banned {
-				t.Error("the ban was missing")
-			}
-		},
 	} {
 		tasks.Go(func() {
 			for range 100 {
-				task()
+				if task(); !r.refuses(now) {
+					t.Error("the ban was missing")
+				}
 			}
 		})
 	}
