@@ -24,8 +24,9 @@ type Slot struct {
 	granted bool
 
 	opened, sourceStamp, subnetStamp, visitedUntil time.Duration
-	// settledUntil is under the lock of the source's traffic. Either lock is enough to read held.
+	// These two are under the lock of the source's traffic. Either lock is enough to read held.
 	settledUntil time.Duration
+	answered     bool
 	// external means that it is not a connection of ours.
 	held, reserved, external           bool
 	useful, refunded, stalled, halting bool

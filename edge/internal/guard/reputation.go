@@ -117,14 +117,16 @@ func (g *Guard) Served(now time.Time, s *Slot, success bool) {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	var settledUntil time.Duration
 	if s.useful = true; success && s.counted() {
 		if s.limits.Lenient {
 			s.refund()
 		}
 		if g.credit(at, s, false); s.limits.KnownAfter == 0 || g.isKnown(at, s.source.Key, s.limits) {
-			s.settle(s.visitedUntil)
+			settledUntil = s.visitedUntil
 		}
 	}
+	s.settle(settledUntil)
 }
 
 func (g *Guard) credit(at time.Duration, s *Slot, paid bool) {

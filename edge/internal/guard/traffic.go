@@ -27,11 +27,11 @@ func (s *Slot) lockTraffic() *traffic {
 	return t
 }
 
-// settle notes that, until then, further answers on the slot can change nothing but goodwill.
+// settle notes that the slot has had an answer, and that until then a success can change nothing but goodwill.
 func (s *Slot) settle(until time.Duration) {
 	if t := s.lockTraffic(); t != nil {
 		defer t.mu.Unlock()
-		s.settledUntil = until
+		s.answered, s.settledUntil = true, until
 	}
 }
 
@@ -42,8 +42,11 @@ func (s *Slot) servedAgain(at time.Duration, success bool) bool {
 		return true
 	}
 	defer t.mu.Unlock()
+	if !success {
+		return s.answered
+	}
 	settled := at < s.settledUntil
-	if settled && success {
+	if settled {
 		t.goodwill.add(at, 1)
 	}
 	return settled

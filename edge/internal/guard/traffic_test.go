@@ -31,7 +31,10 @@ func TestABusyConnectionDoesNotWaitForTheGuardsLock(t *testing.T) {
 	}
 	s.mu.Lock()
 	served := make(chan Pace, 1)
-	go func() { served <- s.request(slot, at(999)) }()
+	go func() {
+		s.Served(at(5000), slot, false)
+		served <- s.request(slot, at(999))
+	}()
 	select {
 	case <-served:
 	case <-time.After(time.Minute):
