@@ -151,11 +151,11 @@ func everyVersion(t *testing.T, test func(t *testing.T, major int)) {
 
 func (r *rig) client(major int) *http.Client {
 	if major == 3 {
-		udp := r.udpFrom(visitor)
 		transport := &http3.Transport{
 			TLSClientConfig: &tls.Config{InsecureSkipVerify: true},
 			Dial: func(ctx context.Context, addr string, secure *tls.Config, config *quic.Config) (*quic.Conn, error) {
-				return quic.Dial(ctx, udp, net.UDPAddrFromAddrPort(netip.MustParseAddrPort(addr)), secure, config)
+				// The client dials again after a failed request, and two connections on one socket would take each other's packets.
+				return quic.Dial(ctx, r.udpFrom(visitor), net.UDPAddrFromAddrPort(netip.MustParseAddrPort(addr)), secure, config)
 			},
 		}
 		r.Cleanup(func() { transport.Close() })
