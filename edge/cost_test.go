@@ -46,7 +46,8 @@ func proxyToAPage(t testing.TB) string {
 	proxy, err := NewProxy(Upstream{URL: &url.URL{Scheme: "http", Host: upstream.Addr().String()}, Timeout: time.Minute}, slog.New(slog.DiscardHandler))
 	check(t, err)
 	config := testConfig(t)
-	config.Limits.Requests = 1 << 30
+	// All the clients are one source.
+	config.Limits.Requests, config.Limits.ConnectionsPerSource, config.Limits.AttemptsPerSource = 1<<30, 1000, 4000
 	e, err := Open(config)
 	check(t, err)
 	ctx, cancel := context.WithCancel(context.Background())

@@ -8,6 +8,8 @@ import (
 	"crypto/tls"
 	"encoding/binary"
 	"encoding/hex"
+	"io"
+	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -50,6 +52,26 @@ func TestAKeyUpdateIsSlowOnlyIfItIsLeftUnfinished(t *testing.T) {
 			r.endsWith(offences...)
 		})
 	}
+}
+
+// withSuffix adds to each write after the ClientHello.
+type withSuffix struct {
+	net.Conn
+	suffix, next string
+}
+
+func (c *withSuffix) Write(p []byte) (int, error) {
+	_, err := io.WriteString(c.Conn, string(p)+c.next)
+	c.next = c.suffix
+	return len(p), err
+}
+
+func TestAnUnfinishedRecordThatComesWithTheHandshakesEndIsSlow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, drain, nil)
+		r.secure(&withSuffix{Conn: r.dial(), suffix: "\x17\x03\x03\x01\x00part"})
+		r.endsWith(string(slowHeaders))
+	})
 }
 
 func FuzzRecordPosition(f *testing.F) {
