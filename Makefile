@@ -54,6 +54,7 @@ $(RELEASE_SOURCE):
 test-long test-clients test-conformance test-servers: export CI = true
 test-long test-clients test-conformance test-servers: export GOFLAGS += -count=1
 test-long: test-conformance test-clients test-servers
+	$(MAKE) race RACE="$(addprefix ./edge/internal/,web upstream fair guard worker)"
 	$(GO) test ./cmd/hv-lab/e2e -run ForgedFloods -forged-sources 1000000
 	HV_MEASURE=1 $(GO) test ./cmd/hv-lab/e2e -v -run MeasureAMillion
 	$(GO) test ./cmd/hv-lab/e2e -v -timeout 30m -run KillsUnderLoad -kills 100
