@@ -28,8 +28,8 @@ type Slot struct {
 	settledUntil time.Duration
 	answered     bool
 	// external means that it is not a connection of ours.
-	held, reserved, external           bool
-	useful, refunded, stalled, halting bool
+	held, reserved, external   bool
+	refunded, stalled, halting bool
 	// unmetered means that it counts as no attempt, and tightened that its limits are attack mode's.
 	unmetered, tightened bool
 
@@ -87,7 +87,7 @@ func (g *Guard) Admit(now time.Time, a Attempt, s *Slot) Verdict {
 	defer g.mu.Unlock()
 	g.applyMode(s)
 	s.unmetered = s.external || s.opened < g.backlogUntil
-	s.useful, s.refunded = s.unmetered, s.unmetered
+	s.refunded = s.unmetered
 	verdict := g.admit(now, s)
 	g.counts.Verdicts[verdict]++
 	// Even an observer must not run out of descriptors.
@@ -285,7 +285,7 @@ func (g *Guard) release(at time.Duration, s *Slot, penalise bool) {
 	}
 	s.held = false
 	if s.source != nil {
-		if penalise && s.class == ordinary && !s.useful && at-s.opened < s.limits.ShortLived {
+		if penalise && s.class == ordinary && !s.answered && !s.refunded && at-s.opened < s.limits.ShortLived {
 			s.source.Value.attempts.add(at, s.attemptCeiling(1)+1)
 		}
 		s.source.Seen = at

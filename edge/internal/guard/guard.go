@@ -136,9 +136,8 @@ func (g *Guard) Sweep(now time.Time) {
 	g.sources.Sweep(func(e *cidr.Entry[source]) bool {
 		l := g.cfg.Limits.For(e.Key.Addr())
 		// A past burst must not keep its buffers for as long as the source lingers.
-		if s := &e.Value; at-e.Seen > max(l.AttemptWindow, l.RequestWindow) {
-			s.attempts = s.attempts.emptied()
-			s.forgetRequests()
+		if at-e.Seen > max(l.AttemptWindow, l.RequestWindow) {
+			e.Value.emptyWindows()
 		}
 		return at-e.Seen >= g.cfg.Limits.Host().ForgetAfter
 	})

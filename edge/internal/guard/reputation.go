@@ -40,8 +40,7 @@ func (r *reputation) drain(at time.Duration, l *limits.Limits) {
 
 func (s *source) forgive() {
 	s.score, s.run, s.refusals, s.holdingRun, s.shrunkUntil, s.offences = 0, 0, 0, 0, 0, nil
-	s.attempts = s.attempts.emptied()
-	s.forgetRequests()
+	s.emptyWindows()
 }
 
 // counted reports whether what happens on the slot counts for or against its source.
@@ -103,7 +102,7 @@ func (s *Slot) refund() {
 	if s.limits.Refunds && !s.refunded {
 		s.source.Value.attempts.takeBack(s.sourceStamp)
 		s.subnet.Value.admissions.takeBack(s.subnetStamp)
-		s.refunded, s.useful = true, true
+		s.refunded = true
 	}
 }
 
@@ -112,21 +111,19 @@ func (s *Slot) refund() {
 // makes the source known, and with lenient limits earns what a paid request does.
 func (g *Guard) Served(now time.Time, s *Slot, success bool) {
 	at := g.instant(now)
-	if !s.limits.ServedCounts || s.servedAgain(at, success) {
+	if !s.limits.ServedCounts || s.noteAnswer(at, success) {
 		return
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	var settledUntil time.Duration
-	if s.useful = true; success && s.counted() {
+	if s.counted() {
 		if s.limits.Lenient {
 			s.refund()
 		}
 		if g.credit(at, s, false); s.limits.KnownAfter == 0 || g.isKnown(at, s.source.Key, s.limits) {
-			settledUntil = s.visitedUntil
+			s.settle(s.visitedUntil)
 		}
 	}
-	s.settle(settledUntil)
 }
 
 func (g *Guard) credit(at time.Duration, s *Slot, paid bool) {

@@ -27,23 +27,23 @@ func (s *Slot) lockTraffic() *traffic {
 	return t
 }
 
-// settle notes that the slot has had an answer, and that until then a success can change nothing but goodwill.
+// settle notes that, until then, a success on the slot can change nothing but goodwill.
 func (s *Slot) settle(until time.Duration) {
 	if t := s.lockTraffic(); t != nil {
 		defer t.mu.Unlock()
-		s.answered, s.settledUntil = true, until
+		s.settledUntil = until
 	}
 }
 
-// servedAgain counts an answer, unless it reports that the guard's tables must hear of it.
-func (s *Slot) servedAgain(at time.Duration, success bool) bool {
+// noteAnswer counts an answer, unless it reports that the guard's tables must hear of it.
+func (s *Slot) noteAnswer(at time.Duration, success bool) (counted bool) {
 	t := s.lockTraffic()
 	if t == nil {
 		return true
 	}
 	defer t.mu.Unlock()
-	if !success {
-		return s.answered
+	if s.answered = true; !success {
+		return true
 	}
 	settled := at < s.settledUntil
 	if settled {
@@ -58,10 +58,11 @@ func (t *traffic) countRequests(at, span time.Duration) int {
 	return t.requests.count(at, span)
 }
 
-func (t *traffic) forgetRequests() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.requests = t.requests.emptied()
+// emptyWindows needs the guard's lock.
+func (s *source) emptyWindows() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.attempts, s.requests = s.attempts.emptied(), s.requests.emptied()
 }
 
 // forgetTraffic leaves the lock alone, since a request on a released slot may still take it.
