@@ -2,6 +2,7 @@ package nettest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -9,6 +10,7 @@ import (
 	"os/exec"
 	"runtime"
 	"strings"
+	"syscall"
 
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
@@ -109,7 +111,7 @@ func (ns *Namespace) Dialer(source netip.Addr) func(ctx context.Context, network
 		case strings.HasPrefix(network, "udp"):
 			dialer.LocalAddr = net.UDPAddrFromAddrPort(local)
 		default:
-			dialer.LocalAddr = net.TCPAddrFromAddrPort(local)
+			dialer.LocalAddr, dialer.Control = net.TCPAddrFromAddrPort(local), portAtConnect
 		}
 		err = ns.Do(func() error {
 			conn, err = dialer.DialContext(ctx, network, address)
@@ -117,6 +119,14 @@ func (ns *Namespace) Dialer(source netip.Addr) func(ctx context.Context, network
 		})
 		return conn, err
 	}
+}
+
+// portAtConnect has source ports chosen in rising order, as an ordinary client's are. Otherwise bind picks one at random,
+// and now and then the new connection is taken for a recent one that connection tracking still holds.
+func portAtConnect(_, _ string, socket syscall.RawConn) error {
+	var err error
+	failed := socket.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1) })
+	return errors.Join(failed, err)
 }
 
 // Sysctl sets one of the namespace's own settings, named by its path under
