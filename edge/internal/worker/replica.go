@@ -32,9 +32,17 @@ type replica struct {
 	mu       sync.RWMutex
 	// ends is zero for a permanent ban.
 	ends *bart.Table[time.Time]
-	// provisional holds the sources whose bans the enforcer has yet to answer for.
-	provisional bart.Table[time.Time]
+	// provisional holds the sources whose bans the enforcer has yet to answer for, and older those from before agedAt.
+	// A sweep drops older whole, so that it need not walk either under mu.
+	provisional, older *bart.Table[time.Time]
+	agedAt             time.Time
 }
+
+func (r *replica) open(host limits.Host, link *ipc.Link) {
+	r.Table, r.link, r.ends, r.provisional, r.older = bans.NewTable(host, nil), link, noBans(), noBans(), noBans()
+}
+
+func noBans() *bart.Table[time.Time] { return new(bart.Table[time.Time]) }
 
 func running(now, end time.Time) bool { return end.IsZero() || now.Before(end) }
 
@@ -46,7 +54,7 @@ func (r *replica) Blocks(now time.Time, addr netip.Addr) (banned, listed bool) {
 	}
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return covers(now, r.ends, addr) || covers(now, &r.provisional, addr), false
+	return covers(now, r.ends, addr) || covers(now, r.provisional, addr) || covers(now, r.older, addr), false
 }
 
 func covers(now time.Time, ends *bart.Table[time.Time], addr netip.Addr) bool {
@@ -63,13 +71,13 @@ func (r *replica) AutoBan(now time.Time, request bans.Request, l *limits.Limits)
 	if r.full.Load() {
 		return nil, bans.ErrFull
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	Ban.Send(r.link, request)
 	// Only the enforcer knows all whom a subnet's ban must spare.
 	if request.Source == l.Source(request.Source.Addr()) {
+		r.mu.Lock()
 		r.provisional.Insert(request.Source, now.Add(provisionalFor))
+		r.mu.Unlock()
 	}
+	Ban.Send(r.link, request)
 	return nil, nil
 }
 
@@ -77,26 +85,30 @@ func (r *replica) AutoBan(now time.Time, request bans.Request, l *limits.Limits)
 func (r *replica) setBans(now time.Time, changes []BanChange, whole bool) {
 	r.changing.Lock()
 	defer r.changing.Unlock()
-	ends := r.ends
 	if whole {
-		ends = new(bart.Table[time.Time])
+		ends := noBans()
+		for _, c := range changes {
+			c.apply(now, ends)
+		}
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.ends, r.provisional, r.older = ends, noBans(), noBans()
+		return
 	}
 	for _, c := range changes {
 		r.mu.Lock()
-		if c.Lifted {
-			ends.Delete(c.Prefix)
-		} else {
-			ends.Insert(c.Prefix, bans.Rebase(now, c.Expires))
-		}
-		if !whole {
-			r.provisional.Delete(c.Prefix)
-		}
+		c.apply(now, r.ends)
+		r.provisional.Delete(c.Prefix)
+		r.older.Delete(c.Prefix)
 		r.mu.Unlock()
 	}
-	if whole {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.ends, r.provisional = ends, bart.Table[time.Time]{}
+}
+
+func (c BanChange) apply(now time.Time, ends *bart.Table[time.Time]) {
+	if c.Lifted {
+		ends.Delete(c.Prefix)
+	} else {
+		ends.Insert(c.Prefix, bans.Rebase(now, c.Expires))
 	}
 }
 
@@ -121,15 +133,15 @@ func (r *replica) setLists(lists []List, files ipc.FDs) error {
 func (r *replica) sweep(now time.Time) {
 	r.changing.Lock()
 	defer r.changing.Unlock()
+	if now.Sub(r.agedAt) >= provisionalFor {
+		r.mu.Lock()
+		r.provisional, r.older, r.agedAt = noBans(), r.provisional, now
+		r.mu.Unlock()
+	}
 	for _, prefix := range ended(now, r.ends) {
 		r.mu.Lock()
 		r.ends.Delete(prefix)
 		r.mu.Unlock()
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, prefix := range ended(now, &r.provisional) {
-		r.provisional.Delete(prefix)
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gaissmai/bart"
 	"golang.org/x/sys/unix"
 
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
@@ -24,8 +23,8 @@ func check(t *testing.T, err error) {
 	}
 }
 
-// newReplica also returns a function that reports the offender, to an enforcer that never answers.
-func newReplica(t *testing.T) (r *replica, offend func(time.Time)) {
+// unanswered returns a replica whose enforcer never answers, and a function that reports the offender to it.
+func unanswered(t *testing.T) (r *replica, offend func(time.Time)) {
 	l, host, err := limits.Profile("web")
 	check(t, err)
 	pair, err := ipc.Pair(unix.SOCK_SEQPACKET)
@@ -34,7 +33,8 @@ func newReplica(t *testing.T) (r *replica, offend func(time.Time)) {
 	link, err := ipc.New(pair[0], trusting)
 	check(t, err)
 	t.Cleanup(func() { link.Close() })
-	r = &replica{Table: bans.NewTable(host, nil), link: link, ends: new(bart.Table[time.Time])}
+	r = new(replica)
+	r.open(host, link)
 	return r, func(now time.Time) {
 		if _, err := r.AutoBan(now, bans.Request{Source: cidr.Single(offender)}, &l); err != nil {
 			t.Error(err)
@@ -48,7 +48,7 @@ func (r *replica) refuses(now time.Time) bool {
 }
 
 func TestAnOffenderIsRefusedWithoutWaitingForASweep(t *testing.T) {
-	r, offend := newReplica(t)
+	r, offend := unanswered(t)
 	r.changing.Lock()
 	defer r.changing.Unlock()
 	refused := make(chan bool, 1)
@@ -67,27 +67,32 @@ func TestAnOffenderIsRefusedWithoutWaitingForASweep(t *testing.T) {
 }
 
 func TestAProvisionalBanEndsWithTheAnswerOrInTime(t *testing.T) {
-	r, offend := newReplica(t)
 	now, source := time.Now(), cidr.Single(offender)
-	for name, end := range map[string]func(){
-		"withdrawn":      func() { r.setBans(now, []BanChange{{Prefix: source, Lifted: true}}, false) },
-		"a shorter ban":  func() { r.setBans(now, []BanChange{{Prefix: source, Expires: now.Add(time.Second)}}, false) },
-		"a new enforcer": func() { r.setBans(now, nil, true) },
-		"swept":          func() { r.sweep(now.Add(provisionalFor)) },
+	later := now.Add(provisionalFor / 2)
+	for name, end := range map[string]func(*replica){
+		"withdrawn":      func(r *replica) { r.setBans(now, []BanChange{{Prefix: source, Lifted: true}}, false) },
+		"a shorter ban":  func(r *replica) { r.setBans(now, []BanChange{{Prefix: source, Expires: now.Add(time.Second)}}, false) },
+		"a new enforcer": func(r *replica) { r.setBans(now, nil, true) },
+		"swept":          func(r *replica) { r.sweep(now.Add(provisionalFor)); r.sweep(now.Add(2 * provisionalFor)) },
 	} {
-		later := now.Add(provisionalFor / 2)
-		offend(now)
-		if r.sweep(now); !r.refuses(later) {
-			t.Errorf("%s: let in before that", name)
-		}
-		if end(); r.refuses(later) {
-			t.Errorf("%s: still refused", name)
+		for sweeps := range 3 {
+			r, offend := unanswered(t)
+			offend(now)
+			for range sweeps {
+				r.sweep(now)
+			}
+			if !r.refuses(later) {
+				t.Errorf("%s, after %d sweeps: let in before that", name, sweeps)
+			}
+			if end(r); r.refuses(later) {
+				t.Errorf("%s, after %d sweeps: still refused", name, sweeps)
+			}
 		}
 	}
 }
 
 func TestABanHoldsWhileOthersAreSetAndSwept(t *testing.T) {
-	r, _ := newReplica(t)
+	r, _ := unanswered(t)
 	now, changes := time.Now(), []BanChange(nil)
 	for i := range 200 {
 		changes = append(changes, BanChange{Prefix: cidr.Single(netip.AddrFrom4([4]byte{198, 18, 0, byte(i)})), Expires: now.Add(time.Second)})

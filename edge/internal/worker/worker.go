@@ -15,8 +15,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gaissmai/bart"
-
 	"github.com/hv-edge/hv-edge/edge/internal/accesslog"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/edge/internal/certs"
@@ -115,7 +113,7 @@ func (w *Worker) prepare(s Settings) (ipc.None, error) {
 	now := time.Now()
 	w.settings, w.limits, w.journal = s, limits.NewLive(s.Host, s.Limits, s.Networks), events.NewJournal(now, s.Host)
 	w.journal.KeepTallies()
-	w.replica.Table, w.replica.link, w.replica.ends = bans.NewTable(s.Host, nil), w.link, new(bart.Table[time.Time])
+	w.replica.open(s.Host, w.link)
 	w.guard = guard.New(guard.Config{
 		Limits: w.limits, Bans: &w.replica, Allow: &w.allowed, Start: now,
 		OnKnown: func(source netip.Prefix, _ time.Time) { Known.Send(w.link, source.Addr()) },
