@@ -43,6 +43,18 @@ func (f *Feed) Take() []netip.Prefix {
 	return slices.Collect(maps.Keys(changed))
 }
 
+// Changes takes the feed's prefixes and returns the bans on them, both as of one moment.
+// Read apart, they could show that a ban has gone without showing the wider one that replaced it.
+func (t *Table) Changes(f *Feed) (prefixes []netip.Prefix, found []Ban) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	prefixes = f.Take()
+	for _, prefix := range prefixes {
+		found = t.appendAt(found, prefix)
+	}
+	return prefixes, found
+}
+
 // Add marks prefixes as changed. A follower uses it to try them again later.
 func (f *Feed) Add(prefixes ...netip.Prefix) {
 	f.mu.Lock()

@@ -160,9 +160,13 @@ func (t *Table) blocks(now time.Time, origin Origin, prefix netip.Prefix) bool {
 }
 
 // At returns the bans on exactly this prefix, ended ones included.
-func (t *Table) At(prefix netip.Prefix) (found []Ban) {
+func (t *Table) At(prefix netip.Prefix) []Ban {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
+	return t.appendAt(nil, prefix)
+}
+
+func (t *Table) appendAt(found []Ban, prefix netip.Prefix) []Ban {
 	for i := range t.origins {
 		if r := t.origins[i].get(prefix); r != nil {
 			found = t.collect(found, r)

@@ -123,6 +123,42 @@ func TestBannedSourcesCollapseIntoTheirSubnet(t *testing.T) {
 	}
 }
 
+func TestAFollowerSeesACollapseWhole(t *testing.T) {
+	table, l := strict(func(l *limits.Limits, _ *limits.Host) { l.CollapseAfter = 20 })
+	feed, done := table.Follow(), make(chan struct{})
+	go func() {
+		defer close(done)
+		for i := range 500 * l.CollapseAfter {
+			source := prefix(fmt.Sprintf("2001:db8:%x:%x::/64", i/l.CollapseAfter, i))
+			if _, err := table.AutoBan(start, Request{Source: source, LeastRung: 1}, l); err != nil {
+				t.Error(err)
+			}
+		}
+	}()
+	wide, early := map[netip.Prefix]bool{}, 0
+	for last := false; !last; {
+		select {
+		case <-done:
+			last = true
+		case <-feed.Wake():
+		}
+		_, found := table.Changes(feed)
+		for _, b := range found {
+			if b.Prefix.Bits() == 48 {
+				wide[b.Prefix] = true
+			}
+		}
+		for _, b := range found {
+			if !b.Running(start) && !wide[l.Subnet(b.Prefix.Addr())] {
+				early++
+			}
+		}
+	}
+	if len(wide) != 500 || early > 0 {
+		t.Errorf("%d subnets were banned, and %d sources were let go ahead of their subnet's ban", len(wide), early)
+	}
+}
+
 func TestReplaceAnnouncesOnlyWhatChanged(t *testing.T) {
 	table, _ := strict(nil)
 	kept, dropped, added := prefix("10.0.0.0/8"), prefix("172.16.0.0/12"), prefix("192.168.0.0/16")

@@ -139,18 +139,18 @@ func (e *Enforcer) syncBans(also ...netip.Prefix) error {
 	if m.failed && len(also) > 0 {
 		m.feed.Add(also...)
 	}
-	changed := m.feed.Take()
+	changed, found := e.Table.Changes(m.feed)
 	if len(changed) == 0 {
 		return nil
 	}
 	now, running := time.Now(), latest{}
+	for _, b := range found {
+		if b.Running(now) {
+			running.add(b.Prefix, b.Expires)
+		}
+	}
 	var lifted []netip.Prefix
 	for _, prefix := range changed {
-		for _, b := range e.Table.At(prefix) {
-			if b.Running(now) {
-				running.add(prefix, b.Expires)
-			}
-		}
 		if _, ok := running[prefix]; !ok {
 			lifted = append(lifted, prefix)
 		}

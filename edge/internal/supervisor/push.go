@@ -93,13 +93,9 @@ func (c *child) collect(now time.Time) (changes worker.Changes, changed bool, er
 	changes.Pardons, c.pardons = c.pardons, nil
 	changes.Logins, c.logins = c.logins, nil
 	s.mu.Unlock()
-	if prefixes := c.feed.Take(); changes.Whole {
+	if prefixes, found := s.Table.Changes(c.feed); changes.Whole {
 		old, changes.Bans = new(replicated), latestEnds(now, s.Table.All(), nil)
 	} else {
-		var found []bans.Ban
-		for _, prefix := range prefixes {
-			found = append(found, s.Table.At(prefix)...)
-		}
 		changes.Bans = latestEnds(now, found, prefixes)
 	}
 	if old.allowVersion != c.sent.allowVersion {
