@@ -69,11 +69,8 @@ func Without(f func() error) error {
 	return errors.Join(f(), Raise())
 }
 
-// KeepOnly drops, on every thread, all that the running features no longer
-// need. Neither this process nor a program that it runs can get it back.
-func KeepOnly(running ...Feature) error { return keepFor(running, nil) }
-
-// KeepForRestart is [KeepOnly], but what a start needs is only put out of effect, for [Bequeath].
+// KeepForRestart drops, on every thread, all that the running features no longer need. Neither this process
+// nor a program that it runs can get it back. What a start needs is only put out of effect, for [Bequeath].
 func KeepForRestart(running ...Feature) error { return keepFor(running, permitted(forStarting)) }
 
 func keepFor(running []Feature, dormant []cap.Value) error {

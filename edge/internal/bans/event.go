@@ -42,10 +42,8 @@ func (c Cause) Reason() string {
 
 // Event is one change to the table. Changes to block lists make none.
 type Event struct {
-	// Number counts from 1 without a gap, so that a follower can tell if it has missed one.
-	Number uint64
-	Kind   EventKind
-	Ban    Ban
+	Kind EventKind
+	Ban  Ban
 	// Cause is set for a new automatic ban.
 	Cause Cause
 	// By is the user who lifted a ban.
@@ -78,8 +76,7 @@ func (t *Table) retire(now time.Time, s *originTable) {
 }
 
 func (t *Table) emit(e Event) {
-	t.lastEvent++
-	e.Number, e.By = t.lastEvent, t.remover
+	e.By = t.remover
 	for _, receive := range t.subscribers {
 		receive(e)
 	}

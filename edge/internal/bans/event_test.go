@@ -10,13 +10,13 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 )
 
-func TestEveryChangeIsANumberedEvent(t *testing.T) {
+func TestEveryChangeIsAnEvent(t *testing.T) {
 	l, host := limits.Strict()
 	start, table := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), NewTable(host, nil)
 	var got []string
 	table.Subscribe(func(e Event) {
 		kind := map[EventKind]string{Banned: "banned", Lifted: "lifted", Expired: "expired"}[e.Kind]
-		got = append(got, fmt.Sprintf("%d %s %v %q %s", e.Number, kind, e.Ban.Origin, e.Ban.Reason, e.Cause.Service))
+		got = append(got, fmt.Sprintf("%s %v %q %s", kind, e.Ban.Origin, e.Ban.Reason, e.Cause.Service))
 	})
 	must := func(err error) {
 		t.Helper()
@@ -45,10 +45,10 @@ func TestEveryChangeIsANumberedEvent(t *testing.T) {
 	table.Replace(Ipset, nil)
 
 	want := []string{
-		`1 banned auto "flood: a lot" web`, `2 expired auto "flood: a lot" `,
-		`3 banned auto "flood: a lot" web`, `4 expired auto "flood: a lot" `,
-		`5 banned manual "one" `, `6 banned manual "two" `, `7 lifted manual "one" `, `8 lifted manual "two" `,
-		`9 banned remote "" `, `10 banned ipset "" `, `11 lifted ipset "" `,
+		`banned auto "flood: a lot" web`, `expired auto "flood: a lot" `,
+		`banned auto "flood: a lot" web`, `expired auto "flood: a lot" `,
+		`banned manual "one" `, `banned manual "two" `, `lifted manual "one" `, `lifted manual "two" `,
+		`banned remote "" `, `banned ipset "" `, `lifted ipset "" `,
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got  %q\nwant %q", got, want)

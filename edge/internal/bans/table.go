@@ -25,7 +25,6 @@ type Table struct {
 	origins     [originCount]originTable
 	feeds       []*Feed
 	subscribers []func(Event)
-	lastEvent   uint64
 	// remover is set during RemoveBy.
 	remover string
 	subnets map[netip.Prefix]*subnetBans

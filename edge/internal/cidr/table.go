@@ -145,13 +145,22 @@ func (t *Table[V]) Sweep(stale func(*Entry[V]) bool) {
 	}
 }
 
-// Within calls visit for each entry whose key overlaps prefix.
-func (t *Table[V]) Within(prefix netip.Prefix, visit func(*Entry[V])) {
+// All yields each entry, in no order.
+func (t *Table[V]) All(yield func(*Entry[V]) bool) {
 	for _, e := range t.buckets {
 		for ; e != nil; e = e.chain {
-			if e.Key.Overlaps(prefix) {
-				visit(e)
+			if !yield(e) {
+				return
 			}
+		}
+	}
+}
+
+// Within calls visit for each entry whose key overlaps prefix.
+func (t *Table[V]) Within(prefix netip.Prefix, visit func(*Entry[V])) {
+	for e := range t.All {
+		if e.Key.Overlaps(prefix) {
+			visit(e)
 		}
 	}
 }

@@ -104,14 +104,12 @@ func (t *Tally) Erase(prefix netip.Prefix) {
 // Save returns a copy of what still counts.
 func (t *Tally) Save(now time.Time) map[netip.Prefix]Record {
 	saved := map[netip.Prefix]Record{}
-	for _, everyone := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
-		t.sources.Within(netip.PrefixFrom(everyone, 0), func(e *cidr.Entry[Record]) {
-			if r := &e.Value; len(r.Failures)+len(r.Connections) > 0 {
-				if r.expire(now.Add(-t.window)); len(r.Failures)+len(r.Connections) > 0 {
-					saved[e.Key] = Record{slices.Clone(r.Failures), slices.Clone(r.Connections)}
-				}
+	for e := range t.sources.All {
+		if r := &e.Value; len(r.Failures)+len(r.Connections) > 0 {
+			if r.expire(now.Add(-t.window)); len(r.Failures)+len(r.Connections) > 0 {
+				saved[e.Key] = Record{slices.Clone(r.Failures), slices.Clone(r.Connections)}
 			}
-		})
+		}
 	}
 	return saved
 }

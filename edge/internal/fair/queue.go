@@ -161,9 +161,8 @@ type State struct {
 	// Scarce means that more is asked for than the upstream can do.
 	Scarce bool
 	// Crowded means that a newcomer would have to wait behind many.
-	Crowded bool
-	// Seats is zero while the queue is dormant.
-	Seats, Waiting, EstablishedWaiting int
+	Crowded                     bool
+	Waiting, EstablishedWaiting int
 }
 
 // Tick is due ten times a second.
@@ -213,7 +212,7 @@ func (q *Queue) State(now time.Time) State {
 }
 
 func (q *Queue) state(now time.Time) State {
-	return State{q.scarce(now), now.Sub(q.crowdedAt) < Calm, q.seats, q.lines.waiting(), q.lines.roots[Established].waiting}
+	return State{q.scarce(now), now.Sub(q.crowdedAt) < Calm, q.lines.waiting(), q.lines.roots[Established].waiting}
 }
 
 func (q *Queue) scarce(now time.Time) bool { return now.Sub(q.strainedAt) < Calm }

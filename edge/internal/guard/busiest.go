@@ -6,8 +6,6 @@ import (
 	"net/netip"
 	"slices"
 	"time"
-
-	"github.com/hv-edge/hv-edge/edge/internal/cidr"
 )
 
 // Activity is what a source or a subnet holds now, and has done within its windows.
@@ -22,14 +20,12 @@ func (a Activity) weight() int { return a.Connections + a.Attempts + a.Requests 
 func (g *Guard) Busiest(now time.Time, n int) (sources, subnets []Activity) {
 	at := g.instant(now)
 	g.mu.Lock()
-	for _, everyone := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
-		g.sources.Within(netip.PrefixFrom(everyone, 0), func(e *cidr.Entry[source]) {
-			l := g.cfg.Limits.For(e.Key.Addr())
-			a := Activity{e.Key, e.Pins(), e.Value.attempts.count(at, l.AttemptWindow), e.Value.countRequests(at, l.RequestWindow)}
-			if a.weight() > 0 {
-				sources = append(sources, a)
-			}
-		})
+	for e := range g.sources.All {
+		l := g.cfg.Limits.For(e.Key.Addr())
+		a := Activity{e.Key, e.Pins(), e.Value.attempts.count(at, l.AttemptWindow), e.Value.countRequests(at, l.RequestWindow)}
+		if a.weight() > 0 {
+			sources = append(sources, a)
+		}
 	}
 	g.mu.Unlock()
 

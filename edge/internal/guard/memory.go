@@ -3,8 +3,6 @@ package guard
 import (
 	"net/netip"
 	"time"
-
-	"github.com/hv-edge/hv-edge/edge/internal/cidr"
 )
 
 // Memory is what one guard passes on to the next about a source.
@@ -24,22 +22,20 @@ func (g *Guard) Remember(now time.Time) (memories []Memory) {
 	at := g.instant(now)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for _, everyone := range []netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0), netip.PrefixFrom(netip.IPv6Unspecified(), 0)} {
-		g.sources.Within(everyone, func(e *cidr.Entry[source]) {
-			r := e.Value.reputation
-			r.drain(at, g.cfg.Limits.For(e.Key.Addr()))
-			if goodwill := e.Value.goodwillAt(at); r.score > 0 || goodwill >= 1 {
-				memories = append(memories, Memory{Source: e.Key, Score: r.score, Goodwill: goodwill})
-			}
-		})
-		g.visitors.Within(everyone, func(e *cidr.Entry[visitor]) {
-			if e.Value.since < at {
-				memories = append(memories, Memory{Source: e.Key, Visiting: at - e.Value.since, Ago: at - e.Seen})
-			}
-		})
-		g.known.Within(everyone, func(e *cidr.Entry[knownSource]) {
-			memories = append(memories, Memory{Source: e.Key, Known: true, Ago: at - e.Seen})
-		})
+	for e := range g.sources.All {
+		r := e.Value.reputation
+		r.drain(at, g.cfg.Limits.For(e.Key.Addr()))
+		if goodwill := e.Value.goodwillAt(at); r.score > 0 || goodwill >= 1 {
+			memories = append(memories, Memory{Source: e.Key, Score: r.score, Goodwill: goodwill})
+		}
+	}
+	for e := range g.visitors.All {
+		if e.Value.since < at {
+			memories = append(memories, Memory{Source: e.Key, Visiting: at - e.Value.since, Ago: at - e.Seen})
+		}
+	}
+	for e := range g.known.All {
+		memories = append(memories, Memory{Source: e.Key, Known: true, Ago: at - e.Seen})
 	}
 	return memories
 }

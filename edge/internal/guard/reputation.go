@@ -133,10 +133,24 @@ func (g *Guard) credit(at time.Duration, s *Slot, paid bool) {
 	src.addGoodwill(at, 1)
 	if l.KnownAfter > 0 && (src.credits >= l.KnownAfter || g.isKnown(at, s.source.Key, l)) {
 		src.credits = 0
-		if known := &g.known.Obtain(s.source.Key, at).Value; at >= known.announceAt {
-			known.announceAt = at + l.KnownFor/10
-			g.cfg.OnKnown(s.source.Key, g.cfg.Start.Add(known.announceAt+l.KnownFor))
-		}
+		g.markKnown(at, s.source.Key, l)
+	}
+}
+
+// LoggedIn makes a source known, since another server has accepted its credentials.
+func (g *Guard) LoggedIn(now time.Time, addr netip.Addr) {
+	id, at := g.identify(now, addr, false), g.instant(now)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if id.class == ordinary {
+		g.markKnown(at, id.key(), id.limits)
+	}
+}
+
+func (g *Guard) markKnown(at time.Duration, key netip.Prefix, l *limits.Limits) {
+	if known := &g.known.Obtain(key, at).Value; at >= known.announceAt {
+		known.announceAt = at + l.KnownFor/10
+		g.cfg.OnKnown(key, g.cfg.Start.Add(known.announceAt+l.KnownFor))
 	}
 }
 

@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/hv-edge/hv-edge/edge/internal/cidr"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/ipc"
 	"github.com/hv-edge/hv-edge/edge/internal/listener"
@@ -139,10 +138,8 @@ func (s *Supervisor) opening(lane byte) worker.Opening {
 		}
 	}
 	if o.Backlog {
-		for _, everyone := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
-			s.known.Within(netip.PrefixFrom(everyone, 0), func(e *cidr.Entry[struct{}]) {
-				o.Known = append(o.Known, guard.Memory{Source: e.Key, Known: true, Ago: time.Since(s.began) - e.Seen})
-			})
+		for e := range s.known.All {
+			o.Known = append(o.Known, guard.Memory{Source: e.Key, Known: true, Ago: time.Since(s.began) - e.Seen})
 		}
 	}
 	return o

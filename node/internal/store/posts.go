@@ -49,7 +49,6 @@ type Bundle struct {
 // Index describes a location without its posts' content.
 type Index struct {
 	Held       bool // false for a location that was never written to
-	Located    bool // whether its fields are known
 	IDs        []wire.Hash
 	Bytes      int
 	Overflowed bool
@@ -90,7 +89,7 @@ func (t *txn) postsOf(location wire.Hash, row bucketRow, keep func([]byte) []byt
 func (s *Store) Index(location wire.Hash) (index Index, err error) {
 	err = s.view(func(t *txn) error {
 		row, held, err := t.bucketRow(location)
-		index = Index{Held: held, Located: t.located(location), IDs: t.postIDs(location), Bytes: int(row.PostBytes), Overflowed: row.Overflowed}
+		index = Index{Held: held, IDs: t.postIDs(location), Bytes: int(row.PostBytes), Overflowed: row.Overflowed}
 		return err
 	})
 	return index, err
