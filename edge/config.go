@@ -18,6 +18,7 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/enforcer"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 	"github.com/hv-edge/hv-edge/edge/internal/lists"
+	"github.com/hv-edge/hv-edge/edge/internal/services"
 	"github.com/hv-edge/hv-edge/edge/internal/share"
 	"github.com/hv-edge/hv-edge/edge/internal/upstream"
 	"github.com/hv-edge/hv-edge/kernel"
@@ -31,7 +32,7 @@ type (
 	// TLS says which certificate to serve.
 	TLS = certs.Config
 	// Service is a server that keeps its own ports.
-	Service = enforcer.Service
+	Service = services.Service
 	// CrowdSec is a local API whose bans are enforced here.
 	CrowdSec = enforcer.CrowdSec
 )

@@ -15,8 +15,8 @@ var wayIn = [][]string{
 	{"bans", "events", "detect"},
 	{"guard", "store", "lists", "share", "certs", "logs", "upstream", "history", "geo", "notify", "accesslog"},
 	{"rules", "listener", "sites"},
-	{"web", "enforcer"},
-	{"worker"},
+	{"web", "services"},
+	{"worker", "enforcer"},
 	{"supervisor"},
 	{"admin"},
 }

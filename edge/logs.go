@@ -13,9 +13,9 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/hv-edge/hv-edge/edge/internal/detect"
-	"github.com/hv-edge/hv-edge/edge/internal/enforcer"
 	"github.com/hv-edge/hv-edge/edge/internal/geo"
 	"github.com/hv-edge/hv-edge/edge/internal/logs"
+	"github.com/hv-edge/hv-edge/edge/internal/services"
 )
 
 // ParseLogs is the work of the process that [Config.LogParser] starts. It needs no privilege, file or network.
@@ -48,7 +48,7 @@ func (c *Config) TryLog(s Service, log io.Reader) (trial LogTrial, err error) {
 			return trial, err
 		}
 	}
-	judge := enforcer.NewRuleTrial(c.allRules(), c.Host, s.Limits, atlas.Locate)
+	judge := services.NewRuleTrial(c.allRules(), c.Host, s.Limits, atlas.Locate)
 	detector, err := detect.New(detect.Spec{Detector: s.Detector, Patterns: s.Patterns, Service: s.Name, Rules: judge.Rules})
 	if err != nil {
 		return trial, err
@@ -89,7 +89,7 @@ func (c *Config) TryLog(s Service, log io.Reader) (trial LogTrial, err error) {
 			if reached {
 				tally.Forgive(source)
 			}
-			trial.Findings = append(trial.Findings, LogFinding{trial.Lines, f.Addr, string(f.Kind), reached && at.Sub(loggedIn[source]) > enforcer.ShieldFor, ""})
+			trial.Findings = append(trial.Findings, LogFinding{trial.Lines, f.Addr, string(f.Kind), reached && at.Sub(loggedIn[source]) > services.ShieldFor, ""})
 		}
 	}
 	if errors.Is(err, io.EOF) {

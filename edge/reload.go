@@ -29,7 +29,7 @@ func (e *Edge) Reload(config Config) error {
 		return fmt.Errorf("%w\nthe old settings stay in force", err)
 	}
 	e.enforcer.Limits.Set(config.Host, config.Limits, config.Networks)
-	e.enforcer.Watcher.ReloadServices(config.Services)
+	e.enforcer.Watcher.Reload(config.Services)
 	e.enforcer.Watcher.SetRules(config.allRules(), e.admin.Locate)
 	e.admin.Notes.Store(&notes)
 	e.admin.SetRecording(config.History)

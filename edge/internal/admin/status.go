@@ -35,7 +35,7 @@ func (a *Admin) Status() control.Status {
 		Counters: a.rates.counters(now, a.addLayers(figures.Totals)),
 	}
 	s.Listen, s.ListenHTTP = a.Supervisor.Bound()
-	services, notes := a.Watcher.ServiceStatus()
+	services, notes := a.Watcher.Status()
 	s.Services, s.Notes = services, append(s.Notes, notes...)
 	for _, entry := range a.Allowed.Vast(now) {
 		s.Notes = append(s.Notes, fmt.Sprintf("protection is off for all of %v: it is %s", entry.Prefix, entry.Describe()))

@@ -21,6 +21,7 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 	"github.com/hv-edge/hv-edge/edge/internal/lists"
 	"github.com/hv-edge/hv-edge/edge/internal/periodic"
+	"github.com/hv-edge/hv-edge/edge/internal/services"
 	"github.com/hv-edge/hv-edge/edge/internal/share"
 	"github.com/hv-edge/hv-edge/edge/internal/store"
 	"github.com/hv-edge/hv-edge/kernel"
@@ -35,7 +36,7 @@ type Config struct {
 	Lists    []*lists.List
 	Mode     guard.Mode
 	Watch    Watch
-	Services []Service
+	Services []services.Service
 	// LogParser is the command of [logs.Parser].
 	LogParser []string
 	CrowdSec  CrowdSec
@@ -61,7 +62,7 @@ type Enforcer struct {
 	Table   *bans.Table
 	Allowed *bans.AllowList
 	Catalog *lists.Catalog
-	Watcher *Watcher
+	Watcher *services.Watcher
 
 	store        *store.Store
 	storedShares map[string][]byte
@@ -98,9 +99,10 @@ func Open(now time.Time, config Config) (*Enforcer, error) {
 // another reason leaves the kernel as it was.
 func (e *Enforcer) Start(now time.Time, workers Workers) error {
 	e.Guard = guard.New(guard.Config{Limits: e.Limits, Bans: e.Table, Allow: e.Allowed, Start: now, OnKnown: e.AddKnown})
+	e.Addrs = workers.Addrs()
 	// Its shields come before the other hosts' bans.
-	e.Watcher = newWatcher(now, e)
-	e.Workers, e.Addrs = &bouncer{Workers: workers, config: e.CrowdSec, shielded: e.Watcher.shieldedSources}, workers.Addrs()
+	e.Watcher = e.newWatcher(now)
+	e.Workers = &bouncer{Workers: workers, config: e.CrowdSec, shielded: e.Watcher.ShieldedSources}
 	if err := e.openSharing(now); err != nil {
 		return err
 	}
@@ -117,7 +119,7 @@ func (e *Enforcer) Start(now time.Time, workers Workers) error {
 		e.mirror.firewall.Hasten(kernel.Entry{Prefix: prefix, Expires: expires})
 	}
 	e.Table.Subscribe(e.onBanEvent)
-	e.Watcher.start(now)
+	e.Watcher.Start(now, e.mirror.firewall)
 	return nil
 }
 
@@ -143,7 +145,7 @@ func (e *Enforcer) Run(ctx context.Context) {
 	if e.Watch.FollowIpset {
 		every(e.Watch.Every, func(now time.Time) { e.Problems.Set("followed ipset", e.followIpset(now)) })
 	}
-	tasks.Go(func() { e.Watcher.run(ctx) })
+	tasks.Go(func() { e.Watcher.Run(ctx) })
 	if e.sharing != nil {
 		every(sweepEvery, e.sharing.replica.Sweep)
 		every(time.Second, e.sharing.tick)
@@ -178,7 +180,7 @@ func (e *Enforcer) Reload(caps share.Caps) error {
 func (e *Enforcer) Close() error {
 	var errs []error
 	if e.Watcher != nil {
-		e.Watcher.close()
+		e.Watcher.Close()
 	}
 	if e.mirror.firewall != nil {
 		errs = append(errs, e.syncBans(), e.mirror.firewall.Close())

@@ -57,7 +57,7 @@ func (e *Enforcer) openFirewall(now time.Time) (err error) {
 	host := e.Limits.Host()
 	e.mirror.firewall, err = kernel.Open(kernel.Options{
 		Layers: e.Layers, Addrs: guarded, Scope: e.Scope, PinDir: e.PinDir, Logger: e.Logger,
-		Capacity: e.capacity(), List: e.listed(), DeferList: true, Slots: e.Watcher.slots(),
+		Capacity: e.capacity(), List: e.listed(), DeferList: true, Slots: e.Watcher.Slots(),
 		Budgets: budgets(host, e.Guard.Mode()), Observe: e.Guard.Observing(),
 		BudgetSources4: host.DatagramSources4, BudgetSources6: host.DatagramSources6,
 		KnownSources: host.KnownSources, Flows: host.Connections,
@@ -185,3 +185,6 @@ func (e *Enforcer) SetFlow(flow guard.Flow, proven bool) {
 
 // LayerStatus describes the kernel layers.
 func (e *Enforcer) LayerStatus() []kernel.LayerStatus { return e.mirror.firewall.Status() }
+
+// Drops returns what XDP has dropped from each address since the last call.
+func (e *Enforcer) Drops() (map[netip.Addr]uint64, error) { return e.mirror.firewall.Drops() }

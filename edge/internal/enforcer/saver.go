@@ -82,3 +82,12 @@ func unsaved(err error) error {
 	}
 	return fmt.Errorf("changes to the ban table are in force but not saved, and would not survive a restart: %w", err)
 }
+
+// SaveSoon has the bans on these prefixes stored again, with the next batch.
+func (e *Enforcer) SaveSoon(prefixes []netip.Prefix) { e.saver.feed.Add(prefixes...) }
+
+// CompactStore leaves no trace in the store's file of what has been removed from it.
+func (e *Enforcer) CompactStore() error { return e.store.Compact() }
+
+// Save returns nil once the whole table is on disk.
+func (e *Enforcer) Save() error { return e.saver.save() }

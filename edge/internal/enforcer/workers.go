@@ -28,6 +28,6 @@ type Workers interface {
 // Pardon clears the score and the recent attempts of every source that overlaps prefix.
 func (e *Enforcer) Pardon(prefix netip.Prefix) {
 	e.Guard.Pardon(prefix)
-	e.Watcher.forget(prefix)
+	e.Watcher.Pardon(prefix)
 	e.Workers.Pardon(prefix)
 }

@@ -1,4 +1,4 @@
-package enforcer
+package services
 
 import (
 	"errors"
@@ -14,19 +14,17 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/edge/internal/events"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
-	"github.com/hv-edge/hv-edge/edge/internal/share"
 	"github.com/hv-edge/hv-edge/kernel"
 )
 
 func savedWatcher(version uint64) (*Watcher, *service) {
 	l, host := limits.Strict()
-	w := newWatcher(now, &Enforcer{
-		Config: Config{
-			StateDir: fmt.Sprint("testdata/logs-v", version), Limits: limits.NewLive(host, l, nil), Journal: events.NewJournal(now, host), Logger: slog.New(slog.DiscardHandler),
-			Services: []Service{{Name: "ssh", Limits: l, Detector: "sshd", Log: "/var/log/auth.log", Window: time.Hour}},
-		},
-		Table: bans.NewTable(host, nil), Allowed: new(bans.AllowList), mirror: mirror{firewall: kernel.Idle("")},
+	w := NewWatcher(now, Config{
+		StateDir: fmt.Sprint("testdata/logs-v", version), Limits: limits.NewLive(host, l, nil), Journal: events.NewJournal(now, host), Logger: slog.New(slog.DiscardHandler),
+		Services: []Service{{Name: "ssh", Limits: l, Detector: "sshd", Log: "/var/log/auth.log", Window: time.Hour}},
+		Table:    bans.NewTable(host, nil), Allowed: new(bans.AllowList),
 	})
+	w.firewall = kernel.Idle("")
 	return w, w.services[0]
 }
 
@@ -55,18 +53,15 @@ func TestErasingReachesTheFile(t *testing.T) {
 
 func TestAShieldHoldsOffAnotherHostsBan(t *testing.T) {
 	w, s := savedWatcher(1)
-	replica, err := share.NewReplica(now, "here", share.Caps{}, 1, w.Table, nil, nil)
-	if err != nil {
-		t.Fatal(err)
-	}
-	w.sharing = &sharing{replica: replica}
+	var lifted netip.Prefix
+	w.OnRemoteLifted = func(_ time.Time, prefix netip.Prefix) { lifted = prefix }
 	addr, ban := netip.MustParseAddr("198.51.100.9"), bans.Ban{Prefix: netip.MustParsePrefix("198.51.100.0/24")}
 	if err := w.Table.Put(ban); err != nil {
 		t.Fatal(err)
 	}
 	w.shield(time.Now(), s, addr)
-	if banned, _ := w.Table.Blocks(time.Now(), addr); banned || !errors.Is(w.Table.Put(ban), bans.ErrSpared) {
-		t.Errorf("the table has %v", w.Table.All())
+	if banned, _ := w.Table.Blocks(time.Now(), addr); banned || lifted != ban.Prefix || !errors.Is(w.Table.Put(ban), bans.ErrSpared) {
+		t.Errorf("lifted %v, and the table has %v", lifted, w.Table.All())
 	}
 }
 

@@ -1,15 +1,12 @@
-package enforcer
+package services
 
 import (
 	"errors"
-	"fmt"
-	"io/fs"
 	"maps"
 	"net/netip"
 	"slices"
 	"time"
 
-	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/edge/internal/cidr"
 	"github.com/hv-edge/hv-edge/edge/internal/listener/path"
 	"github.com/hv-edge/hv-edge/kernel"
@@ -24,16 +21,6 @@ const (
 	// clientMemory is how long a connection vouches for its source's lines in the log.
 	clientMemory = time.Hour
 )
-
-// Watch describes servers that own their ports, and are guarded from outside.
-type Watch struct {
-	Ports []uint16
-	// Every is how often their sockets, and the followed ipset, are read.
-	Every time.Duration
-	// FollowIpset takes the entries of the set called Ipset as bans.
-	FollowIpset bool
-	Ipset       string
-}
 
 // poll closes the sockets of whoever is banned, and those over a cap that the kernel has missed.
 func (w *Watcher) poll(now time.Time) {
@@ -89,7 +76,7 @@ func (w *Watcher) readClosings(now time.Time) {
 	switch paused := !w.pausedUntil.IsZero(); {
 	case paused && now.After(w.pausedUntil):
 		w.pausedUntil, err = time.Time{}, w.closings.Pause(false)
-	case !paused && w.noSlots == nil && float64(reports) > closingsPerSecond*min(w.Watch.Every, time.Second).Seconds():
+	case !paused && w.noSlots == nil && float64(reports) > closingsPerSecond*min(w.Every, time.Second).Seconds():
 		w.pausedUntil, err = now.Add(closingsPause), w.closings.Pause(true)
 	}
 	w.Problems.Set("closed connections", err)
@@ -128,24 +115,9 @@ func (s *service) reports(wanted func(netip.Addr) bool) []path.Report {
 }
 
 // accepted reports whether the socket is one of our own listeners', and so holds a slot already.
-func (e *Enforcer) accepted(s kernel.Socket) bool {
-	return slices.ContainsFunc(e.Addrs, func(l netip.AddrPort) bool {
+func (w *Watcher) accepted(s kernel.Socket) bool {
+	return slices.ContainsFunc(w.Addrs, func(l netip.AddrPort) bool {
 		wildcard := l.Addr().IsUnspecified() && (l.Addr().Is6() || s.Local.Addr().Is4())
 		return l == s.Local || wildcard && l.Port() == s.Local.Port()
 	})
-}
-
-// followIpset copies another program's set into the ban table. A set that does not exist is an empty one.
-func (e *Enforcer) followIpset(now time.Time) error {
-	name := e.Watch.Ipset
-	entries, err := kernel.ReadIpset(name, e.Limits.Host().ListEntries)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%w; the entries last read stay in force", err)
-	}
-	followed, reason := make([]bans.Ban, len(entries)), bans.CleanReason("in the ipset "+name)
-	for i, entry := range entries {
-		followed[i] = bans.Ban{Prefix: cidr.Masked(entry.Prefix), Reason: reason, Since: now, Expires: entry.Expires}
-	}
-	e.Table.Replace(bans.Ipset, followed)
-	return nil
 }

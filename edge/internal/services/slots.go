@@ -1,4 +1,4 @@
-package enforcer
+package services
 
 import (
 	"context"
@@ -23,8 +23,8 @@ const walkShare = 10
 
 var everyone = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0")}
 
-// slots returns the limits of all services as the kernel takes them.
-func (w *Watcher) slots() kernel.Slots {
+// Slots returns the limits of all services as the kernel takes them.
+func (w *Watcher) Slots() kernel.Slots {
 	slots := kernel.Slots{Observe: w.Guard.Observing()}
 	for _, s := range w.services {
 		fallback, byPrefix := s.limits.Networks()
@@ -52,7 +52,7 @@ func (w *Watcher) syncSlots() {
 		return
 	}
 	var problem error
-	switch w.noSlots = w.mirror.firewall.SetSlots(w.slots()); {
+	switch w.noSlots = w.firewall.SetSlots(w.Slots()); {
 	case w.noSlots == nil && !kernel.HandshakesProve():
 		problem = errors.New("net.netfilter.nf_conntrack_tcp_be_liberal is 1, so a handshake can be forged, and connection floods earn no ban")
 	case w.noSlots != nil && !errors.Is(w.noSlots, kernel.ErrNoSlots):
@@ -83,8 +83,8 @@ func (w *Watcher) onRefusal(name string, why kernel.Refusal, client netip.Addr) 
 			Evidence: fmt.Sprintf("over %d attempts in %s on %s", l.AttemptsPerSource, limits.FormatDuration(l.AttemptWindow), s.sockets.where),
 		})
 		// Once the ban holds, the flood is paid for, and must not earn the next one.
-		if banned, _ = w.Table.Blocks(now, client); banned && w.syncBans() == nil {
-			_ = w.mirror.firewall.Forgive(s.Name, l.Source(client)) // Otherwise the attempts come back with time.
+		if banned, _ = w.Table.Blocks(now, client); banned && w.SyncBans() == nil {
+			_ = w.firewall.Forgive(s.Name, l.Source(client)) // Otherwise the attempts come back with time.
 		}
 	}
 	if !w.Guard.Observing() {
@@ -156,7 +156,7 @@ func (w *Watcher) walk(now time.Time) {
 	})
 	for h, unanswered := range opening {
 		if held[h] < h.cap && held[h]+unanswered > h.cap && err == nil {
-			err = w.mirror.firewall.Recount(h.service.Name, h.prefix, h.subnet)
+			err = w.firewall.Recount(h.service.Name, h.prefix, h.subnet)
 		}
 	}
 	w.Problems.Set("tracked connections", err)

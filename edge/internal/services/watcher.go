@@ -1,92 +1,63 @@
-package enforcer
+// Package services guards servers that keep their own ports, through the kernel's slots, their sockets and their logs.
+package services
 
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net/netip"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/hv-edge/hv-edge/edge/control"
 	"github.com/hv-edge/hv-edge/edge/internal/bans"
 	"github.com/hv-edge/hv-edge/edge/internal/cidr"
-	"github.com/hv-edge/hv-edge/edge/internal/detect"
+	"github.com/hv-edge/hv-edge/edge/internal/events"
 	"github.com/hv-edge/hv-edge/edge/internal/guard"
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
-	"github.com/hv-edge/hv-edge/edge/internal/listener/path"
 	"github.com/hv-edge/hv-edge/edge/internal/logs"
 	"github.com/hv-edge/hv-edge/edge/internal/periodic"
 	"github.com/hv-edge/hv-edge/edge/internal/rules"
 	"github.com/hv-edge/hv-edge/kernel"
 )
 
-// watchedName is the name of the service that Watch.Ports make up.
+// watchedName is the name of the service that Config.Watched make up.
 const watchedName = "watched"
 
-// Service is a server that keeps its own ports.
-type Service struct {
-	// Name has up to 32 letters, digits, dots, dashes and underscores.
-	Name  string
-	Ports []uint16
-	// Limits and Networks take the place of the edge's own.
-	Limits   limits.Limits
-	Networks map[netip.Prefix]limits.Limits
+// Config is what a Watcher works from.
+type Config struct {
+	Services []Service
+	// Watched are further ports, which have the edge's own Limits and Guard.
+	Watched []uint16
+	// Every is how often sockets are read, where they are few.
+	Every time.Duration
+	// Addrs are the edge's own listeners.
+	Addrs    []netip.AddrPort
+	StateDir string
+	// LogParser is the command of [logs.Parser].
+	LogParser []string
 
-	// Detector is sshd, postfix, dovecot or access-log. Each of the Patterns finds further failures. Both are optional.
-	Detector string
-	Patterns []string
-	// Log is a file, or a pattern for several. Empty is the journal.
-	Log string
-	// Limit failures within Window earn a ban.
-	Limit  int
-	Window time.Duration
-}
+	Limits   *limits.Live
+	Journal  *events.Journal
+	Problems *events.Problems
+	Logger   *slog.Logger
+	// Guard also holds the mode.
+	Guard   *guard.Guard
+	Table   *bans.Table
+	Allowed *bans.AllowList
 
-func (s *Service) spec() detect.Spec {
-	return detect.Spec{Detector: s.Detector, Patterns: s.Patterns, Service: s.Name}
-}
-
-// ReadsLog reports whether the service has anything to look for.
-func (s *Service) ReadsLog() bool { return !s.spec().IsZero() }
-
-// Check finds a mistake in the detector or the patterns.
-func (s *Service) Check() error {
-	_, err := detect.New(s.spec())
-	return err
-}
-
-// service is a Service at work. What changes is under the Watcher's lock.
-type service struct {
-	Service
-	limits  *limits.Live
-	guard   *guard.Guard
-	sockets *sockets
-	// forwarded are its connections to containers, as of the last walk.
-	forwarded []path.Report
-	// clients has each source that a socket was seen of, with its last one that has closed.
-	clients   *cidr.Table[closed]
-	proxySeen time.Time
-	// inKernel is the last reading of the kernel's count of connections.
-	inKernel uint64
-	figures  control.Service
-	// refused is counted without the lock.
-	refused atomic.Uint64
-	// wanted is what the parser looks for.
-	wanted atomic.Pointer[detect.Spec]
-	logState
-}
-
-type closed struct {
-	at          time.Time
-	rtt         time.Duration
-	retransmits uint32
+	// SyncBans returns nil once the table's changes are in the kernel.
+	SyncBans func() error
+	// These may run under the Watcher's lock. OnRemoteLifted hears of another host's ban that a shield has lifted.
+	OnKnown        func(source netip.Prefix, until time.Time)
+	OnLogin        func(netip.Addr)
+	OnRemoteLifted func(now time.Time, prefix netip.Prefix)
 }
 
 // Watcher guards the services. It is safe for concurrent use.
 type Watcher struct {
-	*Enforcer
+	Config
+	firewall *kernel.Firewall
 	started  time.Time
 	services []*service
 	byPort   map[uint16]*service
@@ -116,19 +87,11 @@ type Watcher struct {
 	lateness time.Duration
 }
 
-// GuardedPorts returns those of all other servers.
-func (c *Config) GuardedPorts() []uint16 {
-	ports := append([]uint16{}, c.Watch.Ports...)
-	for _, s := range c.Services {
-		ports = append(ports, s.Ports...)
-	}
-	return ports
-}
-
-func newWatcher(now time.Time, e *Enforcer) *Watcher {
-	w := &Watcher{Enforcer: e, started: now, byPort: map[uint16]*service{}, parser: logs.Parser{Command: e.LogParser}, crowded: make(chan struct{}, 1)}
+// NewWatcher loads the place in the logs, and has the table spare the shielded addresses.
+func NewWatcher(now time.Time, c Config) *Watcher {
+	w := &Watcher{Config: c, started: now, byPort: map[uint16]*service{}, parser: logs.Parser{Command: c.LogParser}, crowded: make(chan struct{}, 1)}
 	add := func(config Service, live *limits.Live, g *guard.Guard, where string) {
-		s := &service{Service: config, limits: live, guard: g, sockets: newSockets(g, e.Journal, config.Name, where)}
+		s := &service{Service: config, limits: live, guard: g, sockets: newSockets(g, c.Journal, config.Name, where)}
 		s.sockets.welcome = func(addr netip.Addr) bool { return w.shields.cover(time.Now(), cidr.Single(addr)) }
 		s.wanted.Store(new(s.spec()))
 		s.clients = cidr.NewTable(live.Host().Sources, cidr.Zero[closed])
@@ -137,39 +100,39 @@ func newWatcher(now time.Time, e *Enforcer) *Watcher {
 		}
 		w.services = append(w.services, s)
 	}
-	for _, s := range e.Services {
-		live := limits.NewLive(*e.Limits.Host(), s.Limits, s.Networks)
-		add(s, live, guard.New(guard.Config{Limits: live, Bans: e.Table, Allow: e.Allowed, Start: now, OnKnown: e.AddKnown}), s.Name)
+	for _, s := range c.Services {
+		live := limits.NewLive(*c.Limits.Host(), s.Limits, s.Networks)
+		add(s, live, guard.New(guard.Config{Limits: live, Bans: c.Table, Allow: c.Allowed, Start: now, OnKnown: c.OnKnown}), s.Name)
 	}
-	if len(e.Watch.Ports) > 0 {
-		add(Service{Name: watchedName, Ports: e.Watch.Ports}, e.Limits, e.Guard, "a watched port")
+	if len(c.Watched) > 0 {
+		add(Service{Name: watchedName, Ports: c.Watched}, c.Limits, c.Guard, "a watched port")
 	}
 	w.loadLogState(now)
-	e.Table.Spare = w.shields.cover
+	c.Table.Spare = w.shields.cover
 	return w
 }
 
-// start follows the opening of the firewall.
-func (w *Watcher) start(now time.Time) {
-	if len(w.services) == 0 {
+// Start puts the slots in force, and opens the logs.
+func (w *Watcher) Start(now time.Time, firewall *kernel.Firewall) {
+	if w.firewall = firewall; len(w.services) == 0 {
 		return
 	}
 	var errRefusals, errClosings error
-	if w.noSlots = w.mirror.firewall.SetSlots(w.slots()); !errors.Is(w.noSlots, kernel.ErrNoSlots) {
+	if w.noSlots = w.firewall.SetSlots(w.Slots()); !errors.Is(w.noSlots, kernel.ErrNoSlots) {
 		w.refusals, errRefusals = kernel.ListenForRefusals()
 	}
 	w.closings, errClosings = kernel.ListenForClosings()
 	w.Problems.Set("connection events", errors.Join(errRefusals, errClosings))
 	for _, s := range w.services {
-		s.inKernel, _ = w.mirror.firewall.Completed(s.Name) // Without slots, it stays zero.
+		s.inKernel, _ = w.firewall.Completed(s.Name) // Without slots, it stays zero.
 		if s.ReadsLog() {
 			w.openLog(now, s)
 		}
 	}
 }
 
-// run guards the services until ctx ends.
-func (w *Watcher) run(ctx context.Context) {
+// Run guards the services until ctx ends.
+func (w *Watcher) Run(ctx context.Context) {
 	if len(w.services) == 0 {
 		return
 	}
@@ -186,13 +149,14 @@ func (w *Watcher) run(ctx context.Context) {
 	}
 	changes := w.Table.Follow()
 	defer w.Table.Unfollow(changes)
-	tasks.Go(func() { periodic.Run(ctx, w.Watch.Every, func(now time.Time) { w.tick(now, changes) }) })
+	tasks.Go(func() { periodic.Run(ctx, w.Every, func(now time.Time) { w.tick(now, changes) }) })
 	tasks.Go(func() { periodic.Run(ctx, sessionAge, w.renewShields) })
 	tasks.Go(func() { periodic.Run(ctx, saveLogsEvery, func(now time.Time) { _ = w.saveLogState(now) }) }) // The status shows a failure.
 	tasks.Wait()
 }
 
-func (w *Watcher) close() {
+// Close saves the place in the logs. Call it after Run has returned.
+func (w *Watcher) Close() {
 	w.parser.Close()
 	if w.refusals != nil {
 		w.refusals.Close()
@@ -220,7 +184,7 @@ func (w *Watcher) tick(now time.Time, changes *bans.Feed) {
 		w.poll(now)
 	}
 	for _, s := range w.services {
-		if total, err := w.mirror.firewall.Completed(s.Name); err == nil {
+		if total, err := w.firewall.Completed(s.Name); err == nil {
 			// A repair starts the count again.
 			s.figures.Connections, s.inKernel = s.figures.Connections+total-min(total, s.inKernel), total
 		}
@@ -230,8 +194,8 @@ func (w *Watcher) tick(now time.Time, changes *bans.Feed) {
 	}
 }
 
-// ReloadServices applies the limits of the services that are running, and ignores all else.
-func (w *Watcher) ReloadServices(services []Service) {
+// Reload applies the limits of the services that are running, and ignores all else.
+func (w *Watcher) Reload(services []Service) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, s := range w.services {
@@ -243,8 +207,8 @@ func (w *Watcher) ReloadServices(services []Service) {
 	w.syncSlots()
 }
 
-// forget clears the rules' counts, and a single source's failures.
-func (w *Watcher) forget(prefix netip.Prefix) {
+// Pardon clears the rules' counts, and a single source's failures.
+func (w *Watcher) Pardon(prefix netip.Prefix) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.book.Pardon(prefix)

@@ -1,4 +1,4 @@
-package enforcer
+package services
 
 import (
 	"fmt"
@@ -9,8 +9,8 @@ import (
 	"github.com/hv-edge/hv-edge/edge/internal/limits"
 )
 
-// ServiceStatus describes each service, and adds what is worth knowing about them.
-func (w *Watcher) ServiceStatus() (all []control.Service, notes []string) {
+// Status describes each service, and adds what is worth knowing about them.
+func (w *Watcher) Status() (all []control.Service, notes []string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	all = []control.Service{}
@@ -60,7 +60,7 @@ func (w *Watcher) Explain(now time.Time, addr netip.Addr) (reasons []string) {
 		if open, e := len(s.reports(source.Contains)), s.guard.Explain(now, addr); open > 0 && !e.Exempt {
 			reasons = append(reasons, fmt.Sprintf("%s: open connections: %d of %d", s.Name, open, e.ConnectionCap))
 		}
-		if n, _ := w.mirror.firewall.CompletedBy(s.Name, source); n > 0 { // Without slots, there is no count.
+		if n, _ := w.firewall.CompletedBy(s.Name, source); n > 0 { // Without slots, there is no count.
 			reasons = append(reasons, fmt.Sprintf("%s: connections lately: %d", s.Name, n))
 		}
 		if s.ReadsLog() && s.tally.Failures(now, source) > 0 {

@@ -1,4 +1,4 @@
-package enforcer
+package services
 
 import (
 	"context"
@@ -88,8 +88,8 @@ func (s *shields) erase(prefix netip.Prefix) {
 	maps.DeleteFunc(s.byAddr, func(addr netip.Addr, _ time.Time) bool { return prefix.Contains(addr) })
 }
 
-// shieldedSources returns the source of each shielded address.
-func (w *Watcher) shieldedSources(now time.Time) (sources []netip.Prefix) {
+// ShieldedSources returns the source of each shielded address.
+func (w *Watcher) ShieldedSources(now time.Time) (sources []netip.Prefix) {
 	for addr := range w.shields.all(now) {
 		sources = append(sources, w.Limits.For(addr).Source(addr))
 	}
@@ -108,16 +108,15 @@ func (w *Watcher) shield(now time.Time, s *service, addr netip.Addr) {
 	})
 	w.Table.Remove(crossed)
 	for _, b := range crossed {
-		if b.Origin == bans.Remote && w.sharing != nil {
-			// It then waits for the shield's end. The replica takes our lock under its own, so we cannot wait for it.
-			go w.sharing.replica.Review(now, b.Prefix)
+		if b.Origin == bans.Remote {
+			w.OnRemoteLifted(now, b.Prefix)
 		}
 	}
 }
 
 func (w *Watcher) welcome(s *service, addr netip.Addr, until time.Time) {
 	if s.isSSH() {
-		_ = w.mirror.firewall.Welcome(s.Name, kernel.Entry{Prefix: s.guard.Source(addr), Expires: until}) // Otherwise it has a stranger's limits.
+		_ = w.firewall.Welcome(s.Name, kernel.Entry{Prefix: s.guard.Source(addr), Expires: until}) // Otherwise it has a stranger's limits.
 	}
 }
 

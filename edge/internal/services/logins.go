@@ -1,4 +1,4 @@
-package enforcer
+package services
 
 import (
 	"cmp"
@@ -50,7 +50,7 @@ func (w *Watcher) connected(now time.Time, s *service, addr netip.Addr) bool {
 	if e := s.clients.Find(source); e != nil && now.Sub(w.started)-e.Seen < clientMemory {
 		return true
 	}
-	n, _ := w.mirror.firewall.CompletedBy(s.Name, source) // Without slots, sockets are all that we have.
+	n, _ := w.firewall.CompletedBy(s.Name, source) // Without slots, sockets are all that we have.
 	if n > 0 {
 		w.see(now, s, addr)
 		return true
@@ -111,7 +111,7 @@ func (w *Watcher) count(now time.Time, s *service, f *line) {
 // loggedIn makes a source known to every service: a mail client that can read but not send is no stranger.
 func (w *Watcher) loggedIn(now time.Time, s *service, addr netip.Addr) {
 	w.Guard.LoggedIn(now, addr)
-	w.Workers.LoggedIn(addr)
+	w.OnLogin(addr)
 	for _, other := range w.services {
 		other.guard.LoggedIn(now, addr)
 	}
