@@ -57,7 +57,8 @@ func TestSocketsAreListedAndDestroyed(t *testing.T) {
 			r.connection(c.network, c.family, otherPort)
 			_, closed := r.connection(c.network, c.family, sshPort)
 			_, err := client.Write([]byte("hello"))
-			r.must(errors.Join(err, closed.Close()))
+			// Close alone sends nothing while another test's forked child holds the descriptor.
+			r.must(errors.Join(err, closed.CloseWrite(), closed.Close()))
 			_, err = io.ReadFull(server, make([]byte, 5))
 			r.must(err)
 

@@ -121,8 +121,8 @@ func (ns *Namespace) Dialer(source netip.Addr) func(ctx context.Context, network
 	}
 }
 
-// portAtConnect has source ports chosen in rising order, as an ordinary client's are. Otherwise bind picks one at random,
-// and now and then the new connection is taken for a recent one that connection tracking still holds.
+// portAtConnect has source ports chosen as an ordinary client's are: in rising order, for 10 s at a time. Otherwise bind picks
+// one at random, and now and then the new connection is taken for a recent one that is still tracked.
 func portAtConnect(_, _ string, socket syscall.RawConn) error {
 	var err error
 	failed := socket.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT, 1) })

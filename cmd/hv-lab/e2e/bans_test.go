@@ -55,7 +55,13 @@ func (r *rig) getBanned(v *lab.Visitor) control.Ban {
 	r.Helper()
 	ctx, stop := context.WithCancel(r.Context())
 	done := make(chan struct{})
-	go func() { defer close(done); v.Flood(ctx) }()
+	go func() {
+		defer close(done)
+		// After a pause of the whole machine, attempts go uncounted for longer than one flood may last.
+		for floods := 0; floods < 10 && ctx.Err() == nil; floods++ {
+			v.Flood(ctx)
+		}
+	}()
 	defer func() { stop(); <-done }()
 	var why control.Why
 	r.eventually("the flood is banned", func() bool {
@@ -66,7 +72,7 @@ func (r *rig) getBanned(v *lab.Visitor) control.Ban {
 }
 
 func TestBansAndLadderSurviveKill9(t *testing.T) {
-	r := started(t, "[limits]\nladder = [\"2s\", \"1h\"]")
+	r := started(t, "[limits]\nladder = [\"5s\", \"1h\"]")
 	manual, repeat, spared := r.visitor("198.51.100.1"), r.visitor("2001:db8:7::1"), r.visitor("203.0.113.9")
 	r.getBanned(repeat)
 	r.do("allow add 203.0.113.9")

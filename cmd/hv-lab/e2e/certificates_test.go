@@ -285,8 +285,8 @@ func TestValidationSucceedsOnAFullHostAndOthersStayOut(t *testing.T) {
 		t.Fatal("no validation was asked for")
 	}
 
-	// From a resident's subnet, so that no one is shed for it.
-	neighbour := r.visitor("198.18.1.2")
+	// From a resident's own address, so that no one is shed for it, however long this takes.
+	neighbour := familyRig{rig: r}.at(1, 1)
 	if neighbour.Ping(t.Context()) == nil {
 		t.Error("an ordinary client got into a full host")
 	}

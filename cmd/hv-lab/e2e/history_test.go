@@ -52,7 +52,7 @@ func (r *rig) reading(args ...string) (*exec.Cmd, *bufio.Scanner) {
 }
 
 func TestTheMorningAfter(t *testing.T) {
-	r := install(t, newLab(t), public+"[lists]\nblock = [\"203.0.113.0/24\"]\n[geo]\nfiles = [\"geo.mmdb\"]\n[notify]\nwebhook = \"http://127.0.0.1:8099/\"\nevery = \"1s\"\nattack_bans = 1")
+	r := install(t, newLab(t), public+"[lists]\nblock = [\"203.0.113.0/24\"]\n[geo]\nfiles = [\"geo.mmdb\"]\n[notify]\nwebhook = \"http://127.0.0.1:8099/\"\nevery = \"1s\"\nattack_bans = 1\n[limits]\nscore_drain = 0")
 	var socket net.Listener
 	check(t, r.lab.Host.Do(func() (err error) { socket, err = net.Listen("tcp", "127.0.0.1:8099"); return err }))
 	defer socket.Close()

@@ -118,8 +118,9 @@ func TestFiftyClientsBehindANoisyAddressLoseOnlyASoftBan(t *testing.T) {
 		}
 		for round := range 2 {
 			fiftyAreServed()
-			junk := 0
-			for ; junk < 100 && !s.why(shared).Banned; junk++ {
+			// On a busy machine, so short a ban can begin and end between two looks at it.
+			junk, bans := 0, func() int { return s.times(shared, "banned", "garbage instead of TLS") }
+			for ; junk < 100 && !s.why(shared).Banned && bans() == round; junk++ {
 				conn := s.open(shared, lab.Port)
 				_, _ = io.WriteString(conn, "junk, and no TLS")
 				s.isCut(conn)
@@ -127,7 +128,7 @@ func TestFiftyClientsBehindANoisyAddressLoseOnlyASoftBan(t *testing.T) {
 			if junk < 30 {
 				s.Errorf("banned after %d offences, which its good requests outweigh", junk)
 			}
-			if banned := s.times(shared, "banned", "garbage instead of TLS"); banned != round+1 {
+			if banned := bans(); banned != round+1 {
 				s.Fatalf("banned %d times in %d rounds", banned, round+1)
 			}
 			s.until("the soft ban has ended", func() bool { return !s.why(shared).Banned })

@@ -445,7 +445,7 @@ func TestAPageCanGetItsVisitorOnlyASoftBan(t *testing.T) {
 	s.isCut(proxy)
 	check(t, proxy.Close())
 	for agent, v := range map[string]*lab.Visitor{"Mozilla/5.0": s.at(1, 1), "curl": s.at(2, 1)} {
-		r.appendTo(log, strings.Repeat(fmt.Sprintf(`%v - - [02/Jan/2030:03:04:05 +0000] "POST /login HTTP/1.1" 403 1 "-" %q`+"\n", v.Addr, agent), 5))
+		r.appendTo(log, strings.Repeat(fmt.Sprintf(`%v - - [%s] "POST /login HTTP/1.1" 403 1 "-" %q`+"\n", v.Addr, time.Now().Format("02/Jan/2006:15:04:05 -0700"), agent), 5))
 		if s.explains(v, "failed logins"); s.why(v).Bans[0].Soft != (agent != "curl") {
 			t.Errorf("%s: %+v", agent, s.why(v).Bans)
 		}

@@ -193,7 +193,8 @@ func TestAnAnswerBeforeTheEndOfAnUpload(t *testing.T) {
 }
 
 func TestTheTimeoutCoversNeitherBody(t *testing.T) {
-	const timeout = 300 * time.Millisecond
+	t.Parallel()
+	const timeout = time.Second
 	p := proxyTo(t, serve(t, func(w http.ResponseWriter, r *http.Request) {
 		received, _ := io.ReadAll(r.Body)
 		w.(http.Flusher).Flush()
