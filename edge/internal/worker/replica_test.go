@@ -84,6 +84,9 @@ func TestAProvisionalBanEndsWithTheAnswerOrInTime(t *testing.T) {
 			if !r.refuses(later) {
 				t.Errorf("%s, after %d sweeps: let in before that", name, sweeps)
 			}
+			if r.refuses(now.Add(provisionalFor)) {
+				t.Errorf("%s, after %d sweeps: refused for too long", name, sweeps)
+			}
 			if end(r); r.refuses(later) {
 				t.Errorf("%s, after %d sweeps: still refused", name, sweeps)
 			}
