@@ -91,17 +91,19 @@ func TestHotBucketMovesToCaches(t *testing.T) {
 		r.post(r.agent(), "#hot")
 		l := tagged("hot")
 		var readers []*Agent
-		for range 12 {
+		for range 40 {
 			readers = append(readers, r.agent())
 		}
-		// Cached copies expire and are filled again, so the best round is judged.
+		// Cached copies expire and are filled again, so the best round is judged. Any one reader may miss them all.
 		fewest, widest := math.MaxInt, math.MaxInt
-		for range 16 {
+		for range 6 {
 			for _, reader := range readers {
 				r.want(r.read(reader, l), "#hot")
+				if radius, kept := reader.posts.radius.GetIfPresent(l.ID); kept {
+					widest = min(widest, radius.Agreement)
+				}
 			}
-			radius, _ := readers[0].posts.radius.GetIfPresent(l.ID)
-			fewest, widest = min(fewest, r.count(rpc.GetPostBundle)), min(widest, radius.Agreement)
+			fewest = min(fewest, r.count(rpc.GetPostBundle))
 			time.Sleep(liveCopyLife + time.Second)
 		}
 		if frontier := readers[0].roster.Frontier(l.ID); widest >= frontier && frontier > 0 {
