@@ -203,8 +203,8 @@ func TestXDPWaitsForAnInterface(t *testing.T) {
 		}
 		r.run()
 		r.connect()
-		r.await("XDP to attach", patience, func() bool { return r.fw.Status()[0].Healthy })
+		r.await("XDP to attach", func() bool { return r.fw.Status()[0].Healthy })
 		r.expect(dropped, slices.Concat(abusers, strangers))
-		r.await("XDP to count", patience, func() bool { return r.fw.Status()[0].DroppedPackets == 8 })
+		r.await("XDP to count", func() bool { return r.fw.Status()[0].DroppedPackets == 8 })
 	}
 }

@@ -297,7 +297,7 @@ func TestFullTable(t *testing.T) {
 		r.run()
 		r.ban(neighbours.lasting(100 * time.Millisecond))
 		r.awaitChange(dropped, strangers, time.Time{})
-		r.await("health", patience, func() bool { return r.status().Healthy })
+		r.await("health", func() bool { return r.status().Healthy })
 	})
 }
 
@@ -377,7 +377,7 @@ func TestConcurrentChurn(t *testing.T) {
 		}
 		writers.Wait()
 		r.expect(dropped, abusers)
-		r.await("expired bans to be forgotten", patience, func() bool { return r.status().Entries == len(abusers) })
+		r.await("expired bans to be forgotten", func() bool { return r.status().Entries == len(abusers) })
 		r.expectNoRepair()
 	})
 }

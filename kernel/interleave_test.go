@@ -127,7 +127,7 @@ func TestDamageDuringARewrite(t *testing.T) {
 			r.expect(dropped, abusers)
 		})
 		r.run()
-		r.await("the repair", patience, func() bool { return r.status().Healthy })
+		r.await("the repair", func() bool { return r.status().Healthy })
 		r.expect(dropped, slices.Concat(abusers, strangers))
 	})
 }

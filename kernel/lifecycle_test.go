@@ -75,7 +75,7 @@ func (r *rig) expectNoLeak(disturb func()) {
 			r.Error(err)
 		}
 	})
-	r.await("the stream to be dropped", patience, func() bool {
+	r.await("the stream to be dropped", func() bool {
 		r.upkeep()
 		return r.status().DroppedPackets > 100
 	})

@@ -156,7 +156,7 @@ func (r *rig) all(want fate, sources group) bool {
 func (r *rig) awaitChange(want fate, sources group, notBefore time.Time) {
 	r.Helper()
 	const clockGrain = 20 * time.Millisecond
-	r.await(fmt.Sprintf("%v to be %v", sources, want), patience, func() bool {
+	r.await(fmt.Sprintf("%v to be %v", sources, want), func() bool {
 		unchanged := r.all(!want, sources)
 		if early := time.Until(notBefore); !unchanged && early > clockGrain {
 			r.Fatalf("%v were %v %v early", sources, want, early)

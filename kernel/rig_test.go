@@ -224,15 +224,15 @@ func (r *rig) expectNoRepair() {
 	}
 }
 
-func (r *rig) await(what string, limit time.Duration, done func() bool) {
+func (r *rig) await(what string, done func() bool) {
 	r.Helper()
-	for deadline := time.Now().Add(limit); ; time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(patience); ; time.Sleep(10 * time.Millisecond) {
 		late := time.Now().After(deadline)
 		if done() {
 			return
 		}
 		if late {
-			r.Fatalf("waited %v for %s", limit, what)
+			r.Fatalf("waited %v for %s", patience, what)
 		}
 	}
 }

@@ -120,7 +120,7 @@ func (r *slotRig) hangUp(conn net.Conn) {
 	r.must(conn.(*net.TCPConn).CloseWrite())
 	_, err := io.Copy(io.Discard, conn)
 	r.must(err)
-	r.await("the last acknowledgement", patience, func() bool { return !r.tracked()[netip.MustParseAddrPort(conn.LocalAddr().String())] })
+	r.await("the last acknowledgement", func() bool { return !r.tracked()[netip.MustParseAddrPort(conn.LocalAddr().String())] })
 }
 
 // tracked says of each connection whether it was admitted.
@@ -228,7 +228,7 @@ func TestForgedHandshakesTakeNoSlot(t *testing.T) {
 			from, to := netip.AddrPortFrom(r.abuser, 1024+port), netip.AddrPortFrom(r.family.host.Addr(), sshPort)
 			r.must(forger.Send(nettest.SYN(from, to), nettest.ACK(from, to)))
 		}
-		r.await("the forged SYNs", patience, func() bool { return len(r.tracked()) > 100 })
+		r.await("the forged SYNs", func() bool { return len(r.tracked()) > 100 })
 		if n := r.completedBy(r.abuser); n != 0 {
 			r.Fatalf("%d forged handshakes count as completed", n)
 		}
@@ -271,7 +271,7 @@ func TestClosingsReportBriefConnections(t *testing.T) {
 	conn := r.greeted(r.gateway.Addr())
 	conn.Close()
 	var got Socket
-	r.await("the report", patience, func() bool {
+	r.await("the report", func() bool {
 		r.must(closings.Drain(func(s Socket) { got = s }))
 		return got.Remote.IsValid()
 	})

@@ -291,9 +291,7 @@ conformance() {
 	capabilities=$(grep ^AmbientCapabilities= /run/unit/etc/systemd/system/hv-edge.service)
 	mask=$(systemd-run -qP -p User=nobody -p "$capabilities" sed -n 's/^CapEff:\t//p' /proc/self/status)
 	step "the kernel suite on $(uname -r), with $capabilities ($mask)"
-	# Under emulation, starting iptables alone can outlast that test's two seconds.
-	CI=1 HV_TEST_CAPABILITIES=$mask ./kernel.test -test.v -test.parallel 2 -test.timeout 20m \
-		-test.skip RepairedInTwoSeconds/ipset | grep -v '^ *=== \|^ \+--- PASS'
+	CI=1 HV_TEST_CAPABILITIES=$mask ./kernel.test -test.v -test.parallel 2 -test.timeout 20m | grep -v '^ *=== \|^ \+--- PASS'
 	step "XDP on stacked devices, and on frames in fragments"
 	CI=1 ./xdp.test -test.v -test.parallel 2 -test.run 'Beneath|Fragments' | grep -v '^ *=== '
 }
