@@ -38,11 +38,18 @@ func RouteOf(method, host, target string) Route {
 // baseline is how a route behaves while the upstream is quiet.
 type baseline struct {
 	mean, deviation time.Duration
+	// recent is the mean of the latest responses, quiet or not.
+	recent time.Duration
 	// load is how many requests the upstream usually has.
 	load              float64
 	samples, unqueued int
-	learnedAt         time.Time
+	// probed counts the samples of the latest probe.
+	probed    int
+	learnedAt time.Time
 }
+
+// cost is the work behind a response. Its own latency is no guide: capping each by it would undercount a route whose times vary.
+func (b *baseline) cost() time.Duration { return min(b.mean, 2*b.recent) }
 
 func (b *baseline) isLongPoll() bool { return b.mean+2*b.deviation >= longPoll }
 
@@ -60,7 +67,7 @@ func (b *baseline) usual(load int) bool { return float64(load) <= 1.25*b.load+0.
 // learn follows a sample that no queue has touched quickly, and any other slowly.
 func (b *baseline) learn(now time.Time, latency time.Duration, load int) {
 	if b.samples++; b.samples == 1 {
-		b.mean, b.deviation, b.load, b.learnedAt = latency, latency/4, float64(load), now
+		b.mean, b.recent, b.deviation, b.load, b.learnedAt = latency, latency, latency/4, float64(load), now
 		return
 	}
 	// A young route may have been first seen behind others.

@@ -101,7 +101,11 @@ func (q *Queue) dispatch(now time.Time) {
 		seats = max(1, seats/2)
 	}
 	// The extra seats spare all but strangers the wait for a free one.
-	for q.seats == 0 || len(q.seated) < seats+max(2, seats/2) {
+	extra := max(2, seats/2)
+	if q.probe.strict {
+		extra = 0
+	}
+	for q.seats == 0 || len(q.seated) < seats+extra {
 		p := q.lines.next(q.seats == 0 || len(q.seated) < seats)
 		if p == nil {
 			return
@@ -180,7 +184,8 @@ func (q *Queue) Tick(now time.Time, mode Mode) State {
 	}
 	if mode == Behind && q.load >= firstSeats {
 		if q.strainedAt = now; q.seats == 0 {
-			q.seats, q.probe.on = firstSeats, true
+			q.seats = firstSeats
+			q.beginProbe()
 		}
 	}
 	if mode == Always || q.lines.roots[Stranger].sources(leastCrowd) >= leastCrowd {

@@ -172,6 +172,53 @@ func TestSlownessWithoutAQueueIsNoPressure(t *testing.T) {
 	}
 }
 
+// uneven returns a time like a cached page's: four in five take a twentieth of mean, and the rest nearly five times it.
+func (s *site) uneven(mean time.Duration) time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.random.IntN(5) > 0 {
+		return mean / 20
+	}
+	return mean * 24 / 5
+}
+
+func TestUnevenPagesNeitherIdleTheUpstreamNorDelayAVisitor(t *testing.T) {
+	const workers, work, measured = 32, 100 * time.Millisecond, time.Minute
+	simulate(t, "twice the capacity", workers, func(t *testing.T, s *site) {
+		s.every(20*time.Second, work, func(int) { s.get(anywhere(0), Established, "/", s.uneven(work)) })
+		time.Sleep(20 * time.Second)
+		s.every(10*time.Second+measured, work/workers/2, func(n int) { s.get(anywhere(n), Stranger, "/", s.uneven(work)) })
+		time.Sleep(10 * time.Second)
+		before, _ := s.figures()
+		median, _ := s.browse(measured, work)
+		after, _ := s.figures()
+		if used := float64(after-before) * float64(work) / workers / float64(measured); used < 0.7 || median > 4*work {
+			t.Errorf("%.0f%% used, and the visitor's median is %v", 100*used, median)
+		}
+	})
+}
+
+func TestAnUpstreamThatHasSlowedByItselfIsNotHeldBack(t *testing.T) {
+	for name, draw := range map[string]func(*site, time.Duration) time.Duration{"even": (*site).around, "uneven": (*site).uneven} {
+		for class, who := range []string{Stranger: "strangers", Established: "established visitors"} {
+			simulate(t, name+" pages for "+who, 10_000, func(t *testing.T, s *site) {
+				s.browse(10*time.Second, time.Millisecond)
+				// The fewest seats there can be, as after a real shortage.
+				s.Queue.mu.Lock()
+				s.seats, s.strainedAt = 2, time.Now()
+				s.Queue.mu.Unlock()
+				s.every(2*time.Minute, 10*time.Millisecond, func(n int) { s.get(anywhere(n%40), Class(class), "/", draw(s, 150*time.Millisecond)) })
+				time.Sleep(time.Minute)
+				before, _ := s.figures()
+				time.Sleep(time.Minute)
+				if after, _ := s.figures(); after-before < 5700 {
+					t.Errorf("%d of 6,000 were served in the second minute", after-before)
+				}
+			})
+		}
+	}
+}
+
 func TestOneClientIsNoCrowd(t *testing.T) {
 	simulate(t, "it overloads the upstream alone", 2, func(t *testing.T, s *site) {
 		s.browse(5*time.Second, 250*time.Millisecond)

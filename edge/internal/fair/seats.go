@@ -8,9 +8,18 @@ import (
 // probe is a while with half the seats, which shows the upstream without a queue.
 type probe struct {
 	on bool
+	// strict withdraws the extra seats. If established visitors kept them full, the load would never fall.
+	strict bool
 	// windows counts those since it began, or else until the next.
 	windows, samples  int
 	latency, expected time.Duration
+}
+
+func (q *Queue) beginProbe() {
+	q.probe, q.baselines.other.probed = probe{on: true}, 0
+	for _, b := range q.baselines.byRoute {
+		b.probed = 0
+	}
 }
 
 // window sums up the latest responses.
@@ -27,6 +36,7 @@ type window struct {
 func (q *Queue) sample(now time.Time, r *Request, latency time.Duration) {
 	b, w, load := q.baselines.of(r.Route), &q.window, max(r.load, q.load)
 	isNew, first := b == &q.baselines.other, b.samples == 0
+	b.recent += (latency - b.recent) / 16
 	slow := !first && latency > b.lateAbove()
 	justSlow := slow && !b.explains(latency, q.typical, max(w.delay, w.delayBefore), load)
 	// A route first seen under unusual load could take the queue's delay for its own.
@@ -37,7 +47,7 @@ func (q *Queue) sample(now time.Time, r *Request, latency time.Duration) {
 		w.delay = max(w.delay, latency-b.mean)
 	}
 	if r.counted && !first && !justSlow && !b.isLongPoll() {
-		cost := min(b.mean, latency, q.longestSeat())
+		cost := min(b.cost(), q.longestSeat())
 		w.samples, w.latency, w.cost = w.samples+1, w.latency+latency, w.cost+cost
 		if q.typical += (cost - q.typical) / 16; slow && !b.usual(r.load) {
 			w.late, w.lateLatency = w.late+1, w.lateLatency+latency
@@ -50,7 +60,9 @@ func (q *Queue) sample(now time.Time, r *Request, latency time.Duration) {
 	switch {
 	case r.probing && !first && (!justSlow || latency < longPoll):
 		q.probe.samples, q.probe.latency, q.probe.expected = q.probe.samples+1, q.probe.latency+latency, q.probe.expected+b.mean
-		b.move(latency, 1.0/3)
+		// All weigh the same, because the slowest come back last.
+		b.probed++
+		b.move(latency, 1/float64(2+b.probed))
 	case justSlow && q.seats == 0:
 		b.move(latency, 1.0/4)
 	case q.seats == 0 || first:
@@ -69,7 +81,8 @@ func (q *Queue) judge(now time.Time, mode Mode) {
 			q.lateSince = time.Time{}
 		} else if q.lateSince = cmp.Or(q.lateSince, now); now.Sub(q.lateSince) >= lasting/2 || q.load >= firstSeats && span >= float64(lasting/2) {
 			if q.lateSince, q.strainedAt = (time.Time{}), now; mode != Never {
-				q.seats, q.probe.on = max(2, enough), true
+				q.seats = max(2, enough)
+				q.beginProbe()
 			}
 		}
 		return
@@ -80,19 +93,25 @@ func (q *Queue) judge(now time.Time, mode Mode) {
 	inflated := float64(w.latency) > 1.1*headroom*float64(w.cost)
 	switch p := &q.probe; {
 	case p.on:
+		p.strict = p.strict || q.lines.roots[Established].waiting > 0
 		if p.windows++; p.samples >= leastSamples || p.windows >= probeEvery {
 			// The baselines were learned behind a queue if they have just fallen far, and may have further to fall.
 			if fell := 5*p.latency < 4*p.expected; fell {
-				*p, q.seats = probe{}, max(2, q.seats*2/3)
+				*p = probe{}
 			} else {
 				*p = probe{windows: probeEvery}
 			}
 		}
 	case inflated:
-		if q.seats, p.windows = max(2, enough, q.seats/2), p.windows-1; p.windows < 0 {
-			*p = probe{on: true}
+		// Only half way, because a window may be slow by chance.
+		q.seats = max(2, enough, (q.seats+enough)/2)
+		fallthrough
+	case w.waited && w.samples == 0:
+		// The upstream may have slowed down for a reason of its own.
+		if p.windows--; p.windows < 0 {
+			q.beginProbe()
 		}
-	case w.waited && w.samples > 0:
+	case w.waited:
 		q.seats, p.windows = max(enough, q.seats+1+q.seats/8), p.windows-1
 	}
 }
