@@ -48,8 +48,9 @@ type baseline struct {
 	learnedAt time.Time
 }
 
-// cost is the work behind a response. Its own latency is no guide: capping each by it would undercount a route whose times vary.
-func (b *baseline) cost() time.Duration { return min(b.mean, 2*b.recent) }
+// cost is the work behind a response. A route that has turned quick must not hide the others' lateness.
+// Only means are compared: capping each response by its latency would undercount a route whose times vary.
+func (b *baseline) cost() time.Duration { return min(b.mean, b.recent) }
 
 func (b *baseline) isLongPoll() bool { return b.mean+2*b.deviation >= longPoll }
 
@@ -100,6 +101,16 @@ func (all *baselines) of(route Route) *baseline {
 		return b
 	}
 	return &all.other
+}
+
+// slowDown lengthens the times of the routes that a probe has missed, but makes none of them a long poll.
+func (all *baselines) slowDown(factor float64) {
+	for _, b := range all.byRoute {
+		if b.probed == 0 {
+			b.mean = max(b.mean, min(time.Duration(factor*float64(b.mean)), longPoll/2))
+			b.recent = max(b.recent, b.mean)
+		}
+	}
 }
 
 func (all *baselines) add(route Route) *baseline {

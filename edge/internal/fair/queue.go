@@ -197,7 +197,7 @@ func (q *Queue) Tick(now time.Time, mode Mode) State {
 		q.seats = max(q.load, firstSeats)
 	}
 	q.seated = slices.DeleteFunc(q.seated, func(r *Request) bool {
-		if now.Sub(r.seatedAt) >= q.longestSeat() {
+		if held := now.Sub(r.seatedAt); held >= q.longestSeat() && (!q.probe.unexplained || held >= longPoll) {
 			r.seatedAt = time.Time{}
 		}
 		return r.seatedAt.IsZero()

@@ -198,21 +198,52 @@ func TestUnevenPagesNeitherIdleTheUpstreamNorDelayAVisitor(t *testing.T) {
 	})
 }
 
+func TestARouteThatHasTurnedQuickHidesNoQueue(t *testing.T) {
+	const work = 100 * time.Millisecond
+	simulate(t, "beside a scraper", 4, func(t *testing.T, s *site) {
+		s.browse(10*time.Second, work)
+		for range 20 {
+			s.get(anywhere(0), Stranger, "/search", 9*work)
+		}
+		s.every(time.Minute, work/8, func(n int) { s.get(anywhere(n), Stranger, "/", work) })
+		s.browse(10*time.Second, work)
+		s.every(50*time.Second, work/2, func(int) { s.get(anywhere(0), Established, "/search", time.Millisecond) })
+		if median, _ := s.browse(50*time.Second, work); median > 4*work {
+			t.Errorf("the visitor's median is %v", median)
+		}
+	})
+}
+
 func TestAnUpstreamThatHasSlowedByItselfIsNotHeldBack(t *testing.T) {
-	for name, draw := range map[string]func(*site, time.Duration) time.Duration{"even": (*site).around, "uneven": (*site).uneven} {
+	for _, c := range []struct {
+		name              string
+		routes, perSecond int
+		work              time.Duration
+		draw              func(*site, time.Duration) time.Duration
+	}{
+		{"even pages", 1, 50, 150 * time.Millisecond, (*site).around},
+		{"uneven pages", 1, 100, 150 * time.Millisecond, (*site).uneven},
+		{"many routes", 400, 50, 150 * time.Millisecond, (*site).around},
+		{"pages that outlast a seat", 1, 10, 2500 * time.Millisecond, (*site).around},
+	} {
 		for class, who := range []string{Stranger: "strangers", Established: "established visitors"} {
-			simulate(t, name+" pages for "+who, 10_000, func(t *testing.T, s *site) {
-				s.browse(10*time.Second, time.Millisecond)
+			simulate(t, c.name+" for "+who, 10_000, func(t *testing.T, s *site) {
+				for n := range 2000 {
+					s.get(anywhere(0), Established, slug(n%c.routes), 10*time.Millisecond)
+				}
 				// The fewest seats there can be, as after a real shortage.
 				s.Queue.mu.Lock()
 				s.seats, s.strainedAt = 2, time.Now()
 				s.Queue.mu.Unlock()
-				s.every(2*time.Minute, 10*time.Millisecond, func(n int) { s.get(anywhere(n%40), Class(class), "/", draw(s, 150*time.Millisecond)) })
-				time.Sleep(time.Minute)
+				settled := 120*c.work + time.Minute
+				s.every(settled+time.Minute, time.Second/time.Duration(c.perSecond), func(n int) {
+					s.get(anywhere(n%40), Class(class), slug(n%c.routes), c.draw(s, c.work))
+				})
+				time.Sleep(settled)
 				before, _ := s.figures()
 				time.Sleep(time.Minute)
-				if after, _ := s.figures(); after-before < 5700 {
-					t.Errorf("%d of 6,000 were served in the second minute", after-before)
+				if after, _ := s.figures(); after-before < 55*c.perSecond {
+					t.Errorf("%d of %d were served in the last minute", after-before, 60*c.perSecond)
 				}
 			})
 		}

@@ -10,6 +10,8 @@ type probe struct {
 	on bool
 	// strict withdraws the extra seats. If established visitors kept them full, the load would never fall.
 	strict bool
+	// unexplained means that no queue accounted for the responses before it. Its seats then wait for slow ones.
+	unexplained bool
 	// windows counts those since it began, or else until the next.
 	windows, samples  int
 	latency, expected time.Duration
@@ -95,6 +97,10 @@ func (q *Queue) judge(now time.Time, mode Mode) {
 	case p.on:
 		p.strict = p.strict || q.lines.roots[Established].waiting > 0
 		if p.windows++; p.samples >= leastSamples || p.windows >= probeEvery {
+			// With one request at a time, or no queue to blame, it is the upstream that has slowed.
+			if (p.unexplained || q.seats/2 <= 1) && p.latency > 2*p.expected {
+				q.baselines.slowDown(float64(p.latency) / float64(p.expected))
+			}
 			// The baselines were learned behind a queue if they have just fallen far, and may have further to fall.
 			if fell := 5*p.latency < 4*p.expected; fell {
 				*p = probe{}
@@ -110,6 +116,7 @@ func (q *Queue) judge(now time.Time, mode Mode) {
 		// The upstream may have slowed down for a reason of its own.
 		if p.windows--; p.windows < 0 {
 			q.beginProbe()
+			p.unexplained = w.samples == 0
 		}
 	case w.waited:
 		q.seats, p.windows = max(enough, q.seats+1+q.seats/8), p.windows-1
