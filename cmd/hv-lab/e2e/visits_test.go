@@ -101,7 +101,8 @@ func TestHonestVisits(t *testing.T) {
 	visiting.Wait()
 	took, failed := time.Since(start).Round(time.Second), len(failures.all())
 	bans := w.bannedNobody()
-	t.Logf("%d visits in %v, %d requests at the upstream: %d bans, %d visits with a failed request", *honestVisits, took, a.requests.Load(), bans, failed)
+	t.Logf("%d visits in %v, %d requests at the upstream: %d bans, %d visits with a failed request, %d challenged",
+		*honestVisits, took, a.requests.Load(), bans, failed, w.total("requests_challenged"))
 }
 
 // visitInNewProfile shares no connection, session or cache with earlier visits.
@@ -118,7 +119,12 @@ func (b *tab) visitInNewProfile(term *terminal) {
 			}
 		}
 	}()
-	if (&tab{term, ctx}).seesPhotos(30); term.err != nil {
+	// On a busy machine the upstream runs short, and a newcomer first gets the page that earns a pass.
+	const photos = 30
+	visitor := &tab{term, ctx}
+	_ = chromedp.Do(ctx, chromedp.Navigate(fmt.Sprint(webRoot, "/photos/", photos))) // That page may leave before it has loaded.
+	visitor.do("reach the photos", chromedp.WaitReady(chromedp.CSS(fmt.Sprintf("img:nth-of-type(%d)", photos))))
+	if term.expect("photos shown", evaluate[int](visitor, "shown()"), photos); term.err != nil {
 		state, _ := chromedp.Run(ctx, chromedp.Evaluate[string](pageState)) // Without it, the failure is still reported.
 		term.err = fmt.Errorf("%w; Chromium's errors: %v; the page: %s", term.err, failures.all(), state)
 	}
