@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"syscall"
+	"time"
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
@@ -21,6 +22,9 @@ const unsentBytes = 128 << 10
 
 // udpBufferBytes is what quic-go wants, and has no privilege to set in a worker.
 const udpBufferBytes = 7 << 20
+
+// portPatience is for the worker of a daemon that was killed, which holds its sockets a moment longer.
+const portPatience = 2 * time.Second
 
 // IDLength is that of our QUIC connection ids. Those that clients choose are longer.
 const IDLength = 7
@@ -54,7 +58,7 @@ func Bind(addr netip.AddrPort, family string) (*Binding, error) {
 	config := net.ListenConfig{Control: setOption(unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, unsentBytes)}
 	// A multipath client could carry on from an address that was never admitted.
 	config.SetMultipathTCP(false)
-	l, err := config.Listen(context.Background(), "tcp"+family, addr.String())
+	l, err := whenFree(config.Listen, "tcp"+family, addr)
 	if errors.Is(err, syscall.EACCES) {
 		err = fmt.Errorf("%w: a port below 1024 needs CAP_NET_BIND_SERVICE", err)
 	}
@@ -65,6 +69,15 @@ func Bind(addr netip.AddrPort, family string) (*Binding, error) {
 	b := &Binding{Asked: addr, Addr: netip.AddrPortFrom(addr.Addr(), Endpoint(l.Addr()).Port()), Family: family}
 	b.TCP, err = ipc.Hold(l.(*net.TCPListener))
 	return b, err
+}
+
+func whenFree[T any](listen func(context.Context, string, string) (T, error), network string, addr netip.AddrPort) (T, error) {
+	for began := time.Now(); ; time.Sleep(20 * time.Millisecond) {
+		socket, err := listen(context.Background(), network, addr.String())
+		if !errors.Is(err, syscall.EADDRINUSE) || time.Since(began) >= portPatience {
+			return socket, err
+		}
+	}
 }
 
 // BindLanes binds that many UDP sockets, unless it has them. The kernel numbers them in this order, so none is closed alone.
@@ -92,7 +105,7 @@ func (b *Binding) BindLanes(count int) error {
 }
 
 func (b *Binding) bindUDP(config net.ListenConfig) (fd int, err error) {
-	udp, err := config.ListenPacket(context.Background(), "udp"+b.Family, b.Addr.String())
+	udp, err := whenFree(config.ListenPacket, "udp"+b.Family, b.Addr)
 	if err != nil {
 		return 0, fmt.Errorf("%w: HTTP/3 needs the UDP port too, unless http3 is set to false", err)
 	}
