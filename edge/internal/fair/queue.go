@@ -96,10 +96,7 @@ func (q *Queue) Join(now time.Time, r *Request) {
 func (q *Queue) longestSeat() time.Duration { return max(time.Second, 8*q.typical) }
 
 func (q *Queue) dispatch(now time.Time) {
-	seats := q.seats
-	if q.probe.on {
-		seats = max(1, seats/2)
-	}
+	seats := q.openSeats()
 	// The extra seats spare all but strangers the wait for a free one.
 	extra := max(2, seats/2)
 	if q.probe.strict {

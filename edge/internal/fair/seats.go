@@ -24,6 +24,13 @@ func (q *Queue) beginProbe() {
 	}
 }
 
+func (q *Queue) openSeats() int {
+	if q.probe.on {
+		return max(1, q.seats/2)
+	}
+	return q.seats
+}
+
 // window sums up the latest responses.
 type window struct {
 	began                      time.Time
@@ -98,7 +105,7 @@ func (q *Queue) judge(now time.Time, mode Mode) {
 		p.strict = p.strict || q.lines.roots[Established].waiting > 0
 		if p.windows++; p.samples >= leastSamples || p.windows >= probeEvery {
 			// With one request at a time, or no queue to blame, it is the upstream that has slowed.
-			if (p.unexplained || q.seats/2 <= 1) && p.latency > 2*p.expected {
+			if (p.unexplained || q.openSeats() == 1) && p.latency > 2*p.expected {
 				q.baselines.slowDown(float64(p.latency) / float64(p.expected))
 			}
 			// The baselines were learned behind a queue if they have just fallen far, and may have further to fall.
