@@ -93,9 +93,11 @@ func (c *child) collect(now time.Time) (changes worker.Changes, changed bool, er
 	changes.Pardons, c.pardons = c.pardons, nil
 	changes.Logins, c.logins = c.logins, nil
 	s.mu.Unlock()
-	if prefixes, found := s.Table.Changes(c.feed); changes.Whole {
+	if changes.Whole {
+		c.feed.Take()
 		old, changes.Bans = new(replicated), latestEnds(now, s.Table.All(), nil)
 	} else {
+		prefixes, found := s.Table.Changes(c.feed)
 		changes.Bans = latestEnds(now, found, prefixes)
 	}
 	if old.allowVersion != c.sent.allowVersion {
