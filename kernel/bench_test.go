@@ -68,6 +68,23 @@ func BenchmarkRewrite(b *testing.B) {
 	}
 }
 
+// BenchmarkFlushedRuleset times how long banned packets pass after `nft flush ruleset`.
+// Each flush follows a check closely, which is the worst moment.
+func BenchmarkFlushedRuleset(b *testing.B) {
+	for _, layer := range []Layer{Nftables, Ipset} {
+		b.Run(string(layer), func(b *testing.B) {
+			r := newRig(b, layer)
+			r.open(append(many(1000, time.Time{}), abusers.forever()...)...)
+			r.run()
+			for b.Loop() {
+				repairs := r.status().Repairs
+				r.exec("nft", "flush ruleset")
+				r.await("the repair", func() bool { return r.status().Repairs > repairs && r.all(dropped, abusers) })
+			}
+		})
+	}
+}
+
 // BenchmarkBanDuringRepair bans an address every millisecond while a layer with a million
 // listed entries is repaired. It reports the median and the longest time that a ban took.
 func BenchmarkBanDuringRepair(b *testing.B) {
