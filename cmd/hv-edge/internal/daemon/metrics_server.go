@@ -3,9 +3,11 @@ package daemon
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"net"
 	"net/http"
 	"net/netip"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -28,7 +30,7 @@ func (d *daemon) listenMetrics(h *handover) {
 	if h.MetricsAsked == asked {
 		l, err = listenerAt(h.Metrics)
 	} else {
-		l, err = net.ListenTCP("tcp", net.TCPAddrFromAddrPort(asked))
+		l, err = listenWhenFree(asked)
 	}
 	if err == nil {
 		defer l.Close()
@@ -39,6 +41,16 @@ func (d *daemon) listenMetrics(h *handover) {
 		return
 	}
 	d.metrics = netip.AddrPortFrom(asked.Addr(), l.Addr().(*net.TCPAddr).AddrPort().Port())
+}
+
+// listenWhenFree waits for the worker of a daemon that was killed, which holds the port a moment longer.
+func listenWhenFree(addr netip.AddrPort) (net.Listener, error) {
+	for deadline := time.Now().Add(2 * time.Second); ; time.Sleep(20 * time.Millisecond) {
+		l, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(addr))
+		if !errors.Is(err, unix.EADDRINUSE) || time.Now().After(deadline) {
+			return l, err
+		}
+	}
 }
 
 func (d *daemon) statusForMetrics() []byte {
