@@ -40,6 +40,8 @@ type baseline struct {
 	mean, deviation time.Duration
 	// recent is the mean of the latest responses, quiet or not.
 	recent time.Duration
+	// guessed is the part of mean that comes from probes of other routes.
+	guessed time.Duration
 	// load is how many requests the upstream usually has.
 	load              float64
 	samples, unqueued int
@@ -88,6 +90,12 @@ func (b *baseline) learn(now time.Time, latency time.Duration, load int) {
 func (b *baseline) move(latency time.Duration, weight float64) {
 	b.deviation += time.Duration(weight * float64((latency-b.mean).Abs()-b.deviation))
 	b.mean += time.Duration(weight * float64(latency-b.mean))
+	b.guessed -= time.Duration(weight * float64(b.guessed))
+}
+
+// avoidLongPoll keeps a mere change of speed from freeing a route of the need for a seat.
+func (b *baseline) avoidLongPoll() {
+	b.deviation = max(0, min(b.deviation, (longPoll-1-b.mean)/2))
 }
 
 // baselines holds one for each route, and one for the routes that are new.
@@ -103,12 +111,16 @@ func (all *baselines) of(route Route) *baseline {
 	return &all.other
 }
 
-// slowDown lengthens the times of the routes that a probe has missed, but makes none of them a long poll.
-func (all *baselines) slowDown(factor float64) {
+// guess applies what a probe has found to the routes that it missed. It shortens only what it has lengthened.
+func (all *baselines) guess(factor float64) {
 	for _, b := range all.byRoute {
-		if b.probed == 0 {
-			b.mean = max(b.mean, min(time.Duration(factor*float64(b.mean)), longPoll/2))
+		if b.probed > 0 || b.isLongPoll() {
+			continue
+		}
+		change := max(-b.guessed, min(time.Duration((factor-1)*float64(b.mean)), max(0, longPoll/2-b.mean)))
+		if b.mean, b.guessed = b.mean+change, b.guessed+change; change > 0 {
 			b.recent = max(b.recent, b.mean)
+			b.avoidLongPoll()
 		}
 	}
 }

@@ -32,7 +32,7 @@ type Request struct {
 	// load is how many requests the upstream had, with this one. counted means that it is one of them.
 	load                       int
 	counted, longPoll, probing bool
-	// seatedAt is zero unless it has a seat.
+	// seatedAt is zero until it gets a seat, and after its answer.
 	seatedAt time.Time
 }
 
@@ -49,6 +49,8 @@ type Queue struct {
 	typical time.Duration
 	load    int
 	window  window
+	// firstSlow is the latency that began an unbroken run of slow responses, or zero.
+	firstSlow time.Duration
 
 	// seats is zero while the queue is dormant.
 	seats  int
@@ -95,7 +97,20 @@ func (q *Queue) Join(now time.Time, r *Request) {
 // longestSeat keeps long polls and stalled uploads from holding up the line.
 func (q *Queue) longestSeat() time.Duration { return max(time.Second, 8*q.typical) }
 
+// seatLasts is how long a request that has no answer keeps its seat.
+func (q *Queue) seatLasts(r *Request) time.Duration {
+	switch {
+	case r.load == 0:
+		// The upstream may work on for a client that has left, and is slower than usual while it is full.
+		return min(2*r.cost, q.longestSeat())
+	case q.probe.awaitsSlowResponses():
+		return max(longPoll, q.longestSeat())
+	}
+	return q.longestSeat()
+}
+
 func (q *Queue) dispatch(now time.Time) {
+	q.seated = slices.DeleteFunc(q.seated, func(r *Request) bool { return now.Sub(r.seatedAt) >= q.seatLasts(r) })
 	seats := q.openSeats()
 	// The extra seats spare all but strangers the wait for a free one.
 	extra := max(2, seats/2)
@@ -125,13 +140,13 @@ func (q *Queue) Leave(now time.Time, r *Request, latency time.Duration) {
 	if r.load = 0; r.counted {
 		r.counted, q.load = false, q.load-1
 	}
-	if latency == 0 && r.seatedAt.Add(r.cost).Sub(now) > shortestWindow/2 {
-		// The upstream may work on for a client that has left, so the seat stays taken for that long.
-		r.seatedAt = r.seatedAt.Add(r.cost - q.longestSeat())
-	} else if !r.seatedAt.IsZero() {
-		r.seatedAt, q.seated = time.Time{}, slices.DeleteFunc(q.seated, func(other *Request) bool { return other == r })
-		q.dispatch(now)
+	if r.seatedAt.IsZero() {
+		return
 	}
+	if latency > 0 {
+		r.seatedAt = time.Time{} // So long ago that the seat has run out.
+	}
+	q.dispatch(now)
 }
 
 // Deflect notes a request that was answered in the upstream's place. It is demand all the same, unless a few sources make it all.
@@ -193,12 +208,6 @@ func (q *Queue) Tick(now time.Time, mode Mode) State {
 	} else if q.seats == 0 {
 		q.seats = max(q.load, firstSeats)
 	}
-	q.seated = slices.DeleteFunc(q.seated, func(r *Request) bool {
-		if held := now.Sub(r.seatedAt); held >= q.longestSeat() && (!q.probe.unexplained || held >= longPoll) {
-			r.seatedAt = time.Time{}
-		}
-		return r.seatedAt.IsZero()
-	})
 	if q.dispatch(now); now.Sub(q.sweptAt) >= time.Second {
 		q.sweptAt = now
 		q.lines.sweep()

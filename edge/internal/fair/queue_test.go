@@ -72,23 +72,37 @@ func (s *site) around(mean time.Duration) time.Duration {
 
 // get returns how long it took, or an hour for a failure.
 func (s *site) get(key Key, class Class, target string, work time.Duration) time.Duration {
+	return s.getWithin(time.Hour, key, class, target, work)
+}
+
+// getWithin is get for a client that gives up, which does not stop the upstream.
+func (s *site) getWithin(patience time.Duration, key Key, class Class, target string, work time.Duration) time.Duration {
 	began, r := time.Now(), &Request{Route: RouteOf("GET", "", target)}
 	if r.Key, r.Class = key, class; !s.Enter(r) {
 		s.Join(began, r)
 		turn := false
 		select {
 		case turn = <-r.Turn:
-		case <-time.After(LongestWait):
+		case <-time.After(min(patience, LongestWait)):
 		}
 		if !turn {
 			s.Leave(time.Now(), r, 0)
 			return time.Hour
 		}
 	}
-	asked := time.Now()
-	s.workers <- struct{}{}
-	time.Sleep(work)
-	<-s.workers
+	asked, answered := time.Now(), make(chan struct{})
+	s.tasks.Go(func() {
+		s.workers <- struct{}{}
+		time.Sleep(work)
+		<-s.workers
+		close(answered)
+	})
+	select {
+	case <-answered:
+	case <-time.After(patience - asked.Sub(began)):
+		s.Leave(time.Now(), r, 0)
+		return time.Hour
+	}
 	s.Leave(time.Now(), r, time.Since(asked))
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -248,6 +262,69 @@ func TestAnUpstreamThatHasSlowedByItselfIsNotHeldBack(t *testing.T) {
 			})
 		}
 	}
+}
+
+// learnRoutes makes that many routes known.
+func (s *site) learnRoutes(routes int, work time.Duration) {
+	for n := range 20 * routes {
+		s.get(anywhere(0), Established, slug(n%routes), s.around(work))
+	}
+}
+
+func TestAQueueBehindOneSlowPageIsNoticed(t *testing.T) {
+	const routes, work = 200, 100 * time.Millisecond
+	simulate(t, "as a scraper begins", 1, func(t *testing.T, s *site) {
+		s.learnRoutes(routes, work)
+		s.browse(10*time.Second, work)
+		s.tasks.Go(func() { s.get(anywhere(1), Stranger, "/", 15*work) })
+		s.every(90*time.Second, work/2, func(n int) { s.get(anywhere(n), Stranger, slug(n%routes), s.around(work)) })
+		time.Sleep(time.Minute)
+		if median, _ := s.browse(30*time.Second, work); median > 10*work {
+			t.Errorf("the visitor's median is %v", median)
+		}
+	})
+}
+
+// Its delay too begins with a jump, and seems to grow, since the slowest responses come back last.
+func TestASuddenSlowdownIsNotLongTakenForAQueue(t *testing.T) {
+	const routes, perSecond, seconds = 200, 20, 120
+	simulate(t, "thirty times as slow", 10_000, func(t *testing.T, s *site) {
+		s.learnRoutes(routes, 100*time.Millisecond)
+		before, _ := s.figures()
+		s.every(seconds*time.Second, time.Second/perSecond, func(n int) { s.get(anywhere(n), Stranger, slug(n%routes), s.around(3*time.Second)) })
+		time.Sleep(seconds*time.Second + 2*LongestWait)
+		if after, _ := s.figures(); after-before < seconds*perSecond*3/4 {
+			t.Errorf("%d of %d were served", after-before, seconds*perSecond)
+		}
+	})
+}
+
+func TestAProbeDoesNotWaitForAClientThatHasLeft(t *testing.T) {
+	const work = 200 * time.Millisecond
+	now, r := time.Now(), &Request{Route: 1}
+	q := Queue{seats: 2, strainedAt: now, window: window{began: now}, probe: probe{on: true, unexplained: true}}
+	q.baselines.add(r.Route).learn(now, work, 1)
+	q.Enter(r)
+	q.Join(now, r)
+	if q.Leave(now, r, 0); len(q.seated) != 1 {
+		t.Fatal("its seat was free while the upstream may be working")
+	}
+	if q.Tick(now.Add(2*work), WhenScarce); len(q.seated) != 0 {
+		t.Error("its seat is still taken")
+	}
+}
+
+// Under a flood, a client gets its turn just before it gives up. Its seat must not go straight to the next.
+func TestClientsThatGiveUpLeaveNoBacklog(t *testing.T) {
+	const workers, work = 4, 100 * time.Millisecond
+	simulate(t, "three times the capacity", workers, func(t *testing.T, s *site) {
+		s.browse(10*time.Second, work)
+		s.every(time.Minute, work/workers/3, func(n int) { s.getWithin(3*time.Second, anywhere(n), Stranger, "/", s.around(work)) })
+		time.Sleep(30 * time.Second)
+		if median, _ := s.browse(30*time.Second, work); median > 10*work {
+			t.Errorf("the visitor's median is %v", median)
+		}
+	})
 }
 
 func TestOneClientIsNoCrowd(t *testing.T) {

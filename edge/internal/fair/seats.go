@@ -5,32 +5,6 @@ import (
 	"time"
 )
 
-// probe is a while with half the seats, which shows the upstream without a queue.
-type probe struct {
-	on bool
-	// strict withdraws the extra seats. If established visitors kept them full, the load would never fall.
-	strict bool
-	// unexplained means that no queue accounted for the responses before it. Its seats then wait for slow ones.
-	unexplained bool
-	// windows counts those since it began, or else until the next.
-	windows, samples  int
-	latency, expected time.Duration
-}
-
-func (q *Queue) beginProbe() {
-	q.probe, q.baselines.other.probed = probe{on: true}, 0
-	for _, b := range q.baselines.byRoute {
-		b.probed = 0
-	}
-}
-
-func (q *Queue) openSeats() int {
-	if q.probe.on {
-		return max(1, q.seats/2)
-	}
-	return q.seats
-}
-
 // window sums up the latest responses.
 type window struct {
 	began                      time.Time
@@ -52,7 +26,13 @@ func (q *Queue) sample(now time.Time, r *Request, latency time.Duration) {
 	if isNew && (q.seats == 0 && (first || justSlow || b.usual(r.load) || latency <= b.mean) || justSlow && latency >= longPoll) {
 		q.baselines.add(r.Route).learn(now, latency, r.load)
 	}
-	if r.counted && !first && (!justSlow || isNew) {
+	if !slow {
+		q.firstSlow = 0
+	} else if r.counted {
+		q.firstSlow = cmp.Or(q.firstSlow, latency)
+	}
+	// A queue that formed behind one slow page begins with a jump, and then goes on growing.
+	if r.counted && !first && (!justSlow || isNew || latency > 2*q.firstSlow) {
 		w.delay = max(w.delay, latency-b.mean)
 	}
 	if r.counted && !first && !justSlow && !b.isLongPoll() {
@@ -61,6 +41,10 @@ func (q *Queue) sample(now time.Time, r *Request, latency time.Duration) {
 		if q.typical += (cost - q.typical) / 16; slow && !b.usual(r.load) {
 			w.late, w.lateLatency = w.late+1, w.lateLatency+latency
 		}
+	}
+	if backlog := &q.probe.backlog; backlog.load > 0 && r.counted && !r.probing {
+		backlog.samples++
+		backlog.mean += (latency - backlog.mean) / time.Duration(backlog.samples)
 	}
 	// One slow page must not hide lateness on all the routes that are new.
 	if isNew {
@@ -71,7 +55,9 @@ func (q *Queue) sample(now time.Time, r *Request, latency time.Duration) {
 		q.probe.samples, q.probe.latency, q.probe.expected = q.probe.samples+1, q.probe.latency+latency, q.probe.expected+b.mean
 		// All weigh the same, because the slowest come back last.
 		b.probed++
-		b.move(latency, 1/float64(2+b.probed))
+		if b.move(latency, 1/float64(2+b.probed)); latency < longPoll {
+			b.avoidLongPoll()
+		}
 	case justSlow && q.seats == 0:
 		b.move(latency, 1.0/4)
 	case q.seats == 0 || first:
@@ -92,6 +78,7 @@ func (q *Queue) judge(now time.Time, mode Mode) {
 			if q.lateSince, q.strainedAt = (time.Time{}), now; mode != Never {
 				q.seats = max(2, enough)
 				q.beginProbe()
+				q.probe.backlog.load = q.load
 			}
 		}
 		return
@@ -103,17 +90,9 @@ func (q *Queue) judge(now time.Time, mode Mode) {
 	switch p := &q.probe; {
 	case p.on:
 		p.strict = p.strict || q.lines.roots[Established].waiting > 0
-		if p.windows++; p.samples >= leastSamples || p.windows >= probeEvery {
-			// With one request at a time, or no queue to blame, it is the upstream that has slowed.
-			if (p.unexplained || q.openSeats() == 1) && p.latency > 2*p.expected {
-				q.baselines.slowDown(float64(p.latency) / float64(p.expected))
-			}
-			// The baselines were learned behind a queue if they have just fallen far, and may have further to fall.
-			if fell := 5*p.latency < 4*p.expected; fell {
-				*p = probe{}
-			} else {
-				*p = probe{windows: probeEvery}
-			}
+		// Slow pages need longer to show themselves.
+		if p.windows++; p.samples >= leastSamples || p.windows >= probeEvery && float64(p.windows)*span >= leastSamples*float64(min(p.backlog.mean, longPoll)) {
+			q.endProbe()
 		}
 	case inflated:
 		// Only half way, because a window may be slow by chance.
