@@ -46,6 +46,13 @@ func (c *cancellation) markCancelled() {
 	}
 }
 
+func (x *exchange) isCancelled() bool {
+	x.conn.mu.Lock()
+	defer x.conn.mu.Unlock()
+	// The connection's context ends a moment before its requests are marked.
+	return x.cancelled || x.conn.ctx.Err() != nil
+}
+
 // Context implements [upstream.Client].
 func (x *exchange) Context() context.Context {
 	x.conn.mu.Lock()

@@ -72,15 +72,14 @@ func (x *exchange) waitInLine(now time.Time) (turn bool) {
 	return turn
 }
 
-// leaveQueue frees the request's seat. An answer tells the queue how the upstream is doing, unless the upload
-// is still under way, or the client has left: then the answer is only a sign that the request was cut short.
+// leaveQueue frees the request's seat. An answer tells the queue how the upstream is doing, unless the upload is still under way.
 func (x *exchange) leaveQueue(now time.Time, answered bool) {
 	if x.queue == nil {
 		return
 	}
 	var latency time.Duration
 	x.conn.mu.Lock()
-	if answered && x.bodyDone && !x.cancelled && x.conn.ctx.Err() == nil {
+	if answered && x.bodyDone {
 		latency = min(now.Sub(x.forwardedAt), now.Sub(x.bodyDoneAt))
 	}
 	x.conn.mu.Unlock()

@@ -108,7 +108,11 @@ func (x *exchange) applyRules(now time.Time) time.Time {
 // judgeResponse applies the rules to the upstream's answer.
 func (x *exchange) judgeResponse(now time.Time, status int) {
 	s := x.conn.server
-	x.leaveQueue(now, status < http.StatusInternalServerError)
+	// A request that was cut short says nothing of a page's cost, and its 400 is the edge's own.
+	cutShort := x.isCancelled()
+	if x.leaveQueue(now, !cutShort && status < http.StatusInternalServerError); cutShort && status == http.StatusBadRequest {
+		return
+	}
 	ruling := s.rules.After(now, &x.trial, status)
 	if x.follow(now, ruling); ruling.Is(match.Ban) && x.trial.FromPage && !s.Guard.Observing() {
 		x.refuse(http.StatusForbidden, "")
