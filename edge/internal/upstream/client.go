@@ -14,6 +14,8 @@ import (
 type Client interface {
 	// WriteHead takes an interim or the final head, and keeps no hold on header.
 	WriteHead(status int, header message.Header)
+	// MarkOwn comes before a head that is the proxy's, and must not be judged as the upstream's.
+	MarkOwn()
 	// What is written may be held back until Flush, or the end.
 	io.Writer
 	Flush()
@@ -34,6 +36,7 @@ type Client interface {
 
 // Refuse answers with a status and a line of text.
 func Refuse(c Client, status int, text string, more ...message.Field) {
+	c.MarkOwn()
 	c.WriteHead(status, append(message.Header{{Name: "Content-Type", Value: "text/plain; charset=utf-8"}, {Name: "X-Content-Type-Options", Value: "nosniff"}}, more...))
 	_, _ = io.WriteString(c, text+"\n") // The client has gone.
 }

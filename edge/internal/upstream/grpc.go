@@ -20,6 +20,7 @@ func IsGRPC(header message.Header) bool {
 // refuseGRPC gives the reason in the form that a gRPC client shows.
 func refuseGRPC(c Client) {
 	const unimplemented = "12"
+	c.MarkOwn()
 	c.WriteHead(http.StatusOK, message.Header{
 		{Name: "Content-Type", Value: "application/grpc"}, {Name: "Grpc-Status", Value: unimplemented},
 		{Name: "Grpc-Message", Value: "the upstream does not speak HTTP/2, which gRPC needs"},

@@ -94,6 +94,9 @@ func (c *handlerClient) CloseOnCancel(link io.Closer) {
 	c.stop = context.AfterFunc(c.ctx, func() { link.Close() })
 }
 
+// MarkOwn does nothing, since a ResponseWriter has no use for it.
+func (c *handlerClient) MarkOwn() {}
+
 func (c *handlerClient) KeepOpen() bool { return c.stop() }
 
 func (c *handlerClient) MakeRoom() bool {

@@ -112,7 +112,7 @@ func (p *Proxy) Forward(c Client, r *message.Request) {
 	}
 }
 
-func (p *Proxy) forward(c Client, r *message.Request) error {
+func (p *Proxy) forward(c Client, r *message.Request) (err error) {
 	if err := p.pool.sockets.take(c); err != nil {
 		return err
 	}
@@ -121,15 +121,15 @@ func (p *Proxy) forward(c Client, r *message.Request) error {
 		if holdsRoom {
 			p.pool.sockets.free()
 		}
+		if err != nil && r.ContentLength == 0 && c.Context().Err() != nil {
+			p.health.abandoned(began)
+		}
 	}()
 	if p.usesHTTP2(r) {
 		return p.forwardHTTP2(c, r)
 	}
 	x, err := p.ask(began, c, r)
 	if err != nil {
-		if c.Context().Err() != nil && r.ContentLength == 0 {
-			p.health.abandoned(began)
-		}
 		return err
 	}
 	defer x.end()

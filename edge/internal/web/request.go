@@ -108,11 +108,8 @@ func (x *exchange) applyRules(now time.Time) time.Time {
 // judgeResponse applies the rules to the upstream's answer.
 func (x *exchange) judgeResponse(now time.Time, status int) {
 	s := x.conn.server
-	// A request that was cut short says nothing of a page's cost, and its 400 is the edge's own.
-	cutShort := x.isCancelled()
-	if x.leaveQueue(now, !cutShort && status < http.StatusInternalServerError); cutShort && status == http.StatusBadRequest {
-		return
-	}
+	// A handler that stopped early because its client left says nothing of a page's cost.
+	x.leaveQueue(now, status < http.StatusInternalServerError && !x.isCancelled())
 	ruling := s.rules.After(now, &x.trial, status)
 	if x.follow(now, ruling); ruling.Is(match.Ban) && x.trial.FromPage && !s.Guard.Observing() {
 		x.refuse(http.StatusForbidden, "")
@@ -142,6 +139,9 @@ func (x *exchange) follow(now time.Time, ruling rules.Ruling) {
 	}
 }
 
+// MarkOwn implements [upstream.Client].
+func (x *exchange) MarkOwn() { x.own = true }
+
 // decide notes that the edge answers the request itself.
 func (x *exchange) decide(decision, reason string) {
 	if x.own = true; x.decision != "banned" {
@@ -160,7 +160,7 @@ func (x *exchange) record() {
 		x.site.Count(x.status)
 	}
 	if log := x.conn.server.AccessLog; log.On() {
-		if x.refused() != 0 && !x.own {
+		if x.refused() != 0 && x.decision != "refused" {
 			x.decide("refused", "")
 		}
 		log.Add(&accesslog.Entry{
