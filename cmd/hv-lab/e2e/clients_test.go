@@ -180,7 +180,9 @@ func (term *terminal) resumesADownload() {
 func (a *album) pushAndClone(term *terminal, version string, size int) {
 	name := filepath.Base(term.dir) + ".git"
 	defer os.RemoveAll(filepath.Join(a.dir, name))
-	git, url, content := "git -c http.postBuffer=65536 -c http.version="+version, term.url("/git/"+name), noise(2, size)
+	// A push larger than the buffer is streamed. Over HTTP/2, git 2.39 can then deadlock on its own pipe: https://github.com/git/git/pull/1608
+	buffer := map[string]string{"HTTP/1.1": "64k", "HTTP/2": "16m"}[version]
+	git, url, content := "git -c http.postBuffer="+buffer+" -c http.version="+version, term.url("/git/"+name), noise(2, size)
 	term.run("git init --bare --initial-branch=main %s", filepath.Join(a.dir, name))
 	term.run("%s clone %s first", git, url)
 	term.write("first/large", content)

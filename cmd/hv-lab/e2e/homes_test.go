@@ -21,6 +21,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -192,6 +193,9 @@ func (term *terminal) pipe(output io.Writer, status int, line string) {
 	cmd := exec.CommandContext(term.ctx, words[0], words[1:]...)
 	var complaints bytes.Buffer
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = term.dir, term.environment(term.dir), output, &complaints
+	// A client's children hold its output open, so they must end with it.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	err := term.namespace.Start(cmd)
 	if err == nil {
 		err = cmd.Wait()
